@@ -1,0 +1,1 @@
+"""tf.data's input pipelines, native to asyncio."""

@@ -1,0 +1,50 @@
+"""Checks of arguments and of optional packages, with the messages that users see."""
+
+import importlib
+import numbers
+from types import ModuleType
+
+from aiodata.errors import InvalidArgumentError
+
+AUTOTUNE = -1
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidArgumentError(message)
+
+
+def check_integer(name: str, value: object, minimum: int | None = None) -> None:
+    if not isinstance(value, int | numbers.Integral) or isinstance(value, bool):
+        raise InvalidArgumentError(f"{name} must be an integer, not {value!r}")
+    if minimum is not None and int(value) < minimum:
+        raise InvalidArgumentError(f"{name} must be at least {minimum}, not {value}")
+
+
+def check_tunable(name: str, value: object, minimum: int = 1) -> None:
+    """Accept `None`, `AUTOTUNE` or a count."""
+    if value is not None and value != AUTOTUNE:
+        check_integer(name, value, minimum)
+
+
+def check_positive(name: str, value: object) -> None:
+    if not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise InvalidArgumentError(f"{name} must be a number above zero, not {value!r}")
+
+
+def check_choice(name: str, value: object, *choices: object) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InvalidArgumentError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def import_extra(module: str, purpose: str) -> ModuleType:
+    """Import an optional package, or say which one to install."""
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        message = f"{purpose} needs the {package} package: pip install {package}"
+        raise ModuleNotFoundError(message, name=package) from None

@@ -1,0 +1,1 @@
+"""Nodes that transform their inputs, one family of operators a file."""

@@ -1,0 +1,1 @@
+"""Bridges to other systems. Each module imports its third-party package."""

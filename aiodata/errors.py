@@ -1,0 +1,45 @@
+"""The errors that aiodata raises."""
+
+__all__ = [
+    "AiodataError",
+    "DataLossError",
+    "InvalidArgumentError",
+    "OutOfRangeError",
+    "QueueClosedError",
+    "StateError",
+    "WorkerError",
+]
+
+
+class OutOfRangeError(StopAsyncIteration):
+    """The input has run out. A function that raises this ends its stage."""
+
+
+class AiodataError(Exception):
+    """The base of every error of this library but `OutOfRangeError`."""
+
+
+class InvalidArgumentError(AiodataError, ValueError):
+    """An argument, or an element, does not fit the operation."""
+
+
+class DataLossError(AiodataError):
+    """Stored data is damaged. `path` and `offset` say where, if it came from a file."""
+
+    def __init__(self, message: str, path: str | None = None, offset: int | None = None) -> None:
+        where = path if offset is None else f"{path}, offset {offset}"
+        super().__init__(message if path is None else f"{where}: {message}")
+        self.path = path
+        self.offset = offset
+
+
+class StateError(AiodataError):
+    """A state cannot be taken from this pipeline, or does not belong to it."""
+
+
+class WorkerError(AiodataError):
+    """A worker process died, or could not send back what it made."""
+
+
+class QueueClosedError(AiodataError):
+    """An element was offered to a closed queue."""

@@ -1,0 +1,141 @@
+"""From elements to a batch, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._elements.columns import Columns, Items, objects
+from aiodata._elements.nest import Path, children, leaves, map_leaves, name_component, zip_leaves
+from aiodata._elements.sparse import SparseTensor, stack_sparse
+from aiodata.errors import InvalidArgumentError
+
+_TEXT = {str, bytes}
+_NUMBERS = {bool, int, float, complex}
+
+
+def collate(rows: Items) -> Any:
+    """Stack each leaf of the rows. Columns are not copied, so they must be the caller's own."""
+    if isinstance(rows, Columns):
+        return map_leaves(lambda a: a if _is_stacked(a) else collate(a.tolist()), rows.arrays)
+    return zip_leaves(_stack, rows)
+
+
+def as_columns(rows: Items) -> Columns | None:
+    """The rows as columns, if any slice of those is exactly what `collate` would give."""
+    if isinstance(rows, Columns):
+        return rows if all(map(_is_stacked, leaves(rows.arrays))) else None
+    try:
+        return Columns(zip_leaves(_stack_alike, rows), len(rows))
+    except (InvalidArgumentError, OverflowError):
+        return None
+
+
+def split(batch: Any) -> Items:
+    """The rows of a batch: each leaf is cut along its first dimension."""
+    if isinstance(batch, list):
+        return batch
+    lengths: dict[int, Path] = {}
+
+    def column(values: Sequence[Any], path: Path) -> NDArray[Any]:
+        array = _as_column(values[0], path)
+        lengths.setdefault(len(array), path)
+        return array
+
+    arrays = zip_leaves(column, [batch])
+    if len(lengths) != 1:
+        found = " and ".join(f"{name_component(path)} has {n}" for n, path in lengths.items())
+        raise InvalidArgumentError(f"first dimensions must agree, but {found or 'there are none'}")
+    return Columns(arrays, next(iter(lengths)))
+
+
+def as_array(value: Any) -> NDArray[Any] | None:
+    """A number, an array or a list of numbers as an array. `None` for any other object."""
+    if isinstance(value, str | bytes):
+        return None
+    if hasattr(value, "__array__"):
+        return np.asarray(value)
+    if not isinstance(value, list | int | float | complex):
+        return None
+    try:
+        array = np.asarray(value)
+    except ValueError:  # lists of unequal lengths
+        return None
+    if array.dtype.kind in "fu" and array.size and abs(array).max() >= 2**63:
+        # Integers past int64 stay objects, where numpy would round them to floats.
+        exact = np.asarray(value, object)
+        if all(type(number) is int for number in exact.flat):
+            return None
+    return array if array.dtype.kind in "biufc" else None
+
+
+def _stack(values: Sequence[Any], path: Path) -> Any:
+    kinds = set(map(type, values))
+    if kinds <= _TEXT:
+        return objects(values)
+    if kinds == {int}:
+        try:
+            return np.array(values, np.int64)
+        except OverflowError:
+            return objects(values)
+    if kinds == {float} or (len(kinds) == 1 and isinstance(values[0], np.number)):
+        return np.array(values)
+    if kinds == {SparseTensor}:
+        check_alike([len(value.shape) for value in values], "ranks", path)
+        return stack_sparse(values)
+    arrays = values if kinds == {np.ndarray} else [as_array(value) for value in values]
+    if any(array is None for array in arrays):
+        return objects(values)
+    check_alike([array.shape for array in arrays], "shapes", path)  # type: ignore[union-attr]
+    return np.stack(arrays)  # type: ignore[arg-type]
+
+
+def _stack_alike(values: Sequence[Any], path: Path) -> NDArray[Any]:
+    first = values[0]
+    kind = type(first)
+    check_alike(list(map(type, values)), "types", path)
+    if kind in _TEXT:
+        return objects(values)
+    if kind in _NUMBERS:
+        return np.array(values, np.int64 if kind is int else kind)
+    if kind is np.ndarray or isinstance(first, np.number | np.bool_):
+        check_alike([(value.dtype, value.shape) for value in values], "types", path)
+        if first.ndim or first.dtype != object:
+            return np.array(values, first.dtype)
+    raise InvalidArgumentError(f"{name_component(path)} has no fixed type")
+
+
+def check_alike(found: list[Any], what: str, path: Path) -> None:
+    if found.count(found[0]) != len(found):
+        index = next(index for index, other in enumerate(found) if other != found[0])
+        raise InvalidArgumentError(
+            f"cannot batch different {what} in {name_component(path)}: element 0 of the batch "
+            f"has {found[0]} and element {index} has {found[index]}"
+        )
+
+
+def _is_stacked(column: NDArray[Any]) -> bool:
+    """False for a column of objects that may themselves stack, such as lists of numbers."""
+    return column.dtype != object or column.ndim > 1 or set(map(type, column.tolist())) <= _TEXT
+
+
+def _as_column(leaf: Any, path: Path) -> NDArray[Any]:
+    if isinstance(leaf, list | range) or (isinstance(leaf, SparseTensor) and leaf.shape):
+        return objects(list(leaf))
+    array = np.asarray(leaf) if hasattr(leaf, "__array__") else None
+    if array is None or array.ndim == 0:
+        raise InvalidArgumentError(
+            f"{name_component(path)} is a scalar ({type(leaf).__name__}), so it has no rows"
+        )
+    return array.astype(object) if array.ndim == 1 and array.dtype.kind in "SU" else array
+
+
+def as_tensors(nest: Any) -> Any:
+    """Turn the lists of numbers in a nest into arrays, as a source does with its argument."""
+    if children(nest) is not None:
+        return map_leaves(as_tensors, nest)
+    if isinstance(nest, np.ndarray):
+        return nest.astype(object) if nest.dtype.kind in "SU" else nest
+    array = as_array(nest) if isinstance(nest, list) else None
+    return nest if array is None else array

@@ -1,0 +1,98 @@
+"""Nests: tuples, named tuples, dicts and dataclasses, with anything else as a leaf."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from aiodata.errors import InvalidArgumentError
+
+Path = tuple[Any, ...]
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """The parts of a nest by key, or `None` for a leaf."""
+    kind = type(value)
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, tuple) and (kind is tuple or hasattr(kind, "_fields")):
+        return dict(enumerate(value))
+    if hasattr(kind, "__dataclass_fields__"):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def rebuild(like: Any, parts: Iterable[Any]) -> Any:
+    """A nest of the same type and keys as `like`, with other parts."""
+    kind = type(like)
+    if kind is tuple:
+        return tuple(parts)
+    if kind is dict:
+        return dict(zip(like, parts, strict=True))
+    if isinstance(like, tuple):
+        return kind._make(parts)
+    if isinstance(like, dict):
+        mapping = copy.copy(like)
+        for key, part in zip(like, parts, strict=True):
+            mapping[key] = part
+        return mapping
+    # The constructor is passed by: its checks are for one element, and this may be a batch.
+    instance = object.__new__(kind)
+    for field, part in zip(dataclasses.fields(like), parts, strict=True):
+        object.__setattr__(instance, field.name, part)
+    return instance
+
+
+def leaves(nest: Any) -> list[Any]:
+    parts = children(nest)
+    return [nest] if parts is None else [leaf for part in parts.values() for leaf in leaves(part)]
+
+
+def map_leaves(fn: Callable[[Any], Any], nest: Any) -> Any:
+    parts = children(nest)
+    if parts is None:
+        return fn(nest)
+    return rebuild(nest, [map_leaves(fn, part) for part in parts.values()])
+
+
+def zip_leaves(
+    fn: Callable[[Sequence[Any], Path], Any], nests: Sequence[Any], path: Path = ()
+) -> Any:
+    """Merge nests of one structure into one, calling `fn` with the values at each leaf."""
+    first = nests[0]
+    parts = children(first)
+    kinds = set(map(type, nests))
+    if parts is None and len(kinds) == 1:
+        return fn(nests, path)
+    if kinds == {tuple} and len(set(map(len, nests))) == 1:
+        columns: Iterable[Sequence[Any]] = zip(*nests, strict=True)
+    else:
+        split = [children(nest) for nest in nests]
+        _check_structures(nests, split, path)
+        if parts is None:
+            return fn(nests, path)
+        columns = ([row[key] for row in split] for key in parts)  # type: ignore[index]
+    keyed = zip(parts or (), columns, strict=True)
+    return rebuild(first, [zip_leaves(fn, column, (*path, key)) for key, column in keyed])
+
+
+def name_component(path: Path) -> str:
+    return "component " + "".join(f"[{key!r}]" for key in path) if path else "the only component"
+
+
+def _check_structures(nests: Sequence[Any], split: list[dict[Any, Any] | None], path: Path) -> None:
+    keys = [None if parts is None else parts.keys() for parts in split]
+    for index, found in enumerate(keys):
+        if found != keys[0]:
+            where = f" in {name_component(path)}" if path else ""
+            raise InvalidArgumentError(
+                f"structures differ{where}: element 0 is {_describe(nests[0])} "
+                f"and element {index} is {_describe(nests[index])}"
+            )
+
+
+def _describe(value: Any) -> str:
+    parts, kind = children(value), type(value).__name__
+    if parts is None:
+        return f"a leaf ({kind})"
+    return f"a {kind} of {len(parts)}" if isinstance(value, tuple) else f"a {kind} of {list(parts)}"

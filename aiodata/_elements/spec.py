@@ -1,0 +1,86 @@
+"""Descriptions of elements: the shape and type of each leaf."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from aiodata._checks import require
+from aiodata._elements.collate import as_array
+from aiodata._elements.nest import leaves, map_leaves, zip_leaves
+from aiodata._elements.sparse import SparseTensor
+from aiodata.errors import InvalidArgumentError
+
+Shape = tuple[int | None, ...]
+
+
+class TensorSpec:
+    """A leaf's shape, with `None` for a dimension that varies, and its dtype.
+
+    Text and other Python objects have the dtype `object`.
+    """
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: Iterable[int | None], dtype: DTypeLike = np.float32) -> None:
+        self.shape: Shape = tuple(shape)
+        self.dtype: np.dtype[Any] = np.dtype(object if dtype in (str, bytes) else dtype)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and (self.shape, self.dtype) == (other.shape, other.dtype)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+class SparseTensorSpec(TensorSpec):
+    """The dense shape and the dtype of a `SparseTensor`."""
+
+    __slots__ = ()
+
+
+SCALAR_INT = TensorSpec((), np.int64)
+SCALAR_OBJECT = TensorSpec((), object)
+
+
+def spec_of(element: Any) -> Any:
+    def describe(leaf: Any) -> TensorSpec:
+        if isinstance(leaf, SparseTensor):
+            return SparseTensorSpec(leaf.shape, leaf.dtype)
+        array = as_array(leaf)
+        return SCALAR_OBJECT if array is None else TensorSpec(array.shape, array.dtype)
+
+    return map_leaves(describe, element)
+
+
+def reshaped(spec: Any, change: Callable[[Shape], Shape]) -> Any:
+    """The spec with each shape changed. An unknown spec stays unknown."""
+    if spec is None:
+        return None
+    return map_leaves(lambda leaf: type(leaf)(change(leaf.shape), leaf.dtype), spec)
+
+
+def common_spec(specs: list[Any]) -> Any:
+    """The most specific spec that covers all of these, or `None`."""
+
+    def cover(found: Any, _: object) -> TensorSpec:
+        require(len({(type(s), s.dtype, len(s.shape)) for s in found}) == 1, "types differ")
+        sizes = zip(*(leaf.shape for leaf in found), strict=True)
+        shape = [size[0] if len(set(size)) == 1 else None for size in sizes]
+        return type(found[0])(shape, found[0].dtype)  # type: ignore[no-any-return]
+
+    try:
+        return None if any(spec is None for spec in specs) else zip_leaves(cover, specs)
+    except InvalidArgumentError:
+        return None
+
+
+def check_signature(signature: Any) -> None:
+    require(
+        signature is None or all(isinstance(leaf, TensorSpec) for leaf in leaves(signature)),
+        f"output_signature must be a nest of TensorSpec, not {signature!r}",
+    )

@@ -1,0 +1,137 @@
+"""The parent's hold on one worker process: starting it, talking to it and ending it."""
+
+import contextlib
+import io
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from aiodata._processes.channel import Channel, Message, create_shared_memory
+from aiodata._processes.surroundings import Surroundings
+from aiodata.errors import WorkerError
+
+_BOOTSTRAP = """\
+import sys
+sys.path[:] = sys.argv[2:]
+numbers = map(int, sys.argv[1].split())
+del sys.argv[1:]
+from aiodata._processes.server import serve
+serve(*numbers)
+"""
+# The parent may have found this package through a directory that it has since left.
+_PACKAGE_PARENT = str(Path(__file__).absolute().parents[2])
+
+# How long a process that has been hung up on may take to exit in good order.
+GRACE_SECONDS = 0.5
+
+
+class Child:
+    """A fresh interpreter that runs `serve`. Creating one does not wait for its start-up."""
+
+    def __init__(self) -> None:
+        if os.name != "posix":
+            raise WorkerError("worker processes need Linux or macOS; use threads here")
+        # Held during an exchange, so that no other thread closes the descriptors under it.
+        self.in_use = threading.RLock()
+        try:
+            self._start()
+        except OSError as error:
+            raise WorkerError(f"a worker process could not be started: {error}") from error
+
+    def _start(self) -> None:
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            near, far = socket.socketpair()
+            ours.enter_context(near)
+            theirs.enter_context(far)
+            watched, held = os.pipe()
+            theirs.callback(os.close, watched)
+            self._lifeline = ours.enter_context(io.FileIO(held, "w"))
+            descriptors = [watched, far.fileno()]
+            if memory := create_shared_memory():
+                descriptors.append(ours.enter_context(memory).fileno())
+            self._channel = Channel(near, memory)
+            self._process = _spawn(descriptors)
+            ours.pop_all()
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def exchange(self, request: Message) -> Message:
+        """Send a request and wait for the reply. `WorkerError` if the process ends first."""
+        try:
+            with self.in_use:
+                self._channel.send(request)
+                return self._channel.receive()
+        except (EOFError, OSError):
+            self.stop(GRACE_SECONDS)
+            raise WorkerError(self._obituary()) from None
+        except BaseException:
+            self.kill()  # its reply would be taken for the answer to the next request
+            raise
+
+    def notify(self, message: Message) -> bool:
+        """Send a message that has no reply. `False` if the process is in an exchange, or gone."""
+        if not self.in_use.acquire(blocking=False):
+            return False
+        try:
+            self._channel.send(message)
+        except OSError:
+            return False
+        finally:
+            self.in_use.release()
+        return True
+
+    def hang_up(self) -> None:
+        """Tell the process to exit, without waiting for it."""
+        self._channel.hang_up()
+
+    def stop(self, grace: float) -> None:
+        """Hang up, kill the process if it is still there after `grace` seconds, and reap it."""
+        self.hang_up()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace)
+        self.kill()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self.hang_up()
+        self._process.wait()
+        with self.in_use:
+            self._close()
+
+    def disown(self) -> None:
+        """In a fork of the parent: let go of the process, and leave it undisturbed."""
+        self.in_use = threading.RLock()
+        self._process.returncode = 0  # `Popen` now neither signals it nor waits for it
+        self._close()
+
+    def _close(self) -> None:
+        self._channel.close()
+        self._lifeline.close()
+
+    def _obituary(self) -> str:
+        pid, code = self._process.pid, self._process.returncode
+        if code >= 0:
+            return f"worker process {pid} exited with code {code}"
+        try:
+            name = signal.Signals(-code).name
+        except ValueError:
+            name = f"signal {-code}"
+        hint = ", perhaps for using too much memory" if name == "SIGKILL" else ""
+        return f"worker process {pid} was killed by {name}{hint}"
+
+
+def _spawn(descriptors: list[int]) -> subprocess.Popen[bytes]:
+    path, _, environment = Surroundings.capture()
+    numbers = " ".join(map(str, (os.getpid(), *descriptors)))
+    return subprocess.Popen(
+        [sys.executable, "-c", _BOOTSTRAP, numbers, *path, _PACKAGE_PARENT],
+        stdin=subprocess.DEVNULL,
+        env=environment,
+        pass_fds=descriptors,
+        start_new_session=True,  # out of reach of the terminal's Ctrl-C, also during start-up
+    )

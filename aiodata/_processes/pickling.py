@@ -1,0 +1,151 @@
+"""How objects become messages: cloudpickle, with care for arrays, exceptions and classes."""
+
+import builtins
+import contextlib
+import copy
+import io
+import itertools
+import pickle
+import weakref
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from aiodata._processes.channel import Message
+from aiodata.errors import InvalidArgumentError
+
+# A smaller buffer is cheaper to copy into the pickle than to pass with system calls of its own.
+_OUT_OF_BAND_BYTES = 16 * 1024
+
+# A class that cannot be imported, such as a script's, goes to a worker by value, with a number,
+# and comes back as that number. Were it to come back by value, cloudpickle would overwrite its
+# attributes in the parent with the worker's, and cut its methods off from the script's globals.
+_class_numbers = itertools.count()
+_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+_numbers_of_sent_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+
+
+def pack(function: object) -> bytes:
+    """Pickle a callable for `WorkerProcess.load`.
+
+    Keep the callable alive while workers run it: their results refer to the classes it holds.
+    """
+    try:
+        return bytes(_RequestPickler(out_of_band=False).encode(function).pickled)
+    except Exception as error:
+        raise InvalidArgumentError(
+            f"the function cannot be pickled for a worker process ({describe(error)}). Create "
+            "locks, connections and open files inside the function, or run it on threads"
+        ) from error
+
+
+def encode_request(request: object) -> Message:
+    return _RequestPickler().encode(request)
+
+
+def decode_request(message: Message) -> Any:
+    request, classes = pickle.loads(message.pickled, buffers=message.buffers)
+    if classes:
+        _received_classes.update(classes)
+    return request
+
+
+def encode_reply(reply: object, *, out_of_band: bool = True) -> Message:
+    return _ReplyPickler(out_of_band).encode(reply)
+
+
+def decode_reply(message: Message) -> Any:
+    return pickle.loads(message.pickled, buffers=message.buffers)
+
+
+def describe(error: BaseException) -> str:
+    """The type and message of an exception, even if its `__str__` is broken."""
+    with contextlib.suppress(Exception):
+        return f"{type(error).__qualname__}: {error}"
+    return type(error).__qualname__
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Makes one message."""
+
+    def __init__(self, out_of_band: bool = True) -> None:
+        buffers: list[memoryview] = []
+
+        # A bound method would make a cycle, and keep the arrays alive until the next collection.
+        def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+            view = buffer.raw()
+            if not out_of_band or len(view) < _OUT_OF_BAND_BYTES:
+                return True
+            buffers.append(view)
+            return False
+
+        self._buffers = buffers
+        self._file = io.BytesIO()
+        super().__init__(self._file, protocol=5, buffer_callback=stays_in_band)
+
+    def encode(self, obj: object) -> Message:
+        self.dump(obj)
+        return Message(self._file.getvalue(), self._buffers)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is np.ndarray:
+            # A read-only array would arrive read-only, and a strided one would stay in band.
+            usable = obj.flags.writeable and obj.flags.forc
+            return (obj if usable else obj.copy("A")).__reduce_ex__(5)
+        if isinstance(obj, BaseException) and _init_is_in_the_way(obj):
+            return _reduce_without_init(obj)
+        return super().reducer_override(obj)
+
+
+class _RequestPickler(_Pickler):
+    def encode(self, obj: object) -> Message:
+        # The dict fills up while `obj` is pickled, which is before its own turn comes.
+        self._classes: dict[type, int] = {}
+        return super().encode((obj, self._classes))
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if reduced is not NotImplemented and isinstance(obj, type):
+            number = _numbers_of_sent_classes.setdefault(obj, next(_class_numbers))
+            _sent_classes[number] = obj
+            self._classes[obj] = number
+        return reduced
+
+
+class _ReplyPickler(_Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and obj in _received_classes:
+            return _sent_class, (_received_classes[obj],)
+        return super().reducer_override(obj)
+
+
+def _sent_class(number: int) -> type:
+    return _sent_classes[number]
+
+
+def _init_is_in_the_way(error: BaseException) -> bool:
+    """By default pickle and copy call `type(error)(*error.args)`, which `__init__` may not suit."""
+    if type(error).__reduce__ is not _builtin_base(type(error)).__reduce__:
+        return False
+    try:
+        return describe(copy.copy(error)) != describe(error)
+    except Exception:
+        return True
+
+
+def _builtin_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if vars(builtins).get(base.__name__) is base)
+
+
+def _reduce_without_init(error: BaseException) -> tuple[Any, ...]:
+    _, args, *_ = _builtin_base(type(error)).__reduce__(error)
+    return _create_without_init, (type(error), args), vars(error)
+
+
+def _create_without_init(cls: type, args: tuple[object, ...]) -> Any:
+    base = _builtin_base(cls)
+    error = base.__new__(cls, *args)
+    base.__init__(error, *args)
+    return error

@@ -354,13 +354,19 @@ def test_arrays_arrive_writable_and_outlive_later_calls(worker, size):
 
 def test_large_arrays_bypass_the_socket_in_both_directions(worker, monkeypatch):
     carried = []
-    sendall, recv_into = socket.socket.sendall, socket.socket.recv_into
 
-    def counting(method):
-        return lambda self, data, *args: carried.append(len(data)) or method(self, data, *args)
+    def count(name, size):
+        method = getattr(socket.socket, name)
 
-    monkeypatch.setattr(socket.socket, "sendall", counting(sendall))
-    monkeypatch.setattr(socket.socket, "recv_into", counting(recv_into))
+        def counted(self, first, *args):
+            carried.append(size(first))
+            return method(self, first, *args)
+
+        monkeypatch.setattr(socket.socket, name, counted)
+
+    count("sendall", len)
+    count("recv_into", len)
+    count("recv", int)
     array = np.arange(500_000)
     np.testing.assert_array_equal(worker.call(np.negative, array), -array)
     assert 0 < sum(carried) < 10_000
@@ -448,7 +454,7 @@ def test_a_death_is_noticed_while_a_grandchild_holds_the_connection(worker):
 
 def test_an_interrupted_call_kills_its_worker(worker, monkeypatch):
     pid = worker.call(os.getpid)
-    monkeypatch.setattr(socket.socket, "recv_into", lambda *_: throw(KeyboardInterrupt))
+    monkeypatch.setattr(socket.socket, "recv", lambda *_: throw(KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         worker.call(abs, -1)
     assert not exists(pid)

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The size of the pickle, the number of buffers, and whether they are in shared memory.
-_HEADER = struct.Struct("=QQ?")
+_HEADER = struct.Struct("=QQ")  # the size of the pickle and the number of buffers
+_MAX_READ = 2**30  # macOS refuses a read of 2 GiB or more
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Message(NamedTuple):
     """A pickle and its out-of-band buffers."""
 
-    pickled: bytes | memoryview
+    pickled: bytes
     buffers: Sequence[memoryview] = ()
 
 
@@ -47,28 +47,14 @@ class Channel:
 
     def send(self, message: Message) -> None:
         pickled, buffers = message
-        shared = bool(buffers) and self._share(buffers)
-        header = _HEADER.pack(len(pickled), len(buffers), shared)
-        sizes = struct.pack(f"={len(buffers)}Q", *map(len, buffers))
-        self._socket.sendall(b"".join((header, sizes, pickled)), _NO_SIGPIPE)
-        if not shared:
-            for buffer in buffers:
-                self._socket.sendall(buffer, _NO_SIGPIPE)
+        self._write(_HEADER.pack(len(pickled), len(buffers)) + pickled)
+        if buffers:
+            self._send_buffers(buffers)
 
     def receive(self) -> Message:
         """Wait for a message, whose buffers the caller owns. `EOFError` if the peer has gone."""
-        size, count, shared = _HEADER.unpack(self._read(_HEADER.size))
-        body = self._read(8 * count + size)
-        # Unlike a bytearray, `np.empty` does not spend time under the GIL on zeroing.
-        buffers = [np.empty(n, np.uint8).data for n in struct.unpack_from(f"={count}Q", body)]
-        read_into: Callable[[memoryview], int | None] = self._socket.recv_into
-        if shared:
-            assert self._memory is not None
-            self._memory.seek(0)
-            read_into = self._memory.readinto
-        for buffer in buffers:
-            _transfer(read_into, buffer)
-        return Message(body[8 * count :], buffers)
+        size, count = _HEADER.unpack(self._read(_HEADER.size))
+        return Message(self._read(size), self._receive_buffers(count) if count else ())
 
     def shrink(self) -> None:
         """Give the shared memory back to the system, until a message needs it again."""
@@ -85,6 +71,27 @@ class Channel:
         if self._memory is not None:
             self._memory.close()
 
+    def _send_buffers(self, buffers: Sequence[memoryview]) -> None:
+        shared = self._share(buffers)
+        self._write(_buffer_table(len(buffers)).pack(shared, *map(len, buffers)))
+        if not shared:
+            for buffer in buffers:
+                self._write(buffer)
+
+    def _receive_buffers(self, count: int) -> list[memoryview]:
+        table = _buffer_table(count)
+        shared, *sizes = table.unpack(self._read(table.size))
+        read_into: Callable[[memoryview], int | None] = self._socket.recv_into
+        if shared:
+            assert self._memory is not None
+            self._memory.seek(0)
+            read_into = self._memory.readinto
+        # Unlike a bytearray, `np.empty` does not spend time under the GIL on zeroing.
+        buffers = [np.empty(size, np.uint8).data for size in sizes]
+        for buffer in buffers:
+            _transfer(read_into, buffer)
+        return buffers
+
     def _share(self, buffers: Sequence[memoryview]) -> bool:
         if self._memory is None:
             return False
@@ -97,10 +104,23 @@ class Channel:
             return False
         return True
 
-    def _read(self, size: int) -> memoryview:
-        view = memoryview(bytearray(size))
-        _transfer(self._socket.recv_into, view)
-        return view
+    def _write(self, data: bytes | memoryview) -> None:
+        self._socket.sendall(data, _NO_SIGPIPE)
+
+    def _read(self, size: int) -> bytes:
+        parts = []
+        while size:
+            part = self._socket.recv(min(size, _MAX_READ), socket.MSG_WAITALL)
+            if not part:
+                raise EOFError
+            parts.append(part)
+            size -= len(part)
+        return b"".join(parts)
+
+
+def _buffer_table(count: int) -> struct.Struct:
+    """Whether the buffers are in shared memory, and the size of each."""
+    return struct.Struct(f"=?{count}Q")
 
 
 def _transfer(step: Callable[[memoryview], int | None], view: memoryview) -> None:

@@ -33,7 +33,7 @@ def pack(function: object) -> bytes:
     Keep the callable alive while workers run it: their results refer to the classes it holds.
     """
     try:
-        return bytes(_RequestPickler(out_of_band=False).encode(function).pickled)
+        return _RequestPickler(out_of_band=False).encode(function).pickled
     except Exception as error:
         raise InvalidArgumentError(
             f"the function cannot be pickled for a worker process ({describe(error)}). Create "

@@ -49,7 +49,7 @@ class _Server:
         self._function: Callable[..., object] | None = None
 
     def handle(self, request: Message) -> None:
-        if request.pickled == UNLOAD.pickled:
+        if request == UNLOAD:
             self._unload()
             return
         reply = self._answer(request)

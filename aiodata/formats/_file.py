@@ -59,8 +59,10 @@ class File:
                 yield stored
 
     def size(self) -> int | None:
-        """Count the bytes as stored, or return None if the server does not say."""
-        return self._remote().size() if is_url(self.path) else os.path.getsize(self.path)
+        """Count the bytes as stored; None for a folder, or if the server does not say."""
+        if is_url(self.path):
+            return self._remote().size()
+        return None if os.path.isdir(self.path) else os.path.getsize(self.path)
 
     def refuse_compressed(self, head: bytes) -> None:
         """Raise if `head`, the first bytes read, shows that the file is still compressed."""

@@ -64,7 +64,7 @@ def _match_local(pattern: str) -> list[str]:
 
 
 def _holds_records(path: str) -> bool:
-    return not os.path.isdir(path) or os.path.isfile(os.path.join(path, "data.mdb"))
+    return os.path.exists(os.path.join(path, "data.mdb") if os.path.isdir(path) else path)
 
 
 def _match_url(url: str, storage_options: Mapping[str, Any] | None) -> list[str]:
@@ -82,6 +82,8 @@ def _match_url(url: str, storage_options: Mapping[str, Any] | None) -> list[str]
     if is_http(url):
         return paths
     scheme, _, location = first.partition("://")
-    # A filesystem such as sftp leaves the host out of the paths that it lists.
-    host = location.removesuffix(pattern) if location.endswith(pattern) else ""
-    return [f"{scheme}://{host}{path}{chain}{rest}" for path in paths]
+    # Listed paths may lack the URL's host (sftp) or gain a slash (memory). Spell them as it does.
+    tail = pattern.lstrip("/")
+    if location.endswith(tail):
+        paths = [location.removesuffix(tail) + path.lstrip("/") for path in paths]
+    return [f"{scheme}://{path}{chain}{rest}" for path in paths]

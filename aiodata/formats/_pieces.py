@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 Pieces = Generator[bytes, None, None]
 
+_SHORT_SEEK_BYTES = 1 << 20  # Reading this far costs less than starting again.
+
 
 class PieceReader(io.RawIOBase):
     """A seekable stream over `pieces_from(offset)`, which is called again after a seek."""
@@ -44,11 +46,12 @@ class PieceReader(io.RawIOBase):
             if self._size is None:
                 raise io.UnsupportedOperation("cannot seek from the end: the size is unknown")
             offset += self._size
-        if 0 <= offset - self._position <= len(self._unread):
-            self._unread = self._unread[offset - self._position :]
-        else:
+        if self._pieces is not None and offset - self._position <= _SHORT_SEEK_BYTES:
+            while self._position < offset and self.read(offset - self._position):
+                pass
+        if self._position != offset:
             self._stop()
-        self._position = offset
+            self._position = offset
         return offset
 
     def close(self) -> None:

@@ -98,7 +98,8 @@ class Remote(NamedTuple):
         if offset:
             headers["Range"] = f"bytes={offset}-"
         try:
-            stream = self.filesystem.open(self.path, block_size=0, size=size, headers=headers)
+            # A stream has no use for the size, but without one fsspec would ask for it again.
+            stream = self.filesystem.open(self.path, block_size=0, size=size or -1, headers=headers)
         except Exception as error:
             if getattr(error, "status", 0) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return

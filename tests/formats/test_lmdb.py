@@ -1,0 +1,71 @@
+import gzip
+from concurrent.futures import ThreadPoolExecutor
+
+import lmdb
+import pytest
+
+from aiodata.errors import DataLossError, InvalidArgumentError
+from aiodata.formats._codec import Place
+from aiodata.formats._file import File
+from aiodata.formats._lmdb import Lmdb
+from tests.formats.reading import read, read_every_way, read_until_error, saved
+
+PAIRS = [(b"%02d" % n, b"x" * 100 * n) for n in range(30)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with lmdb.open(str(tmp_path)) as environment, environment.begin(write=True) as transaction:
+        for key, value in reversed(PAIRS):
+            transaction.put(key, value)
+    return tmp_path
+
+
+def test_folder_or_single_file(folder):
+    assert read_every_way(Lmdb(), File(str(folder))) == PAIRS
+    assert read(Lmdb(), File(str(folder / "data.mdb"))) == PAIRS
+
+
+def test_public_database(public_data):
+    pairs = read_every_way(Lmdb(), File(str(public_data / "data.mdb")))
+    assert pairs == [(b"%d" % n, b"abcdefghij"[n : n + 1]) for n in range(10)]
+
+
+def test_readers_overlap_and_change_threads(folder):
+    first, second = (
+        Lmdb(block_bytes=1).read(File(str(path)), Place()) for path in (folder, folder / "data.mdb")
+    )
+    pairs = []
+    assert next(first).records == PAIRS[:1]
+    for _ in PAIRS:
+        with ThreadPoolExecutor(1) as pool:
+            pairs += pool.submit(next, second).result().records
+        first.close()
+    second.close()
+    assert pairs == PAIRS
+    with lmdb.open(str(folder)) as reopened:  # It would refuse if a reader still had it open.
+        assert reopened.stat()["entries"] == len(PAIRS)
+
+
+def test_size_limit(folder):
+    codec = Lmdb(max_record_bytes=250)
+    assert read_until_error(codec, File(str(folder)), DataLossError, "b'03'.*250") == PAIRS[:3]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "truncated"),
+        (lambda data: b"", "empty"),
+        (lambda data: b"text " * 5000, "cannot be read as LMDB"),
+        (gzip.compress, "gzip"),
+    ],
+)
+def test_bad_files(folder, spoil, message):
+    file = saved(folder / "bad.mdb", spoil((folder / "data.mdb").read_bytes()))
+    assert read_until_error(Lmdb(), file, DataLossError, message) == []
+
+
+def test_url_is_refused():
+    with pytest.raises(InvalidArgumentError, match="must be local"):
+        read(Lmdb(), File("memory://data.mdb"))

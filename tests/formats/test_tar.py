@@ -1,0 +1,76 @@
+import gzip
+import io
+import tarfile
+
+import pytest
+
+from aiodata.errors import DataLossError
+from aiodata.formats._tar import Tar
+from tests.formats.reading import read, read_every_way, read_until_error, saved
+
+THREE = [(f"{n}.{extension}", b"x" * 512) for n in range(3) for extension in ("jpg", "cls")]
+SAMPLE_BYTES = 2048
+
+
+def archive(members, format=tarfile.GNU_FORMAT):
+    stored = io.BytesIO()
+    with tarfile.open(fileobj=stored, mode="w", format=format) as tar:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            if isinstance(content, bytes):
+                member.size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+            else:
+                member.type = tarfile.DIRTYPE if content is None else tarfile.SYMTYPE
+                tar.addfile(member)
+    return stored.getvalue()
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_samples(tmp_path, name, format):
+    long = "é" * 200
+    members = [
+        ("v1.0", None),
+        ("v1.0/a.JPG", b"image"),
+        ("v1.0/._a.jpg", b"resource fork"),
+        ("v1.0/a.seg.png", b""),
+        ("README", b"words"),
+        (f"{long}.txt", b"x" * 10_000),
+        ("b.txt", b"last"),
+    ]
+    assert read_every_way(Tar(), saved(tmp_path / name, archive(members, format))) == [
+        {"__key__": "v1.0/a", "jpg": b"image", "seg.png": b""},
+        {"__key__": long, "txt": b"x" * 10_000},
+        {"__key__": "b", "txt": b"last"},
+    ]
+
+
+@pytest.mark.parametrize("content", [b"", archive([])], ids=["no bytes", "no members"])
+def test_empty(tmp_path, content):
+    assert read(Tar(), saved(tmp_path / "a.tar", content)) == []
+
+
+@pytest.mark.parametrize("into_third", [600, 1024, 1100, 1800, 2048])
+def test_truncation_gives_no_half_sample(tmp_path, into_third):
+    file = saved(tmp_path / "a.tar", archive(THREE)[: 2 * SAMPLE_BYTES + into_third])
+    good = read_until_error(Tar(), file, DataLossError, "offset 4096.*truncated")
+    assert [sample["__key__"] for sample in good] == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("content", "good", "message"),
+    [
+        (archive(THREE).replace(b"2.cls", b"2.CLS"), 2, "damaged"),
+        (archive(THREE) * 2, 3, "data follows the end"),
+        (archive([*THREE, ("2.cls", b"")]), 2, "2.cls is in its sample twice"),
+        (archive([*THREE, ("3.jpg", "link")]), 3, "--dereference"),
+        (archive([*THREE, ("3.jpg", bytes(2000))]), 3, "max_record_bytes=1024"),
+        (gzip.compress(archive(THREE)), 0, "compression='gzip'"),
+        (b"text " * 500, 0, "not a tar archive"),
+    ],
+    ids=["header", "joined", "twice", "link", "large", "gzip", "text"],
+)
+def test_bad_archives(tmp_path, content, good, message):
+    file = saved(tmp_path / "a.tar", content)
+    assert len(read_until_error(Tar(max_record_bytes=1024), file, DataLossError, message)) == good

@@ -1,0 +1,102 @@
+"""CSV files, as columns."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._checks import check_integer
+from aiodata.errors import InvalidArgumentError
+from aiodata.formats._codec import Block, Place
+from aiodata.formats._csv_cells import first_row, split_cells, why_not_split
+from aiodata.formats._csv_column import Column
+from aiodata.formats._csv_header import check_header, header_of
+from aiodata.formats._csv_quotes import Indices
+from aiodata.formats._csv_rows import RowCutter, Rows
+from aiodata.formats._csv_schema import MAX_RECORD_BYTES, Schema
+from aiodata.formats._csv_values import convert, parse_cell
+from aiodata.formats._file import File
+from aiodata.formats._text import excerpt
+
+
+@dataclass(frozen=True)
+class Csv:
+    """Messages count rows from 1, without the header, blank lines and comments."""
+
+    schema: Schema
+    ignore_errors: bool = False
+    max_record_bytes: int = field(default=MAX_RECORD_BYTES, repr=False)
+    block_bytes: int = field(default=1 << 20, repr=False)
+
+    def __post_init__(self) -> None:
+        check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
+        check_integer("block_bytes", self.block_bytes, minimum=1)
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        count = start.record
+        with closing(self._rows(file, start)) as blocks:
+            for rows in blocks:
+                columns, good = self._parse(rows)
+                if not self.ignore_errors:
+                    good = good[good == np.arange(len(good))]  # those before the first bad row
+                    columns = {name: values[: len(good)] for name, values in columns.items()}
+                skipped = len(rows) - len(good) if self.ignore_errors else 0
+                if len(good) or skipped:
+                    yield Block(Place(rows.offset_of(0), count), columns, skipped)
+                count += len(good)
+                if len(good) + skipped < len(rows):
+                    cause = self._explain(rows[len(good) :], file.path)
+                    raise InvalidArgumentError(f"{file.path}, row {count + 1}{cause}")
+
+    def _rows(self, file: File, start: Place) -> Generator[Rows, None, None]:
+        schema = self.schema
+        # A row of empty cells is a record only to a user who said what every cell defaults to.
+        declared = not any(column.inferred for column in schema.columns)
+        cutter = RowCutter(schema.dialect, self.max_record_bytes, self.block_bytes, declared)
+        header_due = schema.dialect.header and start.offset == 0
+        with closing(cutter.read(file, start.offset)) as blocks:
+            for rows in blocks:
+                if header_due:
+                    found = header_of(rows, schema.dialect, file.path)
+                    check_header(found, schema.width, schema.header, file.path)
+                    rows, header_due = rows[1:], False
+                if rows:
+                    yield rows
+
+    def _parse(self, rows: Rows) -> tuple[dict[str, NDArray[Any]], Indices]:
+        """Give the columns of the good rows, and which rows those are."""
+        schema = self.schema
+        wanted = [column.index for column in schema.columns]
+        cells = split_cells(rows, schema.dialect, schema.width, wanted)
+        values, misfits = zip(*convert(cells.columns, schema.columns, schema.dialect), strict=True)
+        bad = np.any(misfits, axis=0)
+        if bad.any():
+            values = tuple(array[~bad] for array in values)
+        return dict(zip(schema.names, values, strict=True)), cells.rows[~bad]
+
+    def _explain(self, rows: Rows, path: str) -> str:
+        """Say what is wrong with the first of the rows."""
+        dialect, width = self.schema.dialect, self.schema.width
+        skipping = "; to skip such rows, pass ignore_errors=True"
+        if len(split_cells(rows[:1], dialect, width, [0]).rows):
+            cells = first_row(rows, dialect, path)
+            for column in self.schema.columns:
+                try:
+                    parse_cell(cells[column.index], column, dialect)
+                except ValueError as error:
+                    cell = excerpt(cells[column.index])
+                    return f", column {column.name!r}: {cell} {error}: {_remedy(column)}{skipping}"
+        return f": {why_not_split(rows, 0, dialect, width)}{skipping}"
+
+
+def _remedy(column: Column) -> str:
+    if not column.inferred:
+        return "change its entry in column_defaults, or pass na_value if it marks a missing value"
+    return (
+        f"the type came from the first rows, so pass column_defaults={{{column.name!r}: ''}} for "
+        "text or np.float64(0) for floats, a larger num_rows_for_inference, "
+        "or na_value if it marks a missing value"
+    )

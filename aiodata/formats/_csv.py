@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from aiodata._checks import check_integer
 from aiodata.errors import InvalidArgumentError
+from aiodata.formats._ahead import map_ahead
 from aiodata.formats._codec import Block, Place
 from aiodata.formats._csv_cells import first_row, split_cells, why_not_split
 from aiodata.formats._csv_column import Column
@@ -17,7 +18,7 @@ from aiodata.formats._csv_header import check_header, header_of
 from aiodata.formats._csv_quotes import Indices
 from aiodata.formats._csv_rows import RowCutter, Rows
 from aiodata.formats._csv_schema import MAX_RECORD_BYTES, Schema
-from aiodata.formats._csv_values import convert, parse_cell
+from aiodata.formats._csv_values import convert, convert_clean, parse_cell
 from aiodata.formats._file import File
 from aiodata.formats._text import excerpt
 
@@ -30,16 +31,20 @@ class Csv:
     ignore_errors: bool = False
     max_record_bytes: int = field(default=MAX_RECORD_BYTES, repr=False)
     block_bytes: int = field(default=1 << 20, repr=False)
+    parse_threads: int = field(default=1, repr=False)  # Above 1, they last as long as a `read`.
 
     def __post_init__(self) -> None:
+        check_integer("parse_threads", self.parse_threads, minimum=1)
         check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
         check_integer("block_bytes", self.block_bytes, minimum=1)
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         count = start.record
-        with closing(self._rows(file, start)) as blocks:
-            for rows in blocks:
-                columns, good = self._parse(rows)
+        with (
+            closing(self._rows(file, start)) as blocks,
+            closing(map_ahead(self._parse, blocks, self.parse_threads)) as parsed,
+        ):
+            for rows, columns, good in parsed:
                 if not self.ignore_errors:
                     good = good[good == np.arange(len(good))]  # those before the first bad row
                     columns = {name: values[: len(good)] for name, values in columns.items()}
@@ -66,16 +71,19 @@ class Csv:
                 if rows:
                     yield rows
 
-    def _parse(self, rows: Rows) -> tuple[dict[str, NDArray[Any]], Indices]:
-        """Give the columns of the good rows, and which rows those are."""
+    def _parse(self, rows: Rows) -> tuple[Rows, dict[str, NDArray[Any]], Indices]:
+        """Give the rows, the columns of the good ones, and which those are."""
         schema = self.schema
-        wanted = [column.index for column in schema.columns]
-        cells = split_cells(rows, schema.dialect, schema.width, wanted)
-        values, misfits = zip(*convert(cells.columns, schema.columns, schema.dialect), strict=True)
+        converted, split = convert_clean(rows, schema), np.arange(len(rows))
+        if converted is None:
+            wanted = [column.index for column in schema.columns]
+            texts, split = split_cells(rows, schema.dialect, schema.width, wanted)
+            converted = convert(texts, schema)
+        values, misfits = zip(*converted, strict=True)
         bad = np.any(misfits, axis=0)
         if bad.any():
             values = tuple(array[~bad] for array in values)
-        return dict(zip(schema.names, values, strict=True)), cells.rows[~bad]
+        return rows, dict(zip(schema.names, values, strict=True)), split[~bad]
 
     def _explain(self, rows: Rows, path: str) -> str:
         """Say what is wrong with the first of the rows."""

@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from aiodata.formats._text import excerpt, undecodable
 DELIMITERS = ";\t|,"
 
 
+@cache
 def pyarrow(module: str = "pyarrow") -> Any:
     return import_extra(module, "reading CSV")
 
@@ -78,36 +80,53 @@ def _decoding_error(row: bytes) -> UnicodeDecodeError | None:
 
 
 def _split(rows: Rows, dialect: Dialect, width: int, wanted: Sequence[int]) -> list[Any]:
-    pa, csv = pyarrow(), pyarrow("pyarrow.csv")
+    pa = pyarrow()
     if not rows:
         return [pa.array([], pa.string()) for _ in wanted]
-    runs = rows.runs()
-    if dialect.trim_spaces and rows.quotes.any:
-        runs = [_unpad_quotes(rows.row(index), dialect) for index in range(len(rows))]
-    # pyarrow drops one byte order mark, which must not be a cell's, and wants the last line ended.
-    data = b"".join([codecs.BOM_UTF8, *runs, b"\n"])
-    if not data.isascii():
-        data.decode()
-    names = [str(index) for index in range(width)]
-    included = [names[index] for index in wanted]
-    table = csv.read_csv(
-        pa.py_buffer(data),
-        csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        csv.ParseOptions(
-            delimiter=dialect.field_delim,
-            quote_char=dialect.use_quote_delim and '"',
-            newlines_in_values=True,
-        ),
-        csv.ConvertOptions(
-            include_columns=included,
-            column_types=dict.fromkeys(included, pa.string()),
-            check_utf8=False,
-        ),
-    )
+    table = read_table(rows, dialect, width, dict.fromkeys(wanted, pa.string()))
     columns = [column.chunk(0) for column in table.combine_chunks().columns]
     if dialect.trim_spaces:
         return [pyarrow("pyarrow.compute").utf8_trim_whitespace(column) for column in columns]
     return columns
+
+
+def read_table(rows: Rows, dialect: Dialect, width: int, types: Mapping[int, Any]) -> Any:
+    """Parse the columns that `types` has an entry for. Missing numbers are null, text never is."""
+    csv = pyarrow("pyarrow.csv")
+    data = _joined(rows, dialect)
+    return csv.read_csv(
+        data,
+        csv.ReadOptions(
+            column_names=list(map(str, range(width))),
+            block_size=len(data) + 1,
+            use_threads=False,
+        ),
+        csv.ParseOptions(
+            delimiter=dialect.field_delim,
+            quote_char=dialect.use_quote_delim and '"',
+            newlines_in_values=rows.quotes.any,
+        ),
+        csv.ConvertOptions(
+            include_columns=list(map(str, types)),
+            column_types={str(index): kind for index, kind in types.items()},
+            null_values=list(dialect.missing),
+            check_utf8=False,
+        ),
+    )
+
+
+def _joined(rows: Rows, dialect: Dialect) -> Any:
+    """Copy the rows into pyarrow's memory, which its reading thread can free without the GIL."""
+    runs = rows.runs()
+    if dialect.trim_spaces and rows.quotes.any:
+        runs = [b"".join(_unpad_quotes(rows.row(index), dialect) for index in range(len(rows)))]
+    text = b"".join(runs)
+    if not text.isascii():
+        text.decode()  # pyarrow would check only the columns that are wanted.
+    data = pyarrow().BufferOutputStream()
+    # pyarrow drops one byte order mark, which must not be a cell's, and wants the last line ended.
+    data.writelines([codecs.BOM_UTF8, text, b"\n"])
+    return data.getvalue()
 
 
 def _unpad_quotes(row: bytes, dialect: Dialect) -> bytes:

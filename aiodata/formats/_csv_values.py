@@ -5,31 +5,58 @@ to it wherever it fails or the two might disagree.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aiodata.formats._csv_cells import pyarrow
-from aiodata.formats._csv_column import Column
+from aiodata.formats._csv_cells import pyarrow, read_table
+from aiodata.formats._csv_column import FLOAT, Column
 from aiodata.formats._csv_dialect import Dialect
+from aiodata.formats._csv_rows import Rows
+from aiodata.formats._csv_schema import Schema
 
+_SEARCH_BYTES = 1 << 18
 _STRINGS_PER_CALL = 1 << 14  # Making Python strings holds the GIL.
 
 Converted = tuple[NDArray[Any], NDArray[np.bool_]]  # the values, and which cells do not fit
 
 
-def convert(texts: Sequence[Any], columns: Sequence[Column], dialect: Dialect) -> list[Converted]:
-    # Like columns go together: each call into pyarrow may have to wait for the GIL on its way back.
-    groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
-    for index, column in enumerate(columns):
-        groups[column.type, column.whole].append(index)
-    converted: dict[int, Converted] = {}
-    for group in groups.values():
-        results = _convert_alike([texts[i] for i in group], [columns[i] for i in group], dialect)
-        converted.update(zip(group, results, strict=True))
-    return [converted[index] for index in range(len(columns))]
+def convert_clean(rows: Rows, schema: Schema) -> list[Converted] | None:
+    """Let pyarrow parse straight into numbers. Give None if it fails, or might misread a cell."""
+    dialect = schema.dialect
+    # It would take " -999" for a number even if -999 means missing.
+    numeric_na = any(FLOAT.fullmatch(mark) for mark in dialect.missing)
+    unusual = numeric_na or dialect.number_edits or dialect.trim_spaces or rows.misquoted.any()
+    if unusual or _may_have_leading_zero(rows.data, dialect.field_delim):
+        return None
+
+    def convert_alike(arrays: list[Any], columns: list[Column]) -> list[Converted]:
+        chunks = [chunk for array in arrays for chunk in array.chunks]
+        return _cast_together(chunks, columns, dialect)
+
+    types = {column.index: _arrow_type(column) for column in schema.columns}
+    try:
+        table = read_table(rows, dialect, schema.width, types)
+        return _by_kind(table.columns, schema.columns, convert_alike)
+    except ValueError:
+        return None
+
+
+def convert(texts: Sequence[Any], schema: Schema) -> list[Converted]:
+    """Convert columns of text, marking the cells that do not fit."""
+
+    def convert_alike(texts: list[Any], columns: list[Column]) -> list[Converted]:
+        try:
+            return _cast_together(texts, columns, schema.dialect)
+        except ValueError:
+            if len(columns) == 1:
+                return [_parse_each(texts[0], columns[0], schema.dialect)]
+            pairs = zip(texts, columns, strict=True)
+            return [convert_alike([text], [column])[0] for text, column in pairs]
+
+    return _by_kind(texts, schema.columns, convert_alike)
 
 
 def parse_cell(cell: str, column: Column, dialect: Dialect) -> Any:
@@ -41,15 +68,25 @@ def parse_cell(cell: str, column: Column, dialect: Dialect) -> Any:
     return column.parse(cell if is_text else dialect.plain_number(cell))
 
 
-def _convert_alike(texts: list[Any], columns: list[Column], dialect: Dialect) -> list[Converted]:
-    try:
-        values, missing = _cast(pyarrow().concat_arrays(texts), columns[0], dialect)
-    except ValueError:
-        if len(columns) == 1:
-            return [_parse_each(texts[0], columns[0], dialect)]
-        pairs = zip(texts, columns, strict=True)
-        return [_convert_alike([text], [column], dialect)[0] for text, column in pairs]
-    shape = len(columns), len(texts[0])
+def _by_kind(
+    arrays: Sequence[Any],
+    columns: Sequence[Column],
+    convert_alike: Callable[[list[Any], list[Column]], list[Converted]],
+) -> list[Converted]:
+    """Convert like columns together: each call into pyarrow may have to wait for the GIL."""
+    groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
+    for index, column in enumerate(columns):
+        groups[column.type, column.whole].append(index)
+    converted: dict[int, Converted] = {}
+    for group in groups.values():
+        results = convert_alike([arrays[i] for i in group], [columns[i] for i in group])
+        converted.update(zip(group, results, strict=True))
+    return [converted[index] for index in range(len(columns))]
+
+
+def _cast_together(arrays: list[Any], columns: list[Column], dialect: Dialect) -> list[Converted]:
+    values, missing = _cast(pyarrow().concat_arrays(arrays), columns[0], dialect)
+    shape = len(columns), len(values) // len(columns)
     results = list(zip(values.reshape(shape), missing.reshape(shape), strict=True))
     if missing.any():
         for column, (array, absent) in zip(columns, results, strict=True):
@@ -69,28 +106,59 @@ def _parse_each(text: Any, column: Column, dialect: Dialect) -> Converted:
     return values, misfits
 
 
-def _cast(text: Any, column: Column, dialect: Dialect) -> Converted:
+def _cast(array: Any, column: Column, dialect: Dialect) -> Converted:
     """Give the values and which are missing, or raise a `ValueError` to leave it to `parse`."""
-    pa, compute = pyarrow(), pyarrow("pyarrow.compute")
-    missing = np.diff(_offsets(text)) == 0
-    if len(dialect.missing) > 1:
-        found = compute.is_in(text, pa.array(list(dialect.missing)))
-        missing = found.to_numpy(zero_copy_only=False, writable=True)
+    pa = pyarrow()
     if column.dtype.kind == "O":
-        return _objects(text if column.type == "str" else text.cast(pa.binary())), missing
-    if missing.any():
-        text = compute.if_else(pa.array(missing), "0", text)
+        values = _objects(array if column.type == "str" else array.cast(pa.binary()))
+        return values, _missing(array, dialect)
+    if array.type == pa.string():
+        array = _numbers(array, column, dialect)
+    missing = np.zeros(len(array), bool)
+    if array.null_count:
+        missing = array.is_null().to_numpy(zero_copy_only=False, writable=True)
+        array = array.fill_null(column.dtype.type(0).item())
+    values = array.to_numpy(zero_copy_only=False)
+    if column.dtype.kind == "f" and (np.abs(values) > column.largest).any():
+        raise ValueError("too large")
+    return values.astype(column.dtype), missing
+
+
+def _arrow_type(column: Column) -> Any:
+    pa = pyarrow()
+    if column.dtype.kind == "O":
+        return pa.string()
+    return pa.float64() if column.dtype.kind == "f" else pa.from_numpy_dtype(column.dtype)
+
+
+def _numbers(text: Any, column: Column, dialect: Dialect) -> Any:
+    pa, compute = pyarrow(), pyarrow("pyarrow.compute")
+    if (missing := _missing(text, dialect)).any():
+        text = compute.if_else(pa.array(missing), None, text)
     for old, new in dialect.number_edits:
         text = compute.replace_substring(text, old, new)
     if _has_leading_zero(text):
         raise ValueError("pyarrow would read 007 as 7, and 0x10 as 16")
-    if column.dtype.kind != "f":
-        values = text.cast(pa.from_numpy_dtype(column.dtype))
-        return values.to_numpy(zero_copy_only=False, writable=True), missing
-    values = text.cast(pa.float64()).to_numpy()
-    if (np.abs(values) > column.largest).any():
-        raise ValueError("too large")
-    return values.astype(column.dtype), missing
+    return text.cast(_arrow_type(column))
+
+
+def _missing(text: Any, dialect: Dialect) -> NDArray[np.bool_]:
+    found = pyarrow("pyarrow.compute").is_in(text, pyarrow().array(list(dialect.missing)))
+    return np.array(found)
+
+
+def _may_have_leading_zero(data: bytes, delimiter: str) -> bool:
+    """Look in a whole block for a cell that starts like 007 or 0x10."""
+    text = np.frombuffer(data, np.uint8)
+    # In slices, since fresh memory for masks of the whole block costs more than the search.
+    for start in range(0, len(text), _SEARCH_BYTES):
+        part = text[start : start + _SEARCH_BYTES + 2]
+        before, first, second = part[:-2], part[1:-1], part[2:]
+        found = (before == ord(delimiter)) | (before <= ord('"'))  # line ending, space or quote
+        found &= (first == ord("0")) & (second >= ord("0")) & (second != ord(delimiter))
+        if found.any():
+            return True
+    return data[:1] == b"0" and data[1:2].isalnum()
 
 
 def _offsets(text: Any) -> NDArray[np.int32]:

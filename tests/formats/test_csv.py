@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -94,6 +95,49 @@ def test_bad_row(tmp_path, row, message, last):
     assert sum(block.skipped for block in lenient.read(file, Place())) == 1
 
 
+@pytest.mark.parametrize("default", [0, np.uint8(0), 0.0, False, None])
+@pytest.mark.parametrize("na_value", ["", "NA", "-9"])
+def test_a_cell_reads_the_same_beside_any_other(tmp_path, default, na_value):
+    """Clean blocks, doubtful ones and bad ones each have their own way to be parsed."""
+    cells = [
+        "1",
+        " 1",
+        "+1",
+        "-0",
+        "-01",
+        "01",
+        " 01",
+        '"01"',
+        "0x1",
+        "-0x1",
+        "1.",
+        ".5",
+        "1e2",
+        "0e0",
+    ]
+    cells += ["256", "1e39", "nan", "-Inf", "1_0", "", " ", '""', "NA", " NA", "-9", " -9", "tRue"]
+    schema = infer_schema(
+        [saved(tmp_path / "a", "n,x\n1,1\n")],
+        Dialect(na_value=na_value),
+        column_defaults={} if default is None else {"x": default},
+    )
+    for cell in cells:
+        outcomes = {
+            repr(
+                read(
+                    Csv(schema, ignore_errors=True), saved(tmp_path / "a", f"n,x\n1,{cell}\n{bad}")
+                )
+            )
+            for bad in ("", "too,many,cells\n", "1,misfit\n")
+        }
+        assert len(outcomes) == 1, cell
+
+
+def test_several_full_blocks(tmp_path):
+    file = saved(tmp_path / "a", "n,s\r\n" + "".join(f"{n},é{n}\r\n" for n in range(100_000)))
+    assert read(Csv(infer_schema([file])), file) == [{"n": n, "s": f"é{n}"} for n in range(100_000)]
+
+
 def test_declared_defaults(tmp_path):
     file = saved(tmp_path / "a", "a,b,c,d,e\n007,1.5,x,TRUE,y\n,,,,\n")
     defaults = [np.int32(-1), 2.0, ["?"], False, b"z"]
@@ -126,6 +170,21 @@ def test_row_limit(tmp_path, rest):
     assert read_until_error(codec, file, DataLossError, "offset 4.*max_record_bytes=20") == [
         {"a": 1}
     ]
+
+
+@pytest.mark.parametrize(
+    ("last", "error"), [("x", InvalidArgumentError), ("1" * 99, DataLossError)]
+)
+def test_parse_threads_keep_the_order_and_end_with_the_read(tmp_path, last, error):
+    file = saved(tmp_path / "a", "n\n" + "".join(f"{n}\n" for n in range(50)) + last)
+    schema = infer_schema([file], column_defaults=[0])
+    codec = Csv(schema, max_record_bytes=20, block_bytes=1, parse_threads=3)
+    before = set(threading.enumerate())
+    assert read_until_error(codec, file, error, "row") == [{"n": n} for n in range(50)]
+    abandoned = codec.read(file, Place())
+    next(abandoned)
+    abandoned.close()
+    assert set(threading.enumerate()) <= before
 
 
 def test_row_longer_than_a_block(tmp_path):

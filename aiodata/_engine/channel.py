@@ -1,0 +1,105 @@
+"""The bounded buffer that stands wherever concurrency starts."""
+
+import threading
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Self
+
+from aiodata._checks import AUTOTUNE
+from aiodata._elements.size import items_nbytes
+from aiodata._engine.chunk import Chunk
+from aiodata._engine.context import Context
+from aiodata._engine.failures import unless_cancelled
+from aiodata._engine.signals import Signal
+
+_MOST_TUNED_CHUNKS = 64
+_MOST_TUNED_BYTES = 64 << 20
+
+
+class Channel:
+    """Chunks from one feeder to one reader, which may be on another thread.
+
+    It holds `capacity` elements, within the stage's share of memory, and always admits one
+    chunk when it is empty. With `AUTOTUNE` it holds two chunks, and twice as many whenever it
+    has been full and then runs dry.
+    """
+
+    def __init__(self, ctx: Context, capacity: int, arrived: Signal | None = None) -> None:
+        self._commons, self._meter = ctx.commons, ctx.meter
+        self._commons.buffers.add(ctx.meter)
+        self._tuned = capacity == AUTOTUNE
+        self._capacity = 2 if self._tuned else capacity
+        self._chunks: deque[tuple[Chunk, int]] = deque()
+        self._held = 0
+        self._last_bytes = 0
+        self._was_full = False
+        self._ending: BaseException | None = None
+        self._lock = threading.Lock()
+        self._arrived = arrived or Signal()
+        self._left = Signal()
+
+    async def feed(self, chunks: AsyncIterator[Chunk]) -> None:
+        """Fill the channel. Nothing is read before there is room for it."""
+        try:
+            while True:
+                if not self._has_room():
+                    self._was_full = True
+                    await self._left.until(self._has_room)
+                self._put(await anext(chunks))
+        except BaseException as error:
+            self._ending = unless_cancelled(error)
+            self._arrived.notify()
+
+    def ready(self) -> bool:
+        """Whether `anext` would return, or raise, at once."""
+        return bool(self._chunks) or self._ending is not None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        if not self.ready():
+            self._tune()
+            await self._arrived.until(self.ready)
+        with self._lock:
+            if not self._chunks:
+                assert self._ending is not None
+                raise self._ending
+            chunk, size = self._chunks.popleft()
+            self._count(chunk, size, -1)
+        self._left.notify()
+        return chunk
+
+    def _put(self, chunk: Chunk) -> None:
+        size = items_nbytes(chunk.items)
+        self._last_bytes = size or self._last_bytes
+        with self._lock:
+            if self._chunks and not self._chunks[-1][0].places:
+                self._chunks.pop()  # it only moved the position, and this one moves it further
+            self._chunks.append((chunk, size))
+            self._count(chunk, size, +1)
+        self._arrived.notify()
+
+    def _count(self, chunk: Chunk, size: int, sign: int) -> None:
+        self._held += sign * (min(chunk.places, 1) if self._tuned else chunk.places)
+        self._meter.in_flight += sign * chunk.size
+        self._meter.buffered_bytes += sign * size
+
+    def _has_room(self) -> bool:
+        return not self._held or (
+            self._held < self._capacity
+            and self._meter.buffered_bytes + self._last_bytes <= self._commons.memory_share()
+        )
+
+    def _tune(self) -> None:
+        wider = 2 * self._capacity
+        fits = wider <= _MOST_TUNED_CHUNKS and wider * self._last_bytes <= _MOST_TUNED_BYTES
+        if self._tuned and self._was_full and fits:
+            self._capacity = wider
+        self._was_full = False
+
+    async def aclose(self) -> None:
+        """Drop what was never read."""
+        with self._lock:
+            while self._chunks:
+                self._count(*self._chunks.pop(), -1)

@@ -1,0 +1,246 @@
+"""What the engine does for every stage: opening, closing, measuring and giving way."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+from aiodata._engine.chunk import Chunk, Mark, State
+from aiodata._engine.commits import Commits
+from aiodata._engine.failures import annotate, is_end, unless_cancelled, warn_of_end
+from aiodata._engine.host import Host, LoopThread
+from aiodata._engine.meter import Meter
+from aiodata._engine.node import Node, seeds_to_draw
+from aiodata._engine.seeds import Seed, derive_key
+from aiodata._engine.signals import Interrupt, Interrupted
+from aiodata._engine.threads import Threads
+
+_RECANCEL = 5.0  # seconds, for a task whose code swallowed its cancellation
+
+
+class Closable(Protocol):
+    async def aclose(self) -> object: ...
+
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Closable)
+
+
+@dataclass
+class Commons:
+    """What all stages of a run share."""
+
+    seeds: dict[Seed, int]
+    commits: Commits
+    memory_limit: int
+    cpus: int
+    report: Callable[[BaseException], None]  # takes errors that have no place among the elements
+    drain: Interrupt = field(default_factory=Interrupt)
+    threads: Threads = field(default_factory=Threads)
+    loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
+    buffers: set[Meter] = field(default_factory=set)
+
+    def memory_share(self) -> int:
+        """What one buffering stage may hold. A further share is left for elements in passing."""
+        return self.memory_limit // (len(self.buffers) + 1)
+
+
+class Scope(NamedTuple):
+    """What a stage inherits from those below it."""
+
+    epoch: int
+    laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
+    inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
+    skips_errors: bool = False  # there is an `ignore_errors` below
+    finishes: bool = False  # this is the rest of an accepted message, which a drain lets through
+    abreast: int = 1  # how many copies of the stage run at once
+
+
+@dataclass(eq=False, slots=True)
+class Context:
+    """One opening of a node. It owns the stage's tasks and inputs, and closes them."""
+
+    commons: Commons
+    host: Host
+    node: Node
+    meter: Meter
+    scope: Scope
+    consumer: "Context | None" = None
+    limit: int | None = None  # the consumer will take no more elements than this
+    replays: bool = True  # the output would come again just the same
+    drained: bool = False  # the output was cut short by a drain
+    concurrent: bool = False  # its work is done by tasks, which report their own time
+    waited: float = 0.0
+    _tasks: dict[asyncio.Task[None], bool] = field(default_factory=dict)  # to "was cancelled"
+    _owned: dict[Closable, None] = field(default_factory=dict)
+
+    def open(self, node: Node, state: State, limit: int | None = None, **scope: Any) -> "Input":
+        """Start an input, to be read for at most `limit` elements. `scope` changes its scope."""
+        inputs = self.node.inputs
+        meter = self.meter.input(inputs.index(node) if node in inputs else -1, node)
+        inherited = self.scope._replace(**scope) if scope else self.scope
+        ctx = Context(self.commons, self.host, node, meter, inherited, self, limit)
+        if not node.replays:
+            ctx.diverge()
+        return self.own(Input(ctx, state))
+
+    def own(self, resource: C) -> C:
+        """Close `resource` with the stage. The last one owned is closed first."""
+        self._owned[resource] = None
+        return resource
+
+    def disown(self, resource: Closable) -> None:
+        self._owned.pop(resource, None)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start a task, which ends with the stage at the latest. It must pass on its errors."""
+        self.concurrent = True
+        task = self.host.group.create_task(work)
+        self._tasks[task] = False
+        task.add_done_callback(self._tasks.pop)
+
+    async def aclose(self) -> None:
+        """Stop the tasks, then close what is owned. If this is cancelled it can be called again."""
+        while self._tasks:
+            for task, cancelled in list(self._tasks.items()):
+                if not cancelled and not (self.host.shutting_down and task.cancelling()):
+                    self._tasks[task] = task.cancel()
+            _, stubborn = await asyncio.wait(self._tasks, timeout=_RECANCEL)
+            for task in stubborn:
+                task.cancel()
+        while self._owned:
+            resource = next(reversed(self._owned))
+            try:
+                await resource.aclose()
+            except Exception as error:
+                self.commons.report(error)
+            self.disown(resource)
+
+    @property
+    def exact_limit(self) -> int | None:
+        """`limit`, if no failed element can be dropped on the way: for a stage to pass it on."""
+        return None if self.scope.skips_errors else self.limit
+
+    def fail(self, error: BaseException, index: int, after: Mark) -> Chunk:
+        """The chunk that stands for a failed element, or raise if nothing below would skip it."""
+        annotate(error, self.node, index)
+        if not self.scope.skips_errors or not isinstance(error, Exception):
+            raise error
+        return Chunk.at(after, failure=error)
+
+    def diverge(self) -> None:
+        """Declare that this stage, and so each one below it, may not repeat its output."""
+        ctx: Context | None = self
+        while ctx is not None:
+            ctx.replays, ctx = False, ctx.consumer
+
+    def cut_short(self) -> None:
+        """Declare that this stage is stopping for a drain, before the end of its data."""
+        ctx: Context | None = self
+        while ctx is not None:
+            ctx.drained, ctx = True, ctx.consumer
+
+    def must_stop(self) -> bool:
+        """For a source to ask before each chunk: whether a drain has begun."""
+        stop = self.commons.drain.fired and not self.scope.finishes
+        if stop:
+            self.cut_short()
+        return stop
+
+    async def poll(self, read: Callable[[], Awaitable[T]], live: bool = False) -> T:
+        """Await a source's `read()`. A drain cancels it, and raises `StopAsyncIteration`."""
+        if self.scope.finishes and not live:
+            return await read()
+        try:
+            return await self.commons.drain.race(read)
+        except Interrupted:
+            self.cut_short()
+            raise StopAsyncIteration from None
+
+    def random_key(self, seed: Seed) -> int:
+        value = self.commons.seeds.get(seed, seed.given)
+        if value is None:  # drawn inside a user's function, which will draw another on a restore
+            assert self.scope.inner is not None
+            plan, entropy = self.scope.inner
+            value = derive_key(entropy, seeds_to_draw(plan).index(seed))
+        when = (self.scope.epoch, self.scope.laps) if seed.each_epoch else ()
+        return derive_key(self.node.kind, value, when)
+
+    def warn_once(self, message: str) -> None:
+        if not self.meter.warned:
+            self.meter.warned = True
+            self.node.warn(message)
+
+
+class Input:
+    """The chunks of an open node. It closes itself at their end."""
+
+    __slots__ = ("_chunks", "_ctx", "_left")
+
+    def __init__(self, ctx: Context, state: State) -> None:
+        self._ctx = ctx
+        self._chunks = ctx.node.run(ctx, state)
+        self._left = ctx.limit
+
+    @property
+    def replays(self) -> bool:
+        """Whether a restore may read this input again and skip elements by count."""
+        return self._ctx.replays
+
+    @property
+    def drained(self) -> bool:
+        return self._ctx.drained
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        ctx, meter = self._ctx, self._ctx.meter
+        asked = started = perf_counter()
+        waited = ctx.waited
+        try:
+            if self._left == 0:
+                raise StopAsyncIteration
+            if asked > ctx.host.turn_ends:
+                await ctx.host.give_way()
+                started = perf_counter()
+            chunk = await self._chunks.__anext__()
+        except BaseException as error:
+            if not isinstance(error, GeneratorExit):
+                await self.aclose()
+            raise self._explain(error)  # noqa: B904
+        finally:
+            now = perf_counter()
+            busy = 0.0 if ctx.concurrent else now - started - (ctx.waited - waited)
+            meter.add_work(busy, ctx.scope.abreast)
+            meter.waiting_seconds += now - asked - busy
+            if ctx.consumer is not None:
+                ctx.consumer.waited += now - asked
+        if self._left is not None:
+            chunk = chunk.slice(0, self._left)
+            self._left -= chunk.size
+        if chunk.failure is not None:
+            ctx.replays = False  # the element may not fail next time
+        meter.elements += chunk.size
+        return chunk
+
+    async def aclose(self) -> None:
+        ctx = self._ctx
+        try:
+            await self._chunks.aclose()
+        except Exception as error:
+            ctx.commons.report(error)
+        await ctx.aclose()
+        if ctx.consumer is not None:
+            ctx.consumer.disown(self)
+
+    def _explain(self, error: BaseException) -> BaseException:
+        if type(error) is StopAsyncIteration:
+            return error
+        error = unless_cancelled(error)
+        if is_end(error):
+            warn_of_end(error, self._ctx.node)
+            return StopAsyncIteration()
+        annotate(error, self._ctx.node, self._ctx.meter.elements)
+        return error

@@ -1,0 +1,122 @@
+"""The one adapter through which users' functions are called."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from time import perf_counter, thread_time
+from typing import Any
+
+import numpy as np
+
+from aiodata._elements.columns import Items
+from aiodata.errors import InvalidArgumentError
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What came of calling a function on a run of elements: results for the first few.
+
+    If the next element raised or gave an awaitable, that is in `error` or `pending`.
+    """
+
+    results: list[Any]
+    error: BaseException | None = None
+    pending: Awaitable[Any] | None = None
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+
+class UserFunction:
+    """A function of one element, sync or async, that may take a tuple's parts as arguments."""
+
+    def __init__(self, fn: Callable[..., Any], argument: str, spread: bool = True) -> None:
+        if not callable(fn):
+            raise InvalidArgumentError(f"{argument} must be callable, not {fn!r:.80}")
+        self.fn = fn
+        self._spread_sizes: range | None = None if spread else range(0)
+
+    @property
+    def is_async(self) -> bool:
+        """Whether it is declared so. Any other function may still return an awaitable."""
+        target = _unwrap(self.fn)
+        return any(map(inspect.iscoroutinefunction, (target, type(target).__call__)))
+
+    def __call__(self, element: Any) -> Any:
+        if type(element) is tuple:
+            if self._spread_sizes is None:
+                self._spread_sizes = _spread_sizes(self.fn)
+            if len(element) in self._spread_sizes:
+                return self.fn(*element)
+        return self.fn(element)
+
+    async def call(self, element: Any) -> Any:
+        return await resolved(self(element))
+
+    def call_each(self, items: Items, seconds: float) -> Outcome:
+        """Call on each element in turn, up to an error, an awaitable or the end of the time."""
+        outcome = Outcome([])
+        fn, keep, plain = self.fn, outcome.results.append, None
+        started = perf_counter()
+        deadline = started + seconds
+        try:
+            for element in items:
+                result = self(element) if type(element) is tuple else fn(element)
+                if type(result) is not plain:
+                    if hasattr(type(result), "__await__"):
+                        outcome.pending = result
+                        break
+                    plain = type(result)
+                keep(result)
+                if perf_counter() > deadline:
+                    break
+        except Exception as error:
+            outcome.error = error
+        outcome.seconds = perf_counter() - started
+        return outcome
+
+    def call_timed(self, items: Items, seconds: float) -> Outcome:
+        """`call_each`, with the CPU time that it took."""
+        started = thread_time()
+        outcome = self.call_each(items, seconds)
+        outcome.cpu_seconds = thread_time() - started
+        return outcome
+
+
+async def resolved(result: Any) -> Any:
+    return await result if hasattr(type(result), "__await__") else result
+
+
+def discard(pending: Awaitable[Any] | None) -> None:
+    """Drop an awaitable that nobody will await, without Python's warning."""
+    if inspect.iscoroutine(pending):
+        pending.close()
+
+
+def _unwrap(fn: Any) -> Any:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn
+
+
+def _spread_sizes(fn: Callable[..., Any]) -> range:
+    """The sizes of the tuples that are spread over the parameters of `fn`."""
+    if isinstance(fn, np.ufunc):
+        return range(max(2, fn.nin), fn.nin + 1)
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except ValueError:  # a builtin with several forms, such as `max`
+        return range(0)
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = sum(p.default is p.empty for p in positional)
+    most = sys.maxsize - 1 if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(positional)
+    return range(2, most + 1) if required > 1 or _is_python(_unwrap(fn)) else range(0)
+
+
+def _is_python(fn: Any) -> bool:
+    if isinstance(fn, type):
+        return any(inspect.isfunction(getattr(fn, name)) for name in ("__init__", "__new__"))
+    if isinstance(fn, functools._lru_cache_wrapper):
+        return True
+    return any(map(inspect.isfunction, (getattr(fn, "__func__", fn), type(fn).__call__)))

@@ -1,0 +1,75 @@
+"""Where stages run: a loop with the task group that holds their tasks."""
+
+import asyncio
+import contextvars
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any
+
+import anyio
+
+from aiodata._engine.signals import Signal
+from aiodata._engine.threads import PATIENCE
+
+TURN = 0.002  # seconds of work on the loop, after which other tasks get a turn
+
+
+class Host:
+    """The group is asyncio's, which cancels once: awaits in users' `finally` blocks complete."""
+
+    def __init__(self, group: asyncio.TaskGroup, background: bool) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.group = group
+        self.background = background  # the loop is our own, so blocking it holds nobody up
+        self.shutting_down = False  # the loop's owner has cancelled every task
+        self.turn_ends = time.perf_counter() + TURN
+
+    async def give_way(self) -> None:
+        if threading.active_count() > 1:
+            # A loop that only polls takes the GIL back before any other thread gets it.
+            time.sleep(1e-6)
+        self.turn_ends = time.perf_counter() + TURN
+        await asyncio.sleep(0)
+        self.turn_ends = time.perf_counter() + TURN
+
+
+def start_loop_thread(main: Callable[[], Coroutine[Any, Any, None]]) -> threading.Thread:
+    """Run `main` on a uvloop of its own, with the caller's context variables."""
+    context = contextvars.copy_context()
+
+    async def in_context() -> None:
+        await asyncio.create_task(main(), context=context)
+
+    options = {"backend_options": {"use_uvloop": sys.platform != "win32"}}
+    thread = threading.Thread(None, anyio.run, "aiodata-loop", [in_context], options, daemon=True)
+    thread.start()
+    return thread
+
+
+class LoopThread:
+    """A host on a thread of its own."""
+
+    def __init__(self) -> None:
+        self._host: Future[Host] = Future()
+        self._host.set_running_or_notify_cancel()
+        self._changed = Signal()
+        self._closing = False
+        self._thread = start_loop_thread(self._serve)
+
+    async def host(self) -> Host:
+        return await asyncio.wrap_future(self._host)
+
+    async def aclose(self) -> None:
+        self._closing = True
+        self._changed.notify()
+        deadline = time.monotonic() + PATIENCE
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
+
+    async def _serve(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            self._host.set_result(Host(group, background=True))
+            await self._changed.until(lambda: self._closing)

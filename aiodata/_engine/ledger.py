@@ -1,0 +1,118 @@
+"""The position of a stage that passes elements on in another order than it reads them."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from aiodata._engine.chunk import Chunk, Mark, Position, State, constant
+from aiodata._engine.context import Input
+
+
+class Entry(NamedTuple):
+    """A chunk with the number of its first element, and the state before that element."""
+
+    number: int
+    before: Mark
+    chunk: Chunk
+
+    def mark(self, count: int) -> Mark:
+        return self.chunk.mark(count) if count else self.before
+
+    def slice(self, start: int, stop: int) -> "Entry":
+        return Entry(self.number + start, self.mark(start), self.chunk.slice(start, stop))
+
+
+Entries = AsyncGenerator[Entry, None]
+
+
+async def entries(chunks: AsyncIterable[Chunk], state: State, number: int = 0) -> Entries:
+    before = constant(state)
+    async for chunk in chunks:
+        yield Entry(number, before, chunk)
+        number, before = number + chunk.size, chunk.end
+
+
+@dataclass(eq=False, slots=True)
+class Hold:
+    """Elements that a stage has read and not passed on. `numbers` may only grow."""
+
+    before: Mark
+    numbers: Sequence[int]
+
+
+class Ledger:
+    """Tracks what a stage holds, so that no position passes it.
+
+    The state has the `input` before element number `first`, the oldest held. Of the elements
+    from there up to number `read`, those in `held` are still to do, and a restore drops the rest.
+    After an input that may not replay it drops nothing, and is not exact.
+    """
+
+    def __init__(self, source: Input, state: State) -> None:
+        self._source = source
+        self._saved = state or _START
+        self._holds: dict[Hold, None] = {}
+        self.frontier = constant(self._saved)  # the stage moves this over what it takes in
+
+    @staticmethod
+    def input_state(state: State) -> State:
+        return state and state["input"]
+
+    async def read(self, chunks: AsyncIterable[Chunk]) -> Entries:
+        """The entries that are still to do. Their own positions assume that nothing is held."""
+        saved, before = self._saved, self.frontier
+        number, held = saved["first"], set(saved["held"])
+        async for chunk in chunks:
+            if chunk.failure is not None:  # it did not fail before, so the numbers have shifted
+                saved = _START
+            entry = Entry(number, before, chunk.restate(self._save_read, saved, number))
+            replayed = max(0, min(chunk.size, saved["read"] - number))
+            for start in range(replayed):
+                if number + start in held:
+                    yield entry.slice(start, start + 1)
+            if not replayed:
+                yield entry
+            elif replayed < chunk.size:
+                yield entry.slice(replayed, chunk.size)
+            number, before = number + chunk.size, entry.chunk.end
+
+    def hold(self, before: Mark, numbers: Sequence[int]) -> Hold:
+        hold = Hold(before, numbers)
+        self._holds[hold] = None
+        return hold
+
+    def release(self, hold: Hold) -> Position:
+        """Let go of a hold. Returns the position as its elements are passed on, one by one."""
+        del self._holds[hold]
+        return partial(self._save, tuple(self._holds), self.frontier, hold)
+
+    def mark(self) -> Mark:
+        return partial(self._save, tuple(self._holds), self.frontier, None, 0)
+
+    def _save_read(self, saved: State, number: int, state: State, k: int) -> State:
+        first = number + k
+        held = [later for later in saved["held"] if later >= first]
+        return self._state(state, first, max(first, saved["read"]), held)
+
+    def _save(self, holds: tuple[Hold, ...], frontier: Mark, leaving: Hold | None, k: int) -> State:
+        state = frontier()
+        held = {number for hold in holds for number in hold.numbers if number < state["first"]}
+        if leaving is not None and k < len(leaving.numbers):
+            holds = (*holds, leaving)
+            held.update(leaving.numbers[k:])
+        if not holds:
+            return state
+        oldest = min(holds, key=lambda hold: hold.numbers[0]).before()
+        held.update(state["held"])
+        return self._state(oldest["input"], oldest["first"], state["read"], sorted(held))
+
+    def _state(self, state: State, first: int, read: int, held: list[int]) -> State:
+        if len(held) == read - first:
+            return {"input": state, "first": first, "read": first, "held": []}
+        if self._source.replays:
+            return {"input": state, "first": first, "read": read, "held": held}
+        return {"input": state, "first": first, "read": first, "held": [], "exact": False}
+
+
+_START: State = {"input": None, "first": 0, "read": 0, "held": []}

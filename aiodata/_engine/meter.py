@@ -1,0 +1,43 @@
+"""The counters of each stage, in a tree shaped like the plan."""
+
+from collections.abc import Iterator
+
+from aiodata._engine.node import Node
+
+
+class Meter:
+    """One stage's counters, over every lap of a `repeat` and every dataset of a `flat_map`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.elements = 0
+        self.skipped = 0
+        self.retries = 0
+        self.in_flight = 0
+        self.parallelism = 1
+        self.busy_seconds = 0.0
+        self.waiting_seconds = 0.0
+        self.buffered_bytes = 0
+        self.saturated_seconds = 0.0  # busy time, over the number of lanes that shared it
+        self.remedy = "run it ahead of its consumer with prefetch(), or give it less to do"
+        self.chunk_size = 1  # where a source that is opened again goes on growing from
+        self.warned = False
+        self.inputs: dict[tuple[int, str], Meter] = {}
+
+    def input(self, number: int, node: Node) -> "Meter":
+        """The meter of an input. All inner datasets of a stage share one number."""
+        meter = self.inputs.get((number, node.kind))
+        if meter is None:
+            meter = self.inputs[number, node.kind] = Meter(node.name or node.kind)
+            for index, above in enumerate(node.inputs):
+                meter.input(index, above)
+        return meter
+
+    def add_work(self, seconds: float, lanes: int) -> None:
+        self.busy_seconds += seconds
+        self.saturated_seconds += seconds / lanes
+
+    def upstream(self) -> Iterator["Meter"]:
+        for meter in list(self.inputs.values()):
+            yield from meter.upstream()
+            yield meter

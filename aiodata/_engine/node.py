@@ -1,0 +1,137 @@
+"""Nodes: the frozen parts of a plan."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from aiodata._checks import require
+from aiodata._engine.chunk import Chunks, State
+from aiodata._engine.seeds import Seed
+
+if TYPE_CHECKING:
+    from aiodata._engine.context import Context
+
+INFINITE = -1
+UNKNOWN = -2
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def _calling_line() -> tuple[str, int]:
+    frame = sys._getframe(2)  # above the `__init__` that dataclasses generate
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One operator with its arguments. `run` is its only code that runs with the data."""
+
+    kind: ClassVar[str]  # part of the stored format of states, as are the names in `fixed`
+    fixed: ClassVar[tuple[str, ...]] = ()  # the attributes that a restore must find unchanged
+
+    name: str | None = field(default=None, kw_only=True)
+    origin: tuple[str, int] = field(default_factory=_calling_line, kw_only=True)
+
+    def run(self, ctx: "Context", state: State) -> Chunks:
+        raise NotImplementedError
+
+    def cardinality(self) -> int:
+        return UNKNOWN
+
+    def spec(self) -> Any:
+        return None
+
+    @property
+    def inputs(self) -> tuple["Node", ...]:
+        return ()
+
+    @property
+    def replays(self) -> bool:
+        """Whether the same input always gives the same output, in the same order."""
+        return True
+
+    @property
+    def rereads(self) -> bool:
+        """False for a source whose elements are gone once they are read."""
+        return True
+
+    @property
+    def acknowledged(self) -> bool:
+        """True for a source that is told what the consumer has finished."""
+        return False
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all above it, sources first."""
+        for node in self.inputs:
+            yield from node.walk()
+        yield self
+
+    def own_seed(self) -> Seed | None:
+        return getattr(self, "seed", None)
+
+    def describe(self) -> str:
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in self.fixed)
+        return f"{self.kind}({settings})"
+
+    def fingerprint(self) -> str | None:
+        """What a state records of this node, or `None` if it may come and go between runs."""
+        return self.describe()
+
+    def label(self) -> str:
+        return f"stage {self.name or self.kind!r} (built at {self.origin[0]}:{self.origin[1]})"
+
+    def warn(self, message: str) -> None:
+        """Warn at the line that built this node."""
+        warnings.warn_explicit(f"{self.name or self.kind}: {message}", RuntimeWarning, *self.origin)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stage(Node):
+    """A node with one input, whose elements it leaves as they are unless it says otherwise."""
+
+    input: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input,)
+
+    def spec(self) -> Any:
+        return self.input.spec()
+
+    def refuse_acknowledged(self, reason: str = "it would hold commits back without bound") -> None:
+        require(
+            not any(node.acknowledged for node in self.walk()),
+            f"{self.kind} cannot follow an acknowledged source: {reason}",
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Junction(Node):
+    """A node with several inputs."""
+
+    branches: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        require(self.branches, f"{self.kind} needs at least one dataset")
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.branches
+
+    def describe(self) -> str:
+        return f"{super().describe()} of {len(self.branches)}"
+
+
+def rereadable(plan: Node) -> bool:
+    return all(node.rereads for node in plan.walk())
+
+
+def seeds_to_draw(plan: Node) -> list[Seed]:
+    """The seeds of a plan that the user left open, in a fixed order."""
+    seeds = (node.own_seed() for node in plan.walk())
+    return [seed for seed in seeds if seed is not None and seed.given is None]

@@ -1,0 +1,205 @@
+"""A run: one opening of a plan, and the owner of every task, thread, process and file in it."""
+
+import asyncio
+import atexit
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from aiodata._engine import checkpoint
+from aiodata._engine.chunk import Mark, State
+from aiodata._engine.commits import Commits
+from aiodata._engine.context import Commons, Context, Scope
+from aiodata._engine.failures import unless_cancelled
+from aiodata._engine.host import Host, start_loop_thread
+from aiodata._engine.meter import Meter
+from aiodata._engine.node import Node, seeds_to_draw
+from aiodata._engine.outlet import Outlet
+from aiodata._engine.signals import Interrupt, Signal, call_on
+from aiodata._engine.threads import PATIENCE, usable_cpus
+from aiodata.errors import StateError
+
+DEFAULT_MEMORY_LIMIT = 2 << 30
+
+_running: set["Run"] = set()  # a loop keeps no strong reference to its tasks
+
+
+class Options(NamedTuple):
+    memory_limit: int | None = None
+    cpu_limit: int | None = None
+    auto_commit: bool = True
+
+
+class Run:
+    """It holds no reference to its stream, so that dropping the stream can stop it."""
+
+    def __init__(self, plan: Node, scope: Scope, position: State, options: Options) -> None:
+        self.plan = plan
+        self.scope = scope
+        self.outlet = Outlet(position)
+        self.meter = Meter("consumer")
+        self.meter.input(-1, plan)
+        self.commons = Commons(
+            seeds={seed: seed.value for seed in seeds_to_draw(plan)},
+            commits=Commits(plan),
+            memory_limit=options.memory_limit or DEFAULT_MEMORY_LIMIT,
+            cpus=min(usable_cpus(), options.cpu_limit or usable_cpus()),
+            report=self.fail,
+        )
+        self.auto_commit = options.auto_commit and self.commons.commits.expected
+        self.aborted = Interrupt()  # fires when work in the consumer's hands is to stop too
+        self.drain_timed_out = False
+        self.host: Host | None = None
+        self.runner: asyncio.Task[None] | threading.Thread | None = None
+        self.closed = False
+        self.changed = Signal()
+        self._position = position
+        self._stopping = False
+        self._drain_timeout: float | None = None
+        self._drain_timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        """Start on the running loop."""
+        if self.runner is None and not self.closed:
+            self.runner = asyncio.create_task(self._main(background=False))
+            self.runner.add_done_callback(lambda _: self._mark_closed())
+            _running.add(self)
+
+    def start_in_background(self) -> None:
+        async def main() -> None:
+            try:
+                await self._main(background=True)
+            finally:
+                self._mark_closed()
+
+        if self.runner is None and not self.closed:
+            _running.add(self)
+            self.runner = start_loop_thread(main)
+
+    def stop(self) -> None:
+        """Begin to close. Safe from any thread, a signal handler or a finalizer."""
+        self._stopping = True
+        self.closed = self.closed or self.runner is None
+        self._on_loop(self.changed.notify)
+
+    def fail(self, error: BaseException) -> None:
+        self.outlet.end(error)
+        self.aborted.fire()
+        self.stop()
+
+    def drain(self, timeout: float | None) -> None:
+        self.commons.drain.fire()
+        if timeout is not None:
+            self._drain_timeout = timeout
+            self._on_loop(self._set_drain_timer)
+
+    @cached_property
+    def fingerprint(self) -> list[str]:
+        return checkpoint.fingerprint(self.plan)
+
+    def save(self, mark: Mark, exact: bool = True) -> dict[str, Any]:
+        for node in self.plan.walk():
+            if not node.rereads:
+                raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
+        position = mark()
+        seeds = [self.commons.seeds[seed] for seed in seeds_to_draw(self.plan)]
+        exact = exact and checkpoint.is_exact(position)
+        return checkpoint.pack(self.fingerprint, self.scope.epoch, seeds, position, exact)
+
+    async def _main(self, background: bool) -> None:
+        async with asyncio.TaskGroup() as group:
+            self.host = host = Host(group, background)
+            root = Context(self.commons, host, _CONSUMER, self.meter, self.scope)
+            committing = group.create_task(self._commit_as_finished())
+            root.spawn(self._pump(root))
+            self._set_drain_timer()
+            try:
+                await self.changed.until(lambda: self._stopping)
+            except asyncio.CancelledError:
+                host.shutting_down = True
+            await self._close(root, committing)
+
+    async def _pump(self, root: Context) -> None:
+        chunks = root.open(self.plan, self._position)
+        try:
+            await self.outlet.pump(chunks)
+        except BaseException as error:
+            self.outlet.end(unless_cancelled(error))
+        finally:
+            await chunks.aclose()  # here, since a user's generator may have to close where it ran
+        self.outlet.end()
+
+    async def _commit_as_finished(self) -> None:
+        outlet = self.outlet
+        try:
+            while self.auto_commit and (outlet.has_moved or not self._stopping):
+                await outlet.moved.until(lambda: outlet.has_moved)
+                outlet.has_moved = False
+                await self.commons.commits.commit(outlet.finished()())
+        except Exception as error:
+            self.fail(error)
+
+    async def _close(self, root: Context, committing: asyncio.Task[None]) -> None:
+        """Every step is taken, even if the loop's owner cancels this task on the way."""
+        self._stopping = True
+        self.outlet.end()
+        self.outlet.touch()
+        steps = [root.aclose, lambda: self._await_commit(committing), self._end_threads]
+        while steps:
+            try:
+                await steps[0]()
+                del steps[0]
+            except asyncio.CancelledError:
+                root.host.shutting_down = True
+        if self._drain_timer is not None:
+            self._drain_timer.cancel()
+
+    async def _await_commit(self, committing: asyncio.Task[None]) -> None:
+        while not committing.done():
+            await asyncio.wait([committing], timeout=PATIENCE)
+            if self.drain_timed_out:
+                committing.cancel()
+
+    async def _end_threads(self) -> None:
+        for thread in list(self.commons.loop_threads.values()):
+            await thread.aclose()
+        await self.commons.threads.aclose()
+
+    def _mark_closed(self) -> None:
+        task = self.runner
+        if isinstance(task, asyncio.Task) and not task.cancelled():
+            self.outlet.end(task.exception())
+        self.outlet.end()
+        self.closed = True
+        _running.discard(self)
+        self.changed.notify()
+
+    def _set_drain_timer(self) -> None:
+        if self._drain_timeout is not None and self.host is not None and not self.closed:
+            loop, timer = self.host.loop, self._drain_timer
+            if timer is None:
+                self._drain_timer = loop.call_later(self._drain_timeout, self._give_up_draining)
+
+    def _give_up_draining(self) -> None:
+        self.drain_timed_out = True
+        self.outlet.end()
+        self.aborted.fire()
+        self.stop()
+
+    def _on_loop(self, callback: Callable[[], object]) -> None:
+        if self.host is not None:
+            call_on(self.host.loop, callback)
+
+
+_CONSUMER = Node()
+
+
+@atexit.register
+def _close_background_runs() -> None:
+    runs = [run for run in _running.copy() if isinstance(run.runner, threading.Thread)]
+    for run in runs:
+        run.stop()
+    for run in runs:
+        assert isinstance(run.runner, threading.Thread)
+        run.runner.join(PATIENCE)

@@ -1,0 +1,201 @@
+"""The window of a parallel map: the elements that were started and not yet passed on."""
+
+import math
+from collections import deque
+from collections.abc import Awaitable
+from typing import Any
+
+from aiodata._elements.size import items_nbytes
+from aiodata._engine.calls import skip_or_raise
+from aiodata._engine.chunk import Chunk, Chunks
+from aiodata._engine.context import Context
+from aiodata._engine.failures import is_end, unless_cancelled
+from aiodata._engine.function import Outcome, UserFunction
+from aiodata._engine.ledger import Entries, Entry, Ledger
+from aiodata._engine.signals import Signal
+from aiodata._engine.workforce import Job, Work, Workforce
+
+_RUNS_PER_LANE = 4  # so that one slow element does not idle the other lanes
+
+
+class Window:
+    """Jobs leave in the order that they came, or with a `ledger` in the order that they finish."""
+
+    def __init__(self, ctx: Context, work: Work, capacity: int | None, ledger: Ledger | None):
+        self._ctx, self._capacity, self._ledger = ctx, capacity, ledger
+        self._writer = work.writer
+        self._workforce = Workforce(ctx, work, self._finish)
+        self._open: set[Job] = set()  # all in the window, but for those that only move the position
+        self._leaving: deque[Job] = deque()
+        self._elements = 0
+        self._element_bytes = 0  # unknown until a job has finished
+        self._end = math.inf  # the number of the element whose call ended the data
+        self._input_ending: BaseException | None = None
+        self._room, self._progress = Signal(), Signal()
+        ctx.commons.buffers.add(ctx.meter)
+
+    async def map(self, entries: Entries, on_error: UserFunction | None) -> Chunks:
+        self._ctx.spawn(self._feed(entries))
+        try:
+            while job := await self._next_job():
+                number, _, chunk = job.entry
+                outcome = job.outcome
+                assert outcome is not None
+                if self._ledger is not None:
+                    chunk = self._placed_by(self._ledger, job)
+                if not chunk.size:
+                    yield chunk
+                start = 0
+                for piece in job.pieces or ([outcome.results] if outcome.results else ()):
+                    yield chunk.slice(start, start + len(piece)).replace(piece)
+                    start += len(piece)
+                if job.fatal is not None:
+                    raise job.fatal
+                if outcome.error is not None and number + start < self._end:
+                    failed, index = chunk.slice(start, start + 1), number + start
+                    yield await skip_or_raise(self._ctx, failed, index, outcome.error, on_error)
+                elif outcome.error is not None:
+                    self._input_ending = outcome.error
+            assert self._input_ending is not None
+            if type(self._input_ending) is not StopAsyncIteration:
+                raise self._input_ending
+        finally:
+            self._workforce.close()
+            for job in list(self._open):
+                self._leave(job)
+
+    async def _feed(self, entries: Entries) -> None:
+        try:
+            while True:
+                await self._room.until(self._run_size)
+                entry = await anext(entries)
+                if not entry.chunk.size:
+                    self._pass_through(entry)
+                start = 0
+                while start < entry.chunk.size:
+                    if not (size := self._run_size()):
+                        await self._room.until(self._run_size)
+                        continue
+                    self._admit(entry.slice(start, start + size))
+                    start += size
+        except BaseException as error:
+            ending = unless_cancelled(error)
+            if self._end == math.inf:
+                self._input_ending = ending
+            self._progress.notify()
+
+    def _run_size(self) -> int:
+        """How many elements may start as one job now."""
+        if self._end < math.inf:
+            return 0
+        width, size = self._workforce.width, self._workforce.run_size
+        if self._capacity is None:
+            most = _RUNS_PER_LANE * width * size
+            if len(self._open) >= _RUNS_PER_LANE * width * (1 if size == 1 else 16):
+                return 0
+        else:
+            most = self._capacity
+        if self._element_bytes:
+            most = min(most, self._ctx.commons.memory_share() // self._element_bytes)
+        elif self._ctx.meter.elements == 0:
+            most = min(most, width)
+        size = max(1, min(size, most // (2 * width)))
+        return size if self._elements + size <= most or not self._open else 0
+
+    def _admit(self, entry: Entry) -> None:
+        job = self._start(entry)
+        self._count(entry.chunk.size)
+        if self._ledger is None:
+            self._leaving.append(job)
+        else:
+            self._ledger.frontier = entry.chunk.end
+        self._workforce.submit(job)
+
+    def _pass_through(self, entry: Entry) -> None:
+        if self._leaving and self._leaving[-1] not in self._open:
+            self._leaving.pop()  # it only moved the position, and this one moves it further
+        job = Job(entry, outcome=Outcome([]))
+        if entry.chunk.failure is not None:
+            self._open.add(job)
+        if self._ledger is not None:
+            self._ledger.frontier = entry.chunk.end
+        self._leaving.append(job)
+        self._progress.notify()
+
+    def _start(self, entry: Entry, begun: Awaitable[Any] | None = None) -> Job:
+        job = Job(entry, begun)
+        if self._ledger is not None:
+            numbers = range(entry.number, entry.number + entry.chunk.size)
+            job.hold = self._ledger.hold(entry.before, numbers)
+        self._open.add(job)
+        return job
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        entry, count = job.entry, len(outcome.results)
+        done = count + (outcome.error is not None)
+        if outcome.error is not None and is_end(outcome.error):
+            self._end = min(self._end, entry.number + count)
+            if self._ledger is not None:  # for good, so that a restore meets the same end
+                self._ledger.hold(entry.mark(count), [entry.number + count])
+        if done < entry.chunk.size:
+            self._restart_rest(job, done, outcome.pending)
+        if count:
+            job.nbytes = items_nbytes(outcome.results)
+            size = (job.nbytes + items_nbytes(entry.chunk.items[:1]) * count) // count + 1
+            self._element_bytes = max(size, (size + 7 * self._element_bytes) // 8)
+            self._ctx.meter.buffered_bytes += job.nbytes
+        job.outcome = outcome
+        if self._ledger is not None:
+            self._leaving.append(job)
+        self._progress.notify()
+        self._room.notify()
+
+    def _restart_rest(self, job: Job, done: int, begun: Awaitable[Any] | None) -> None:
+        entry, size = job.entry, self._workforce.run_size
+        job.entry = entry.slice(0, done) if done else entry._replace(chunk=Chunk.at(entry.before))
+        job.rest = [
+            self._start(entry.slice(start, start + size), begun if start == done else None)
+            for start in range(done, entry.chunk.size, size)
+        ]
+        for later in reversed(job.rest):
+            if later.entry.number < self._end:
+                self._workforce.submit(later, urgent=True)
+
+    async def _next_job(self) -> Job | None:
+        while True:
+            await self._progress.until(lambda: self._head_is_done() or self._is_over())
+            if not self._head_is_done():
+                return None
+            job = self._leaving.popleft()
+            self._leave(job)
+            if job.entry.number <= self._end:
+                return job
+
+    def _head_is_done(self) -> bool:
+        return bool(self._leaving) and self._leaving[0].outcome is not None
+
+    def _is_over(self) -> bool:
+        if self._end < math.inf:
+            return all(job.entry.number > self._end for job in self._open)
+        return self._input_ending is not None and not self._open
+
+    def _leave(self, job: Job) -> None:
+        self._open.discard(job)
+        self._count(-job.entry.chunk.size)
+        self._ctx.meter.buffered_bytes -= job.nbytes
+        if job.rest and self._ledger is None:
+            self._leaving.extendleft(reversed(job.rest))
+        if job.pieces and self._writer is not None:
+            self._writer.forget_before(job.entry.number + job.entry.chunk.size)
+        self._room.notify()
+
+    def _count(self, elements: int) -> None:
+        self._elements += elements
+        self._ctx.meter.in_flight += elements
+
+    @staticmethod
+    def _placed_by(ledger: Ledger, job: Job) -> Chunk:
+        chunk = job.entry.chunk
+        if job.hold is None:
+            return Chunk.at(ledger.mark(), failure=chunk.failure)
+        return Chunk(chunk.items, ledger.release(job.hold))

@@ -1,0 +1,143 @@
+"""Running the jobs of a parallel map, as tasks or on an executor, at a fixed or tuned width."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from aiodata._checks import AUTOTUNE
+from aiodata._elements.columns import Items
+from aiodata._engine.batch_writer import BatchWriter
+from aiodata._engine.context import Context
+from aiodata._engine.executors import Executor
+from aiodata._engine.failures import unless_cancelled
+from aiodata._engine.function import Outcome, UserFunction, discard
+from aiodata._engine.lanes import Lanes
+from aiodata._engine.ledger import Entry, Hold
+from aiodata._engine.signals import call_on
+from aiodata._engine.tuner import MOST_TASKS, MOST_THREADS, Tuner
+
+_RUN_SECONDS = 0.01  # of work for each trip to a thread or a process
+_LONGEST_RUN = 1024
+_FIRST_TASKS = 8
+
+
+class Work(NamedTuple):
+    """What a parallel map runs, and where."""
+
+    function: UserFunction
+    executor: Executor | None  # None for tasks on the loop
+    width: int  # or AUTOTUNE
+    on_threads: bool  # a call occupies a thread, even if a task makes it
+    writer: BatchWriter | None
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """A run of elements. Its lane may stop early, and leave the `rest` to new jobs."""
+
+    entry: Entry
+    begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
+    hold: Hold | None = None
+    outcome: Outcome | None = None
+    pieces: list[Items] | None = None  # the results, if a batch writer took them
+    fatal: BaseException | None = None  # the executor's own failure, which nothing may skip
+    rest: list["Job"] | None = None
+    nbytes: int = 0
+
+
+class Workforce:
+    """Calls `finished(job, outcome)` on the loop for each job submitted."""
+
+    def __init__(self, ctx: Context, work: Work, finished: Callable[[Job, Outcome], None]) -> None:
+        self.width = work.width
+        self.run_size = 1
+        self._ctx, self._work, self._finished = ctx, work, finished
+        self._closed = False
+        self._tuner: Tuner | None = None
+        self._tasks: Lanes[Job] = Lanes(lambda: ctx.spawn(self._task_lane()))
+        thread_lane = partial(self._thread_lane, work.executor)
+        self._threads: Lanes[Job] = Lanes(partial(ctx.commons.threads.submit, thread_lane))
+        self._choose_lanes(work)
+
+    def submit(self, job: Job, urgent: bool = False) -> None:
+        (self._threads if self._work.executor else self._tasks).submit(job, urgent)
+
+    def close(self) -> None:
+        """Start nothing more, and report nothing more."""
+        self._closed = True
+        for job in self._threads.withdraw() + self._tasks.withdraw():
+            discard(job.begun)
+
+    def _choose_lanes(self, work: Work) -> None:
+        self._work, cpus = work, self._ctx.commons.cpus
+        if work.width == AUTOTUNE:
+            first, ceiling = (cpus, MOST_THREADS) if work.on_threads else (_FIRST_TASKS, MOST_TASKS)
+            self._tuner = Tuner(max(first, self._ctx.meter.parallelism), ceiling, cpus)
+        self._resize()
+
+    def _resize(self) -> None:
+        self.width = self._tuner.width if self._tuner else self._work.width
+        self._ctx.meter.parallelism = self.width
+        self._tasks.resize(self.width)
+        self._threads.resize(self.width)
+
+    async def _task_lane(self) -> None:
+        host, function, task = self._ctx.host, self._work.function, asyncio.current_task()
+        for job in self._tasks:
+            begun, job.begun = job.begun, None
+            outcome, started = Outcome([]), host.loop.time()
+            try:
+                outcome.results.append(await (begun or function.call(job.entry.chunk.items[0])))
+            except BaseException as error:
+                outcome.error = unless_cancelled(error)
+            if task is not None and task.cancelling():  # the function swallowed it
+                return
+            outcome.seconds = host.loop.time() - started
+            self._finish(job, outcome)
+            if perf_counter() > host.turn_ends:
+                await host.give_way()
+
+    def _thread_lane(self, executor: Executor | None) -> None:
+        assert executor is not None
+        for job in self._threads:
+            call_on(self._ctx.host.loop, self._finish, job, self._run(job, executor))
+
+    def _run(self, job: Job, executor: Executor) -> Outcome:
+        writer = self._work.writer
+        try:
+            outcome = executor.call_each(job.entry.chunk.items, 4 * _RUN_SECONDS)
+            if writer is not None and outcome.results:
+                job.pieces = writer.write(job.entry.number, outcome.results)
+        except BaseException as error:
+            job.fatal = error
+            return Outcome([], error)
+        if self._closed:
+            discard(outcome.pending)
+        return outcome
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        if self._closed:
+            discard(outcome.pending)
+            return
+        if outcome.pending is not None and self._work.executor:
+            # The function is async after all.
+            self.run_size = 1
+            self._choose_lanes(self._work._replace(executor=None, on_threads=False))
+        self._measure(outcome)
+        self._finished(job, outcome)
+
+    def _measure(self, outcome: Outcome) -> None:
+        ctx, count, tuner = self._ctx, len(outcome.results), self._tuner
+        ctx.meter.add_work(outcome.seconds, self.width * ctx.scope.abreast)
+        if count and self._work.executor:
+            fitting = int(_RUN_SECONDS * count / max(outcome.seconds, 1e-9))
+            self.run_size = max(1, min(fitting, max(2 * count, self.run_size), _LONGEST_RUN))
+        if tuner is not None:
+            tuner.record(ctx.host.loop.time(), count, outcome.seconds, outcome.cpu_seconds)
+            if tuner.width != self.width:
+                self._resize()
+            if tuner.holds_gil:
+                ctx.meter.remedy = 'its function holds the GIL: pass executor="process"'

@@ -1,0 +1,62 @@
+"""One measured run of one contestant."""
+
+import os
+import time
+from collections.abc import AsyncIterable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+@dataclass(frozen=True)
+class Job:
+    """An amount of work, and how to tell that it was done."""
+
+    size: int
+    digest: Callable[[Any], tuple[int, int]]  # a batch's element count and checksum
+    checksum: Callable[[int], int]  # what the checksums of that many elements add up to
+    step: int = 1  # the size stays a multiple of this, such as a file's length
+    case: str = ""  # the name of this point of a sweep
+    params: dict[str, int] = field(default_factory=dict)
+
+
+class Trial:
+    """What a contestant is handed: its size, a clock to start, and a place for its batches.
+
+    A contestant does its imports, calls `start`, and only then builds its pipeline. The clock
+    stops at the last batch.
+    """
+
+    def __init__(self, job: Job, scale: float) -> None:
+        self.job = job
+        self.size = max(1, round(job.size * scale / job.step)) * job.step
+        self.count = 0
+        self.checksum = 0
+        self.figure: float | None = None  # set by a contestant that measures anything but a rate
+
+    def start(self) -> None:
+        self.started = self._stopped = time.perf_counter()
+
+    def add(self, batch: Any) -> None:
+        count, checksum = self.job.digest(batch)
+        self.count += count
+        self.checksum += checksum
+        self._stopped = time.perf_counter()
+
+    def consume(self, batches: Iterable[Any]) -> None:
+        for batch in batches:
+            self.add(batch)
+
+    async def aconsume(self, batches: AsyncIterable[Any]) -> None:
+        async for batch in batches:
+            self.add(batch)
+
+    def result(self, tolerance: float) -> float:
+        """The figure that was set, or else elements a second. Raises if the work was wrong."""
+        expected = self.job.checksum(self.size)
+        if self.count != self.size:
+            raise AssertionError(f"got {self.count} elements, expected {self.size}")
+        if abs(self.checksum - expected) > tolerance * abs(expected):
+            raise AssertionError(f"got the checksum {self.checksum}, expected {expected}")
+        return self.size / (self._stopped - self.started) if self.figure is None else self.figure

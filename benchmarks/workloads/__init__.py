@@ -1,0 +1,18 @@
+"""One module for each workload.
+
+Contestants import their libraries themselves, so that no process holds another's: a large heap
+slows the garbage collector and hides growth in memory.
+"""
+
+from importlib import import_module
+
+from benchmarks.workload import Workload
+
+NAMES = (
+    *("cheap", "images", "records", "csv", "unbatch", "python", "remote", "fused"),
+    *("ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
+)
+
+
+def load(name: str) -> Workload:
+    return import_module(f"{__name__}.{name}").workload

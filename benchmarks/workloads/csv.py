@@ -1,0 +1,56 @@
+"""The table of `records` as text, shuffled."""
+
+from benchmarks import peers
+from benchmarks.fixtures import table
+from benchmarks.targets import Target
+from benchmarks.trial import Job, Trial
+from benchmarks.workload import Workload
+
+BATCH = 1_024
+FILES = table.CSV
+JOB = Job(size=600_000, step=FILES.length, digest=table.digest, checksum=FILES.checksum)
+
+workload = Workload(
+    "Three passes over 200,000 rows of 13 floats and 27 ints through `make_csv_dataset`, shuffled, "
+    "in batches of 1,024. Bare pyarrow does not shuffle.",
+    [Target("aiodata", ["pyarrow"], at_least=0.5)],
+    jobs=[JOB],
+    files=[FILES],
+)
+
+
+@workload.contestant("aiodata", "aiodata")
+async def aiodata(trial: Trial):
+    import pyarrow.compute
+    import pyarrow.csv  # noqa: F401 (else aiodata imports them on first use)
+
+    from aiodata.recipes import make_csv_dataset
+
+    trial.start()
+    files = FILES.files(trial.size)
+    await trial.aconsume(make_csv_dataset(files, BATCH, num_epochs=1, shuffle_seed=0))
+
+
+@workload.contestant("tf.data", "peer", share=0.03)
+def tf_data(trial: Trial):
+    make_csv_dataset = peers.tensorflow().data.experimental.make_csv_dataset
+
+    trial.start()
+    # Parallel reads are slower than one, even with `sloppy`.
+    batches = make_csv_dataset(FILES.files(trial.size), BATCH, num_epochs=1, shuffle_seed=0)
+    trial.consume(peers.without_autotune(batches).as_numpy_iterator())
+
+
+@workload.contestant("pyarrow", "reference")
+def bare_pyarrow(trial: Trial):
+    from pyarrow import csv
+
+    types = dict.fromkeys(table.FLOATS, "float32") | dict.fromkeys(table.INTS, "int64")
+
+    trial.start()
+    for path in FILES.files(trial.size):
+        # Reading a whole file uses every core, which pyarrow's streaming reader does not.
+        rows = csv.read_csv(path, convert_options=csv.ConvertOptions(column_types=types))
+        columns = {name: rows[name].to_numpy() for name in types}
+        for start in range(0, len(rows), BATCH):
+            trial.add({name: column[start : start + BATCH] for name, column in columns.items()})

@@ -1,0 +1,84 @@
+"""A function that holds the GIL, so that only processes can speed it up."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.targets import Target
+from benchmarks.trial import CORES, Job, Trial
+from benchmarks.workload import Workload
+
+BATCH = 256
+ROUNDS = 2_000
+MODULUS = 1_000_003
+FIXED = {f"aiodata calls={calls}": calls for calls in (1, 2, 4)}
+
+
+def scramble(x):
+    """About 0.15 ms of pure Python. It also takes an array, which makes the checksum cheap."""
+    for _ in range(ROUNDS):
+        x = (x * 31 + 7) % MODULUS
+    return x
+
+
+JOB = Job(
+    size=20_480,
+    step=BATCH,
+    digest=lambda batch: (len(batch), int(batch.sum())),
+    checksum=lambda size: int(scramble(np.arange(size)).sum()),
+)
+
+workload = Workload(
+    "A pure-Python function of about 0.15 ms on processes, in batches of 256, with the workers' "
+    "start included. `aiodata` uses `AUTOTUNE`.",
+    [
+        Target("aiodata", ["DataLoader"], at_least=1.1),
+        Target("aiodata", list(FIXED), at_least=0.9),
+    ],
+    jobs=[JOB],
+)
+
+
+@workload.contestant("aiodata", "aiodata")
+async def aiodata(trial: Trial, calls: int | None = None):
+    import aiodata as ad
+
+    trial.start()
+    numbers = ad.Dataset.range(trial.size)
+    scrambled = numbers.map(scramble, num_parallel_calls=calls or ad.AUTOTUNE, executor="process")
+    await trial.aconsume(scrambled.batch(BATCH))
+
+
+for name, calls in FIXED.items():
+    share = 0.5 if calls == 1 < CORES else 1
+    workload.contestant(name, "aiodata", share=share)(partial(aiodata, calls=calls))
+
+
+@workload.contestant("DataLoader", "peer")
+def dataloader(trial: Trial):
+    from torch.utils.data import DataLoader, Dataset
+
+    class Scrambled(Dataset):
+        __getitem__ = staticmethod(scramble)
+
+        def __len__(self):
+            return trial.size
+
+    trial.start()
+    # Forked workers import nothing, and a small array is quicker to pickle than a tensor to share.
+    trial.consume(
+        DataLoader(
+            Scrambled(),
+            BATCH,
+            num_workers=CORES,
+            collate_fn=np.array,
+            multiprocessing_context="fork",
+        )
+    )
+
+
+@workload.contestant("one core", "reference", share=0.5)
+def one_core(trial: Trial):
+    trial.start()
+    for start in range(0, trial.size, BATCH):
+        trial.add(np.array([scramble(x) for x in range(start, start + BATCH)]))

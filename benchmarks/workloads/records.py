@@ -1,0 +1,80 @@
+"""Many small Examples, where parsing is nearly all of the work."""
+
+from itertools import islice
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.fixtures import table, tfrecords
+from benchmarks.fixtures.table import FLOATS, INTS
+from benchmarks.targets import Target
+from benchmarks.trial import CORES, Job, Trial
+from benchmarks.workload import Workload
+
+BATCH = 1_024
+FILES = table.TFRECORD
+DTYPES = dict.fromkeys(FLOATS, np.float32) | dict.fromkeys(INTS, np.int64)
+JOB = Job(size=400_000, step=FILES.length, digest=table.digest, checksum=FILES.checksum)
+
+workload = Workload(
+    "Two passes over 200,000 Examples of 13 floats and 27 ints: read with checksums, batch 1,024, "
+    "parse. The `tfrecord` package verifies no checksums.",
+    [Target("aiodata", ["tf.data"], at_least=1.3)],
+    jobs=[JOB],
+    files=[FILES],
+)
+
+
+def parsed_batches(records):
+    import aiodata as ad
+
+    features = {name: ad.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
+    return (
+        records.batch(BATCH)
+        .map(lambda batch: ad.parse_example(batch, features), num_parallel_calls=ad.AUTOTUNE)
+        .prefetch()
+    )
+
+
+@workload.contestant("aiodata", "aiodata")
+async def aiodata(trial: Trial):
+    import aiodata as ad
+
+    trial.start()
+    await trial.aconsume(parsed_batches(ad.read_tfrecord(FILES.files(trial.size))))
+
+
+@workload.contestant("tf.data", "peer")
+def tf_data(trial: Trial):
+    tf = peers.tensorflow()
+    features = {name: tf.io.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
+
+    trial.start()
+    # Fixed settings are twice as fast as AUTOTUNE here, and parallel reads are slower than one.
+    records = tf.data.TFRecordDataset(FILES.files(trial.size), buffer_size=4 << 20)
+    batches = records.batch(BATCH).map(lambda batch: tf.io.parse_example(batch, features), CORES)
+    trial.consume(peers.without_autotune(batches.prefetch(2)).as_numpy_iterator())
+
+
+@workload.contestant("tfrecord", "peer", share=0.025)
+def tfrecord(trial: Trial):
+    from tfrecord import example_loader
+
+    trial.start()
+    rows = (row for path in FILES.files(trial.size) for row in example_loader(path, None))
+    while batch := list(islice(rows, BATCH)):
+        trial.add({name: np.concatenate([row[name] for row in batch]) for name in DTYPES})
+
+
+@workload.contestant("protobuf", "reference", share=0.05)
+def protobuf(trial: Trial):
+    def parse(record: bytes) -> list:
+        feature = tfrecords.Example.FromString(record).features.feature
+        floats = [feature[name].float_list.value[0] for name in FLOATS]
+        return floats + [feature[name].int64_list.value[0] for name in INTS]
+
+    trial.start()
+    rows = map(parse, tfrecords.read(FILES.files(trial.size)))
+    while batch := list(islice(rows, BATCH)):
+        columns = zip(DTYPES, zip(*batch, strict=True), strict=True)
+        trial.add({name: np.array(column, DTYPES[name]) for name, column in columns})

@@ -4,10 +4,14 @@ import struct
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from aiodata._checks import require
 from aiodata.errors import InvalidArgumentError
 from aiodata.formats._example_values import BYTES, FLOAT, INT64, KINDS, as_bytes, as_values
 from aiodata.formats._wire import FIELD_1, FIELD_2, delimited, pack_integer, pack_integers
+
+_NUMPY_SCALARS = frozenset({np.int32, np.int64, np.float32, np.float64})
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
@@ -56,10 +60,14 @@ def _encode_steps(steps: Any) -> bytes:
     return b"".join([delimited(FIELD_1, feature) for feature in features])
 
 
-def _encode_feature(value: object) -> bytes:
-    # Plain scalars are the usual case, and numpy would take several times as long over them.
+def _encode_feature(value: Any) -> bytes:
+    # Scalars are the usual case, and numpy would take several times as long over them.
+    if type(value) in _NUMPY_SCALARS:
+        value = value.item()
     if type(value) is bytes:
         return delimited(BYTES, delimited(FIELD_1, value))
+    if type(value) is str:
+        return delimited(BYTES, delimited(FIELD_1, as_bytes(value)))
     if type(value) is int and abs(value) < 1 << 63:
         return delimited(INT64, delimited(FIELD_1, pack_integer(value)))
     if type(value) is float and abs(value) < 1e38:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from aiodata.formats._wire import FIELD_1, Bytes, Indices, delimited
 
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
 
 class NameTable:
     """A hash table with linear probing. Its keys are names as they are encoded, header and all."""
@@ -42,12 +44,13 @@ class NameTable:
         return numbers
 
     def _hash(self, keys: NDArray[np.uint64]) -> Indices:
-        mixed: NDArray[Any] = np.zeros(len(keys), np.uint64)
-        for word in keys.T:
-            mixed += word
+        mixed: NDArray[Any] = keys[:, 0] * _MULTIPLIER
+        for word in keys.T[1:]:
             mixed ^= mixed >> 32  # A product carries changes only upward, and names differ last.
-            mixed *= 0x9E3779B97F4A7C15
-        return (mixed >> 64 - self._bits).astype(np.intp)
+            mixed += word
+            mixed *= _MULTIPLIER
+        mixed >>= 64 - self._bits
+        return mixed.view(np.int64)
 
     def _as_words(self, strings: list[bytes]) -> NDArray[np.uint64]:
         return np.array(strings, f"S{self.width}").view(np.uint64).reshape(len(strings), -1)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from aiodata.errors import DataLossError, InvalidArgumentError
 from aiodata.formats._example_values import BYTES, FLOAT, INT64, KIND_NAMES, object_array
-from aiodata.formats._wire import FIELD_1, FIELD_2, FIXED32, VARINT, read_fields, unpack_integers
+from aiodata.formats._wire import FIELD_1, FIELD_2, FIXED32, VARINT, read_fields, unpack_integers, unwrap
 
 CONTEXT, SEQUENCES = FIELD_1, FIELD_2
 
@@ -29,9 +29,8 @@ _UNPACKED_TAGS = {BYTES: FIELD_1, FLOAT: 1 << 3 | FIXED32, INT64: 1 << 3 | VARIN
 def find_entries(record: bytes, section: int) -> dict[bytes, Parts]:
     """Locate the value of each name in the record's CONTEXT or SEQUENCES."""
     entries = {}
-    for entry_start, entry_end in _find(
-        record, _find(record, [(0, len(record))], section), FIELD_1
-    ):
+    maps = _find(record, [(0, len(record))], section)
+    for entry_start, entry_end in _find(record, maps, FIELD_1):
         name, parts = b"", []
         for tag, start, end in read_fields(record, entry_start, entry_end):
             if tag == FIELD_1:
@@ -48,6 +47,11 @@ def read_steps(record: bytes, feature_list: Parts, kind: int) -> list[NDArray[An
 
 def read_values(record: bytes, feature: Parts, kind: int) -> NDArray[Any] | None:
     """Decode a Feature that should be of `kind`. One that holds no list at all gives None."""
+    if len(feature) == 1:  # The usual encoding of one string, or of any list of numbers.
+        [(start, end)] = feature
+        if content := unwrap(record, start, end, (kind, FIELD_1)):
+            return _DECODERS[kind]([record[content:end]])
+
     found, fields = None, []
     for part_start, part_end in feature:
         for tag, start, end in read_fields(record, part_start, part_end):

@@ -50,6 +50,20 @@ def read_fields(data: bytes, at: int, end: int) -> list[Field]:
     return fields
 
 
+def unwrap(data: bytes, at: int, end: int, tags: tuple[int, ...]) -> int | None:
+    """Pass through messages that are just one field each, with these tags, to what is inside."""
+    for tag in tags:
+        if at + 1 >= end or data[at] != tag:
+            return None
+        size = data[at + 1]
+        at += 2
+        if size >= 0x80:
+            size, at = _read_varint(data, at - 1, end)
+        if at + size != end:
+            return None
+    return at
+
+
 def _read_field(data: bytes, at: int, end: int) -> Field:
     tag, at = _read_varint(data, at, end)
     wire_type = tag & 7
@@ -64,6 +78,12 @@ def _read_field(data: bytes, at: int, end: int) -> Field:
 
 
 def _read_varint(data: bytes, at: int, end: int) -> tuple[int, int]:
+    if at + 3 <= end and data[at] >= 0x80:  # Most sizes take two or three bytes, if not one.
+        low, middle, high = data[at] & 0x7F, data[at + 1], data[at + 2]
+        if middle < 0x80:
+            return low | middle << 7, at + 2
+        if high < 0x80:
+            return low | (middle & 0x7F) << 7 | high << 14, at + 3
     value = shift = 0
     while at < end and shift < 7 * _MAX_VARINT_BYTES:
         byte = data[at]
@@ -79,6 +99,8 @@ def unpack_integers(data: bytes) -> NDArray[np.int64]:
     """Decode varints that lie end to end."""
     if len(data) >= _SHORT:
         return unpack_many_integers(np.frombuffer(data, np.uint8))[0]
+    if data.isascii():
+        return np.fromiter(data, np.int64, len(data))
     values = []
     at = 0
     while at < len(data):
@@ -109,8 +131,9 @@ def decode_varints(rows: Bytes, sizes: Indices) -> NDArray[np.int64]:
     return values.view(np.int64)
 
 
-def _decode_word(words: NDArray[Any], sizes: Indices) -> NDArray[Any]:
-    words = words & _LOW_BYTES.take(sizes, mode="clip")
+def _decode_word(loaded: NDArray[Any], sizes: Indices) -> NDArray[Any]:
+    words: NDArray[Any] = _LOW_BYTES.take(sizes, mode="clip")
+    words &= loaded
     continuations = words & _CONTINUATION_BITS
     if (continuations != _CONTINUATIONS.take(sizes, mode="clip")).any():
         raise DataLossError(_BAD_VARINT)

@@ -1,1 +1,81 @@
 """tf.data's input pipelines, native to asyncio."""
+
+from aiodata import queues
+from aiodata._checks import AUTOTUNE
+from aiodata._elements.sparse import SparseTensor
+from aiodata._elements.spec import SparseTensorSpec, TensorSpec
+from aiodata._engine.node import INFINITE, UNKNOWN
+from aiodata._engine.policy import Retry
+from aiodata._engine.stats import StageStats, Stats
+from aiodata._sources.external import Source
+from aiodata.dataset import Dataset
+from aiodata.errors import (
+    AiodataError,
+    DataLossError,
+    InvalidArgumentError,
+    OutOfRangeError,
+    QueueClosedError,
+    StateError,
+    WorkerError,
+)
+from aiodata.formats._decode_csv import decode_csv
+from aiodata.formats._example_encode import encode_example, encode_sequence_example
+from aiodata.formats._example_parse import (
+    parse_example,
+    parse_sequence_example,
+    parse_single_example,
+    parse_single_sequence_example,
+)
+from aiodata.formats._features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
+from aiodata.readers import (
+    read_csv,
+    read_fixed_length_records,
+    read_jsonl,
+    read_lmdb,
+    read_parquet,
+    read_tar,
+    read_text_lines,
+    read_tfrecord,
+)
+from aiodata.stream import Stream
+
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE",
+    "UNKNOWN",
+    "AiodataError",
+    "DataLossError",
+    "Dataset",
+    "FixedLenFeature",
+    "FixedLenSequenceFeature",
+    "InvalidArgumentError",
+    "OutOfRangeError",
+    "QueueClosedError",
+    "Retry",
+    "Source",
+    "SparseTensor",
+    "SparseTensorSpec",
+    "StageStats",
+    "StateError",
+    "Stats",
+    "Stream",
+    "TensorSpec",
+    "VarLenFeature",
+    "WorkerError",
+    "decode_csv",
+    "encode_example",
+    "encode_sequence_example",
+    "parse_example",
+    "parse_sequence_example",
+    "parse_single_example",
+    "parse_single_sequence_example",
+    "queues",
+    "read_csv",
+    "read_fixed_length_records",
+    "read_jsonl",
+    "read_lmdb",
+    "read_parquet",
+    "read_tar",
+    "read_text_lines",
+    "read_tfrecord",
+]

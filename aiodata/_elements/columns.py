@@ -1,7 +1,8 @@
 """Runs of elements, held as a list or as columns, and what can be done to either."""
 
+import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Columns(Sequence[Any]):
     def __iter__(self) -> Iterator[Any]:
         return self._rows(self.arrays)
 
-    def _rows(self, nest: Any) -> Iterator[Any]:
+    def _rows(self, nest: Iterable[Any]) -> Iterator[Any]:
         parts = children(nest)
         if parts is None:
             return iter(nest)
@@ -84,3 +85,20 @@ def read_only(value: Any) -> Any:
         value = value.view()
         value.flags.writeable = False
     return value
+
+
+def protected(element: Any) -> Any:
+    """A stand-in for an element that is kept: changing it leaves the original as it was."""
+    return map_leaves(_protect_leaf, element)
+
+
+def _protect_leaf(leaf: Any) -> Any:
+    return copy.copy(leaf) if isinstance(leaf, list | set | bytearray) else read_only(leaf)
+
+
+def fresh_copy(value: Any) -> Any:
+    """An initial value for one run to change as it likes, unless it cannot be copied."""
+    try:
+        return copy.deepcopy(value)
+    except TypeError:
+        return value

@@ -39,3 +39,8 @@ def items_nbytes(items: Items) -> int:
         return nbytes(items.arrays)
     sample = items[:: max(1, count // _SAMPLES)]
     return count and sum(map(nbytes, sample)) * count // len(sample)
+
+
+def row_nbytes(items: Items) -> int:
+    """The size of an average element."""
+    return items_nbytes(items) // max(1, len(items))

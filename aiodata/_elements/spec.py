@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from aiodata._checks import require
 from aiodata._elements.collate import as_array
-from aiodata._elements.nest import leaves, map_leaves, zip_leaves
+from aiodata._elements.nest import Path, leaves, map_leaves, name_component, zip_leaves
 from aiodata._elements.sparse import SparseTensor
 from aiodata.errors import InvalidArgumentError
 
@@ -77,6 +77,29 @@ def common_spec(specs: list[Any]) -> Any:
         return None if any(spec is None for spec in specs) else zip_leaves(cover, specs)
     except InvalidArgumentError:
         return None
+
+
+def conform(signature: Any, element: Any) -> Any:
+    """The element with the signature's dtypes. A wrong shape or a lossy cast is an error."""
+
+    def convert(pair: Any, path: Path) -> Any:
+        spec, leaf = pair
+        if spec.dtype == object or isinstance(leaf, SparseTensor):
+            return leaf
+        given = np.asarray(leaf)
+        sizes = zip(spec.shape, given.shape, strict=False)
+        fits = given.ndim == len(spec.shape) and all(size in (None, got) for size, got in sizes)
+        if fits and given.dtype.kind in "biufc" + spec.dtype.kind:
+            with np.errstate(invalid="ignore"):
+                array = given.astype(spec.dtype, copy=False)
+            if array is given or spec.dtype.kind in "fc" or (array == given).all():
+                return array[()]
+        raise InvalidArgumentError(
+            f"{name_component(path)} has shape {given.shape} and dtype {given.dtype}, "
+            f"which does not fit the output_signature's {spec}"
+        )
+
+    return zip_leaves(convert, [signature, element])
 
 
 def check_signature(signature: Any) -> None:

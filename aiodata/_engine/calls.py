@@ -3,12 +3,12 @@
 from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any
 
-from aiodata._elements.size import items_nbytes
+from aiodata._elements.size import row_nbytes
 from aiodata._engine.chunk import Chunk
 from aiodata._engine.context import Context
 from aiodata._engine.failures import annotate, is_end, unless_cancelled, warn_of_end
 from aiodata._engine.function import UserFunction, discard, resolved
-from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
+from aiodata._engine.pace import chunk_capacity
 
 _CHUNK_SECONDS = 0.001
 _LONG_CALL = 0.1
@@ -70,8 +70,7 @@ async def _calls(
                 )
             results, error = outcome.results, outcome.error
             if results:
-                fitting = CHUNK_BYTES * len(results) // max(1, items_nbytes(results))
-                most = max(1, min(2 * len(results), fitting, CHUNK_ELEMENTS))
+                most = min(2 * len(results), chunk_capacity(row_nbytes(results)))
                 try:
                     yield chunk.slice(start, start + len(results)), results
                 except GeneratorExit:

@@ -1,19 +1,21 @@
 """The bounded buffer that stands wherever concurrency starts."""
 
+import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import Self
 
 from aiodata._checks import AUTOTUNE
 from aiodata._elements.size import items_nbytes
-from aiodata._engine.chunk import Chunk
-from aiodata._engine.context import Context
+from aiodata._engine.chunk import Chunk, Chunks
+from aiodata._engine.context import Context, Input
 from aiodata._engine.failures import unless_cancelled
 from aiodata._engine.signals import Signal
 
 _MOST_TUNED_CHUNKS = 64
 _MOST_TUNED_BYTES = 64 << 20
+_TUNED_DEMAND = 64
 
 
 class Channel:
@@ -38,17 +40,25 @@ class Channel:
         self._arrived = arrived or Signal()
         self._left = Signal()
 
-    async def feed(self, chunks: AsyncIterator[Chunk]) -> None:
+    async def feed(self, chunks: Input | Chunks, gate: asyncio.Semaphore | None = None) -> None:
         """Fill the channel. Nothing is read before there is room for it."""
         try:
             while True:
-                if not self._has_room():
-                    self._was_full = True
-                    await self._left.until(self._has_room)
-                self._put(await anext(chunks))
+                await self.until_room()
+                if isinstance(chunks, Input):
+                    chunks.want(_TUNED_DEMAND if self._tuned else self._capacity - self._held)
+                async with gate or nullcontext():
+                    self.put(await anext(chunks))
         except BaseException as error:
             self._ending = unless_cancelled(error)
             self._arrived.notify()
+        finally:
+            await chunks.aclose()  # here, since a user's generator may have to close where it ran
+
+    async def until_room(self) -> None:
+        if not self._has_room():
+            self._was_full = True
+            await self._left.until(self._has_room)
 
     def ready(self) -> bool:
         """Whether `anext` would return, or raise, at once."""
@@ -70,7 +80,7 @@ class Channel:
         self._left.notify()
         return chunk
 
-    def _put(self, chunk: Chunk) -> None:
+    def put(self, chunk: Chunk) -> None:
         size = items_nbytes(chunk.items)
         self._last_bytes = size or self._last_bytes
         with self._lock:
@@ -103,3 +113,16 @@ class Channel:
         with self._lock:
             while self._chunks:
                 self._count(*self._chunks.pop(), -1)
+
+
+def read_ahead(
+    ctx: Context,
+    chunks: Input | Chunks,
+    capacity: int,
+    arrived: Signal | None = None,
+    gate: asyncio.Semaphore | None = None,
+) -> Channel:
+    """A channel that a task of the stage fills. It reads only while it holds the `gate`."""
+    channel = ctx.own(Channel(ctx, capacity, arrived))
+    ctx.spawn(channel.feed(chunks, gate))
+    return channel

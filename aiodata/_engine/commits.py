@@ -8,7 +8,7 @@ from typing import Any
 from aiodata._checks import require
 from aiodata._engine.checkpoint import parts_of
 from aiodata._engine.chunk import State
-from aiodata._engine.node import Node
+from aiodata._engine.node import Node, is_live
 
 Acknowledge = Callable[[Any, int], Awaitable[object]]  # the position, and how many elements are new
 
@@ -31,25 +31,25 @@ class Commits:
     """A source's state is `{"source": its number, "count": elements read, "value": position}`."""
 
     def __init__(self, plan: Node) -> None:
-        self._nodes = [node for node in plan.walk() if node.acknowledged or not node.rereads]
-        acknowledged = [node for node in self._nodes if node.acknowledged]
+        self._nodes = acknowledged = [node for node in plan.walk() if node.acknowledged]
         require(
             len(set(acknowledged)) == len(acknowledged),
             "an acknowledged source cannot be read twice in one pipeline",
         )
-        self.expected = bool(self._nodes)
+        self.expected = is_live(plan)
         self.binding = bool(acknowledged)  # a commit that comes too early could lose a message
         self._accounts: dict[int, _Account] = {}
 
     def register(self, node: Node, acknowledge: Acknowledge) -> int:
         """Return the number that the source must put in its state."""
-        number = self._nodes.index(node)
+        # A saved state must find an acknowledged source again. A queue is in no saved state.
+        number = self._nodes.index(node) if node.acknowledged else -1 - len(self._accounts)
         self._accounts[number] = _Account(acknowledge, asyncio.get_running_loop())
         return number
 
     async def commit(self, state: State) -> None:
         for part in parts_of(state):
-            if account := self._accounts.get(part.get("source", -1)):
+            if "source" in part and (account := self._accounts.get(part["source"])):
                 if account.loop is asyncio.get_running_loop() or account.loop.is_closed():
                     await account.settle(part)
                 else:  # the source's clients belong to the loop where it reads

@@ -1,6 +1,7 @@
 """What the engine does for every stage: opening, closing, measuring and giving way."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -36,6 +37,7 @@ class Commons:
     memory_limit: int
     cpus: int
     report: Callable[[BaseException], None]  # takes errors that have no place among the elements
+    local_reads: threading.Semaphore  # more threads than CPUs would only fight for the GIL
     drain: Interrupt = field(default_factory=Interrupt)
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
@@ -67,7 +69,8 @@ class Context:
     meter: Meter
     scope: Scope
     consumer: "Context | None" = None
-    limit: int | None = None  # the consumer will take no more elements than this
+    limit: int | None = None  # the consumer will take no more elements than this, from now on
+    wanted: int = 0  # the consumer is going to ask for this many
     replays: bool = True  # the output would come again just the same
     drained: bool = False  # the output was cut short by a drain
     concurrent: bool = False  # its work is done by tasks, which report their own time
@@ -121,6 +124,14 @@ class Context:
     def exact_limit(self) -> int | None:
         """`limit`, if no failed element can be dropped on the way: for a stage to pass it on."""
         return None if self.scope.skips_errors else self.limit
+
+    def demand(self) -> int:
+        """How many elements a source may make at once, without reading ahead of its consumers."""
+        if self.wanted or self.consumer is None or not self.consumer.node.passes_demand:
+            count = self.wanted or 1
+        else:
+            count = self.consumer.demand()
+        return min(count, self.limit or count)
 
     def fail(self, error: BaseException, index: int, after: Mark) -> Chunk:
         """The chunk that stands for a failed element, or raise if nothing below would skip it."""
@@ -176,12 +187,11 @@ class Context:
 class Input:
     """The chunks of an open node. It closes itself at their end."""
 
-    __slots__ = ("_chunks", "_ctx", "_left")
+    __slots__ = ("_chunks", "_ctx")
 
     def __init__(self, ctx: Context, state: State) -> None:
         self._ctx = ctx
         self._chunks = ctx.node.run(ctx, state)
-        self._left = ctx.limit
 
     @property
     def replays(self) -> bool:
@@ -192,6 +202,10 @@ class Input:
     def drained(self) -> bool:
         return self._ctx.drained
 
+    def want(self, count: int) -> None:
+        """Say that `count` more elements are going to be read."""
+        self._ctx.wanted = count
+
     def __aiter__(self) -> Self:
         return self
 
@@ -200,7 +214,7 @@ class Input:
         asked = started = perf_counter()
         waited = ctx.waited
         try:
-            if self._left == 0:
+            if ctx.limit == 0:
                 raise StopAsyncIteration
             if asked > ctx.host.turn_ends:
                 await ctx.host.give_way()
@@ -217,9 +231,9 @@ class Input:
             meter.waiting_seconds += now - asked - busy
             if ctx.consumer is not None:
                 ctx.consumer.waited += now - asked
-        if self._left is not None:
-            chunk = chunk.slice(0, self._left)
-            self._left -= chunk.size
+        if ctx.limit is not None:
+            chunk = chunk.slice(0, ctx.limit)
+            ctx.limit -= chunk.size
         if chunk.failure is not None:
             ctx.replays = False  # the element may not fail next time
         meter.elements += chunk.size

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures as futures
 import contextvars
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -89,6 +90,7 @@ class _Borrowed(Executor):
         self._submitted: set[futures.Future[Outcome]] = set()
 
     def call_each(self, items: Items, seconds: float) -> Outcome:
+        call: Callable[..., Outcome]
         if isinstance(self._pool, futures.ThreadPoolExecutor):
             call = partial(contextvars.copy_context().run, self._function.call_timed)
         else:

@@ -88,6 +88,15 @@ async def resolved(result: Any) -> Any:
     return await result if hasattr(type(result), "__await__") else result
 
 
+def then(result: Any, after: Callable[[Any], Any]) -> Any:
+    """`after(result)`, or an awaitable of that if the result must be awaited first."""
+
+    async def later() -> Any:
+        return after(await result)
+
+    return later() if hasattr(type(result), "__await__") else after(result)
+
+
 def discard(pending: Awaitable[Any] | None) -> None:
     """Drop an awaitable that nobody will await, without Python's warning."""
     if inspect.iscoroutine(pending):
@@ -110,7 +119,8 @@ def _spread_sizes(fn: Callable[..., Any]) -> range:
         return range(0)
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     required = sum(p.default is p.empty for p in positional)
-    most = sys.maxsize - 1 if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(positional)
+    takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    most = sys.maxsize - 1 if takes_any else len(positional)
     return range(2, most + 1) if required > 1 or _is_python(_unwrap(fn)) else range(0)
 
 

@@ -28,12 +28,16 @@ class Host:
         self.turn_ends = time.perf_counter() + TURN
 
     async def give_way(self) -> None:
-        if threading.active_count() > 1:
-            # A loop that only polls takes the GIL back before any other thread gets it.
-            time.sleep(1e-6)
         self.turn_ends = time.perf_counter() + TURN
-        await asyncio.sleep(0)
+        await give_way()
         self.turn_ends = time.perf_counter() + TURN
+
+
+async def give_way() -> None:
+    if threading.active_count() > 1:
+        # A loop that only polls takes the GIL back before any other thread gets it.
+        time.sleep(1e-6)
+    await asyncio.sleep(0)
 
 
 def start_loop_thread(main: Callable[[], Coroutine[Any, Any, None]]) -> threading.Thread:

@@ -64,7 +64,7 @@ class Ledger:
         saved, before = self._saved, self.frontier
         number, held = saved["first"], set(saved["held"])
         async for chunk in chunks:
-            if chunk.failure is not None:  # it did not fail before, so the numbers have shifted
+            if not self._source.replays:  # if it did before, then the numbers have shifted
                 saved = _START
             entry = Entry(number, before, chunk.restate(self._save_read, saved, number))
             replayed = max(0, min(chunk.size, saved["read"] - number))

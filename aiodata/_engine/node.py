@@ -3,9 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 from aiodata._checks import require
 from aiodata._engine.chunk import Chunks, State
@@ -19,6 +19,14 @@ UNKNOWN = -2
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
+T = TypeVar("T")
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def frozen(cls: type[T]) -> type[T]:
+    """The decorator of every node class. Nodes compare by identity."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
 
 def _calling_line() -> tuple[str, int]:
     frame = sys._getframe(2)  # above the `__init__` that dataclasses generate
@@ -27,12 +35,13 @@ def _calling_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Node:
     """One operator with its arguments. `run` is its only code that runs with the data."""
 
     kind: ClassVar[str]  # part of the stored format of states, as are the names in `fixed`
     fixed: ClassVar[tuple[str, ...]] = ()  # the attributes that a restore must find unchanged
+    passes_demand: ClassVar[bool] = False  # each element of its output takes one or more of input
 
     name: str | None = field(default=None, kw_only=True)
     origin: tuple[str, int] = field(default_factory=_calling_line, kw_only=True)
@@ -59,6 +68,11 @@ class Node:
     def rereads(self) -> bool:
         """False for a source whose elements are gone once they are read."""
         return True
+
+    @property
+    def restarts(self) -> bool:
+        """Whether a second pass has elements to give."""
+        return self.rereads and all(node.restarts for node in self.inputs)
 
     @property
     def acknowledged(self) -> bool:
@@ -90,7 +104,7 @@ class Node:
         warnings.warn_explicit(f"{self.name or self.kind}: {message}", RuntimeWarning, *self.origin)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Stage(Node):
     """A node with one input, whose elements it leaves as they are unless it says otherwise."""
 
@@ -103,6 +117,11 @@ class Stage(Node):
     def spec(self) -> Any:
         return self.input.spec()
 
+    def cardinality_through(self, change: Callable[[int], int]) -> int:
+        """The input's cardinality, changed if it is a count."""
+        count = self.input.cardinality()
+        return count if count < 0 else change(count)
+
     def refuse_acknowledged(self, reason: str = "it would hold commits back without bound") -> None:
         require(
             not any(node.acknowledged for node in self.walk()),
@@ -110,7 +129,15 @@ class Stage(Node):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
+class OneToOne(Stage):
+    """A stage that gives one element for each of its input."""
+
+    def cardinality(self) -> int:
+        return self.input.cardinality()
+
+
+@frozen
 class Junction(Node):
     """A node with several inputs."""
 
@@ -129,6 +156,11 @@ class Junction(Node):
 
 def rereadable(plan: Node) -> bool:
     return all(node.rereads for node in plan.walk())
+
+
+def is_live(plan: Node) -> bool:
+    """Whether it takes in messages, which a drain must see through to the consumer."""
+    return any(node.acknowledged or not node.rereads for node in plan.walk())
 
 
 def seeds_to_draw(plan: Node) -> list[Seed]:

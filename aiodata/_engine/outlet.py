@@ -60,15 +60,18 @@ class Outlet:
         return False
 
     def take(self) -> Any:
-        """The next element, once `ready`. An error is raised once, and then the end."""
+        """The next element of the page, which must have one."""
         page = self.page
-        if page.taken >= page.size:
-            error, self.error = self.error, None
-            raise error or StopAsyncIteration
         element = next(page.rows)
         page.taken += 1
         self.in_hand = True
         return element
+
+    def raise_error(self) -> None:
+        """Raise the error that ended the run, if there is one and nobody has had it."""
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
 
     def touch(self) -> None:
         self.has_moved = True

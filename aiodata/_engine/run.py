@@ -5,8 +5,9 @@ import atexit
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from aiodata._checks import check_integer
 from aiodata._engine import checkpoint
 from aiodata._engine.chunk import Mark, State
 from aiodata._engine.commits import Commits
@@ -18,7 +19,7 @@ from aiodata._engine.node import Node, seeds_to_draw
 from aiodata._engine.outlet import Outlet
 from aiodata._engine.signals import Interrupt, Signal, call_on
 from aiodata._engine.threads import PATIENCE, usable_cpus
-from aiodata.errors import StateError
+from aiodata.errors import AiodataError, StateError
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
 
@@ -30,6 +31,13 @@ class Options(NamedTuple):
     cpu_limit: int | None = None
     auto_commit: bool = True
 
+    @classmethod
+    def checked(cls, memory_limit: int | None, cpu_limit: int | None, auto_commit: bool) -> Self:
+        for name, limit in (("memory_limit", memory_limit), ("cpu_limit", cpu_limit)):
+            if limit is not None:
+                check_integer(name, limit, 1)
+        return cls(memory_limit, cpu_limit, auto_commit)
+
 
 class Run:
     """It holds no reference to its stream, so that dropping the stream can stop it."""
@@ -40,16 +48,19 @@ class Run:
         self.outlet = Outlet(position)
         self.meter = Meter("consumer")
         self.meter.input(-1, plan)
+        cpus = min(usable_cpus(), options.cpu_limit or usable_cpus())
         self.commons = Commons(
             seeds={seed: seed.value for seed in seeds_to_draw(plan)},
             commits=Commits(plan),
             memory_limit=options.memory_limit or DEFAULT_MEMORY_LIMIT,
-            cpus=min(usable_cpus(), options.cpu_limit or usable_cpus()),
-            report=self.fail,
+            cpus=cpus,
+            report=self.abort,
+            local_reads=threading.Semaphore(cpus),
         )
         self.auto_commit = options.auto_commit and self.commons.commits.expected
         self.aborted = Interrupt()  # fires when work in the consumer's hands is to stop too
         self.drain_timed_out = False
+        self.demand = 1  # how many elements the consumer is sure to ask for
         self.host: Host | None = None
         self.runner: asyncio.Task[None] | threading.Thread | None = None
         self.closed = False
@@ -80,10 +91,12 @@ class Run:
     def stop(self) -> None:
         """Begin to close. Safe from any thread, a signal handler or a finalizer."""
         self._stopping = True
-        self.closed = self.closed or self.runner is None
+        if self.runner is None:
+            self.closed = True
+            self.outlet.end()
         self._on_loop(self.changed.notify)
 
-    def fail(self, error: BaseException) -> None:
+    def abort(self, error: BaseException | None) -> None:
         self.outlet.end(error)
         self.aborted.fire()
         self.stop()
@@ -98,14 +111,13 @@ class Run:
     def fingerprint(self) -> list[str]:
         return checkpoint.fingerprint(self.plan)
 
-    def save(self, mark: Mark, exact: bool = True) -> dict[str, Any]:
+    def save(self, mark: Mark) -> dict[str, Any]:
         for node in self.plan.walk():
             if not node.rereads:
                 raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
         position = mark()
         seeds = [self.commons.seeds[seed] for seed in seeds_to_draw(self.plan)]
-        exact = exact and checkpoint.is_exact(position)
-        return checkpoint.pack(self.fingerprint, self.scope.epoch, seeds, position, exact)
+        return checkpoint.pack(self.fingerprint, self.scope.epoch, seeds, position)
 
     async def _main(self, background: bool) -> None:
         async with asyncio.TaskGroup() as group:
@@ -118,10 +130,13 @@ class Run:
                 await self.changed.until(lambda: self._stopping)
             except asyncio.CancelledError:
                 host.shutting_down = True
+                if not self.outlet.ended:
+                    self.outlet.end(AiodataError("the stream's event loop has shut down"))
             await self._close(root, committing)
 
     async def _pump(self, root: Context) -> None:
         chunks = root.open(self.plan, self._position)
+        chunks.want(self.demand)
         try:
             await self.outlet.pump(chunks)
         except BaseException as error:
@@ -138,7 +153,7 @@ class Run:
                 outlet.has_moved = False
                 await self.commons.commits.commit(outlet.finished()())
         except Exception as error:
-            self.fail(error)
+            self.abort(error)
 
     async def _close(self, root: Context, committing: asyncio.Task[None]) -> None:
         """Every step is taken, even if the loop's owner cancels this task on the way."""
@@ -178,14 +193,14 @@ class Run:
     def _set_drain_timer(self) -> None:
         if self._drain_timeout is not None and self.host is not None and not self.closed:
             loop, timer = self.host.loop, self._drain_timer
-            if timer is None:
-                self._drain_timer = loop.call_later(self._drain_timeout, self._give_up_draining)
+            deadline = loop.time() + self._drain_timeout
+            if timer is None or deadline < timer.when():
+                self._drain_timer = loop.call_at(deadline, self._give_up_draining)
 
     def _give_up_draining(self) -> None:
-        self.drain_timed_out = True
-        self.outlet.end()
-        self.aborted.fire()
-        self.stop()
+        if not self.closed:
+            self.drain_timed_out = True
+            self.abort(None)
 
     def _on_loop(self, callback: Callable[[], object]) -> None:
         if self.host is not None:

@@ -5,6 +5,7 @@ Saved states depend on these exact values, so they use none of numpy's generator
 
 import hashlib
 import secrets
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,13 +52,13 @@ def permuted(key: int, size: int, start: int, count: int) -> NDArray[np.int64]:
     half, mask = np.uint64(width), np.uint64(2**width - 1)
     round_keys = random_bits(key, 0, 8).tolist()
 
-    def shuffle(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    def shuffle(values: NDArray[np.uint64]) -> Any:
         left, right = values >> half, values & mask
         for round_key in round_keys:
             left, right = right, (left + _scramble(round_key, right)) & mask
         return (left << half) | right
 
-    values = shuffle(np.arange(start, start + count, dtype=np.uint64))
+    values: NDArray[np.uint64] = shuffle(np.arange(start, start + count, dtype=np.uint64))
     while (outside := values >= size).any():
         values[outside] = shuffle(values[outside])
     return values.astype(np.int64)
@@ -65,7 +66,8 @@ def permuted(key: int, size: int, start: int, count: int) -> NDArray[np.int64]:
 
 def _scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64, seeded with `key`, at the steps `values`."""
-    bits = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits: NDArray[np.uint64] = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return bits

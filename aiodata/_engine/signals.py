@@ -3,8 +3,8 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -76,6 +76,15 @@ class Interrupt:
             self.fired = True
             for listener, loop in self.listeners.copy().items():
                 call_on(loop, self._tell, listener)
+
+    @contextmanager
+    def calling(self, listener: Callable[[], object]) -> Iterator[None]:
+        """Call `listener` on the running loop, if the switch goes on during the block."""
+        self.listeners[listener] = asyncio.get_running_loop()
+        try:
+            yield
+        finally:
+            del self.listeners[listener]
 
     async def race(self, start: Callable[[], Awaitable[T]]) -> T:
         """Await `start()`, unless the switch is on or goes on: then raise `Interrupted`."""

@@ -8,7 +8,7 @@ from typing import Any
 from aiodata._elements.size import items_nbytes
 from aiodata._engine.calls import skip_or_raise
 from aiodata._engine.chunk import Chunk, Chunks
-from aiodata._engine.context import Context
+from aiodata._engine.context import Context, Input
 from aiodata._engine.failures import is_end, unless_cancelled
 from aiodata._engine.function import Outcome, UserFunction
 from aiodata._engine.ledger import Entries, Entry, Ledger
@@ -34,8 +34,8 @@ class Window:
         self._room, self._progress = Signal(), Signal()
         ctx.commons.buffers.add(ctx.meter)
 
-    async def map(self, entries: Entries, on_error: UserFunction | None) -> Chunks:
-        self._ctx.spawn(self._feed(entries))
+    async def map(self, entries: Entries, source: Input, on_error: UserFunction | None) -> Chunks:
+        self._ctx.spawn(self._feed(entries, source))
         try:
             while job := await self._next_job():
                 number, _, chunk = job.entry
@@ -64,10 +64,11 @@ class Window:
             for job in list(self._open):
                 self._leave(job)
 
-    async def _feed(self, entries: Entries) -> None:
+    async def _feed(self, entries: Entries, source: Input) -> None:
         try:
             while True:
                 await self._room.until(self._run_size)
+                source.want(self._run_size())
                 entry = await anext(entries)
                 if not entry.chunk.size:
                     self._pass_through(entry)
@@ -83,6 +84,8 @@ class Window:
             if self._end == math.inf:
                 self._input_ending = ending
             self._progress.notify()
+        finally:
+            await source.aclose()  # here, since a user's generator may have to close where it ran
 
     def _run_size(self) -> int:
         """How many elements may start as one job now."""

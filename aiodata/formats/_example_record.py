@@ -17,7 +17,15 @@ from numpy.typing import NDArray
 
 from aiodata.errors import DataLossError, InvalidArgumentError
 from aiodata.formats._example_values import BYTES, FLOAT, INT64, KIND_NAMES, object_array
-from aiodata.formats._wire import FIELD_1, FIELD_2, FIXED32, VARINT, read_fields, unpack_integers, unwrap
+from aiodata.formats._wire import (
+    FIELD_1,
+    FIELD_2,
+    FIXED32,
+    VARINT,
+    read_fields,
+    unpack_integers,
+    unwrap,
+)
 
 CONTEXT, SEQUENCES = FIELD_1, FIELD_2
 

@@ -1,0 +1,143 @@
+"""Running a stream to its end: into a function, a value or files."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from aiodata._checks import check_tunable
+from aiodata._engine.chunk import Mark
+from aiodata._engine.consumer import Consumer
+from aiodata._engine.context import Scope
+from aiodata._engine.failures import is_end
+from aiodata._engine.function import UserFunction, then
+from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
+from aiodata._engine.run import Options, Run
+from aiodata._engine.signals import Interrupted
+from aiodata._engine.sink import Sink
+from aiodata._sources.external import FromSource
+from aiodata._stages.map import Map
+from aiodata.errors import InvalidArgumentError
+from aiodata.formats._file import File
+from aiodata.formats._tfrecord import frame
+
+T = TypeVar("T")
+
+
+async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int | None) -> None:
+    """Call `fn` on every element. A drain that runs out of time cancels the calls."""
+    check_tunable("num_parallel_calls", num_parallel_calls)
+    if num_parallel_calls is None:
+        work = partial(_in_turn, consumer, fn)
+    else:
+        work = partial(_in_parallel, consumer, fn, num_parallel_calls)
+    with suppress(Interrupted):
+        await consumer.run.aborted.race(work)
+
+
+async def _fold(consumer: Consumer, take: Callable[[Any], Any], finish: Any = None) -> None:
+    """Give every element to `take`, then await `finish()`. Only then are they committed."""
+    outlet = consumer.run.outlet
+    outlet.held_back = outlet.received()
+    await _drive(consumer, take)
+    outlet.raise_error()
+    if finish is not None:
+        await finish()
+    outlet.held_back = None
+
+
+async def to_list(consumer: Consumer) -> list[Any]:
+    elements: list[Any] = []
+    consumer.run.demand = CHUNK_ELEMENTS
+    await _fold(consumer, elements.append)
+    return elements
+
+
+async def reduce(consumer: Consumer, initial: T, function: UserFunction) -> T:
+    value = initial
+
+    def keep(result: T) -> None:
+        nonlocal value
+        value = result
+
+    await _fold(consumer, lambda element: then(function.fn(value, element), keep))
+    return value
+
+
+async def write_records(consumer: Consumer, files: list[File]) -> None:
+    """Deal the records out to the files in turn."""
+    consumer.run.demand = CHUNK_ELEMENTS
+    records: list[bytes] = []
+    written = nbytes = 0
+
+    def take(record: Any) -> Any:
+        nonlocal nbytes
+        if not isinstance(record, bytes | bytearray):
+            raise InvalidArgumentError(
+                f"write_tfrecord needs bytes, but element {written + len(records)} is of type "
+                f"{type(record).__name__}: map(encode_example) turns a dict into bytes"
+            )
+        records.append(bytes(record))
+        nbytes += len(record) + 16
+        return flush() if nbytes >= CHUNK_BYTES else None
+
+    async def flush() -> None:
+        nonlocal records, written, nbytes
+        numbered = enumerate(records, written)
+        records, written, nbytes = [], written + len(records), 0
+        await sink.write(lambda: ((n % len(files), frame(record)) for n, record in numbered))
+
+    async def finish() -> None:
+        await flush()
+        await sink.finish()
+
+    async with aclosing(Sink(consumer.run.commons.threads, [f.create() for f in files])) as sink:
+        await _fold(consumer, take, finish)
+
+
+async def _drive(consumer: Consumer, take: Callable[[Any], Any]) -> None:
+    outlet = consumer.run.outlet
+    while consumer.has_next() or await consumer.wait():
+        result = take(outlet.take())
+        if hasattr(type(result), "__await__"):
+            await result
+
+
+async def _in_turn(consumer: Consumer, fn: UserFunction) -> None:
+    try:
+        await _drive(consumer, fn)
+    except Exception as error:
+        if not is_end(error):
+            raise
+
+
+async def _in_parallel(consumer: Consumer, fn: UserFunction, width: int) -> None:
+    """A second run maps over the first, which it reads as an acknowledged source."""
+    plan = Map(FromSource(_Handover(consumer)), fn, width, deterministic=False, name="for_each")
+    commons = consumer.run.commons
+    options = Options(commons.memory_limit, commons.cpus)
+    async with aclosing(Consumer(Run(plan, Scope(0), None, options))) as calls:
+        await _drive(calls, lambda result: None)
+    calls.run.outlet.raise_error()
+
+
+class _Handover:
+    """The elements of a run, each with the run's own mark as its position."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer, self._outlet = consumer, consumer.run.outlet
+        self._last: Mark | None = None
+
+    async def read(self, _: None) -> AsyncGenerator[tuple[Any, Mark], None]:
+        outlet = self._outlet
+        while self._consumer.has_next() or await self._consumer.wait():
+            outlet.held_back = outlet.held_back or outlet.received()
+            element, self._last = outlet.take(), outlet.received()
+            yield element, self._last
+
+    async def commit(self, finished: Mark) -> None:
+        if finished is self._last:
+            self._outlet.held_back, self._outlet.in_hand = None, False
+        else:
+            self._outlet.held_back = finished
+        self._outlet.touch()

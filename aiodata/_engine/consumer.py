@@ -1,0 +1,123 @@
+"""The consumer's side of a run: waiting for elements, and telling when they are finished."""
+
+import asyncio
+import threading
+from time import perf_counter
+from typing import Any
+
+from aiodata._checks import require
+from aiodata._engine.host import TURN, give_way
+from aiodata._engine.run import Run
+from aiodata._engine.stats import Stats, summarise
+from aiodata._engine.threads import PATIENCE
+
+
+class Consumer:
+    """After `wait` or `block`, take from the run's outlet with nothing awaited in between."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._turn_ends = 0.0
+        self._holder: asyncio.Task[Any] | None = None  # the task that took the last element
+        self._started: float | None = None
+        self._ended: float | None = None
+        self._waited = self._blocked = 0.0
+        self._loop_stopped: float | None = None  # since when the loop has not had a turn
+
+    def has_next(self) -> bool:
+        """Finish the last element. True if the next is there, and the loop needs no turn yet."""
+        page = self.run.outlet.page
+        if self.run.auto_commit:
+            self._claim()
+            self._finish_last()
+        return page.taken < page.size and perf_counter() < self._turn_ends
+
+    async def wait(self) -> bool:
+        """Wait for an element, after `has_next`. False at the end, and before an error."""
+        outlet, asked = self.run.outlet, self._ask()
+        self.run.start()
+        try:
+            if outlet.ready():
+                await give_way()
+            await outlet.filled.until(outlet.ready)
+        finally:
+            now = perf_counter()
+            self._waited += now - asked
+        self._turn_ends = now + TURN
+        self._loop_stopped = now
+        asyncio.get_running_loop().call_soon(self._loop_turned)
+        return outlet.page.taken < outlet.page.size
+
+    def block(self) -> bool:
+        """`wait`, for a thread with no loop."""
+        outlet = self.run.outlet
+        self._finish_last()
+        if outlet.page.taken >= outlet.page.size:
+            self._start_in_background()
+            asked = self._ask()
+            outlet.filled.block_until(outlet.ready)
+            self._waited += perf_counter() - asked
+        return outlet.page.taken < outlet.page.size
+
+    async def aclose(self) -> None:
+        self._stop()
+        await self.run.changed.until(lambda: self.run.closed)
+        self._join()
+
+    def close(self) -> None:
+        self._stop()
+        self._start_in_background()
+        self.run.changed.block_until(lambda: self.run.closed)
+        self._join()
+
+    def stats(self) -> Stats:
+        now = self._ended or perf_counter()
+        host = self.run.host
+        shares_loop = host is not None and not (host.background or self.run.commons.loop_threads)
+        elapsed = now - (self._started or now)
+        return summarise(self.run.meter, elapsed, self._waited, self._blocked * shares_loop)
+
+    def _claim(self) -> None:
+        task, holder = asyncio.current_task(), self._holder
+        if task is not holder and self.run.commons.commits.binding:
+            # A holder that is done was a wrapper, such as `wait_for` makes.
+            require(
+                holder is None or holder.done(),
+                "tasks that share a stream cannot tell auto_commit what is finished: use "
+                "for_each(fn, num_parallel_calls=n), or auto_commit=False with stream.commit",
+            )
+            self._holder = task
+
+    def _finish_last(self) -> None:
+        outlet = self.run.outlet
+        if outlet.in_hand and not self._ended:
+            outlet.in_hand = False
+            if self.run.auto_commit:
+                outlet.touch()
+
+    def _ask(self) -> float:
+        now = perf_counter()
+        self._finish_last()
+        self._started = self._started or now
+        if self._loop_stopped is not None:
+            self._blocked += now - self._loop_stopped
+            self._loop_stopped = None
+        return now
+
+    def _loop_turned(self) -> None:
+        self._loop_stopped = None
+
+    def _start_in_background(self) -> None:
+        require(
+            self.run.closed or not isinstance(self.run.runner, asyncio.Task),
+            "this stream runs on an event loop: use async for and aclose() with it",
+        )
+        self.run.start_in_background()
+
+    def _stop(self) -> None:
+        self._ended = self._ended or perf_counter()
+        self.run.stop()
+
+    def _join(self) -> None:
+        if isinstance(self.run.runner, threading.Thread):
+            self.run.runner.join(PATIENCE)

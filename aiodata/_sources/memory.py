@@ -1,0 +1,89 @@
+"""Sources of elements that are already in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from aiodata._elements.collate import as_tensors, split
+from aiodata._elements.columns import Columns, Items, protected, read_only
+from aiodata._elements.nest import children
+from aiodata._elements.size import nbytes, row_nbytes
+from aiodata._elements.spec import SCALAR_OBJECT, reshaped, spec_of
+from aiodata._engine.context import Context
+from aiodata._engine.node import frozen
+from aiodata._sources.numbers import Indexed
+
+
+@frozen
+class Elements(Indexed):
+    """The elements of a sequence, as they are."""
+
+    kind = "from_iterable"
+    fixed = ("size",)
+
+    elements: Sequence[Any]
+
+    @property
+    def size(self) -> int:
+        return len(self.elements)
+
+    def items(self, ctx: Context, start: int, stop: int) -> Items:
+        return self.elements[start:stop]
+
+    def element_bytes(self) -> int:
+        return row_nbytes(self.elements[:16])
+
+    def cardinality(self) -> int:
+        return self.size
+
+    def spec(self) -> Any:
+        return None
+
+
+@frozen
+class Slices(Elements):
+    kind = "from_tensor_slices"
+
+    row_spec: Any
+
+    @classmethod
+    def of(cls, tensors: Any, name: str | None) -> "Slices":
+        tensors = as_tensors(tensors)
+        rows, spec = split(tensors), spec_of(tensors)
+        if isinstance(rows, Columns):
+            rows = rows.map(read_only, len(rows))
+        else:
+            rows = list(rows)
+            spec = None if rows and not isinstance(rows[0], str | bytes) else SCALAR_OBJECT
+        return cls(rows, reshaped(spec, lambda shape: shape[1:]), name=name)
+
+    def items(self, ctx: Context, start: int, stop: int) -> Items:
+        rows = self.elements[start:stop]
+        return rows if isinstance(rows, Columns) else list(map(protected, rows))
+
+    def spec(self) -> Any:
+        return self.row_spec
+
+
+@frozen
+class Constant(Indexed):
+    """One element, `count` times over."""
+
+    kind = "from_tensors"
+    fixed = ("count",)
+
+    element: Any
+    count: int = 1
+
+    def items(self, ctx: Context, start: int, stop: int) -> Items:
+        if children(self.element) is None and protected(self.element) is self.element:
+            return [self.element] * (stop - start)
+        return [protected(self.element) for _ in range(start, stop)]
+
+    def element_bytes(self) -> int:
+        return nbytes(self.element)
+
+    def cardinality(self) -> int:
+        return self.count
+
+    def spec(self) -> Any:
+        return spec_of(self.element)

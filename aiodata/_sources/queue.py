@@ -1,0 +1,100 @@
+"""The source that takes from a queue."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import anyio
+
+from aiodata._engine.chunk import Chunk, Chunks, State, constant
+from aiodata._engine.context import Context
+from aiodata._engine.node import Node, frozen
+from aiodata.errors import InvalidArgumentError
+
+_EMPTY = (asyncio.QueueEmpty, anyio.WouldBlock)
+_CLOSED = (
+    StopAsyncIteration,
+    anyio.EndOfStream,
+    getattr(asyncio, "QueueShutDown", anyio.EndOfStream),
+)
+
+
+class Taps(NamedTuple):
+    """The methods of a queue, whatever its kind calls them."""
+
+    get: Callable[[], Any]
+    get_nowait: Callable[[], Any]
+    size: Callable[[], int]
+    task_done: Callable[[], None] = lambda: None
+
+    @classmethod
+    def of(cls, queue: Any) -> "Taps":
+        if isinstance(queue, asyncio.Queue):
+            return cls(queue.get, queue.get_nowait, queue.qsize, queue.task_done)
+        if hasattr(queue, "dequeue_nowait"):
+            return cls(queue.dequeue, queue.dequeue_nowait, queue.size)
+        if hasattr(queue, "receive_nowait"):
+            statistics = queue.statistics
+            return cls(
+                queue.receive, queue.receive_nowait, lambda: statistics().current_buffer_used
+            )
+        raise InvalidArgumentError(
+            "from_queue needs an aiodata queue, an asyncio.Queue or an anyio memory stream, "
+            f"not {queue!r:.80}"
+        )
+
+
+@frozen
+class FromQueue(Node):
+    kind = "from_queue"
+
+    queue: Taps
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        async def finish(_: object, count: int) -> None:
+            for _ in range(count):
+                self.queue.task_done()
+
+        # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
+        is_inner = ctx.scope.inner is not None
+        number = None if is_inner else ctx.commons.commits.register(self, finish)
+        count, last = 0, None
+        while True:
+            if last is None and ctx.commons.drain.fired:
+                last = count + self.queue.size()
+            try:
+                taken = [self.queue.get_nowait()] if count != last else []
+            except _EMPTY:
+                taken = []
+            except _CLOSED:
+                return
+            if not taken and last is not None:
+                ctx.cut_short()
+                return
+            try:
+                taken = taken or await self._wait(ctx)
+            except _CLOSED:
+                return
+            count += len(taken)
+            yield Chunk.at(constant({"source": number, "count": count, "value": None}), taken)
+            if is_inner:
+                await finish(None, len(taken))
+
+    async def _wait(self, ctx: Context) -> list[Any]:
+        """One element, or none if a drain begins.
+
+        A cancel scope spares a wait that has been answered. `Task.cancel` would drop the element
+        that an anyio stream had just handed over.
+        """
+        with anyio.CancelScope() as scope, ctx.commons.drain.calling(scope.cancel):
+            if not ctx.commons.drain.fired:
+                return [await self.queue.get()]
+        return []
+
+    @property
+    def replays(self) -> bool:
+        return False
+
+    @property
+    def rereads(self) -> bool:
+        return False

@@ -1,0 +1,212 @@
+"""Batches of a fixed number of consecutive elements."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar
+
+import numpy as np
+
+from aiodata._checks import check_integer, require
+from aiodata._elements.collate import as_columns, collate
+from aiodata._elements.columns import Items, concatenate
+from aiodata._elements.nest import zip_leaves
+from aiodata._elements.padding import pad, padded_shape, to_sparse
+from aiodata._elements.size import items_nbytes, row_nbytes
+from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
+from aiodata._engine.batch_writer import written_batch
+from aiodata._engine.chunk import Chunk, Chunks, Mark, Position, State, constant
+from aiodata._engine.context import Context
+from aiodata._engine.node import Stage, frozen
+from aiodata._stages.slicing import check_shard
+
+_LARGE = 4 << 20  # bytes that take about a millisecond to copy
+
+
+@frozen
+class Batch(Stage):
+    kind = "batch"
+    fixed = ("batch_size", "drop_remainder")
+    copies: ClassVar[bool] = True
+
+    batch_size: int
+    drop_remainder: bool
+
+    def __post_init__(self) -> None:
+        check_integer("batch_size", self.batch_size, 1)
+        self.spec()
+
+    def one(self, pieces: list[Items]) -> Any:
+        return collate(concatenate(pieces))
+
+    def several(self, items: Items, count: int) -> Items | None:
+        """`count` whole batches at once, or `None` if each must be made by itself."""
+        if items_nbytes(items) > _LARGE or (columns := as_columns(items)) is None:
+            return None
+        own = np.array if columns is items else np.asarray
+        return columns.map(lambda a: own(a).reshape(count, self.batch_size, *a.shape[1:]), count)
+
+    def keeps_remainder(self, drained: bool) -> bool:
+        return not self.drop_remainder
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        size = int(self.batch_size)
+        source = ctx.open(self.input, state, ctx.exact_limit and ctx.exact_limit * size)
+        pieces: list[Items] = []
+        missing, passed, end = size, constant(state), constant(state)
+        source.want(size * ctx.demand())
+        async for chunk in source:
+            end = chunk.end
+            if not chunk.size and (not pieces or chunk.failure is not None):
+                passed = passed if pieces else end
+                yield Chunk.at(passed, failure=chunk.failure)
+            start, in_bulk = 0, True
+            while start < chunk.size:
+                count = (chunk.size - start) // size if in_bulk and not pieces else 0
+                if count > 1:
+                    batches = self.several(chunk.items[start : start + count * size], count)
+                    if in_bulk := batches is not None:
+                        yield Chunk(batches or (), partial(_every, chunk.position, start, size))
+                        start += count * size
+                        passed = chunk.mark(start)
+                    continue
+                pieces.append(chunk.items[start : start + missing])
+                start, missing = start + len(pieces[-1]), missing - len(pieces[-1])
+                if not missing:
+                    whole, pieces, missing, passed = pieces, [], size, chunk.mark(start)
+                    yield await self._finish(ctx, whole, passed)
+                    del whole
+            source.want(missing + size * (ctx.demand() - 1))
+        if pieces and self.keeps_remainder(source.drained):
+            if source.drained:
+                ctx.diverge()
+            yield await self._finish(ctx, pieces, end)
+        elif pieces and not source.drained:
+            yield Chunk.at(end)
+
+    async def _finish(self, ctx: Context, pieces: list[Items], after: Mark) -> Chunk:
+        if written := written_batch(pieces):
+            return Chunk.at(after, [written.arrays])
+        size = row_nbytes(pieces[0]) * sum(map(len, pieces)) if self.copies else 0
+        return await assemble(ctx, partial(self.one, pieces), size, after)
+
+    def cardinality(self) -> int:
+        spare = 0 if self.drop_remainder else self.batch_size - 1
+        return self.cardinality_through(lambda count: int((count + spare) // self.batch_size))
+
+    @property
+    def leading_size(self) -> int | None:
+        return self.batch_size if self.drop_remainder else None
+
+    def spec(self) -> Any:
+        return reshaped(self.input.spec(), lambda shape: (self.leading_size, *shape))
+
+
+@frozen
+class ListBatch(Batch):
+    copies = False
+
+    def one(self, pieces: list[Items]) -> Any:
+        return list(chain.from_iterable(pieces))
+
+    def several(self, items: Items, count: int) -> Items:
+        rows, size = list(items), self.batch_size
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def spec(self) -> Any:
+        return None
+
+
+@frozen
+class PaddedBatch(Batch):
+    kind = "padded_batch"
+
+    padded_shapes: Any
+    padding_values: Any
+
+    def one(self, pieces: list[Items]) -> Any:
+        return pad(list(chain.from_iterable(pieces)), self.padded_shapes, self.padding_values)
+
+    def several(self, items: Items, count: int) -> None:
+        return None
+
+    def spec(self) -> Any:
+        def padded(specs: Sequence[TensorSpec], path: Any) -> TensorSpec:
+            [spec] = specs
+            if spec.dtype == object:  # which may be a list, of any rank
+                return TensorSpec((self.leading_size,), object)
+            wanted = padded_shape(self.padded_shapes, path, len(spec.shape))
+            sizes = [
+                own if size is None else size for size, own in zip(wanted, spec.shape, strict=True)
+            ]
+            return TensorSpec((self.leading_size, *sizes), spec.dtype)
+
+        spec = self.input.spec()
+        return None if spec is None else zip_leaves(padded, [spec])
+
+
+@frozen
+class SparseBatch(Batch):
+    kind = "sparse_batch"
+
+    row_shape: Any
+
+    def one(self, pieces: list[Items]) -> Any:
+        return to_sparse(list(chain.from_iterable(pieces)), self.row_shape)
+
+    def several(self, items: Items, count: int) -> None:
+        return None
+
+    def spec(self) -> Any:
+        spec = self.input.spec()
+        if spec is None:
+            return None
+        require(isinstance(spec, TensorSpec), "sparse_batch needs arrays, not nests of them")
+        if spec.dtype == object:
+            return None
+        return SparseTensorSpec(
+            (None, *padded_shape(self.row_shape, (), len(spec.shape))), spec.dtype
+        )
+
+
+@frozen
+class EvenShard(Batch):
+    """One element from each round of `batch_size`. A short last round is dropped, or reused."""
+
+    kind = "shard"
+    copies = False
+
+    index: int
+
+    def __post_init__(self) -> None:
+        check_shard(self.batch_size, self.index)
+
+    def one(self, pieces: list[Items]) -> Any:
+        rows = list(chain.from_iterable(pieces))
+        return rows[self.index % len(rows)]
+
+    def several(self, items: Items, count: int) -> Items:
+        return items[self.index :: self.batch_size]
+
+    def keeps_remainder(self, drained: bool) -> bool:
+        return not self.drop_remainder and not drained
+
+    def describe(self) -> str:
+        remainder = "drop" if self.drop_remainder else "pad"
+        return f"shard(num_shards={self.batch_size}, index={self.index}, remainder={remainder})"
+
+    def spec(self) -> Any:
+        return self.input.spec()
+
+
+async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: Mark) -> Chunk:
+    """The chunk of one batch, or of its failure. A large batch is built off the loop."""
+    try:
+        batch = await ctx.commons.threads.run(build) if nbytes > _LARGE else build()
+    except Exception as error:
+        return ctx.fail(error, ctx.meter.elements, after)
+    return Chunk.at(after, [batch])
+
+
+def _every(position: Position, start: int, size: int, k: int) -> State:
+    return position(start + k * size)

@@ -1,0 +1,175 @@
+"""`cache`: the first whole pass is kept, in memory or in a file, and later ones read it."""
+
+import secrets
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import field
+from functools import partial
+
+from aiodata._elements.columns import Columns, Items, concatenate, protected, read_only
+from aiodata._elements.size import items_nbytes
+from aiodata._engine import checkpoint
+from aiodata._engine.chunk import Chunk, Chunks, State
+from aiodata._engine.context import Context
+from aiodata._engine.node import OneToOne, frozen, seeds_to_draw
+from aiodata._engine.off_loop import off_loop
+from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
+from aiodata._engine.seeds import derive_key
+from aiodata._engine.sink import Sink
+from aiodata.formats import _cache
+from aiodata.formats._file import File
+
+_UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has the same order
+
+
+@frozen
+class Cache(OneToOne):
+    """Its state is `{"input": ...}` while it fills, and then an `index` into one `fill`."""
+
+    kind = "cache"
+    passes_demand = True
+
+    path: str = ""
+    memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self.refuse_acknowledged("a later pass would not read it")
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        store = _FileStore(ctx, self) if self.path else _MemoryStore(self.memory)
+        async for chunk in ctx.own(await self._start(ctx, store, state)):
+            yield chunk
+
+    async def _start(self, ctx: Context, store: "_Store", state: State) -> Chunks:
+        if state and "input" in state:
+            return self._fill(ctx, state["input"], None, 0)
+        index, fill = (state["index"], state["fill"]) if state else (0, None)
+        found = await store.find()
+        if fill not in (None, found, self._fill_id(ctx)):
+            ctx.warn_once("the state is from another filling, so this pass starts again")
+            ctx.diverge()
+            index, fill = 0, None
+        if found is not None and fill in (None, found):
+            return self._read(ctx, store, found, index)
+        return self._fill(ctx, None, store if found is None else None, index)
+
+    async def _read(self, ctx: Context, store: "_Store", fill: int, index: int) -> Chunks:
+        exact = bool(self.path) or not fill & _UNREPEATABLE
+        if not exact:
+            ctx.diverge()
+        async for items in ctx.own(store.read(index)):
+            if ctx.must_stop():
+                return
+            yield Chunk(_protected(items), partial(_at_index, fill, exact, index))
+            index += len(items)
+
+    async def _fill(
+        self, ctx: Context, position: State, store: "_Store | None", skip: int
+    ) -> Chunks:
+        # Every epoch and lap would fill it alike, so that a restore can fill it again.
+        laps = ctx.scope.laps if ctx.scope.inner else ()
+        source = ctx.open(self.input, position, epoch=0, laps=laps)
+        pieces: list[Items] = []
+        count = nbytes = 0
+        async for chunk in source:
+            store = store if chunk.failure is None else None
+            if store is not None and chunk.size:
+                pieces.append(_protected(chunk.items))
+                count, nbytes = count + chunk.size, nbytes + items_nbytes(chunk.items)
+                if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
+                    await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
+                    pieces, count, nbytes = [], 0, 0
+            start = min(skip, chunk.size) if source.replays else 0
+            skip -= start
+            if start < chunk.size or not skip:
+                rest = chunk.slice(start, chunk.size) if start < chunk.size else chunk.select(())
+                yield rest.replace(_protected(rest.items)).restate(_filling)
+        if store is not None and not source.drained:
+            if pieces:
+                await store.append(concatenate(pieces))
+            await store.seal(
+                self._fill_id(ctx) if source.replays else secrets.randbits(52) | _UNREPEATABLE
+            )
+
+    def _fill_id(self, ctx: Context) -> int:
+        seeds = [ctx.commons.seeds.get(seed) for seed in seeds_to_draw(self.input)]
+        return derive_key(seeds) % _UNREPEATABLE
+
+    @property
+    def restarts(self) -> bool:
+        return True
+
+
+class _MemoryStore:
+    def __init__(self, memory: list[tuple[list[Items], int]]) -> None:
+        self._memory = memory  # at most one sealed filling, shared by all runs
+        self._runs: list[Items] = []
+
+    async def find(self) -> int | None:
+        return self._memory[0][1] if self._memory else None
+
+    async def read(self, skip: int) -> AsyncGenerator[Items, None]:
+        for items in self._memory[0][0]:
+            if skip < len(items):
+                yield items[skip:]
+            skip = max(0, skip - len(items))
+
+    async def append(self, items: Items) -> None:
+        self._runs.append(items)
+
+    async def seal(self, fill: int) -> None:
+        if not self._memory:
+            self._memory.append((self._runs, fill))
+
+
+class _FileStore:
+    def __init__(self, ctx: Context, node: Cache) -> None:
+        self._ctx, self._path = ctx, node.path
+        self._plan = checkpoint.fingerprint(node.input)
+        self._sink: Sink | None = None
+        self._size = 0
+
+    async def find(self) -> int | None:
+        contents = await self._ctx.commons.threads.run(_cache.inspect, self._path)
+        if contents is not None and contents.plan != self._plan:
+            self._ctx.warn_once(
+                f"{self._path} was filled by another pipeline or from other files, and is read "
+                "as it is: delete it to fill it again"
+            )
+        return None if contents is None else contents.fill
+
+    async def read(self, skip: int) -> AsyncGenerator[Items, None]:
+        async for [items] in off_loop(self._ctx, partial(_cache.read, self._path, skip)):
+            yield items
+
+    async def append(self, items: Items) -> None:
+        self._size += len(items)
+        await self._write(partial(_cache.block, items))
+
+    async def seal(self, fill: int) -> None:
+        sink = await self._write(partial(_cache.footer, self._size, fill))
+        await sink.finish()
+
+    async def _write(self, make: Callable[[], bytes]) -> Sink:
+        if self._sink is None:
+            file = File(self._path, None).create()
+            self._sink = self._ctx.own(Sink(self._ctx.commons.threads, [file]))
+            await self._write(partial(_cache.header, self._plan))
+        await self._sink.write(lambda: [(0, make())])
+        return self._sink
+
+
+_Store = _MemoryStore | _FileStore
+
+
+def _protected(items: Items) -> Items:
+    if isinstance(items, Columns):
+        return items.map(read_only, len(items))
+    return list(map(protected, items))
+
+
+def _filling(state: State, _: int) -> State:
+    return {"input": state}
+
+
+def _at_index(fill: int, exact: bool, start: int, k: int) -> State:
+    return {"index": start + k, "fill": fill, "exact": exact}

@@ -1,0 +1,110 @@
+"""Stages that drop elements by looking at them."""
+
+import logging
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from aiodata._elements.nest import leaves
+from aiodata._engine.calls import calls
+from aiodata._engine.chunk import Chunk, Chunks, State
+from aiodata._engine.context import Context, Input
+from aiodata._engine.function import UserFunction, then
+from aiodata._engine.node import Stage, frozen
+from aiodata.errors import OutOfRangeError
+
+_log = logging.getLogger("aiodata")
+
+
+@frozen
+class Filter(Stage):
+    kind = "filter"
+    passes_demand = True
+
+    predicate: UserFunction
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        async for chunk, verdicts in calls(ctx, ctx.open(self.input, state), self.predicate):
+            yield chunk.select([index for index, keep in enumerate(verdicts) if keep])
+
+
+@frozen
+class TakeWhile(Stage):
+    kind = "take_while"
+
+    predicate: UserFunction
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        def end_unless(verdict: object) -> None:
+            if not verdict:
+                raise OutOfRangeError
+
+        check = UserFunction(lambda x: then(self.predicate(x), end_unless), "predicate", False)
+        async for chunk, _ in calls(ctx, ctx.open(self.input, state), check):
+            yield chunk
+
+
+@frozen
+class IgnoreErrors(Stage):
+    kind = "ignore_errors"
+    passes_demand = True
+
+    log_warning: bool = False
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        async for chunk in ctx.open(self.input, state, skips_errors=True):
+            if chunk.failure is None:
+                yield chunk
+                continue
+            ctx.meter.skipped += 1
+            if self.log_warning:
+                _log.warning("ignore_errors skipped an element", exc_info=chunk.failure)
+            yield Chunk.at(chunk.end)
+
+    @property
+    def replays(self) -> bool:
+        return False
+
+
+@frozen
+class Unique(Stage):
+    """A restore reads `count` elements from `start` again, to learn what has been seen."""
+
+    kind = "unique"
+
+    def __post_init__(self) -> None:
+        if all(node.replays for node in self.walk()):
+            self.refuse_acknowledged()
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        start, known = (state["start"], state["count"]) if state else (None, 0)
+        source = ctx.open(self.input, start)
+        seen: set[Hashable] = set()
+        count = 0
+        async for chunk in source:
+            known = known if source.replays else 0
+            fresh = []
+            for index, key in enumerate(map(_identity, chunk.items)):
+                if key not in seen and count + index >= known:
+                    fresh.append(index)
+                seen.add(key)
+            yield chunk.restate(self._save, source, start, count, known).select(fresh)
+            count += chunk.size
+
+    @staticmethod
+    def _save(source: Input, start: State, count: int, known: int, now: State, k: int) -> State:
+        if source.replays:
+            return {"start": start, "count": max(count + k, known)}
+        return {"start": now, "count": 0, "exact": False}
+
+
+def _identity(element: Any) -> Hashable:
+    if isinstance(element, str | bytes | int | float | np.generic):
+        return element
+    if isinstance(element, dict):
+        return frozenset((key, _identity(part)) for key, part in element.items())
+    if isinstance(element, np.ndarray):
+        return element.shape, tuple(element.ravel().tolist())
+    parts = element if isinstance(element, list) else leaves(element)
+    return tuple(part if part is element else _identity(part) for part in parts)

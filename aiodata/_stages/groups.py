@@ -1,0 +1,181 @@
+"""Collecting elements in open groups, one for each key, that close by size, weight or age."""
+
+import asyncio
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from aiodata._checks import require
+from aiodata._elements.size import items_nbytes
+from aiodata._engine.channel import Channel
+from aiodata._engine.chunk import Chunk, Chunks, Mark, State
+from aiodata._engine.context import Context
+from aiodata._engine.failures import is_end, warn_of_end
+from aiodata._engine.function import UserFunction
+from aiodata._engine.ledger import Hold, Ledger
+from aiodata._engine.node import INFINITE, UNKNOWN, Stage, frozen
+from aiodata._stages.batch import assemble
+
+
+@frozen
+class Grouping(Stage):
+    """The base of the stages that group. Their states are a ledger's."""
+
+    sorts_last_groups: ClassVar[bool] = True  # by key, as tf.data does
+
+    key: UserFunction | None = field(kw_only=True)
+    drop_remainder: bool = field(default=False, kw_only=True)
+    weight: UserFunction | None = field(default=None, kw_only=True)
+    max_weight: float | None = field(default=None, kw_only=True)
+    max_wait: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.key is not None and self.max_wait is None:
+            self.refuse_acknowledged(
+                "a rare key would hold commits back without bound; use batch(key=, max_wait=)"
+            )
+
+    async def capacity(self, key: Any) -> int:
+        raise NotImplementedError
+
+    def build(self, key: Any, rows: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def copied_bytes(self, rows: list[Any]) -> int:
+        return items_nbytes(rows)
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        async for chunk in _Collector(self, ctx, state).start():
+            if chunk.size:
+                [(key, rows)] = chunk.items
+                build = partial(self.build, key, rows)
+                chunk = await assemble(ctx, build, self.copied_bytes(rows), chunk.end)
+            yield chunk
+
+    @property
+    def replays(self) -> bool:
+        return self.max_wait is None
+
+    def cardinality(self) -> int:
+        return INFINITE if self.input.cardinality() == INFINITE else UNKNOWN
+
+    def spec(self) -> Any:
+        return None
+
+
+@dataclass(slots=True)
+class _Group:
+    capacity: int
+    hold: Hold
+    numbers: list[int]
+    rows: list[Any] = field(default_factory=list)
+    weight: float = 0
+    timer: asyncio.TimerHandle | None = None
+
+
+class _Collector:
+    """Gives a chunk of one `(key, rows)` for each group that closes."""
+
+    def __init__(self, node: Grouping, ctx: Context, state: State) -> None:
+        self._node, self._ctx = node, ctx
+        self._source = ctx.open(node.input, Ledger.input_state(state))
+        self._ledger = Ledger(self._source, state)
+        self._groups: dict[Any, _Group] = {}
+        self._channel: Channel | None = None
+
+    def start(self) -> Chunks | Channel:
+        """With `max_wait` a task reads the input, so that no deadline has to interrupt it."""
+        if self._node.max_wait is None:
+            return self._ctx.own(self._collect())
+        self._channel = self._ctx.own(Channel(self._ctx, 1))
+        self._ctx.spawn(self._channel.feed(self._collect()))
+        return self._channel
+
+    async def _collect(self) -> Chunks:
+        try:
+            async for chunk in self._ctx.own(self._fill()):
+                yield chunk
+            drained = self._source.drained
+            if drained and self._groups:
+                self._ctx.diverge()
+            if not (drained and self._node.drop_remainder):
+                self._stop_timers()
+                for key in self._last_keys():
+                    chunk = self._close(key)
+                    yield Chunk.at(chunk.end) if self._node.drop_remainder else chunk
+        finally:
+            self._stop_timers()
+            await self._source.aclose()
+
+    async def _fill(self) -> Chunks:
+        node, ledger, groups = self._node, self._ledger, self._groups
+        most = node.max_weight or 0
+        async for entry in self._ctx.own(ledger.read(self._source)):
+            if not entry.chunk.size:
+                ledger.frontier = entry.chunk.end
+                yield Chunk.at(ledger.mark(), failure=entry.chunk.failure)
+            for index, element in enumerate(entry.chunk.items):
+                try:
+                    key = _hashable(await node.key.call(element)) if node.key else None
+                    weight = _checked(await node.weight.call(element)) if node.weight else 0
+                    capacity = groups[key].capacity if key in groups else await node.capacity(key)
+                except Exception as error:
+                    if is_end(error):
+                        warn_of_end(error, node)
+                        return
+                    ledger.frontier = entry.chunk.mark(index + 1)
+                    yield self._ctx.fail(error, entry.number + index, ledger.mark())
+                    continue
+                if key in groups and groups[key].weight + weight > most:
+                    yield self._close(key)
+                group = groups.get(key) or self._open(key, capacity, entry.mark(index))
+                group.rows.append(element)
+                group.numbers.append(entry.number + index)
+                group.weight += weight
+                ledger.frontier = entry.chunk.mark(index + 1)
+                if len(group.rows) >= capacity or weight > most:
+                    yield self._close(key)
+            if self._channel is not None:
+                await self._channel.until_room()  # timers may have filled it
+
+    def _open(self, key: Any, capacity: int, before: Mark) -> _Group:
+        numbers: list[int] = []
+        group = self._groups[key] = _Group(capacity, self._ledger.hold(before, numbers), numbers)
+        self._source.want(capacity)
+        if self._node.max_wait is not None:
+            group.timer = self._ctx.host.loop.call_later(self._node.max_wait, self._expire, key)
+        return group
+
+    def _close(self, key: Any) -> Chunk:
+        group = self._groups.pop(key)
+        if group.timer is not None:
+            group.timer.cancel()
+        after = partial(self._ledger.release(group.hold), len(group.rows))
+        return Chunk.at(after, [(key, group.rows)])
+
+    def _expire(self, key: Any) -> None:
+        assert self._channel is not None
+        self._channel.put(self._close(key))
+
+    def _stop_timers(self) -> None:
+        for group in self._groups.values():
+            if group.timer is not None:
+                group.timer.cancel()
+
+    def _last_keys(self) -> list[Any]:
+        try:
+            return sorted(self._groups) if self._node.sorts_last_groups else list(self._groups)
+        except TypeError:  # keys that have no order
+            return list(self._groups)
+
+
+def _hashable(key: Any) -> Any:
+    return key.item() if isinstance(key, np.ndarray) and key.ndim == 0 else key
+
+
+def _checked(weight: Any) -> Any:
+    if not weight >= 0:
+        require(False, f"a weight must be a number that is not below zero, not {weight!r}")
+    return weight.item() if isinstance(weight, np.generic) else weight

@@ -1,0 +1,107 @@
+"""`map`: one call at a time on the loop, or many in a window."""
+
+import concurrent.futures
+from typing import Any
+
+from aiodata._checks import AUTOTUNE, check_choice, check_positive, check_tunable, require
+from aiodata._elements.spec import check_signature
+from aiodata._engine.batch_writer import BatchWriter
+from aiodata._engine.calls import calls
+from aiodata._engine.chunk import Chunks, State
+from aiodata._engine.context import Context
+from aiodata._engine.executors import ExecutorChoice, open_executor
+from aiodata._engine.function import UserFunction
+from aiodata._engine.ledger import Ledger, entries
+from aiodata._engine.node import UNKNOWN, Stage, frozen
+from aiodata._engine.policy import Retry, check_retry, guard
+from aiodata._engine.window import Window
+from aiodata._engine.workforce import Work
+
+
+@frozen
+class Map(Stage):
+    kind = "map"
+    fixed = ("deterministic",)
+    passes_demand = True
+
+    function: UserFunction
+    num_parallel_calls: int | None = None
+    deterministic: bool = True
+    executor: ExecutorChoice = None
+    buffer_size: int | None = None
+    retry: Retry | None = None
+    timeout: float | None = None
+    on_error: UserFunction | None = None
+    signature: Any = None
+    batch_size: int | None = None  # of the batch below, whose arrays the workers may write to
+
+    def __post_init__(self) -> None:
+        check_tunable("num_parallel_calls", self.num_parallel_calls)
+        check_tunable("buffer_size", self.buffer_size)
+        check_retry(self.retry)
+        check_signature(self.signature)
+        if self.timeout is not None:
+            check_positive("timeout", self.timeout)
+        if not isinstance(self.executor, concurrent.futures.Executor):
+            check_choice("executor", self.executor, None, "thread", "process")
+        require(
+            self.executor is None or not self.function.is_async,
+            "an async function runs as tasks on the loop, so it takes no executor",
+        )
+
+    @property
+    def width(self) -> int | None:
+        """How many calls run at once, or `None` for one at a time on the loop."""
+        if self.num_parallel_calls is not None:
+            return self.num_parallel_calls
+        if self.executor is None:
+            # Only a call on a thread can be given up while it blocks.
+            return 1 if self.timeout and not self.function.is_async else None
+        return 1 if self.executor == "thread" else AUTOTUNE
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.meter.remedy = self._remedy()
+        if self.deterministic:
+            source = ctx.open(self.input, state, None if self.on_error else ctx.exact_limit)
+            ledger, pending = None, entries(source, state)
+        else:
+            source = ctx.open(self.input, Ledger.input_state(state))
+            ledger = Ledger(source, state)
+            pending = ledger.read(source)
+        ctx.own(pending)
+        if self.width is None:
+            inputs = source if ledger is None else ctx.own(e.chunk async for e in pending)
+            function = self._work(ctx, 1, on_loop=True).function
+            async for chunk, results in calls(ctx, inputs, function, self.on_error):
+                yield chunk.replace(results)
+        else:
+            work = self._work(ctx, self.width, on_loop=self.function.is_async)
+            capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size
+            window = Window(ctx, work, capacity, ledger)
+            async for chunk in ctx.own(window.map(pending, source, self.on_error)):
+                yield chunk
+
+    def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
+        function, executor = self.function, None
+        if not on_loop:
+            executor = ctx.own(open_executor(self.executor, function, ctx.commons.threads))
+        if self.retry or self.timeout:
+            guarded = guard(function, executor, self.retry, self.timeout, ctx.meter)
+            return Work(guarded, None, width, not on_loop, None)
+        writer = BatchWriter(self.batch_size) if self.batch_size else None
+        return Work(function, executor, width, not on_loop, writer)
+
+    def _remedy(self) -> str:
+        if self.width == AUTOTUNE:
+            return "it is as parallel as pays: make its function cheaper, or cache() its results"
+        return "give it num_parallel_calls=AUTOTUNE"
+
+    @property
+    def replays(self) -> bool:
+        return self.deterministic and self.on_error is None
+
+    def cardinality(self) -> int:
+        return UNKNOWN if self.on_error else self.input.cardinality()
+
+    def spec(self) -> Any:
+        return self.signature

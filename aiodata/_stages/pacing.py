@@ -1,0 +1,74 @@
+"""Stages that leave the elements alone: `throttle` and `progress`."""
+
+import asyncio
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from aiodata._checks import check_integer, check_positive
+from aiodata._engine.chunk import Chunks, State
+from aiodata._engine.context import Context
+from aiodata._engine.node import OneToOne, frozen
+
+_TIMER_SLACK = 0.004  # seconds
+
+
+@frozen
+class Throttle(OneToOne):
+    """A bucket of `burst` tokens that fills at `rate`. Each element takes one."""
+
+    kind = "throttle"
+
+    rate: float
+    burst: int
+
+    def __post_init__(self) -> None:
+        check_positive("rate", self.rate)
+        check_integer("burst", self.burst, 1)
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.meter.remedy = "raise its rate"
+        clock = ctx.host.loop.time
+        spacing, due = 1 / self.rate, -math.inf  # when the next token is there
+        async for chunk in ctx.open(self.input, state, ctx.exact_limit):
+            start = 0
+            while start < chunk.size:
+                # Timers are coarse, so a sleep that ran a little long costs no tokens.
+                if clock() > due + _TIMER_SLACK:
+                    due = max(due, clock() - (self.burst - 1) * spacing)
+                if due > clock():
+                    await asyncio.sleep(due - clock())
+                ready = max(1, min(self.burst, int((clock() - due) * self.rate + 1e-6) + 1))
+                count = min(ready, chunk.size - start)
+                yield chunk.slice(start, start + count)
+                due, start = due + count * spacing, start + count
+            if not chunk.size:
+                yield chunk
+
+    def describe(self) -> str:
+        return f"throttle(rate={self.rate}, burst={self.burst})"
+
+    def fingerprint(self) -> None:
+        return None
+
+
+@frozen
+class Progress(OneToOne):
+    kind = "progress"
+    passes_demand = True
+
+    options: Mapping[str, Any]
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        from tqdm.auto import tqdm
+
+        size = self.cardinality()
+        total = size if size >= 0 and state is None else None
+        bar_class = type("Bar", (tqdm,), {"monitor_interval": 0})  # or it leaves a thread behind
+        with bar_class(**{"total": total, "desc": self.name, **self.options}) as bar:
+            async for chunk in ctx.open(self.input, state, ctx.exact_limit):
+                bar.update(chunk.size)
+                yield chunk
+
+    def fingerprint(self) -> None:
+        return None

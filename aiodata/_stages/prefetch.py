@@ -1,0 +1,69 @@
+"""`prefetch`: the input runs ahead, in a task or on a loop of its own."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+
+from aiodata._checks import check_choice, check_tunable, require
+from aiodata._engine.channel import Channel, read_ahead
+from aiodata._engine.chunk import Chunk, Chunks, State
+from aiodata._engine.context import Context
+from aiodata._engine.host import LoopThread
+from aiodata._engine.node import OneToOne, frozen
+from aiodata._sources.queue import FromQueue
+
+
+@frozen
+class Prefetch(OneToOne):
+    kind = "prefetch"
+
+    buffer_size: int
+    on: str
+
+    def __post_init__(self) -> None:
+        check_tunable("buffer_size", self.buffer_size, 0)
+        check_choice("on", self.on, "task", "thread")
+        require(
+            self.on == "task" or not any(isinstance(node, FromQueue) for node in self.walk()),
+            "a queue belongs to the caller's loop, so it cannot be read under on='thread'",
+        )
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        chunks: AsyncIterator[Chunk]
+        if self.on == "thread":
+            chunks = await self._start_on_thread(ctx, state)
+        else:
+            source = ctx.open(self.input, state, ctx.exact_limit)
+            chunks = read_ahead(ctx, source, self.buffer_size) if self.buffer_size else source
+        async for chunk in chunks:
+            yield chunk
+
+    async def _start_on_thread(self, ctx: Context, state: State) -> Channel:
+        threads = ctx.commons.loop_threads
+        if ctx.meter not in threads:
+            threads[ctx.meter] = LoopThread()
+        host = await threads[ctx.meter].host()
+        ctx.concurrent = True
+        channel = ctx.own(Channel(ctx, self.buffer_size or 1))
+        far = Context(ctx.commons, host, self, ctx.meter, ctx.scope, ctx)
+        ctx.own(_Far(far))
+        opened = partial(far.open, self.input, state, ctx.exact_limit)
+        host.loop.call_soon_threadsafe(lambda: far.spawn(channel.feed(opened())))
+        return channel
+
+    def describe(self) -> str:
+        return f"prefetch(buffer_size={self.buffer_size}, on={self.on})"
+
+    def fingerprint(self) -> None:
+        return None
+
+
+class _Far:
+    """Closes a context that runs on another loop."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+
+    async def aclose(self) -> None:
+        closing = asyncio.run_coroutine_threadsafe(self._ctx.aclose(), self._ctx.host.loop)
+        await self._ctx.commons.threads.wait_for(asyncio.shield(asyncio.wrap_future(closing)))

@@ -1,0 +1,53 @@
+"""The parts of `random_map`: a stage that gives each element a seed, and adapters that use it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from aiodata._engine.chunk import Chunks, State, resume_count
+from aiodata._engine.context import Context
+from aiodata._engine.function import UserFunction
+from aiodata._engine.node import Node, OneToOne, frozen
+from aiodata._engine.seeds import Seed, derive_key, random_bits
+from aiodata._stages.map import Map
+
+
+@frozen
+class Seeded(OneToOne):
+    """Gives `(element, seed)`. Shards differ, so that ranks do not draw the same numbers."""
+
+    kind = "seeded"
+    fixed = ("seed", "shard")
+    passes_demand = True
+
+    seed: Seed
+    shard: int = 0
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        position, count = resume_count(state)
+        key = derive_key(ctx.random_key(self.seed), self.shard)
+        async for chunk in ctx.open(self.input, position, ctx.exact_limit):
+            seeds = random_bits(key, count, chunk.size).tolist()
+            pairs = list(zip(chunk.items, seeds, strict=True))
+            yield chunk.replace(pairs).counted(count + chunk.places - chunk.size)
+            count += chunk.places
+
+
+class _RandomFunction(UserFunction):
+    """Calls `fn(element, rng)` for a pair from `Seeded`."""
+
+    def __call__(self, element: Any) -> Any:
+        return self.fn(element[0], np.random.Generator(np.random.PCG64(element[1])))
+
+
+def with_generators(node: Node, name: str | None) -> Map:
+    """Adapt a map, whose functions expect elements, to the pairs that it gets."""
+    assert isinstance(node, Map)
+    handler = node.on_error
+    return replace(
+        node,
+        function=_RandomFunction(node.function.fn, "map_func"),
+        on_error=handler and UserFunction(lambda pair, e: handler.fn(pair[0], e), "on_error"),
+        name=name or "random_map",
+    )

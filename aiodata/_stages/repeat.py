@@ -1,0 +1,94 @@
+"""Stages that read one pass after another."""
+
+from typing import Any
+
+from aiodata._checks import check_integer, require
+from aiodata._elements.nest import zip_leaves
+from aiodata._elements.spec import common_spec
+from aiodata._engine.chunk import Chunks, Mark, State, constant
+from aiodata._engine.context import Context
+from aiodata._engine.cursor import states
+from aiodata._engine.node import INFINITE, UNKNOWN, Junction, Stage, frozen
+
+
+@frozen
+class Repeat(Stage):
+    kind = "repeat"
+    fixed = ("count",)
+    passes_demand = True
+
+    count: int  # or INFINITE
+
+    def __post_init__(self) -> None:
+        check_integer("count", self.count, INFINITE)
+        self.refuse_acknowledged("it has no start to go back to")
+        require(
+            self.input.restarts or self.count in (0, 1),
+            "an iterator or a queue can be read only once, so it cannot repeat: "
+            "use from_generator with a function that makes the iterator, or cache() it first",
+        )
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        position, lap = (state["input"], state["lap"]) if state else (None, 0)
+        while lap != self.count:
+            source = ctx.open(self.input, position, ctx.exact_limit, laps=(*ctx.scope.laps, lap))
+            empty = position is None
+            async for chunk in source:
+                empty = empty and not chunk.size
+                yield chunk.restate(_in_lap, lap)
+            if source.drained or (empty and self.cardinality() in (0, INFINITE)):
+                return
+            position, lap = None, lap + 1
+
+    def cardinality(self) -> int:
+        size = self.input.cardinality()
+        if size == 0 or self.count == 0:
+            return 0
+        if self.count == INFINITE:
+            return INFINITE
+        return size if size < 0 else size * int(self.count)
+
+
+@frozen
+class Concatenate(Junction):
+    """Its state is a list, of the inputs that have begun. Commits need those that have ended."""
+
+    kind = "concatenate"
+    passes_demand = True
+
+    def __post_init__(self) -> None:
+        specs = [branch.spec() for branch in self.branches]
+        if None not in specs:
+            zip_leaves(lambda *_: None, specs)  # which raises if the structures differ
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        *saved, position = state or [None]
+        ended = [constant(part) for part in saved]
+        for branch in self.branches[len(ended) :]:
+            source, end = ctx.open(branch, position, ctx.exact_limit), constant(position)
+            async for chunk in source:
+                yield chunk.restate(_after, tuple(ended))
+                end = chunk.end
+            if source.drained:
+                return
+            position = None
+            ended.append(end)
+
+    def cardinality(self) -> int:
+        return total_cardinality(self)
+
+    def spec(self) -> Any:
+        return common_spec([branch.spec() for branch in self.branches])
+
+
+def total_cardinality(node: Junction) -> int:
+    sizes = [branch.cardinality() for branch in node.branches]
+    return INFINITE if INFINITE in sizes else UNKNOWN if UNKNOWN in sizes else sum(sizes)
+
+
+def _in_lap(lap: int, state: State, _: int) -> State:
+    return {"input": state, "lap": lap}
+
+
+def _after(ended: tuple[Mark, ...], state: State, _: int) -> State:
+    return [*states(ended), state]

@@ -1,0 +1,110 @@
+"""`unbatch`: the rows of each element."""
+
+from functools import partial
+from typing import Any
+
+from aiodata._checks import require
+from aiodata._elements.collate import split
+from aiodata._elements.columns import Columns, Items
+from aiodata._elements.nest import Path, leaves, name_component, zip_leaves
+from aiodata._elements.size import row_nbytes
+from aiodata._elements.spec import reshaped
+from aiodata._engine.chunk import Chunk, Chunks, Mark, State
+from aiodata._engine.context import Context, Input
+from aiodata._engine.ledger import Entry, entries
+from aiodata._engine.node import UNKNOWN, Stage, frozen
+from aiodata._engine.pace import chunk_capacity
+from aiodata.errors import InvalidArgumentError
+
+
+@frozen
+class Unbatch(Stage):
+    """Its state has the `input` before the open element, and the `offset` of a row in it."""
+
+    kind = "unbatch"
+
+    def __post_init__(self) -> None:
+        sizes = self._leading_sizes()
+        found = " and ".join(f"{name_component(path)} has {n}" for n, path in sizes.items())
+        require(len(sizes) < 2, f"first dimensions must agree, but {found}")
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        position, skip = (state["input"], state["offset"]) if state else (None, 0)
+        source = ctx.open(self.input, position)
+        async for entry in ctx.own(entries(source, position)):
+            skip = skip if source.replays else 0
+            if not entry.chunk.size:
+                yield Chunk.at(
+                    partial(_save, source, entry.chunk.end, skip), (), entry.chunk.failure
+                )
+            flat = _flatten(entry.chunk.items)
+            parts = [entry] if flat else (entry.slice(i, i + 1) for i in range(entry.chunk.size))
+            for part in parts:
+                after = partial(_save, source, part.chunk.end, 0)
+                try:
+                    rows = flat or split(part.chunk.items[0])
+                except InvalidArgumentError as error:
+                    yield ctx.fail(error, part.number, after)
+                    continue
+                if not rows:
+                    yield Chunk.at(after)
+                within = partial(
+                    _within, source, part._replace(chunk=_hollow(part.chunk)), len(rows)
+                )
+                most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
+                for start in range(skip, len(rows), most):
+                    yield Chunk(rows[start : start + most], partial(within, start))
+                skip = 0
+
+    def _leading_sizes(self) -> dict[int, Path]:
+        """The first dimensions that the spec shows, each with a component that has it."""
+        sizes: dict[int, Path] = {}
+
+        def note(specs: Any, path: Path) -> None:
+            [spec] = specs
+            may_be_list = spec.dtype == object
+            require(spec.shape or may_be_list, f"{name_component(path)} is a scalar, with no rows")
+            if spec.shape and spec.shape[0] is not None:
+                sizes.setdefault(spec.shape[0], path)
+
+        if (spec := self.input.spec()) is not None:
+            zip_leaves(note, [spec])
+        return sizes
+
+    def cardinality(self) -> int:
+        size = next(iter(self._leading_sizes()), None)
+        return UNKNOWN if size is None else self.cardinality_through(lambda count: count * size)
+
+    def spec(self) -> Any:
+        spec = self.input.spec()
+        if spec is None or not all(leaf.shape for leaf in leaves(spec)):
+            return None
+        return reshaped(spec, lambda shape: shape[1:])
+
+
+def _flatten(batches: Items) -> Columns | None:
+    """The rows of all these batches at once, if they are columns with rows of one length."""
+    if not isinstance(batches, Columns):
+        return None
+    arrays = leaves(batches.arrays)
+    widths = {array.shape[1:2] for array in arrays}
+    if len(widths) != 1 or widths == {()} or any(array.dtype.kind in "SU" for array in arrays):
+        return None
+    count = len(batches) * widths.pop()[0]
+    return batches.map(lambda array: array.reshape(count, *array.shape[2:]), count)
+
+
+def _hollow(chunk: Chunk) -> Chunk:
+    """The chunk's places without its elements, for a position to keep."""
+    return chunk.replace(range(chunk.size))
+
+
+def _within(source: Input, entry: Entry, rows: int, start: int, k: int) -> State:
+    whole, offset = divmod(start + k, rows // entry.chunk.size)
+    return _save(source, entry.mark(whole), offset)
+
+
+def _save(source: Input, before: Mark, offset: int) -> State:
+    if offset and not source.replays:
+        return {"input": before(), "offset": 0, "exact": False}
+    return {"input": before(), "offset": offset}

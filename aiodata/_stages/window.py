@@ -1,0 +1,82 @@
+"""`window`: runs of elements that may overlap."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from aiodata._checks import check_integer
+from aiodata._engine.chunk import Chunk, Chunks, Mark, State, constant
+from aiodata._engine.context import Context, Input
+from aiodata._engine.node import Stage, frozen
+
+
+@frozen
+class Windows(Stage):
+    """Its state has the `input` before the next window, or as far before it as `skip` says."""
+
+    kind = "window"
+    fixed = ("size", "shift", "stride", "drop_remainder")
+
+    size: int
+    shift: int
+    stride: int
+    drop_remainder: bool
+    wrap: Callable[[list[Any]], Any]
+
+    def __post_init__(self) -> None:
+        for name in ("size", "shift", "stride"):
+            check_integer(name, getattr(self, name), 1)
+
+    @property
+    def span(self) -> int:
+        return int((self.size - 1) * self.stride + 1)
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        position, skip = (state["input"], state["skip"]) if state else (None, 0)
+        source, passed = ctx.open(self.input, position), constant(position)
+        held: deque[tuple[Any, Mark]] = deque()
+        overlaps = False
+
+        def mark() -> Mark:
+            return partial(_save, source, passed, skip, overlaps)
+
+        def next_window() -> Chunk:
+            nonlocal passed, skip, overlaps
+            rows = [element for element, _ in islice(held, 0, None, self.stride)]
+            count = min(int(self.shift), len(held))
+            for _ in range(count):
+                passed = held.popleft()[1]
+            skip, overlaps = int(self.shift) - count, bool(held)
+            return Chunk.at(mark(), [self.wrap(rows)])
+
+        async for chunk in source:
+            for count, element in enumerate(chunk.items, 1):
+                if skip:
+                    passed, skip = chunk.mark(count), skip - 1
+                    continue
+                held.append((element, chunk.mark(count)))
+                if len(held) == self.span:
+                    yield next_window()
+            passed = passed if held else chunk.end
+            yield Chunk.at(mark(), failure=chunk.failure)
+        if source.drained and (source.replays or self.drop_remainder):
+            return
+        while held and not self.drop_remainder:
+            yield next_window()
+        if held:
+            passed, overlaps = held[-1][1], False
+            yield Chunk.at(mark())
+
+    def cardinality(self) -> int:
+        spare = self.span - 1 if self.drop_remainder else 0
+        return self.cardinality_through(lambda count: len(range(0, count - spare, self.shift)))
+
+    def spec(self) -> Any:
+        return None
+
+
+def _save(source: Input, passed: Mark, skip: int, overlaps: bool) -> State:
+    state = {"input": passed(), "skip": skip}
+    return {**state, "exact": False} if overlaps and not source.replays else state

@@ -1,0 +1,888 @@
+"""`Dataset`: a lazy plan, and every operator that extends one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from numpy.typing import DTypeLike
+
+from aiodata import _consuming, _plans, _rewrites
+from aiodata._checks import AUTOTUNE, check_choice, check_integer, check_tunable, require
+from aiodata._elements.collate import as_tensors
+from aiodata._elements.nest import leaves, map_leaves, zip_leaves
+from aiodata._elements.sparse import SparseTensor
+from aiodata._engine.context import Scope
+from aiodata._engine.epochs import Epochs
+from aiodata._engine.executors import ExecutorChoice
+from aiodata._engine.function import UserFunction
+from aiodata._engine.node import INFINITE, Node, rereadable
+from aiodata._engine.policy import Retry
+from aiodata._engine.run import Options, Run
+from aiodata._engine.seeds import Seed
+from aiodata._sources.external import FromSource, Source
+from aiodata._sources.files import Files
+from aiodata._sources.iterables import FromGenerator
+from aiodata._sources.memory import Constant, Elements, Slices
+from aiodata._sources.numbers import Indices, Random, Range
+from aiodata._sources.queue import FromQueue, Taps
+from aiodata._stages.batch import EvenShard, PaddedBatch, SparseBatch
+from aiodata._stages.cache import Cache
+from aiodata._stages.filter import Filter, IgnoreErrors, TakeWhile, Unique
+from aiodata._stages.grouped import Buckets, KeyedWindows, bucket_key, integers
+from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, FlatMap, Interleave
+from aiodata._stages.map import Map
+from aiodata._stages.mixing import Choose, Merge
+from aiodata._stages.pacing import Progress, Throttle
+from aiodata._stages.prefetch import Prefetch
+from aiodata._stages.random_map import Seeded, with_generators
+from aiodata._stages.repeat import Concatenate, Repeat
+from aiodata._stages.resample import Resample, distribution
+from aiodata._stages.scan import Scan
+from aiodata._stages.shuffle import Shuffle
+from aiodata._stages.slicing import Enumerate, Shard, Skip, Take, check_shard
+from aiodata._stages.transform import Transform
+from aiodata._stages.unbatch import Unbatch
+from aiodata._stages.window import Windows
+from aiodata._stages.zip import Zip
+from aiodata.errors import InvalidArgumentError
+from aiodata.formats._file import File
+from aiodata.formats._paths import match_files, shard_paths
+from aiodata.stream import Stream
+
+__all__ = ["Dataset"]
+
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
+S = TypeVar("S")
+Function = Callable[..., Any]
+Elemental = Iterable[U] | AsyncIterable[U]  # what an inner dataset may be
+
+
+class Dataset(Generic[T_co]):
+    """A reusable plan for a stream of elements. Building one starts nothing.
+
+    Make one with a source such as `Dataset.range`, or with a reader. Every function that an
+    operator takes may be sync or async. A plain tuple is spread over a function that has that many
+    parameters. `name` labels a stage in errors and statistics.
+    """
+
+    def __init__(self, _node: Node, _epochs: Epochs | None = None) -> None:
+        require(isinstance(_node, Node), "make a dataset with a source, such as from_iterable")
+        self._node = _node
+        self._epochs = _epochs or Epochs()
+
+    def _then(self, node: Node) -> Dataset[Any]:
+        return Dataset(_rewrites.fuse(node), self._epochs)
+
+    # Sources
+
+    @staticmethod
+    def range(
+        *args: int, output_type: DTypeLike | None = None, name: str | None = None
+    ) -> Dataset[int]:
+        """The numbers of Python's `range(*args)`, as ints or as the dtype `output_type`."""
+        require(1 <= len(args) <= 3, "range takes a stop, or a start, a stop and perhaps a step")
+        start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+        check_integer("stop", stop)
+        return Dataset(Range(start, stop, step, output_type, name=name))
+
+    @staticmethod
+    def counter(
+        start: int = 0, step: int = 1, dtype: DTypeLike | None = None, name: str | None = None
+    ) -> Dataset[int]:
+        """Count from `start` without end."""
+        return Dataset(Range(start, None, step, dtype, name=name))
+
+    @staticmethod
+    def random(
+        seed: int | None = None,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset[int]:
+        """Endless random integers below 2**32. With a seed, epochs differ only if asked to."""
+        return Dataset(Random(_plans.stream_seed(seed, rerandomize_each_iteration), name=name))
+
+    @staticmethod
+    def from_tensors(tensors: Any, name: str | None = None) -> Dataset[Any]:
+        """One element. Lists of numbers in it become arrays, and its arrays are read-only."""
+        return Dataset(Constant(as_tensors(tensors), name=name))
+
+    @staticmethod
+    def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset[Any]:
+        """The rows of a nest of arrays or lists, as read-only views. The arrays are not copied."""
+        return Dataset(Slices.of(tensors, name))
+
+    @staticmethod
+    def from_generator(
+        generator: Callable[..., Elemental[U]],
+        output_types: Any = None,
+        output_shapes: Any = None,
+        args: Sequence[Any] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """What `generator(*args)` yields, called anew for each pass. A sync one runs off the loop.
+
+        Elements are checked against `output_signature` and take its dtypes. A restore starts the
+        generator again and discards what was delivered, so it must yield the same each time.
+        """
+        require(
+            output_types is None and output_shapes is None,
+            "in place of output_types and output_shapes, pass output_signature or nothing",
+        )
+        start = partial(generator, *args) if args and callable(generator) else generator
+        return Dataset(FromGenerator(start, output_signature, name=name))
+
+    @staticmethod
+    def from_iterable(iterable: Elemental[U], *, name: str | None = None) -> Dataset[U]:
+        """The elements of a sync or async iterable. An iterator is read once, and cannot resume."""
+        return Dataset(_plans.from_iterable(iterable, name))
+
+    @staticmethod
+    def from_indexable(
+        obj: Any,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        num_parallel_calls: int | None = None,
+        executor: ExecutorChoice = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """`obj[i]` for each `i` below `len(obj)`, such as a PyTorch or Hugging Face dataset.
+
+        `shuffle` permutes all indices in constant memory, and a restore reads nothing again.
+        `num_parallel_calls` and `executor` are as in `map`.
+        """
+        require(
+            hasattr(obj, "__len__") and hasattr(obj, "__getitem__"),
+            f"from_indexable needs an object with __len__ and __getitem__, not {obj!r:.80}",
+        )
+        indices: Dataset[int] = Dataset(Indices(range(len(obj)), Seed(seed) if shuffle else None))
+        name = name or "from_indexable"
+        return indices.map(obj.__getitem__, num_parallel_calls, executor=executor, name=name)
+
+    @staticmethod
+    def from_queue(queue: Any, *, name: str | None = None) -> Dataset[Any]:
+        """The elements of an aiodata queue, an `asyncio.Queue` or an anyio memory stream.
+
+        It ends when the queue is closed and empty, or after its backlog in a drain. An
+        `asyncio.Queue` gets `task_done()` for each element that is finished.
+        """
+        return Dataset(FromQueue(Taps.of(queue), name=name))
+
+    @staticmethod
+    def from_source(
+        source: Source[U], *, retry: Retry | None = None, name: str | None = None
+    ) -> Dataset[U]:
+        """The elements of `source.read(position)`, which yields `(element, position after it)`.
+
+        A position is any JSON value, and `None` at the start. If the source has an
+        `async def commit(position)`, that is called in order, once all that came from the
+        elements up to there is finished. `retry` reads again from the last position.
+        """
+        return Dataset(FromSource(source, retry, name=name))
+
+    @staticmethod
+    def list_files(
+        file_pattern: Any,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Dataset[str]:
+        """The paths that match now: shuffled in each epoch, or sorted with `shuffle=False`."""
+        paths = match_files(file_pattern, storage_options)
+        files: Dataset[str] = Dataset(Files(paths, name=name))
+        return files if shuffle is False else files.shuffle(len(paths), seed)
+
+    @staticmethod
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset[Any]:
+        """Nests of one element from each dataset, until one ends. Pass datasets or one nest."""
+        require(not args or datasets is None, "pass the datasets by position or by name, not both")
+        nest = args[0] if len(args) == 1 else args or datasets
+        nest = tuple(nest) if isinstance(nest, list) else nest
+        numbers = iter(range(len(leaves(nest))))
+        structure = map_leaves(lambda _: next(numbers), nest)
+        return _join(leaves(nest), partial(Zip, structure=structure, name=name))
+
+    @staticmethod
+    def merge(*datasets: Dataset[U], name: str | None = None) -> Dataset[U]:
+        """The elements of all the datasets as they arrive. Those that are ready take turns."""
+        return _join(datasets, partial(Merge, name=name))
+
+    @staticmethod
+    def sample_from_datasets(
+        datasets: Sequence[Dataset[U]],
+        weights: Sequence[float] | Dataset[Any] | None = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """Take each element from a dataset drawn by weight. `weights` may be a dataset of lists."""
+        chances = weights._node if isinstance(weights, Dataset) else weights
+        drawn = _plans.stream_seed(seed, rerandomize_each_iteration)
+        return _join(
+            datasets,
+            lambda nodes: _plans.sample(nodes, chances, drawn, stop_on_empty_dataset, name),
+        )
+
+    @staticmethod
+    def choose_from_datasets(
+        datasets: Sequence[Dataset[U]],
+        choice_dataset: Dataset[Any],
+        stop_on_empty_dataset: bool = True,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """Take each element from the dataset whose number `choice_dataset` gives."""
+        choose = partial(Choose, stop_on_empty_dataset=stop_on_empty_dataset, name=name)
+        return _join([*datasets, choice_dataset], choose)
+
+    # Element by element
+
+    @overload
+    def map(
+        self,
+        map_func: Callable[..., Awaitable[U]],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        *,
+        executor: None = None,
+        buffer_size: int | None = None,
+        retry: Retry | None = None,
+        timeout: float | None = None,
+        on_error: Callable[[T_co, Exception], object] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset[U]: ...
+
+    @overload
+    def map(
+        self,
+        map_func: Callable[..., U],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        *,
+        executor: ExecutorChoice = None,
+        buffer_size: int | None = None,
+        retry: Retry | None = None,
+        timeout: float | None = None,
+        on_error: Callable[[T_co, Exception], object] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset[U]: ...
+
+    def map(
+        self,
+        map_func: Function,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        *,
+        executor: ExecutorChoice = None,
+        buffer_size: int | None = None,
+        retry: Retry | None = None,
+        timeout: float | None = None,
+        on_error: Callable[[T_co, Exception], object] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Call `map_func` on each element: on the loop, or `num_parallel_calls` at once.
+
+        Parallel async calls are tasks. Sync ones go to `executor`: `"thread"`, `"process"` or a
+        `concurrent.futures.Executor`. Order is kept unless `deterministic=False`. `buffer_size`
+        bounds the elements started and not yet passed on. `timeout` is for each attempt of
+        `retry`. `on_error(element, error)` takes each element that finally failed, which is then
+        skipped. `output_signature` declares the `element_spec`.
+        """
+        return self._then(
+            Map(
+                self._node,
+                UserFunction(map_func, "map_func"),
+                num_parallel_calls,
+                deterministic is not False,
+                executor,
+                buffer_size,
+                retry,
+                timeout,
+                _plans.optional_function(on_error, "on_error"),
+                output_signature,
+                name=name,
+            )
+        )
+
+    def random_map(
+        self,
+        map_func: Function,
+        seed: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        *,
+        name: str | None = None,
+        **options: Any,
+    ) -> Dataset[Any]:
+        """`map_func(element, rng)`, with a numpy `Generator` of that element's own.
+
+        The draws depend on the seed, the epoch and the element's index alone. `options` are those
+        of `map`.
+        """
+        seeded = self._then(Seeded(self._node, Seed(seed)))
+        mapped = seeded.map(map_func, num_parallel_calls, deterministic, **options)
+        return self._then(with_generators(mapped._node, name))
+
+    def filter(self, predicate: Function, name: str | None = None) -> Dataset[T_co]:
+        """Keep the elements for which `predicate` is true."""
+        return self._then(Filter(self._node, UserFunction(predicate, "predicate"), name=name))
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> Dataset[tuple[int, T_co]]:
+        """Give `(index, element)`."""
+        return self._then(Enumerate(self._node, start, name=name))
+
+    def scan(
+        self, initial_state: Any, scan_func: Function, name: str | None = None
+    ) -> Dataset[Any]:
+        """Map with `scan_func(state, element)`, which returns `(next state, result)`.
+
+        To be saved, the state must be made of numbers, text, bytes, arrays, lists, sets and nests.
+        """
+        function = UserFunction(scan_func, "scan_func")
+        return self._then(Scan(self._node, initial_state, function, name=name))
+
+    def unique(self, name: str | None = None) -> Dataset[T_co]:
+        """Keep the first of equal elements. It remembers them all."""
+        return self._then(Unique(self._node, name=name))
+
+    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> Dataset[T_co]:
+        """Drop and count the elements that failed upstream. A source's failure is still final."""
+        return self._then(IgnoreErrors(self._node, log_warning, name=name))
+
+    def rejection_resample(
+        self,
+        class_func: Function,
+        target_dist: Sequence[float],
+        initial_dist: Sequence[float] | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset[tuple[int, T_co]]:
+        """Give `(class, element)`, dropping elements until the classes follow `target_dist`.
+
+        Without `initial_dist`, the input's distribution is estimated as it is read.
+        """
+        function = UserFunction(class_func, "class_func")
+        target = distribution("target_dist", target_dist)
+        initial = None if initial_dist is None else distribution("initial_dist", initial_dist)
+        return self._then(Resample(self._node, function, target, initial, Seed(seed), name=name))
+
+    def transform(
+        self, fn: Callable[[AsyncIterator[T_co]], AsyncIterator[U]], *, name: str | None = None
+    ) -> Dataset[U]:
+        """A stage of your own: `fn` is an async generator function over the elements.
+
+        A restore runs it from the start, and discards what was delivered.
+        """
+        return self._then(Transform(self._node, fn, name=name))
+
+    def apply(self, transformation_func: Callable[[Dataset[T_co]], Dataset[U]]) -> Dataset[U]:
+        """`transformation_func(self)`, for a chain to go on from."""
+        result = transformation_func(self)
+        require(isinstance(result, Dataset), f"apply needs a Dataset back, not {result!r:.80}")
+        return result
+
+    # Order and extent
+
+    def shuffle(
+        self,
+        buffer_size: int,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        name: str | None = None,
+    ) -> Dataset[T_co]:
+        """Give elements at random from a buffer of `buffer_size`.
+
+        A restore fills the buffer by reading about ten buffers of input again, so shuffle records
+        before decoding them.
+        """
+        drawn = Seed(seed, each_epoch=reshuffle_each_iteration is not False)
+        return self._then(Shuffle(self._node, buffer_size, drawn, name=name))
+
+    def repeat(self, count: int | None = None, name: str | None = None) -> Dataset[T_co]:
+        """Read the input `count` times, or for ever. An empty input ends it."""
+        return self._then(Repeat(self._node, INFINITE if count is None else count, name=name))
+
+    def shuffle_and_repeat(
+        self,
+        buffer_size: int,
+        count: int | None = None,
+        seed: int | None = None,
+        *,
+        name: str | None = None,
+    ) -> Dataset[T_co]:
+        """`shuffle`, then `repeat`."""
+        return self.shuffle(buffer_size, seed, name=name).repeat(count)
+
+    def take(self, count: int, name: str | None = None) -> Dataset[T_co]:
+        """The first `count` elements, or all for -1."""
+        return self._then(Take(self._node, count, name=name))
+
+    def take_while(self, predicate: Function, name: str | None = None) -> Dataset[T_co]:
+        """End before the first element for which `predicate` is false."""
+        return self._then(TakeWhile(self._node, UserFunction(predicate, "predicate"), name=name))
+
+    def skip(self, count: int, name: str | None = None) -> Dataset[T_co]:
+        """All but the first `count` elements, or none for -1."""
+        return self._then(Skip(self._node, count, name=name))
+
+    def concatenate(self, dataset: Dataset[U], name: str | None = None) -> Dataset[T_co | U]:
+        """These elements, and then those of `dataset`."""
+        return _join([self, dataset], partial(Concatenate, name=name))
+
+    def shard(
+        self,
+        num_shards: int,
+        index: int,
+        name: str | None = None,
+        *,
+        remainder: Literal["keep", "drop", "pad"] = "keep",
+    ) -> Dataset[T_co]:
+        """Every `num_shards`-th element, from `index` on.
+
+        With `"drop"` or `"pad"` all shards are equally long: a last round that is short is left
+        out, or is filled up with its own elements again.
+        """
+        check_choice("remainder", remainder, "keep", "drop", "pad")
+        node = (
+            Shard(self._node, num_shards, index, name=name)
+            if remainder == "keep"
+            else EvenShard(self._node, num_shards, remainder == "drop", index, name=name)
+        )
+        return self._then(_rewrites.checked_shard(node))
+
+    def auto_shard(self, num_shards: int, index: int, *, name: str | None = None) -> Dataset[T_co]:
+        """Shard at the sources, before any shuffle: by file if there are enough, else by element.
+
+        The cut is made below a stage that needs all of its input, such as `take` or `enumerate`.
+        """
+        check_shard(num_shards, index)
+        return self._then(_rewrites.auto_shard(self._node, num_shards, index, name))
+
+    def cache(
+        self, filename: str | os.PathLike[str] = "", name: str | None = None
+    ) -> Dataset[T_co]:
+        """Keep the first whole pass, in memory or in a file, for later passes to read.
+
+        Cached arrays are read-only. The file appears whole or not at all, and holds numbers, text,
+        bytes, arrays, lists, sets and nests. Delete it to fill it again.
+        """
+        require(isinstance(filename, str | os.PathLike), f"filename must be a path: {filename!r}")
+        return self._then(Cache(self._node, os.fspath(filename), name=name))
+
+    # Batches
+
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+        *,
+        collate: type[list[Any]],
+        max_wait: float | None = None,
+        weight: Function | None = None,
+        max_weight: float | None = None,
+        key: Function | None = None,
+    ) -> Dataset[list[T_co]]: ...
+
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+        *,
+        collate: Callable[[list[T_co]], Any] | None = None,
+        max_wait: float | None = None,
+        weight: Function | None = None,
+        max_weight: float | None = None,
+        key: Function | None = None,
+    ) -> Dataset[Any]: ...
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+        *,
+        collate: Function | None = None,
+        max_wait: float | None = None,
+        weight: Function | None = None,
+        max_weight: float | None = None,
+        key: Function | None = None,
+    ) -> Dataset[Any]:
+        """Stack each leaf of `batch_size` elements into an array.
+
+        `collate` makes the batch from a list of elements instead, `num_parallel_calls` at once:
+        `collate=list` gives plain lists. A batch also closes `max_wait` seconds after its first
+        element, or before the sum of `weight(element)` would pass `max_weight`. `key` keeps one
+        open batch for each `key(element)`.
+        """
+        check_tunable("num_parallel_calls", num_parallel_calls)
+        limits = _plans.BatchLimits(max_wait, weight, max_weight, key)
+        as_list = collate is not None
+        node = _plans.batch(self._node, batch_size, drop_remainder, as_list, limits, name)
+        if collate is None or collate is list:
+            return self._then(node)
+        return self._then(node).map(collate, num_parallel_calls, deterministic, name="collate")
+
+    def map_and_batch(
+        self,
+        map_func: Function,
+        batch_size: int,
+        num_parallel_batches: int | None = None,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        *,
+        name: str | None = None,
+        **options: Any,
+    ) -> Dataset[Any]:
+        """A parallel `map` with these `options`, then `batch`. The default is `AUTOTUNE`.
+
+        `num_parallel_batches=k` asks for `k * batch_size` calls, within the machine's means.
+        """
+        calls = _plans.calls_for(
+            map_func, batch_size, num_parallel_batches, num_parallel_calls, options
+        )
+        return self.map(map_func, calls, name=name, **options).batch(batch_size, drop_remainder)
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Batch with each leaf padded to its shape. A `None` there is the batch's largest size."""
+        shapes, values = padded_shapes, padding_values
+        return self._then(
+            PaddedBatch(self._node, batch_size, drop_remainder, shapes, values, name=name)
+        )
+
+    def sparse_batch(
+        self, batch_size: int, row_shape: Sequence[int | None], name: str | None = None
+    ) -> Dataset[SparseTensor]:
+        """Batch arrays of different shapes, none larger than `row_shape`, as a `SparseTensor`."""
+        return self._then(SparseBatch(self._node, batch_size, False, row_shape, name=name))
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Function,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Padded batches of elements of like length. Each boundary begins a new bucket."""
+        boundaries = integers("bucket_boundaries", bucket_boundaries, 0)
+        return self._then(
+            Buckets(
+                self._node,
+                boundaries,
+                integers("bucket_batch_sizes", bucket_batch_sizes, 1),
+                padded_shapes,
+                padding_values,
+                pad_to_bucket_boundary,
+                no_padding,
+                key=bucket_key(
+                    UserFunction(element_length_func, "element_length_func"), boundaries
+                ),
+                drop_remainder=drop_remainder,
+                name=name,
+            )
+        )
+
+    def unbatch(self, name: str | None = None) -> Dataset[Any]:
+        """The rows of each element: arrays are cut along their first dimension, and lists split."""
+        return self._then(Unbatch(self._node, name=name))
+
+    def rebatch(
+        self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
+    ) -> Dataset[Any]:
+        """Cut batches into others of `batch_size`, or of each size of a list in turn."""
+        if not isinstance(batch_size, Iterable):
+            return self.unbatch().batch(batch_size, drop_remainder, name=name)
+        sizes = integers("batch_size", batch_size, 1)
+        cut = partial(_plans.cut_rows, sizes, drop_remainder)
+        return self.unbatch().batch(sum(sizes), collate=cut).unbatch(name)
+
+    # Datasets of datasets
+
+    def flat_map(self, map_func: Function, name: str | None = None) -> Dataset[Any]:
+        """The elements of each dataset, list or iterable that `map_func` returns."""
+        function = UserFunction(map_func, "map_func")
+        return self._then(FlatMap(self._node, function, _inner_plan, name=name))
+
+    def interleave(
+        self,
+        map_func: Function,
+        cycle_length: int | None = None,
+        block_length: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Take `block_length` elements in turn from `cycle_length` datasets of `map_func`.
+
+        `cycle_length` is 8 by default, on every machine. `num_parallel_calls` reads that many
+        ahead at once, and then `deterministic=False` lets those that are ready go first.
+        """
+        return self._then(
+            Interleave(
+                self._node,
+                UserFunction(map_func, "map_func"),
+                _inner_plan,
+                DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length,
+                1 if block_length is None else block_length,
+                num_parallel_calls,
+                deterministic is False,
+                name=name,
+            )
+        )
+
+    def parallel_interleave(
+        self,
+        map_func: Function,
+        cycle_length: int,
+        block_length: int = 1,
+        sloppy: bool = False,
+        buffer_output_elements: int | None = None,
+        prefetch_input_elements: int | None = None,
+        *,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """`interleave` that reads all its datasets at once. `sloppy` lets ready ones go first.
+
+        Each reads `buffer_output_elements` ahead, and `prefetch_input_elements` more datasets are
+        opened before their turn.
+        """
+        return self._then(
+            Interleave(
+                self._node,
+                UserFunction(map_func, "map_func"),
+                _inner_plan,
+                cycle_length,
+                block_length,
+                AUTOTUNE,
+                bool(sloppy),
+                buffer_output_elements,
+                prefetch_input_elements,
+                name=name,
+            )
+        )
+
+    def window(
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Windows of `size` elements, `stride` apart, that start every `shift` elements.
+
+        A window is a nest like the elements', with a dataset in place of each leaf.
+        """
+        shift = size if shift is None else shift
+        return self._then(
+            Windows(self._node, size, shift, stride, drop_remainder, _window, name=name)
+        )
+
+    def group_by_window(
+        self,
+        key_func: Function,
+        reduce_func: Function,
+        window_size: int | None = None,
+        window_size_func: Function | None = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """The elements of `reduce_func(key, window)`, for each dataset of elements with one key."""
+        sizer = _plans.optional_function(window_size_func, "window_size_func")
+        key, reduce = UserFunction(key_func, "key_func"), UserFunction(reduce_func, "reduce_func")
+        windows = self._then(KeyedWindows(self._node, window_size, sizer, key=key, name=name))
+        return windows.flat_map(lambda key, rows: reduce.fn(key, Dataset(Elements(rows))))
+
+    # Pace
+
+    def prefetch(
+        self,
+        buffer_size: int | None = AUTOTUNE,
+        name: str | None = None,
+        *,
+        on: Literal["task", "thread"] = "task",
+    ) -> Dataset[T_co]:
+        """Make up to `buffer_size` elements ahead of the consumer.
+
+        `on="thread"` runs all that is upstream on a loop of its own, so that it goes on while
+        the caller's loop is blocked. Clients bound to the caller's loop cannot go there.
+        """
+        size = AUTOTUNE if buffer_size is None else buffer_size
+        return self._then(Prefetch(self._node, size, on, name=name))
+
+    def throttle(self, rate: float, burst: int = 1, *, name: str | None = None) -> Dataset[T_co]:
+        """Give at most `rate` elements a second. After a pause, `burst` may pass at once."""
+        return self._then(Throttle(self._node, rate, burst, name=name))
+
+    def progress(self, *, name: str | None = None, **options: Any) -> Dataset[T_co]:
+        """Show a tqdm bar, with these `options`, of the elements that pass."""
+        return self._then(Progress(self._node, options, name=name))
+
+    # Running
+
+    def open(
+        self,
+        *,
+        state: dict[str, Any] | None = None,
+        epoch: int | None = None,
+        memory_limit: int | None = None,
+        cpu_limit: int | None = None,
+        auto_commit: bool = True,
+    ) -> Stream[T_co]:
+        """Start a run: of the next epoch, of `epoch`, or from a `state` of an earlier stream.
+
+        `memory_limit` bounds the bytes read ahead (2 GiB by default), and `cpu_limit` the cores
+        that a stage with `AUTOTUNE` may fill. With `auto_commit=False`, only `Stream.commit`
+        acknowledges a source.
+        """
+        options = Options.checked(memory_limit, cpu_limit, auto_commit)
+        epoch, position = self._epochs.begin(self._node, state, epoch)
+        return Stream(Run(self._node, Scope(epoch), position, options))
+
+    def __aiter__(self) -> Stream[T_co]:
+        return self.open()
+
+    def __iter__(self) -> Stream[T_co]:
+        return self.open()
+
+    def as_numpy_iterator(self) -> Iterator[T_co]:
+        """A sync iterator over one run, as `iter(dataset)` gives."""
+        return self.open()
+
+    async def to_list(self) -> list[T_co]:
+        """All the elements of one run."""
+        self._require_finite("to_list")
+        async with self.open() as stream:
+            return await _consuming.to_list(stream._consumer)
+
+    async def reduce(self, initial_state: S, reduce_func: Callable[[S, T_co], Any]) -> S:
+        """The last of `state = reduce_func(state, element)`."""
+        function = UserFunction(reduce_func, "reduce_func")
+        async with self.open() as stream:
+            return await _consuming.reduce(stream._consumer, initial_state, function)
+
+    async def get_single_element(self) -> T_co:
+        """The only element. It is an error if there are none or several."""
+        elements = await self.take(2).to_list()
+        found = "more" if elements else "none"
+        require(len(elements) == 1, f"get_single_element needs one element, but there are {found}")
+        return elements[0]
+
+    async def for_each(self, fn: Function, num_parallel_calls: int | None = None) -> None:
+        """Call `fn` on every element of one run, `num_parallel_calls` at once."""
+        await self.open().for_each(fn, num_parallel_calls)
+
+    async def write_tfrecord(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        num_shards: int = 1,
+        compression: str | None = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Write elements of `bytes`, and return the paths. Files appear whole or not at all.
+
+        Several shards take the records in turn, and are named `path-00000-of-0000N`.
+        """
+        self._require_finite("write_tfrecord")
+        files = [File(name, compression, storage_options) for name in shard_paths(path, num_shards)]
+        async with self.open() as stream:
+            await _consuming.write_records(stream._consumer, files)
+        return [file.path for file in files]
+
+    # Description
+
+    @property
+    def element_spec(self) -> Any:
+        """A nest of `TensorSpec`, or `None` if only running would tell."""
+        return self._node.spec()
+
+    async def infer_spec(self) -> Any:
+        """`element_spec`, or else the spec of the first element. It does not count as an epoch."""
+        if (spec := self.element_spec) is not None:
+            return spec
+        require(rereadable(self._node), "infer_spec would use up an element of a one-pass source")
+        first = Take(self._node, 1)
+        run = Run(first, Scope(self._epochs.next), None, Options(auto_commit=False))
+        async with Stream[Any](run) as stream:
+            async for element in stream:
+                return _plans.spec_from(self._node, element)
+        raise InvalidArgumentError("an empty dataset has no element to infer a spec from")
+
+    def cardinality(self) -> int:
+        """The number of elements, `INFINITE` or `UNKNOWN`."""
+        return int(self._node.cardinality())
+
+    def __len__(self) -> int:
+        count = self.cardinality()
+        if count < 0:
+            raise TypeError(
+                f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}"
+            )
+        return count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<Dataset {_plans.show(self._node)}>"
+
+    def _require_finite(self, operation: str) -> None:
+        finite = self.cardinality() != INFINITE
+        require(finite, f"{operation} would never end on an infinite dataset: take(n) first")
+
+
+def _join(datasets: Iterable[Any], make: Callable[[tuple[Node, ...]], Node]) -> Dataset[Any]:
+    """A dataset of several, with the epochs of the first."""
+    parts = list(datasets)
+    for part in parts:
+        require(isinstance(part, Dataset), f"expected a Dataset, not {part!r:.80}")
+    node = make(tuple(part._node for part in parts))
+    return Dataset(node, parts[0]._epochs)
+
+
+def _inner_plan(result: Any) -> Node:
+    return result._node if isinstance(result, Dataset) else _plans.from_result(result)
+
+
+def _window(rows: list[Any]) -> Any:
+    return zip_leaves(lambda values, _: Dataset(Elements(list(values))), rows)

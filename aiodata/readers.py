@@ -1,0 +1,281 @@
+"""Datasets of the records in files.
+
+`files` is a path, a glob (read in sorted order), `name@N` (the N files `name-00000-of-0000N`), an
+fsspec URL, a list of those, or a dataset of paths. Every reader takes these options:
+
+- `num_parallel_reads`: how many files are read at once, a record from each in turn.
+- `deterministic=False`: files that are ready go first.
+- `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `None`, or `"auto"` to go by the suffix.
+- `storage_options`: for fsspec.
+- `retry`: after a failure, open the file again where it stopped.
+- `with_keys=True`: give `(key, record)`, where the key is `path:index`.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from aiodata._checks import AUTOTUNE, check_tunable, require
+from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
+from aiodata._engine.function import UserFunction
+from aiodata._engine.node import Stage
+from aiodata._engine.policy import Retry, check_retry
+from aiodata._engine.threads import usable_cpus
+from aiodata._sources.files import Files, ReadFile
+from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
+from aiodata.dataset import Dataset
+from aiodata.formats._codec import Codec
+from aiodata.formats._csv import Csv
+from aiodata.formats._csv_dialect import Dialect
+from aiodata.formats._csv_schema import MAX_RECORD_BYTES, infer_schema
+from aiodata.formats._file import File, check_compression
+from aiodata.formats._fixed_length import FixedLength
+from aiodata.formats._lines import JsonLines, TextLines
+from aiodata.formats._lmdb import Lmdb
+from aiodata.formats._parquet import Parquet
+from aiodata.formats._tar import Tar
+from aiodata.formats._tfrecord import TFRecord
+
+__all__ = [
+    "read_csv",
+    "read_fixed_length_records",
+    "read_jsonl",
+    "read_lmdb",
+    "read_parquet",
+    "read_tar",
+    "read_text_lines",
+    "read_tfrecord",
+]
+
+_LONGEST_LINE = 64 << 20
+_LARGEST_RECORD = 1 << 30
+
+
+class _Options(TypedDict, total=False):
+    num_parallel_reads: int | None
+    deterministic: bool | None
+    compression: str | None
+    storage_options: Mapping[str, Any] | None
+    retry: Retry | None
+    with_keys: bool
+    name: str | None
+
+
+def read_tfrecord(
+    files: Any,
+    *,
+    on_corrupt: Literal["raise", "skip"] = "raise",
+    max_record_bytes: int = _LARGEST_RECORD,
+    **options: Unpack[_Options],
+) -> Dataset[Any]:
+    """The records of TFRecord files, as `bytes`, with their checksums verified.
+
+    Damage is a `DataLossError` after the good records, or is skipped and counted.
+    """
+    codec = TFRecord(on_corrupt, max_record_bytes)
+    return _Reading("read_tfrecord", files, **options).using(codec, SCALAR_OBJECT)
+
+
+def read_text_lines(
+    files: Any,
+    *,
+    encoding: str = "utf-8",
+    max_line_bytes: int = _LONGEST_LINE,
+    **options: Unpack[_Options],
+) -> Dataset[Any]:
+    """Each line as a `str`, without its ending."""
+    codec = TextLines(encoding, max_line_bytes)
+    return _Reading("read_text_lines", files, **options).using(codec, SCALAR_OBJECT)
+
+
+def read_jsonl(
+    files: Any,
+    *,
+    encoding: str = "utf-8",
+    max_line_bytes: int = _LONGEST_LINE,
+    **options: Unpack[_Options],
+) -> Dataset[Any]:
+    """The JSON value on each line that is not blank."""
+    return _Reading("read_jsonl", files, **options).using(JsonLines(encoding, max_line_bytes))
+
+
+def read_fixed_length_records(
+    files: Any,
+    record_bytes: int,
+    header_bytes: int = 0,
+    footer_bytes: int = 0,
+    *,
+    max_record_bytes: int = _LARGEST_RECORD,
+    **options: Unpack[_Options],
+) -> Dataset[Any]:
+    """Records of `record_bytes` each, as `bytes`, between each file's header and footer."""
+    codec = FixedLength(record_bytes, header_bytes, footer_bytes, max_record_bytes)
+    return _Reading("read_fixed_length_records", files, **options).using(codec, SCALAR_OBJECT)
+
+
+def read_csv(
+    files: Any,
+    *,
+    columns: Sequence[str | int] | None = None,
+    column_names: Sequence[str] | None = None,
+    column_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str | Sequence[str] = "",
+    header: bool = True,
+    comment: str | None = None,
+    encoding: str = "utf-8",
+    skip_rows: int = 0,
+    decimal: str = ".",
+    thousands: str | None = None,
+    trim_spaces: bool | None = None,
+    ignore_errors: bool = False,
+    default_float_type: DTypeLike = np.float32,
+    num_rows_for_inference: int | None = 100,
+    num_parallel_parser_calls: int = 1,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    **options: Unpack[_Options],
+) -> Dataset[Any]:
+    """Each row as a dict by column. It needs pyarrow.
+
+    Names come from the header and types from the first rows, which are read now. `columns` selects
+    by name or index. `column_defaults` gives a column a value for its empty cells, or a dtype if
+    it may have none. `skip_rows` passes over lines above the header. `ignore_errors` skips and
+    counts the rows that do not fit.
+    """
+    check_tunable("num_parallel_parser_calls", num_parallel_parser_calls)
+    tuned = num_parallel_parser_calls == AUTOTUNE
+    threads = min(usable_cpus(), 4) if tuned else num_parallel_parser_calls or 1
+    dialect = Dialect(
+        field_delim,
+        use_quote_delim,
+        na_value,
+        header,
+        comment,
+        encoding,
+        skip_rows,
+        decimal,
+        thousands,
+        trim_spaces,
+    )
+
+    def codec_for(*samples: File) -> Csv:
+        schema = infer_schema(
+            samples,
+            dialect,
+            column_names=column_names,
+            column_defaults=column_defaults,
+            select_columns=columns,
+            default_float_type=default_float_type,
+            num_rows_for_inference=num_rows_for_inference,
+            max_record_bytes=max_record_bytes,
+        )
+        return Csv(schema, ignore_errors, max_record_bytes, parse_threads=threads)
+
+    reading = _Reading("read_csv", files, **options)
+    if not (known := reading.known_files()):
+        return reading.using_each(codec_for, repr((dialect, columns, ignore_errors)))
+    codec = codec_for(*known)
+    types = {c.name: object if c.type in ("str", "bytes") else c.type for c in codec.schema.columns}
+    return reading.using(codec, {name: TensorSpec((), dtype) for name, dtype in types.items()})
+
+
+def read_parquet(
+    files: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    max_record_bytes: int = _LARGEST_RECORD,
+    **options: Unpack[_Options],
+) -> Dataset[Any]:
+    """Each row as a dict by column, of all columns or of these. It needs pyarrow."""
+    return _Reading("read_parquet", files, **options).using(Parquet(columns, max_record_bytes))
+
+
+def read_lmdb(
+    files: Any, *, max_record_bytes: int = _LARGEST_RECORD, **options: Unpack[_Options]
+) -> Dataset[Any]:
+    """The `(key, value)` pairs of local LMDB folders or files, in key order. It needs lmdb."""
+    spec = (SCALAR_OBJECT, SCALAR_OBJECT)
+    return _Reading("read_lmdb", files, **options).using(Lmdb(max_record_bytes), spec)
+
+
+def read_tar(
+    files: Any, *, max_record_bytes: int = _LARGEST_RECORD, **options: Unpack[_Options]
+) -> Dataset[Any]:
+    """WebDataset samples: `a/1.jpg` and `a/1.cls` give `{"__key__": "a/1", "jpg": ..., ...}`."""
+    return _Reading("read_tar", files, **options).using(Tar(max_record_bytes))
+
+
+class _Reading:
+    """The part of a reader that is the same for every format."""
+
+    def __init__(
+        self,
+        reader: str,
+        files: Any,
+        *,
+        num_parallel_reads: int | None = None,
+        deterministic: bool | None = None,
+        compression: str | None = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+        retry: Retry | None = None,
+        with_keys: bool = False,
+        name: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            raise TypeError(
+                f"{reader}() got an unexpected keyword argument {next(iter(unknown))!r}"
+            )
+        check_tunable("num_parallel_reads", num_parallel_reads)
+        check_retry(retry)
+        if not isinstance(files, Dataset):
+            files = Dataset.list_files(files, shuffle=False, storage_options=storage_options)
+        self._paths: Dataset[Any] = files
+        self._reads = DEFAULT_CYCLE_LENGTH if num_parallel_reads == AUTOTUNE else num_parallel_reads
+        self._sloppy = deterministic is False
+        self._compression = check_compression(compression)
+        self._storage_options = storage_options
+        self._retry, self._with_keys, self._name = retry, with_keys, name or reader
+
+    def known_files(self) -> list[File]:
+        """All files that the dataset of paths draws from, where that shows without running it."""
+        source, *stages = self._paths._node.walk()
+        keeps_paths = all(type(stage).spec is Stage.spec for stage in stages)
+        return (
+            list(map(self._file, source.elements))
+            if isinstance(source, Files) and keeps_paths
+            else []
+        )
+
+    def using(self, codec: Codec, spec: Any = None) -> Dataset[Any]:
+        return self.using_each(lambda _: codec, repr(codec), spec)
+
+    def using_each(
+        self, codec_for: Callable[[File], Codec], description: str, spec: Any = None
+    ) -> Dataset[Any]:
+        def plan(path: Any) -> ReadFile:
+            return ReadFile(self._file(path), codec_for, self._retry, self._with_keys)
+
+        reads = self._reads or 1
+        node = Read(
+            self._paths._node,
+            UserFunction(plan, "files"),
+            as_node=lambda node: node,
+            cycle_length=reads,
+            num_parallel_calls=reads if reads > 1 else None,
+            sloppy=self._sloppy,
+            seed=None,
+            format=description,
+            record_spec=(SCALAR_OBJECT, spec) if spec and self._with_keys else spec,
+            name=self._name,
+        )
+        return self._paths._then(node)
+
+    def _file(self, path: Any) -> File:
+        is_path = isinstance(path, str | bytes | os.PathLike)
+        require(is_path, f"a dataset of files must give paths, not {path!r:.80}")
+        return File(os.fsdecode(path), self._compression, self._storage_options)

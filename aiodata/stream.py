@@ -1,0 +1,118 @@
+"""`Stream`: the handle on one run of a dataset."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
+
+from aiodata import _consuming
+from aiodata._checks import require
+from aiodata._engine import checkpoint
+from aiodata._engine.consumer import Consumer
+from aiodata._engine.function import UserFunction
+from aiodata._engine.run import Run
+from aiodata._engine.stats import Stats
+
+__all__ = ["Stream"]
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Stream(Generic[T_co]):
+    """One run of a dataset, from `Dataset.open`. Iterate it with `async for` or with `for`.
+
+    A cancelled wait loses no element, and several tasks may pull at once. The stream closes at
+    its end, after an error, and soon after it is dropped. `async with` and `with` also wait
+    until its cleanup and its last commit are done.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._outlet = run.outlet
+        self._consumer = Consumer(run)
+        self._lock = threading.Lock()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of this run, which decides its random order."""
+        return self._run.scope.epoch
+
+    @property
+    def drain_timed_out(self) -> bool:
+        """Whether a drain ran out of time, and left elements undelivered and uncommitted."""
+        return self._run.drain_timed_out
+
+    def state(self, finished: bool = False) -> dict[str, Any]:
+        """A JSON-ready dict, from which `Dataset.open` goes on after the last element received.
+
+        It can be taken at any time, also after closing. `finished=True` leaves out the element in
+        hand, for a save in `finally`. Where `state["exact"]` is false, a restore may repeat
+        elements; it never loses one. Raises `StateError` if the pipeline cannot resume.
+        """
+        return self._run.save(self._outlet.finished() if finished else self._outlet.received())
+
+    async def commit(self, state: dict[str, Any]) -> None:
+        """Acknowledge the sources up to a state of this stream."""
+        checkpoint.check(state, self._run.fingerprint)
+        await self._run.commons.commits.commit(state["position"])
+
+    def stats(self) -> Stats:
+        """Each stage's figures, and the bottleneck. It prints as a table with a line of advice."""
+        return self._consumer.stats()
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Stop reading, deliver what was read, and then end. A signal handler may call this.
+
+        After `timeout` seconds the stream ends anyway, and sets `drain_timed_out`.
+        """
+        valid = timeout is None or (isinstance(timeout, int | float) and timeout >= 0)
+        require(valid, f"timeout must be a number of seconds, not {timeout!r}")
+        self._run.drain(timeout)
+
+    async def for_each(self, fn: Callable[..., Any], num_parallel_calls: int | None = None) -> None:
+        """Call `fn` on every element, and close. An element is finished when its call returns."""
+        async with self:
+            await _consuming.for_each(self._consumer, UserFunction(fn, "fn"), num_parallel_calls)
+
+    async def aclose(self) -> None:
+        """Stop now, and wait for the cleanup. The element in hand stays uncommitted."""
+        await self._consumer.aclose()
+        self._outlet.raise_error()
+
+    def close(self) -> None:
+        """`aclose`, for a stream that is iterated with `for`."""
+        self._consumer.close()
+        self._outlet.raise_error()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T_co:
+        if self._consumer.has_next() or await self._consumer.wait():
+            return self._outlet.take()  # type: ignore[no-any-return]
+        await self.aclose()
+        raise StopAsyncIteration
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T_co:
+        with self._lock:
+            if self._consumer.block():
+                return self._outlet.take()  # type: ignore[no-any-return]
+        self.close()
+        raise StopIteration
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        await (self.aclose() if error is None else self._consumer.aclose())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.close() if error is None else self._consumer.close()
+
+    def __del__(self) -> None:
+        self._run.stop()

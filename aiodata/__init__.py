@@ -2,6 +2,7 @@
 
 from aiodata import queues
 from aiodata._checks import AUTOTUNE
+from aiodata._distribute.workers import Workers
 from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec
 from aiodata._engine.node import INFINITE, UNKNOWN
@@ -62,6 +63,7 @@ __all__ = [
     "TensorSpec",
     "VarLenFeature",
     "WorkerError",
+    "Workers",
     "decode_csv",
     "encode_example",
     "encode_sequence_example",

@@ -20,6 +20,8 @@ from numpy.typing import DTypeLike
 
 from aiodata import _consuming, _plans, _rewrites
 from aiodata._checks import AUTOTUNE, check_choice, check_integer, check_tunable, require
+from aiodata._distribute.node import Distribute
+from aiodata._distribute.workers import Workers
 from aiodata._elements.collate import as_tensors
 from aiodata._elements.nest import leaves, map_leaves, zip_leaves
 from aiodata._elements.sparse import SparseTensor
@@ -748,6 +750,25 @@ class Dataset(Generic[T_co]):
         """
         size = AUTOTUNE if buffer_size is None else buffer_size
         return self._then(Prefetch(self._node, size, on, name=name))
+
+    def distribute(
+        self,
+        num_workers: int,
+        *,
+        on: Literal["process"] | Workers = "process",
+        deterministic: bool = True,
+        sharding: Literal["static", "dynamic"] = "static",
+        max_restarts: int = 3,
+        name: str | None = None,
+    ) -> Dataset[T_co]:
+        """Run all that is upstream on `num_workers` workers, and merge their elements.
+
+        Each worker runs its `auto_shard`, or with `"dynamic"` takes files from one shared queue.
+        `deterministic=False` lets ready workers go first. A worker that dies starts again from
+        its last delivered position, up to `max_restarts` times.
+        """
+        settings = (num_workers, on, deterministic, sharding, max_restarts)
+        return self._then(Distribute(self._node, *settings, name=name))
 
     def throttle(self, rate: float, burst: int = 1, *, name: str | None = None) -> Dataset[T_co]:
         """Give at most `rate` elements a second. After a pause, `burst` may pass at once."""

@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures as futures
 import contextvars
-from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -90,12 +89,11 @@ class _Borrowed(Executor):
         self._submitted: set[futures.Future[Outcome]] = set()
 
     def call_each(self, items: Items, seconds: float) -> Outcome:
-        call: Callable[..., Outcome]
         if isinstance(self._pool, futures.ThreadPoolExecutor):
-            call = partial(contextvars.copy_context().run, self._function.call_timed)
+            in_context = contextvars.copy_context().run
+            future = self._pool.submit(in_context, self._function.call_timed, items, seconds)
         else:
-            call = partial(_call_elsewhere, self._function)
-        future = self._pool.submit(call, items, seconds)
+            future = self._pool.submit(_call_elsewhere, self._function, items, seconds)
         self._submitted.add(future)
         try:
             return future.result()

@@ -1,0 +1,1 @@
+"""Running a plan on workers: local processes, or any `Workers`."""

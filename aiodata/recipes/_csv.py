@@ -1,0 +1,88 @@
+"""Batches from CSV files."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from aiodata._checks import AUTOTUNE, require
+from aiodata.dataset import Dataset
+from aiodata.readers import read_csv
+
+
+def make_csv_dataset(
+    file_pattern: Any,
+    batch_size: int,
+    column_names: Sequence[str] | None = None,
+    column_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
+    label_name: str | None = None,
+    select_columns: Sequence[str | int] | None = None,
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str | Sequence[str] = "",
+    header: bool = True,
+    *,
+    comment: str | None = None,
+    encoding: str = "utf-8",
+    compression_type: str | None = None,
+    ignore_errors: bool = False,
+    num_epochs: int | None = None,
+    shuffle: bool = True,
+    shuffle_buffer_size: int = 10_000,
+    shuffle_seed: int | None = None,
+    prefetch_buffer_size: int | None = AUTOTUNE,
+    num_parallel_reads: int | None = 1,
+    num_parallel_parser_calls: int = AUTOTUNE,
+    sloppy: bool = False,
+    default_float_type: DTypeLike = np.float32,
+    num_rows_for_inference: int | None = 100,
+    **options: Any,
+) -> Dataset[Any]:
+    """Batches as dicts of columns, or as `(features, label)`, for `num_epochs` or else for ever.
+
+    Names come from the header and types from the first rows, as in `read_csv`. `options` are its
+    others: `skip_rows`, `decimal`, `thousands`, `trim_spaces`, `max_record_bytes`,
+    `storage_options` and `retry`. Without a `compression_type`, the suffix decides. `shuffle`
+    shuffles the files as well as the rows. A `prefetch_buffer_size` of 0 is none.
+    """
+    if compression_type is not None:
+        options["compression"] = compression_type
+    files = Dataset.list_files(
+        file_pattern, bool(shuffle), shuffle_seed, storage_options=options.get("storage_options")
+    )
+    rows = read_csv(
+        files,
+        columns=select_columns,
+        column_names=column_names,
+        column_defaults=column_defaults,
+        field_delim=field_delim,
+        use_quote_delim=use_quote_delim,
+        na_value=na_value,
+        header=header,
+        comment=comment,
+        encoding=encoding,
+        ignore_errors=ignore_errors,
+        default_float_type=default_float_type,
+        num_rows_for_inference=num_rows_for_inference,
+        num_parallel_parser_calls=num_parallel_parser_calls,
+        num_parallel_reads=num_parallel_reads,
+        deterministic=not sloppy,
+        with_keys=False,
+        **options,
+    )
+    if shuffle:
+        rows = rows.shuffle(shuffle_buffer_size, shuffle_seed)
+    batches = rows.repeat(num_epochs).batch(batch_size, drop_remainder=num_epochs is None)
+    if label_name is not None:
+        names = list(rows.element_spec)
+        require(label_name in names, f"label_name {label_name!r} is not one of {names}")
+        split = partial(_split_label, label_name)
+        batches = batches.map(split, output_signature=split(batches.element_spec))
+    return batches if prefetch_buffer_size == 0 else batches.prefetch(prefetch_buffer_size)
+
+
+def _split_label(label_name: str, columns: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    features = dict(columns)
+    return features, features.pop(label_name)

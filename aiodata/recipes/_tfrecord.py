@@ -1,0 +1,76 @@
+"""Batches from TFRecord files."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from aiodata._checks import AUTOTUNE, check_integer, require
+from aiodata.dataset import Dataset
+from aiodata.errors import InvalidArgumentError
+from aiodata.readers import read_tfrecord
+
+
+def make_tf_record_dataset(
+    file_pattern: Any,
+    batch_size: int,
+    parser_fn: Callable[[bytes], Any] | None = None,
+    num_epochs: int | None = None,
+    shuffle: bool = True,
+    shuffle_buffer_size: int = 10_000,
+    shuffle_seed: int | None = None,
+    prefetch_buffer_size: int | None = AUTOTUNE,
+    num_parallel_reads: int | None = 24,
+    num_parallel_parser_calls: int | None = AUTOTUNE,
+    drop_final_batch: bool = False,
+) -> Dataset[Any]:
+    """Batches of the records, or of `parser_fn(record)`, for `num_epochs` or else for ever.
+
+    `shuffle` shuffles the files as well as the records. A `prefetch_buffer_size` of 0 is none.
+    """
+    files = Dataset.list_files(file_pattern, bool(shuffle), shuffle_seed)
+    records = read_tfrecord(files, num_parallel_reads=num_parallel_reads)
+    if shuffle:
+        records = records.shuffle(shuffle_buffer_size, shuffle_seed)
+    records = records.repeat(num_epochs)
+    if parser_fn is not None:
+        records = records.map(parser_fn, num_parallel_parser_calls)
+    batches = records.batch(batch_size, drop_remainder=drop_final_batch or num_epochs is None)
+    return batches if prefetch_buffer_size == 0 else batches.prefetch(prefetch_buffer_size)
+
+
+def record_input(
+    file_pattern: Any,
+    batch_size: int,
+    buffer_size: int,
+    parallelism: int,
+    shift_ratio: float = 0,
+    seed: int | None = 0,
+    batches: int | None = None,
+) -> Dataset[Any]:
+    """Endless shuffled batches of records, read from `parallelism` files at once.
+
+    Each epoch has every record once. Its shuffled list of files is rotated by `shift_ratio` of its
+    length, so that trainers with one seed start at different files. With `batches=k`, an element is
+    a tuple of k batches, dealt in turn from `k * batch_size` records.
+    """
+    parts = 1 if batches is None else batches
+    check_integer("batches", parts, 1)
+    check_integer("batch_size", batch_size, 1)
+    check_integer("parallelism", parallelism, 1)
+    require(0 <= shift_ratio <= 1, f"shift_ratio must be from 0 to 1, not {shift_ratio!r}")
+
+    def rotate(paths: list[str]) -> list[str]:
+        shift = int(shift_ratio * len(paths))
+        return paths[shift:] + paths[:shift]
+
+    def refuse_empty(_: object) -> NoReturn:
+        raise InvalidArgumentError(f"the files of {file_pattern!r:.200} hold no record")
+
+    files = Dataset.list_files(file_pattern, shuffle=True, seed=seed)
+    files = files.batch(len(files), collate=rotate).unbatch()
+    epoch = read_tfrecord(files, num_parallel_reads=parallelism).shuffle(buffer_size, seed)
+    # An endless repeat ends only if its input is empty.
+    failure = Dataset.range(1).map(refuse_empty, output_signature=epoch.element_spec)
+    whole = epoch.repeat().concatenate(failure).batch(parts * batch_size, drop_remainder=True)
+    if batches is None:
+        return whole.prefetch()
+    return whole.map(lambda records: tuple(records[i::parts] for i in range(parts))).prefetch()

@@ -1,7 +1,7 @@
 """Batches from TFRecord files."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from aiodata._checks import AUTOTUNE, check_integer, require
 from aiodata.dataset import Dataset
@@ -62,7 +62,7 @@ def record_input(
         shift = int(shift_ratio * len(paths))
         return paths[shift:] + paths[:shift]
 
-    def refuse_empty(_: object) -> NoReturn:
+    def refuse_empty(_: object) -> bytes:
         raise InvalidArgumentError(f"the files of {file_pattern!r:.200} hold no record")
 
     files = Dataset.list_files(file_pattern, shuffle=True, seed=seed)

@@ -1,0 +1,99 @@
+"""The input pipeline of TensorFlow's image benchmarks: JPEGs in TFRecords, one batch per device.
+
+The photographs come with scikit-learn, under CC BY 2.0: china.jpg by danielbuechele
+(flickr.com/photos/danielbuechele/6061409035) and flower.jpg from
+flickr.com/photos/vultilion/6056698931. Needs scikit-learn and Pillow.
+"""
+
+import argparse
+import asyncio
+import io
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+import aiodata as ad
+
+PHOTOS = ["china.jpg", "flower.jpg"]
+RECORDS, SHARDS = 200, 10
+STORED_SIZE, INPUT_SIZE = 256, 224
+BATCH_SIZE, NUM_DEVICES, STEPS = 16, 2, 10
+FEATURES = {
+    "image/encoded": ad.FixedLenFeature([], bytes),
+    "image/class/label": ad.FixedLenFeature([], np.int64),
+}
+
+
+def random_crop(pixels, size, rng):
+    top, left = rng.integers(0, np.subtract(pixels.shape[:2], size) + 1)
+    return pixels[top : top + size, left : left + size]
+
+
+async def write_shards(path):
+    """Store random parts of the photographs, each labelled with the one it is from."""
+    photos = [load_sample_image(name) for name in PHOTOS]
+
+    def encode(_, rng):
+        label, jpeg = rng.integers(len(photos)), io.BytesIO()
+        Image.fromarray(random_crop(photos[label], STORED_SIZE, rng)).save(jpeg, "JPEG")
+        return ad.encode_example({"image/encoded": jpeg.getvalue(), "image/class/label": label})
+
+    records = ad.Dataset.range(RECORDS).random_map(encode, seed=0, num_parallel_calls=ad.AUTOTUNE)
+    await records.write_tfrecord(path, num_shards=SHARDS)
+
+
+def preprocess(record, batch_position):
+    """Decode, crop and perhaps mirror. The position varies the distortion of a repeated record."""
+    example = ad.parse_single_example(record, FEATURES)
+    pixels = np.asarray(Image.open(io.BytesIO(example["image/encoded"])))
+    pixels = random_crop(pixels, INPUT_SIZE, np.random.default_rng([len(record), batch_position]))
+    if batch_position % 2:
+        pixels = pixels[:, ::-1]
+    return pixels.astype(np.float32) / 127.5 - 1, example["image/class/label"]
+
+
+def input_pipeline(pattern, *, one_record=False, cache=False, sloppy=False):
+    files = ad.Dataset.list_files(pattern, seed=0)
+    records = files.parallel_interleave(ad.read_tfrecord, cycle_length=10, sloppy=sloppy)
+    if one_record:
+        records = records.take(1).cache().repeat()
+    positions = ad.Dataset.range(BATCH_SIZE * NUM_DEVICES).repeat()
+    pairs = ad.Dataset.zip(records, positions).prefetch(BATCH_SIZE * NUM_DEVICES)
+    if cache:
+        pairs = pairs.cache()
+    return (
+        pairs.shuffle(10_000, seed=0)
+        .repeat()
+        .map_and_batch(preprocess, BATCH_SIZE, num_parallel_batches=NUM_DEVICES)
+        .prefetch(NUM_DEVICES)
+    )
+
+
+async def main(folder, options):
+    await write_shards(folder / "train")
+    print(f"wrote {RECORDS} JPEGs to {SHARDS} shards")
+
+    counts, colours = np.zeros(len(PHOTOS), int), np.zeros((len(PHOTOS), 3))
+    async with input_pipeline(folder / "train-*", **options).open() as stream:
+        for _ in range(STEPS):
+            for images, labels in [await anext(stream) for _ in range(NUM_DEVICES)]:
+                np.add.at(counts, labels, 1)
+                np.add.at(colours, labels, (images[:, ::8, ::8].mean(axis=(1, 2)) + 1) * 127.5)
+        print(f"{STEPS} steps on {NUM_DEVICES} devices, each given {images.dtype}{images.shape}")
+        for name, count, colour in zip(PHOTOS, counts, colours, strict=True):
+            if count:
+                print(f"{name}: {count} images, mean RGB {(colour / count).astype(int).tolist()}")
+        print(stream.stats())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--one-record", action="store_true", help="repeat the first record")
+    source.add_argument("--cache", action="store_true", help="read the files only once")
+    parser.add_argument("--sloppy", action="store_true", help="let ready files go first")
+    with tempfile.TemporaryDirectory() as temporary:
+        asyncio.run(main(Path(temporary), vars(parser.parse_args())))

@@ -5,6 +5,8 @@ import threading
 from time import perf_counter
 from typing import Any
 
+import anyio
+
 from aiodata._checks import require
 from aiodata._engine.host import TURN, give_way
 from aiodata._engine.run import Run
@@ -61,7 +63,8 @@ class Consumer:
 
     async def aclose(self) -> None:
         self._stop()
-        await self.run.changed.until(lambda: self.run.closed)
+        with anyio.CancelScope(shield=True):  # a cancelled scope would cut every wait short
+            await self.run.changed.until(lambda: self.run.closed)
         self._join()
 
     def close(self) -> None:

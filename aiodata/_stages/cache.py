@@ -45,7 +45,8 @@ class Cache(OneToOne):
         index, fill = (state["index"], state["fill"]) if state else (0, None)
         found = await store.find()
         if fill not in (None, found, self._fill_id(ctx)):
-            ctx.warn_once("the state is from another filling, so this pass starts again")
+            if state["exact"]:
+                ctx.warn_once("the state is from another filling, so this pass starts again")
             ctx.diverge()
             index, fill = 0, None
         if found is not None and fill in (None, found):

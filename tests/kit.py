@@ -1,0 +1,197 @@
+"""What every operator must do: any chunking, every resume point, early close, errors, no leaks."""
+
+import asyncio
+import itertools
+import json
+import threading
+from collections import Counter
+from contextlib import asynccontextmanager
+from functools import partial
+from operator import add
+
+import numpy as np
+import pytest
+
+from aiodata import Dataset, SparseTensor
+from aiodata._engine.chunk import Chunk
+from aiodata._engine.node import frozen
+from aiodata._sources.numbers import Range
+
+CHUNKINGS = [(1,), (1000,), (3, 0, 1, 7, 0, 2)]
+
+
+@frozen
+class _CutRange(Range):
+    sizes: tuple = (1,)
+
+    async def run(self, ctx, state):
+        start, sizes = state or 0, itertools.cycle(self.sizes)
+        while start < self.stop and not ctx.must_stop():
+            stop = min(start + next(sizes), self.stop)
+            yield Chunk(self.items(ctx, start, stop), partial(add, start))
+            start = stop
+
+
+def numbers(count, sizes, columnar=False):
+    """`Dataset.range(count)`, in chunks of these sizes in turn."""
+    return Dataset(_CutRange(0, count, 1, np.int64 if columnar else None, sizes))
+
+
+def plain(value):
+    """Lists and numbers in place of tuples and arrays, so that `==` compares."""
+    if isinstance(value, dict):
+        return {key: plain(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(part) for part in value]
+    if isinstance(value, SparseTensor):
+        return value.to_dense().tolist()
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def atoms(value):
+    """How often each number occurs in a nest of lists."""
+    return sum(map(atoms, value), Counter()) if isinstance(value, list) else Counter([value])
+
+
+def through_json(state):
+    return json.loads(json.dumps(state))
+
+
+async def read(dataset, state=None, epoch=0):
+    async with dataset.open(state=state, epoch=epoch if state is None else None) as stream:
+        return [plain(element) async for element in stream]
+
+
+async def read_with_states(dataset, state=None):
+    """The elements, and the state before each of them, after the last and after the end."""
+    async with dataset.open(state=state, epoch=0) as stream:
+        elements, states = [], [stream.state()]
+        async for element in stream:
+            elements.append(plain(element))
+            states.append(stream.state())
+    return elements, through_json([*states, stream.state()])
+
+
+@asynccontextmanager
+async def nothing_left():
+    def threads():
+        return {thread for thread in threading.enumerate() if thread.name != "aiodata-pool"}
+
+    tasks_before, threads_before = asyncio.all_tasks(), threads()
+    yield
+    assert asyncio.all_tasks() <= tasks_before
+    assert threads() <= threads_before
+
+
+class Broken(Exception):
+    pass
+
+
+def failing_at(*bad):
+    def check(x):
+        if x in bad:
+            raise Broken(x)
+        return x
+
+    return check
+
+
+def assert_same(got, want, ordered):
+    assert got == want if ordered else atoms(got) == atoms(want)
+
+
+def assert_resumed(before, state, after, whole, ordered):
+    if state["exact"]:
+        assert_same(before + after, whole, ordered)
+    else:
+        assert not atoms(whole) - atoms(before + after), "elements were lost"
+
+
+async def check_operator(build, expected=None, *, count=14, ordered=True, exact=True):
+    """Check `build(Dataset.range(count))`. With no `expected` it has only to agree with itself."""
+    async with nothing_left():
+        whole = await read(build(Dataset.range(count)))
+        if expected is not None:
+            assert_same(whole, plain(expected), ordered)
+        for number, sizes in enumerate(CHUNKINGS):
+            saving = build(numbers(count, sizes, columnar=number == 1))
+            restoring = build(numbers(count, CHUNKINGS[number - 1], columnar=number == 2))
+            await _check_resume(saving, restoring, whole, ordered, exact)
+        dataset = build(numbers(count, CHUNKINGS[2]))
+        await _check_drain(dataset, whole, ordered)
+        await _check_early_close(build, count, len(whole))
+        await _check_errors(build, count, whole, ordered)
+    assert dataset.cardinality() in (len(whole), -2)
+
+
+async def _check_resume(saving, restoring, whole, ordered, exact):
+    elements, states = await read_with_states(saving)
+    assert_same(elements, whole, ordered)
+    for k, state in enumerate(states):
+        assert state["exact"] or not exact
+        rest, later_states = await read_with_states(restoring, state)
+        assert_resumed(elements[:k], state, rest, whole, ordered)
+        if rest and state["exact"]:
+            again = await read(saving, later_states[1])
+            assert_resumed(elements[:k] + rest[:1], later_states[1], again, whole, ordered)
+
+
+async def _check_drain(dataset, whole, ordered):
+    for k in range(len(whole) + 1):
+        async with dataset.open(epoch=0) as stream:
+            before = [plain(await anext(stream)) for _ in range(k)]
+            stream.drain()
+            before += [plain(element) async for element in stream]
+        state = through_json(stream.state())
+        # A drain flushes a short batch, and then later batches are cut elsewhere.
+        assert_resumed(before, state, await read(dataset, state), whole, ordered=False)
+
+
+async def _check_early_close(build, count, size):
+    running = 0
+
+    async def generate():
+        nonlocal running
+        running += 1
+        try:
+            for x in range(count):
+                yield x
+        finally:
+            await asyncio.sleep(0)
+            running -= 1
+
+    for k in range(size + 1):
+        async with nothing_left(), build(Dataset.from_generator(generate)).open() as stream:
+            for _ in range(k):
+                await anext(stream)
+        assert running == 0
+
+
+async def _check_errors(build, count, whole, ordered):
+    for bad in range(count):
+        dataset = build(numbers(count, CHUNKINGS[bad % 3]).map(failing_at(bad)))
+        got, error = [], None
+        async with dataset.open(epoch=0) as stream:
+            try:
+                async for element in stream:
+                    got.append(plain(element))
+            except Broken as raised:
+                error = raised
+            with pytest.raises(StopAsyncIteration):
+                await anext(stream)
+        if error is None:  # the operator never needed that element
+            assert_same(got, whole, ordered)
+            continue
+        assert error.args == (bad,)
+        assert "stage 'map'" in error.__notes__[0]
+        assert not ordered or got == whole[: len(got)]
+        mended = build(numbers(count, (2,)).map(failing_at()))
+        state = through_json(stream.state())
+        assert_resumed(got, state, await read(mended, state), whole, ordered)
+
+        skipping = dataset.ignore_errors()
+        elements, states = await read_with_states(skipping)
+        for k in range(bad % 2, len(states), 2):
+            assert_resumed(
+                elements[:k], states[k], await read(skipping, states[k]), elements, False
+            )

@@ -1,13 +1,28 @@
 """`distribute`: the input runs on workers, and their outputs are merged."""
 
+from functools import partial
 from typing import Literal
 
+from aiodata._checks import AUTOTUNE, check_choice, check_integer, require
+from aiodata._distribute.dealer import Dealer
+from aiodata._distribute.link import Link
+from aiodata._distribute.local import LocalWorkers
+from aiodata._distribute.merging import as_ready, in_turn
+from aiodata._distribute.messages import Assignment
+from aiodata._distribute.sharding import dealt_files, dynamic_shard, static_shard, unsteady_stage
 from aiodata._distribute.workers import Workers
-from aiodata._engine.node import Stage, frozen
+from aiodata._engine.channel import Channel, read_ahead
+from aiodata._engine.chunk import Chunks, State
+from aiodata._engine.context import Context
+from aiodata._engine.node import INFINITE, UNKNOWN, Node, Stage, frozen, seeds_to_draw
+from aiodata._engine.run import Options
+from aiodata._engine.signals import Signal
 
 
 @frozen
 class Distribute(Stage):
+    """Its state has those of the `workers`, and whose `turn` it is or the dealer's `files`."""
+
     kind = "distribute"
     fixed = ("num_workers", "deterministic", "sharding")
 
@@ -16,3 +31,76 @@ class Distribute(Stage):
     deterministic: bool
     sharding: str
     max_restarts: int
+
+    def __post_init__(self) -> None:
+        check_integer("num_workers", self.num_workers, 1)
+        check_integer("max_restarts", self.max_restarts, 0)
+        check_choice("deterministic", self.deterministic, True, False)
+        check_choice("sharding", self.sharding, "static", "dynamic")
+        is_workers = callable(getattr(self.on, "start", None)) and not isinstance(self.on, type)
+        require(
+            is_workers or self.on == "process",
+            f"on must be 'process' or an instance of Workers, not {self.on!r:.80}",
+        )
+        self.refuse_acknowledged("its workers could not commit what the consumer has finished")
+        for node in self.input.walk():
+            require(
+                node.rereads,
+                f"{node.label()} can be read only once, so workers cannot share it: use "
+                "from_generator with a function, or map(..., executor='process')",
+            )
+        if self.sharding == "dynamic":
+            dealt_files(self.input)
+        elif unsteady := unsteady_stage(self.input, self.num_workers):
+            self.warn(
+                f"each worker runs all of {unsteady.label()}, whose output may differ between "
+                "them, so their shards may overlap: move take, skip, enumerate and the like "
+                "after distribute"
+            )
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        count = ctx.meter.parallelism = int(self.num_workers)
+        ctx.meter.inputs.pop((0, self.input.kind), None)  # the plan that runs is a rewritten one
+        positions, dealer = state["workers"] if state else [None] * count, None
+        if self.sharding == "dynamic":
+            dealer = Dealer(ctx, dealt_files(self.input), count)
+            positions = await dealer.restore(state)
+        arrived = Signal()
+        channels = [self._start(ctx, i, positions[i], dealer, arrived) for i in range(count)]
+        if self.replays:
+            chunks = in_turn(ctx, channels, positions, state["turn"] if state else 0)
+        else:
+            chunks = as_ready(channels, positions, arrived, dealer)
+        async for chunk in ctx.own(chunks):
+            yield chunk
+
+    def _start(
+        self, ctx: Context, index: int, state: State, dealer: Dealer | None, arrived: Signal
+    ) -> Channel:
+        commons, count, plan = ctx.commons, ctx.meter.parallelism, self._shard(index)
+        commons.buffers.add(ctx.meter)
+        seeds = {seed: commons.seeds[seed] for seed in seeds_to_draw(plan) if seed in commons.seeds}
+        memory = max(1, commons.memory_share() // count)
+        workers: Workers
+        if isinstance(self.on, str):
+            workers, cpus = LocalWorkers(commons.threads), max(1, commons.cpus // count)
+        else:
+            workers, cpus = self.on, None
+        link = Link(ctx, workers, index, state, partial(dealer.claim, index) if dealer else None)
+        assignment = Assignment(plan, ctx.scope, seeds, Options(memory, cpus))
+        return read_ahead(ctx, link.chunks(assignment, self.max_restarts), AUTOTUNE, arrived)
+
+    def _shard(self, index: int) -> Node:
+        shard = dynamic_shard if self.sharding == "dynamic" else static_shard
+        return shard(self.input, int(self.num_workers), index)
+
+    @property
+    def replays(self) -> bool:
+        return self.deterministic and self.sharding == "static"
+
+    def cardinality(self) -> int:
+        """That of the shards, since each may end in a short batch."""
+        if self.sharding == "dynamic":
+            return INFINITE if self.input.cardinality() == INFINITE else UNKNOWN
+        sizes = [self._shard(index).cardinality() for index in range(self.num_workers)]
+        return INFINITE if INFINITE in sizes else UNKNOWN if UNKNOWN in sizes else sum(sizes)

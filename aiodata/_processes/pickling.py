@@ -45,6 +45,11 @@ def encode_request(request: object) -> Message:
     return _RequestPickler().encode(request)
 
 
+def encode_plan(plan: object) -> Message:
+    """A request whose read-only arrays stay so, as a source's must."""
+    return _PlanPickler().encode(plan)
+
+
 def decode_request(message: Message) -> Any:
     request, classes = pickle.loads(message.pickled, buffers=message.buffers)
     if classes:
@@ -112,6 +117,13 @@ class _RequestPickler(_Pickler):
             _sent_classes[number] = obj
             self._classes[obj] = number
         return reduced
+
+
+class _PlanPickler(_RequestPickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is np.ndarray and obj.flags.forc:
+            return obj.__reduce_ex__(5)
+        return super().reducer_override(obj)
 
 
 class _ReplyPickler(_Pickler):

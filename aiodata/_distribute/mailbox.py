@@ -1,0 +1,121 @@
+"""In a worker: the two ends of its plan, and the mailbox where they meet the parent's requests."""
+
+from collections import deque
+from dataclasses import field
+from typing import Any
+
+from aiodata._distribute.messages import Packet, Parcel
+from aiodata._engine.chunk import Chunk, Chunks, State, constant
+from aiodata._engine.context import Context
+from aiodata._engine.failures import unless_cancelled
+from aiodata._engine.node import Node, frozen
+from aiodata._engine.signals import Signal
+from aiodata._processes import describe, encode_reply, portable
+from aiodata.errors import WorkerError
+
+_MOST_PARCELS = 64
+_MOST_ELEMENTS = 4096
+_MOST_BYTES = 16 << 20
+
+
+class Mailbox:
+    """The worker's loop writes to it, and the thread that answers the parent reads from it."""
+
+    def __init__(self) -> None:
+        self.wanted: int | None = None
+        self.ended = False
+        self.error: BaseException | None = None
+        self.changed = Signal()
+        self._parcels: deque[tuple[Packet, int]] = deque()
+        self._claim: list[Any] = []
+
+    async def post(self, packet: Packet, size: int, most_bytes: int) -> None:
+        """Add a parcel of `size` elements, then wait until there is room for another."""
+
+        def has_room() -> bool:
+            held = self._parcels.copy()
+            return not held or (
+                len(held) < _MOST_PARCELS
+                and sum(size for _, size in held) < _MOST_ELEMENTS
+                and sum(packet.nbytes for packet, _ in held) < most_bytes
+            )
+
+        self._parcels.append((packet, size))
+        self.changed.notify()
+        await self.changed.until(has_room)
+
+    async def claim(self, number: int) -> list[Any]:
+        self.wanted = number
+        self.changed.notify()
+        await self.changed.until(lambda: self.wanted is None)
+        return self._claim
+
+    def end(self, error: BaseException | None) -> None:
+        self.error, self.ended = self.error or error, True
+        self.changed.notify()
+
+    def has_news(self) -> bool:
+        return bool(self._parcels) or self.wanted is not None or self.ended
+
+    def collect(self) -> list[Packet]:
+        packets = [self._parcels.popleft()[0] for _ in range(len(self._parcels))]
+        self.changed.notify()
+        return packets
+
+    def grant(self, claim: list[Any]) -> None:
+        self._claim, self.wanted = claim, None
+        self.changed.notify()
+
+
+@frozen
+class Claims(Node):
+    """The files that the parent deals to this worker. Its state is the number of the next."""
+
+    kind = "claims"
+
+    mailbox: Mailbox = field(default_factory=Mailbox)
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.concurrent = True  # waiting for the parent is no work of its own
+        number = state["claim"] if state else 0
+        while claim := await self.mailbox.claim(number):
+            number += 1
+            yield Chunk.at(constant({"claim": number}), claim)
+
+
+@frozen
+class Export(Node):
+    """Posts the chunks of a plan, less its first `skip` elements. Its own output is empty."""
+
+    kind = "export"
+
+    plan: Node
+    skip: int
+    mailbox: Mailbox
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        try:
+            await self._post_all(ctx, state)
+            self.mailbox.end(None)
+        except BaseException as error:
+            self.mailbox.end(unless_cancelled(error))
+        yield Chunk.at(constant(None))
+
+    async def _post_all(self, ctx: Context, state: State) -> None:
+        source, skip = ctx.open(self.plan, state), self.skip
+        source.want(_MOST_PARCELS)
+        async for chunk in source:
+            skip = skip if source.replays else 0
+            if skip and skip >= chunk.size:
+                skip -= chunk.size
+                continue
+            failure = None if chunk.failure is None else portable(chunk.failure)
+            parcel = Parcel(chunk.items[skip:], chunk.end(), source.replays, failure)
+            try:
+                packet = Packet.of(encode_reply(parcel))
+            except Exception as error:
+                message = f"an element cannot be pickled in a worker ({describe(error)})"
+                raise WorkerError(message) from error
+            most_bytes = min(_MOST_BYTES, ctx.commons.memory_share() // 2)
+            await self.mailbox.post(packet, len(parcel.items), most_bytes)
+            skip = 0

@@ -1,0 +1,81 @@
+"""Making one stream of the workers' chunks: in turn, or as they arrive."""
+
+from collections.abc import Callable
+from functools import partial
+
+from aiodata._distribute.dealer import Dealer
+from aiodata._engine.channel import Channel
+from aiodata._engine.chunk import Chunk, Chunks, Mark, Position, State, constant
+from aiodata._engine.context import Context
+from aiodata._engine.cursor import Cursor, states, weave
+from aiodata._engine.signals import Signal
+
+
+async def in_turn(ctx: Context, channels: list[Channel], workers: list[State], turn: int) -> Chunks:
+    """An element from each worker that has more. A failed element uses up its turn."""
+    cursors = dict(enumerate(map(Cursor, channels, workers)))
+    going = list(cursors)
+    while going:
+        order = sorted(going, key=lambda number: number < turn)
+        cursor = cursors[order[0]]
+        if cursor.available:
+            choices = _choices(order, [cursors[number].available for number in order])
+            woven, turn = weave(cursors, choices), choices[-1] + 1
+            yield Chunk(woven.items, partial(_after_turns, woven.position, choices))
+        elif cursor.left:
+            failure, turn = cursor.take(1).failure, order[0] + 1
+            yield Chunk.at(_mark(cursors, turn), failure=failure)
+        elif await cursor.refill():
+            if not cursor.left:
+                yield Chunk.at(_mark(cursors, turn))
+        elif ctx.drained:
+            return
+        else:
+            going.remove(order[0])
+
+
+async def as_ready(
+    channels: list[Channel], workers: list[State], arrived: Signal, dealer: Dealer | None
+) -> Chunks:
+    """A chunk from each worker that has one."""
+    going, marks = dict(enumerate(channels)), list(map(constant, workers))
+    while going:
+        await arrived.until(lambda: any(channel.ready() for channel in going.values()))
+        for number, channel in list(going.items()):
+            if not channel.ready():
+                continue
+            if (chunk := await anext(channel, None)) is None:
+                del going[number]
+                continue
+            save = dealer.saver() if dealer else _without_turn
+            yield chunk.restate(_after_one, save, tuple(marks), number)
+            marks[number] = chunk.end
+            if dealer:
+                dealer.release(number, chunk.end())
+
+
+def _choices(order: list[int], available: list[int]) -> list[int]:
+    """All the turns that come before one whose element has not arrived."""
+    rounds = min(available)
+    return order * rounds + order[: available.index(rounds)]
+
+
+def _mark(cursors: dict[int, Cursor], turn: int) -> Mark:
+    marks = [cursor.mark for cursor in cursors.values()]
+    return lambda: {"workers": states(marks), "turn": turn}
+
+
+def _after_turns(woven: Position, choices: list[int], k: int) -> State:
+    return {"workers": list(woven(k).values()), "turn": choices[k - 1] + 1}
+
+
+def _without_turn(workers: list[State]) -> State:
+    return {"workers": workers}
+
+
+def _after_one(
+    save: Callable[[list[State]], State], marks: tuple[Mark, ...], number: int, state: State, _: int
+) -> State:
+    workers = states(marks)
+    workers[number] = state
+    return save(workers)

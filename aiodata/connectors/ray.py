@@ -1,0 +1,64 @@
+"""Ray actors as the workers of `Dataset.distribute`."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiodata import InvalidArgumentError, WorkerError
+from aiodata._checks import import_extra
+
+__all__ = ["RayWorkers"]
+
+_REFUSED_OPTIONS = {
+    "max_restarts": "distribute restarts a worker from its position: pass max_restarts there",
+    "max_task_retries": "distribute restarts a worker from its position: pass max_restarts there",
+    "name": "the workers cannot share a name",
+}
+
+
+class RayWorkers:
+    """One actor for each worker, on the cluster that `ray.init` has connected to.
+
+    `actor_options` are those of Ray's `.options()`, such as `num_cpus` and `resources`. Unless
+    they say otherwise, the actors are spread over the nodes. They end with the run.
+    """
+
+    def __init__(self, **actor_options: Any) -> None:
+        for option, reason in _REFUSED_OPTIONS.items():
+            if actor_options.get(option):
+                raise InvalidArgumentError(f"RayWorkers takes no {option}, since {reason}")
+        self._options = {"scheduling_strategy": "SPREAD", **actor_options}
+        self._actor_class = import_extra("ray", "RayWorkers").remote(_Worker)
+        try:
+            self._actor_class.options(**self._options)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"Ray refuses these actor options: {error}") from None
+
+    @asynccontextmanager
+    async def start(
+        self, job: Callable[[Any], Any], index: int
+    ) -> AsyncIterator[Callable[[Any], Awaitable[Any]]]:
+        ray = import_extra("ray", "RayWorkers")
+        if not ray.is_initialized():  # or Ray would start a cluster by itself
+            raise InvalidArgumentError("RayWorkers needs a cluster: call ray.init() first")
+        actor = self._actor_class.options(**self._options).remote(job)
+
+        async def exchange(message: Any) -> Any:
+            try:
+                return await actor.answer.remote(message)
+            except ray.exceptions.RayError as error:
+                raise WorkerError(f"its Ray actor failed: {error}") from error
+
+        try:
+            yield exchange
+        finally:
+            if ray.is_initialized():
+                ray.kill(actor)
+
+
+class _Worker:
+    def __init__(self, job: Callable[[Any], Any]) -> None:
+        self._job = job
+
+    def answer(self, message: Any) -> Any:
+        return self._job(message)

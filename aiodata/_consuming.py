@@ -1,11 +1,11 @@
 """Running a stream to its end: into a function, a value or files."""
 
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
 from typing import Any, TypeVar
 
-from aiodata._checks import check_tunable
+from aiodata._checks import check_tunable, require
 from aiodata._engine.chunk import Mark
 from aiodata._engine.consumer import Consumer
 from aiodata._engine.context import Scope
@@ -13,7 +13,7 @@ from aiodata._engine.failures import is_end
 from aiodata._engine.function import UserFunction, then
 from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
 from aiodata._engine.run import Options, Run
-from aiodata._engine.signals import Interrupted
+from aiodata._engine.signals import Interrupt, Interrupted
 from aiodata._engine.sink import Sink
 from aiodata._sources.external import FromSource
 from aiodata._stages.map import Map
@@ -28,11 +28,15 @@ async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int
     """Call `fn` on every element. A drain that runs out of time cancels the calls."""
     check_tunable("num_parallel_calls", num_parallel_calls)
     if num_parallel_calls is None:
-        work = partial(_in_turn, consumer, fn)
-    else:
-        work = partial(_in_parallel, consumer, fn, num_parallel_calls)
-    with suppress(Interrupted):
-        await consumer.run.aborted.race(work)
+        await _call_until(consumer.run.aborted, consumer, fn)
+        return
+    # A second run maps over the first, which it reads as an acknowledged source.
+    source, commons = FromSource(_Handover(consumer)), consumer.run.commons
+    plan = Map(source, fn, num_parallel_calls, deterministic=False, name="for_each")
+    run = Run(plan, Scope(0), None, Options(commons.memory_limit, commons.cpus))
+    async with aclosing(Consumer(run)) as calls:
+        await _call_until(consumer.run.aborted, calls, lambda result: None)
+    run.outlet.raise_error()
 
 
 async def _fold(consumer: Consumer, take: Callable[[Any], Any], finish: Any = None) -> None:
@@ -51,6 +55,18 @@ async def to_list(consumer: Consumer) -> list[Any]:
     consumer.run.demand = CHUNK_ELEMENTS
     await _fold(consumer, elements.append)
     return elements
+
+
+async def single(consumer: Consumer) -> Any:
+    elements: list[Any] = []
+
+    def take(element: Any) -> None:
+        require(not elements, "get_single_element needs one element, but there are more")
+        elements.append(element)
+
+    await _fold(consumer, take)
+    require(elements, "get_single_element needs one element, but there are none")
+    return elements[0]
 
 
 async def reduce(consumer: Consumer, initial: T, function: UserFunction) -> T:
@@ -103,22 +119,12 @@ async def _drive(consumer: Consumer, take: Callable[[Any], Any]) -> None:
             await result
 
 
-async def _in_turn(consumer: Consumer, fn: UserFunction) -> None:
+async def _call_until(stop: Interrupt, consumer: Consumer, fn: Callable[[Any], Any]) -> None:
     try:
-        await _drive(consumer, fn)
+        await stop.race(partial(_drive, consumer, fn))
     except Exception as error:
-        if not is_end(error):
+        if not isinstance(error, Interrupted) and not is_end(error):
             raise
-
-
-async def _in_parallel(consumer: Consumer, fn: UserFunction, width: int) -> None:
-    """A second run maps over the first, which it reads as an acknowledged source."""
-    plan = Map(FromSource(_Handover(consumer)), fn, width, deterministic=False, name="for_each")
-    commons = consumer.run.commons
-    options = Options(commons.memory_limit, commons.cpus)
-    async with aclosing(Consumer(Run(plan, Scope(0), None, options))) as calls:
-        await _drive(calls, lambda result: None)
-    calls.run.outlet.raise_error()
 
 
 class _Handover:

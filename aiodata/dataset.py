@@ -823,10 +823,8 @@ class Dataset(Generic[T_co]):
 
     async def get_single_element(self) -> T_co:
         """The only element. It is an error if there are none or several."""
-        elements = await self.take(2).to_list()
-        found = "more" if elements else "none"
-        require(len(elements) == 1, f"get_single_element needs one element, but there are {found}")
-        return elements[0]
+        async with self.open() as stream:
+            return await _consuming.single(stream._consumer)  # type: ignore[no-any-return]
 
     async def for_each(self, fn: Function, num_parallel_calls: int | None = None) -> None:
         """Call `fn` on every element of one run, `num_parallel_calls` at once."""

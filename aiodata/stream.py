@@ -1,7 +1,7 @@
 """`Stream`: the handle on one run of a dataset."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Generic, Self, TypeVar
 
 from aiodata import _consuming
@@ -29,6 +29,7 @@ class Stream(Generic[T_co]):
         self._run = run
         self._outlet = run.outlet
         self._consumer = Consumer(run)
+        self._needs_one_task = run.auto_commit and run.commons.commits.binding
         self._lock = threading.Lock()
 
     @property
@@ -86,7 +87,10 @@ class Stream(Generic[T_co]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> T_co:
+    def __anext__(self) -> Coroutine[Any, Any, T_co]:
+        return self._consumer.alone(self._pull()) if self._needs_one_task else self._pull()
+
+    async def _pull(self) -> T_co:
         if self._consumer.has_next() or await self._consumer.wait():
             return self._outlet.take()  # type: ignore[no-any-return]
         await self.aclose()

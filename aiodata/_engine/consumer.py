@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
+from collections.abc import Coroutine
 from time import perf_counter
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import anyio
 
@@ -12,6 +13,9 @@ from aiodata._engine.host import TURN, give_way
 from aiodata._engine.run import Run
 from aiodata._engine.stats import Stats, summarise
 from aiodata._engine.threads import PATIENCE
+from aiodata.errors import InvalidArgumentError
+
+T = TypeVar("T")
 
 
 class Consumer:
@@ -20,17 +24,30 @@ class Consumer:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._turn_ends = 0.0
-        self._holder: asyncio.Task[Any] | None = None  # the task that took the last element
+        self._last_pull: tuple[asyncio.Task[Any] | None, Any] | None = None
         self._started: float | None = None
         self._ended: float | None = None
         self._waited = self._blocked = 0.0
         self._loop_stopped: float | None = None  # since when the loop has not had a turn
 
+    def alone(self, pull: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        """`pull`, or one that fails if another task may still be at work on an element.
+
+        The task that counts is the one that asks, since `wait_for` runs the pull in another.
+        """
+        task = asyncio.current_task()
+        if self._last_pull is not None:
+            asker, last = self._last_pull
+            if last.cr_frame is not None or (asker and asker is not task and not asker.done()):
+                pull.close()
+                return _refuse_concurrent_pull()
+        self._last_pull = task, pull
+        return pull
+
     def has_next(self) -> bool:
         """Finish the last element. True if the next is there, and the loop needs no turn yet."""
         page = self.run.outlet.page
         if self.run.auto_commit:
-            self._claim()
             self._finish_last()
         return page.taken < page.size and perf_counter() < self._turn_ends
 
@@ -80,17 +97,6 @@ class Consumer:
         elapsed = now - (self._started or now)
         return summarise(self.run.meter, elapsed, self._waited, self._blocked * shares_loop)
 
-    def _claim(self) -> None:
-        task, holder = asyncio.current_task(), self._holder
-        if task is not holder and self.run.commons.commits.binding:
-            # A holder that is done was a wrapper, such as `wait_for` makes.
-            require(
-                holder is None or holder.done(),
-                "tasks that share a stream cannot tell auto_commit what is finished: use "
-                "for_each(fn, num_parallel_calls=n), or auto_commit=False with stream.commit",
-            )
-            self._holder = task
-
     def _finish_last(self) -> None:
         outlet = self.run.outlet
         if outlet.in_hand and not self._ended:
@@ -124,3 +130,10 @@ class Consumer:
     def _join(self) -> None:
         if isinstance(self.run.runner, threading.Thread):
             self.run.runner.join(PATIENCE)
+
+
+async def _refuse_concurrent_pull() -> NoReturn:
+    raise InvalidArgumentError(
+        "tasks that share a stream cannot tell auto_commit what is finished: use "
+        "for_each(fn, num_parallel_calls=n), or auto_commit=False with stream.commit"
+    )

@@ -14,10 +14,8 @@ from aiodata._engine.host import Host, LoopThread
 from aiodata._engine.meter import Meter
 from aiodata._engine.node import Node, seeds_to_draw
 from aiodata._engine.seeds import Seed, derive_key
-from aiodata._engine.signals import Interrupt, Interrupted
+from aiodata._engine.signals import RECANCEL, Interrupt, Interrupted
 from aiodata._engine.threads import Threads
-
-_RECANCEL = 5.0  # seconds, for a task whose code swallowed its cancellation
 
 
 class Closable(Protocol):
@@ -109,7 +107,7 @@ class Context:
             for task, cancelled in list(self._tasks.items()):
                 if not cancelled and not (self.host.shutting_down and task.cancelling()):
                     self._tasks[task] = task.cancel()
-            _, stubborn = await asyncio.wait(self._tasks, timeout=_RECANCEL)
+            _, stubborn = await asyncio.wait(self._tasks, timeout=RECANCEL)
             for task in stubborn:
                 task.cancel()
         while self._owned:

@@ -19,7 +19,7 @@ class Meter:
         self.waiting_seconds = 0.0
         self.buffered_bytes = 0
         self.saturated_seconds = 0.0  # busy time, over the number of lanes that shared it
-        self.remedy = "run it ahead of its consumer with prefetch(), or give it less to do"
+        self.remedy = "give it less to do, or spread the pipeline over processes with distribute()"
         self.chunk_size = 1  # where a source that is opened again goes on growing from
         self.warned = False
         self.inputs: dict[tuple[int, str], Meter] = {}
@@ -33,9 +33,9 @@ class Meter:
                 meter.input(index, above)
         return meter
 
-    def add_work(self, seconds: float, lanes: int) -> None:
+    def add_work(self, seconds: float, lanes: int, at_least: float = 0) -> None:
         self.busy_seconds += seconds
-        self.saturated_seconds += seconds / lanes
+        self.saturated_seconds += max(seconds / lanes, at_least)
 
     def upstream(self) -> Iterator["Meter"]:
         for meter in list(self.inputs.values()):

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import math
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -67,8 +68,8 @@ class Run:
         self.changed = Signal()
         self._position = position
         self._stopping = False
-        self._drain_timeout: float | None = None
-        self._drain_timer: asyncio.TimerHandle | None = None
+        self._drain_timeout = math.inf
+        self._drain_timers: list[asyncio.TimerHandle] = []
 
     def start(self) -> None:
         """Start on the running loop."""
@@ -103,7 +104,7 @@ class Run:
 
     def drain(self, timeout: float | None) -> None:
         self.commons.drain.fire()
-        if timeout is not None:
+        if timeout is not None and timeout < self._drain_timeout:
             self._drain_timeout = timeout
             self._on_loop(self._set_drain_timer)
 
@@ -167,8 +168,8 @@ class Run:
                 del steps[0]
             except asyncio.CancelledError:
                 root.host.shutting_down = True
-        if self._drain_timer is not None:
-            self._drain_timer.cancel()
+        for timer in self._drain_timers:
+            timer.cancel()
 
     async def _await_commit(self, committing: asyncio.Task[None]) -> None:
         while not committing.done():
@@ -191,11 +192,9 @@ class Run:
         self.changed.notify()
 
     def _set_drain_timer(self) -> None:
-        if self._drain_timeout is not None and self.host is not None and not self.closed:
-            loop, timer = self.host.loop, self._drain_timer
-            deadline = loop.time() + self._drain_timeout
-            if timer is None or deadline < timer.when():
-                self._drain_timer = loop.call_at(deadline, self._give_up_draining)
+        if self._drain_timeout < math.inf and self.host is not None and not self.closed:
+            timer = self.host.loop.call_later(self._drain_timeout, self._give_up_draining)
+            self._drain_timers.append(timer)
 
     def _give_up_draining(self) -> None:
         if not self.closed:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+RECANCEL = 5.0  # seconds, for a task whose code swallowed its cancellation
+
 
 def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
     """Schedule a callback from any thread or signal handler. A closed loop has nobody to tell."""
@@ -90,11 +92,12 @@ class Interrupt:
         """Await `start()`, unless the switch is on or goes on: then raise `Interrupted`."""
         task = asyncio.current_task()
         assert task is not None
-        cancellations, interrupted = task.cancelling(), False
+        earlier, ours = task.cancelling(), 0
 
         def interrupt() -> None:
-            nonlocal interrupted
-            interrupted = task.cancel()
+            nonlocal ours
+            ours += task.cancel()
+            task.get_loop().call_later(RECANCEL, self._tell, interrupt)
 
         self.listeners[interrupt] = task.get_loop()
         try:
@@ -102,12 +105,13 @@ class Interrupt:
                 raise Interrupted
             return await start()
         except asyncio.CancelledError:
-            if interrupted and task.cancelling() == cancellations + 1:
+            if ours and task.cancelling() == earlier + ours:
                 raise Interrupted from None
             raise
         finally:
             del self.listeners[interrupt]
-            if interrupted:
+            while ours:
+                ours -= 1
                 task.uncancel()
 
     def _tell(self, listener: Callable[[], object]) -> None:

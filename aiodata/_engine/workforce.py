@@ -131,7 +131,8 @@ class Workforce:
 
     def _measure(self, outcome: Outcome) -> None:
         ctx, count, tuner = self._ctx, len(outcome.results), self._tuner
-        ctx.meter.add_work(outcome.seconds, self.width * ctx.scope.abreast)
+        on_all_cores = outcome.cpu_seconds / ctx.commons.cpus
+        ctx.meter.add_work(outcome.seconds, self.width * ctx.scope.abreast, on_all_cores)
         if count and self._work.executor:
             fitting = int(_RUN_SECONDS * count / max(outcome.seconds, 1e-9))
             self.run_size = max(1, min(fitting, max(2 * count, self.run_size), _LONGEST_RUN))

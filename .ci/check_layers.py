@@ -1,0 +1,59 @@
+"""Fail if an import points up the layers of docs/architecture.md, or if imports form a cycle."""
+
+import ast
+import graphlib
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    ["recipes", "connectors"],
+    [""],
+    ["readers"],
+    ["dataset", "stream", "queues"],
+    ["_consuming", "_distribute", "_plans"],
+    ["_rewrites"],
+    ["_stages"],
+    ["_sources"],
+    ["_engine"],
+    ["formats", "_processes"],
+    ["_elements"],
+    ["_checks", "errors"],
+]
+DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
+
+
+def part_of(module):
+    return [*module.split("."), ""][1]
+
+
+def imports(path, modules):
+    """What a module imports from the package when it is loaded."""
+    for node in ast.parse(path.read_text()).body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in modules)
+        elif isinstance(node, ast.ImportFrom) and node.module in modules:
+            for alias in node.names:
+                member = f"{node.module}.{alias.name}"
+                yield member if member in modules else node.module
+
+
+def may_import(importer, imported):
+    above, below = part_of(importer), part_of(imported)
+    if DEPTH[above] == 0:  # these are built on the public names alone
+        return below in (above, "_checks") or not any(p[0] == "_" for p in imported.split("."))
+    return DEPTH[above] <= DEPTH[below]
+
+
+def main():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("aiodata/**/*.py")
+    }
+    graph = {module: set(imports(path, modules)) for module, path in modules.items()}
+    graphlib.TopologicalSorter(graph).prepare()
+    wrong = [f"{a} imports {b}" for a in graph for b in graph[a] if not may_import(a, b)]
+    return "\n".join(sorted(wrong)) or None
+
+
+sys.exit(main())

@@ -1,0 +1,29 @@
+# Each command makes its own virtual environment under .venvs/.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench
+
+demo: .venvs/demo/ready
+	.venvs/demo/bin/python examples/digits.py
+
+test: .venvs/test/ready
+	.venvs/test/bin/python -m pytest -q -n 2 $(ARGS)
+
+lint: .venvs/test/ready
+	.venvs/test/bin/ruff check . .ci
+	.venvs/test/bin/ruff format --check . .ci
+	.venvs/test/bin/mypy
+	.venvs/test/bin/python .ci/check_layers.py
+
+bench: .venvs/bench/ready
+	.venvs/bench/bin/python -m benchmarks $(ARGS)
+
+.venvs/demo/ready: PACKAGES = -e '.[demo]'
+.venvs/test/ready: PACKAGES = -e '.[test,lint]'
+.venvs/bench/ready: PACKAGES = -e . -r benchmarks/requirements.txt
+.venvs/bench/ready: benchmarks/requirements.txt
+
+.venvs/%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q --no-compile $(PACKAGES)
+	touch $@

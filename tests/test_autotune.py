@@ -1,0 +1,122 @@
+"""The tuner's policy on a clock of the test's own, and the statistics."""
+
+import asyncio
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from aiodata import AUTOTUNE, Dataset
+from aiodata._engine.tuner import MOST_TASKS, MOST_THREADS, Tuner
+from tests.virtual_clock import on_virtual_clock
+
+
+def simulate(latency, cpu_seconds, cpus=4):
+    """The tuner, and the width that it spends most of the second half of a run at."""
+    tuner, now, widths = Tuner(cpus, MOST_THREADS, cpus), 0.0, Counter()
+    for job in range(40_000):
+        seconds = latency(tuner.width)
+        now += seconds / tuner.width
+        widths[tuner.width] += job >= 20_000
+        tuner.record(now, 1, seconds, cpu_seconds)
+    return tuner, widths.most_common(1)[0][0]
+
+
+def test_a_decoder_stays_at_the_core_count():
+    assert simulate(lambda width: 0.01 * max(1, width / 4), 0.01)[1] == 4
+
+
+def test_a_function_that_holds_the_gil_gets_one_thread():
+    tuner, width = simulate(lambda width: 0.01 * width, 0.01)
+    assert (width, tuner.holds_gil) == (1, True)
+
+
+def test_a_slow_network_climbs_to_the_ceiling():
+    assert simulate(lambda _: 0.05, 0.00001)[1] == MOST_THREADS
+
+
+def test_it_backs_off_where_more_calls_only_add_latency():
+    assert simulate(lambda width: 0.05 * max(1, width / 32), 0.00001)[1] == 32
+
+
+def test_half_waiting_takes_twice_the_cores():
+    assert simulate(lambda width: 0.02 * max(1, width / 8), 0.01)[1] == 8
+
+
+@on_virtual_clock
+async def test_tasks_climb_to_hundreds_and_keep_the_order():
+    running = peak = 0
+
+    async def fetch(x):
+        nonlocal running, peak
+        running += 1
+        peak = max(peak, running)
+        await asyncio.sleep(0.05)
+        running -= 1
+        return x
+
+    assert await Dataset.range(15_000).map(fetch, AUTOTUNE).to_list() == list(range(15_000))
+    assert 256 <= peak <= MOST_TASKS
+
+
+async def test_cpu_limit_bounds_a_busy_function():
+    def spin(_):
+        end = time.thread_time() + 0.002
+        while time.thread_time() < end:
+            pass
+
+    async with Dataset.range(20).map(spin, AUTOTUNE).open(cpu_limit=1) as stream:
+        await anext(stream)
+        assert stream.stats().stages[-1].parallelism == 1
+
+
+@pytest.mark.parametrize(
+    "tail", [lambda d: d, lambda d: d.prefetch(), lambda d: d.prefetch(500).batch(2).prefetch()]
+)
+@on_virtual_clock
+async def test_a_slow_consumer_stays_within_the_memory_limit(tail):
+    made = taken = 0
+
+    async def fetch(_):
+        nonlocal made
+        made += 1
+        await asyncio.sleep(0.1)
+        return np.zeros(1 << 20, np.uint8)
+
+    async with tail(Dataset.range(400).map(fetch, AUTOTUNE)).open(memory_limit=32 << 20) as stream:
+        async for element in stream:
+            taken += element.size >> 20
+            await asyncio.sleep(1 if taken % 50 == 0 else 0)
+            assert made - taken <= 32
+            assert sum(stage.buffered_bytes for stage in stream.stats().stages) <= 32 << 20
+
+
+async def run(ds, step):
+    async with ds.open() as stream:
+        async for _ in stream:
+            await step()
+    return stream.stats()
+
+
+@pytest.mark.parametrize("slow", "abcd")
+async def test_the_slow_stage_is_the_bottleneck(slow):
+    ds = Dataset.range(12)
+    for name, calls in zip("abcd", [None, 2, None, 2], strict=True):
+        ds = ds.map(lambda x, name=name: asyncio.sleep(0.03 * (name == slow), x), calls, name=name)
+    stats = await run(ds.prefetch(), lambda: asyncio.sleep(0))
+    assert stats.bottleneck == slow
+    assert [stage.elements for stage in stats.stages] == [12] * 6
+    assert {(stage.in_flight, stage.buffered_bytes) for stage in stats.stages} == {(0, 0)}
+    assert str(stats).splitlines()[-1].startswith(f"bottleneck: {slow}; give it num_parallel_calls")
+
+
+async def test_a_slow_consumer_is_the_bottleneck():
+    async def block():
+        time.sleep(0.02)
+
+    ds = Dataset.range(12).map(int, 2).prefetch()
+    waiting, blocking = await run(ds, lambda: asyncio.sleep(0.02)), await run(ds, block)
+    assert waiting.bottleneck == blocking.bottleneck == "consumer"
+    assert 'prefetch(on="thread")' in blocking.advice
+    assert "thread" not in waiting.advice + (await run(ds.prefetch(on="thread"), block)).advice

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from aiodata._checks import require
 from aiodata._engine.node import INFINITE, Node, Stage
@@ -35,16 +34,21 @@ def fuse(node: Node) -> Node:
     return node
 
 
-def auto_shard(node: Node, count: int, index: int, name: str | None = None) -> Node:
-    """The plan for one of `count` shards, which is cut as near to the sources as it can be."""
-    shard = partial(auto_shard, count=count, index=index, name=name)
+def auto_shard(
+    node: Node, count: int, index: int, name: str | None = None, seeds_shared: bool = False
+) -> Node:
+    """The plan for one of `count` shards, which is cut as near to the sources as it can be.
+
+    `seeds_shared` says that all shards run with the same drawn seeds.
+    """
+    shard = partial(auto_shard, count=count, index=index, name=name, seeds_shared=seeds_shared)
     match node:
         case _ if count == 1:
             return node
         case Indices():
             return replace(node, numbers=node.numbers[index::count])
         case Interleave() if _too_few(node.input, count):
-            return replace(node, as_node=partial(_shard_inner, node.as_node, count, index))
+            return replace(node, as_node=lambda result: shard(node.as_node(result)))
         case Take() if node.count >= 0 and node.input.cardinality() == INFINITE:
             share = len(range(index, node.count, count))
             return replace(node, input=shard(node.input), count=share)
@@ -61,7 +65,8 @@ def auto_shard(node: Node, count: int, index: int, name: str | None = None) -> N
             return replace(node, branches=tuple(map(shard, node.branches)))
         case Zip() if _in_step(node):
             return replace(node, branches=tuple(map(shard, node.branches)))
-    return checked_shard(Shard(node, count, index, name=name or "auto_shard"))
+    cut = Shard(node, count, index, name=name or "auto_shard")
+    return cut if seeds_shared else checked_shard(cut)
 
 
 def checked_shard(node: Stage) -> Node:
@@ -79,10 +84,6 @@ def checked_shard(node: Stage) -> Node:
             )
             break
     return node
-
-
-def _shard_inner(as_node: Any, count: int, index: int, result: Any) -> Node:
-    return auto_shard(as_node(result), count, index)
 
 
 def _too_few(plan: Node, count: int) -> bool:

@@ -764,8 +764,8 @@ class Dataset(Generic[T_co]):
         """Run all that is upstream on `num_workers` workers, and merge their elements.
 
         Each worker runs its `auto_shard`, or with `"dynamic"` takes files from one shared queue.
-        `deterministic=False` lets ready workers go first. A worker that dies starts again from
-        its last delivered position, up to `max_restarts` times.
+        `deterministic=False` lets ready workers go first, as `"dynamic"` always does. Each worker
+        that dies starts again from its last delivered position, up to `max_restarts` times.
         """
         settings = (num_workers, on, deterministic, sharding, max_restarts)
         return self._then(Distribute(self._node, *settings, name=name))

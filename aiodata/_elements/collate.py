@@ -27,7 +27,10 @@ def as_columns(rows: Items) -> Columns | None:
     if isinstance(rows, Columns):
         return rows if all(map(_is_stacked, leaves(rows.arrays))) else None
     try:
-        return Columns(zip_leaves(_stack_alike, rows), len(rows))
+        is_leaf = children(rows[0]) is None  # then one pass over the types is enough
+        return Columns(
+            _stack_alike(rows, ()) if is_leaf else zip_leaves(_stack_alike, rows), len(rows)
+        )
     except (InvalidArgumentError, OverflowError):
         return None
 

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from itertools import islice
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -12,6 +13,9 @@ import numpy as np
 
 from aiodata._elements.columns import Items
 from aiodata.errors import InvalidArgumentError
+
+_LONGEST_STRIDE = 64  # calls
+_QUICK_STRIDE = 30e-6  # seconds
 
 
 @dataclass(slots=True)
@@ -56,21 +60,23 @@ class UserFunction:
 
     def call_each(self, items: Items, seconds: float) -> Outcome:
         """Call on each element in turn, up to an error, an awaitable or the end of the time."""
-        outcome = Outcome([])
-        fn, keep, plain = self.fn, outcome.results.append, None
-        started = perf_counter()
-        deadline = started + seconds
+        results: list[Any] = []
+        outcome, fn, plain = Outcome(results), self.fn, None
+        remaining, stride, expected = iter(items), 1, 0
+        started = now = perf_counter()
         try:
-            for element in items:
-                result = self(element) if type(element) is tuple else fn(element)
-                if type(result) is not plain:
-                    if hasattr(type(result), "__await__"):
-                        outcome.pending = result
-                        break
-                    plain = type(result)
-                keep(result)
-                if perf_counter() > deadline:
-                    break
+            while len(results) == expected and now <= started + seconds:
+                for element in islice(remaining, stride):
+                    result = self(element) if type(element) is tuple else fn(element)
+                    if type(result) is not plain:
+                        if hasattr(type(result), "__await__"):
+                            outcome.pending = result
+                            break
+                        plain = type(result)
+                    results.append(result)
+                # Reading the clock costs as much as a quick call, so those go in strides.
+                expected, before, now = expected + stride, now, perf_counter()
+                stride = min(2 * stride, _LONGEST_STRIDE) if now - before < _QUICK_STRIDE else 1
         except Exception as error:
             outcome.error = error
         outcome.seconds = perf_counter() - started

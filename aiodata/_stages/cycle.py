@@ -52,6 +52,7 @@ class Cycle:
                 chunk = await anext(self._inners.chunks, None)
                 if chunk is None:
                     self._outer_ended = True
+                    yield self._moved()
                     if self._inners.outer.drained and self._stops_for_drain():
                         return
                 elif chunk.size:
@@ -72,7 +73,8 @@ class Cycle:
                 self._stopped.add(self._turn)
             else:
                 self._vacate(inner)
-                yield self._moved()
+                if self._inners.finishes or self._outer_ended:  # a commit may be waiting for this
+                    yield self._moved()
 
     async def _order(self) -> list[int]:
         """The slots that can go on, in the order of their turns. The first gets the turn."""

@@ -12,7 +12,7 @@ fsspec URL, a list of those, or a dataset of paths. Every reader takes these opt
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
@@ -21,14 +21,16 @@ from numpy.typing import DTypeLike
 from aiodata._checks import AUTOTUNE, check_tunable, require
 from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
 from aiodata._engine.function import UserFunction
-from aiodata._engine.node import Stage
+from aiodata._engine.node import Node, Stage
 from aiodata._engine.policy import Retry, check_retry
 from aiodata._engine.threads import usable_cpus
-from aiodata._sources.files import Files, ReadFile
+from aiodata._sources.files import ReadFile, RetriedFile
+from aiodata._sources.memory import Elements
+from aiodata._stages.filter import Filter, TakeWhile
 from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
 from aiodata.dataset import Dataset
 from aiodata.formats._codec import Codec
-from aiodata.formats._csv import Csv
+from aiodata.formats._csv import Csv, CsvPerFile
 from aiodata.formats._csv_dialect import Dialect
 from aiodata.formats._csv_schema import MAX_RECORD_BYTES, infer_schema
 from aiodata.formats._file import File, check_compression
@@ -144,7 +146,8 @@ def read_csv(
     Names come from the header and types from the first rows, which are read now. `columns` selects
     by name or index. `column_defaults` gives a column a value for its empty cells, or a dtype if
     it may have none. `skip_rows` passes over lines above the header. `ignore_errors` skips and
-    counts the rows that do not fit.
+    counts the rows that do not fit. Where only running shows the paths, each file is typed by its
+    own rows, and files that disagree are an error.
     """
     check_tunable("num_parallel_parser_calls", num_parallel_parser_calls)
     tuned = num_parallel_parser_calls == AUTOTUNE
@@ -177,7 +180,13 @@ def read_csv(
 
     reading = _Reading("read_csv", files, **options)
     if not (known := reading.known_files()):
-        return reading.using_each(codec_for, repr((dialect, columns, ignore_errors)))
+        typing = (
+            column_names,
+            column_defaults,
+            np.dtype(default_float_type),
+            num_rows_for_inference,
+        )
+        return reading.using(CsvPerFile(repr((dialect, columns, ignore_errors, typing)), codec_for))
     codec = codec_for(*known)
     types = {c.name: object if c.type in ("str", "bytes") else c.type for c in codec.schema.columns}
     return reading.using(codec, {name: TensorSpec((), dtype) for name, dtype in types.items()})
@@ -244,21 +253,16 @@ class _Reading:
     def known_files(self) -> list[File]:
         """All files that the dataset of paths draws from, where that shows without running it."""
         source, *stages = self._paths._node.walk()
-        keeps_paths = all(type(stage).spec is Stage.spec for stage in stages)
-        return (
-            list(map(self._file, source.elements))
-            if isinstance(source, Files) and keeps_paths
-            else []
-        )
+        if not isinstance(source, Elements) or not all(map(_keeps_paths, stages)):
+            return []
+        files = list(map(self._file, source.elements))
+        if self._retry is None:
+            return files
+        return [RetriedFile(f.path, f.compression, f.storage_options, self._retry) for f in files]
 
     def using(self, codec: Codec, spec: Any = None) -> Dataset[Any]:
-        return self.using_each(lambda _: codec, repr(codec), spec)
-
-    def using_each(
-        self, codec_for: Callable[[File], Codec], description: str, spec: Any = None
-    ) -> Dataset[Any]:
         def plan(path: Any) -> ReadFile:
-            return ReadFile(self._file(path), codec_for, self._retry, self._with_keys)
+            return ReadFile(self._file(path), codec, self._retry, self._with_keys)
 
         reads = self._reads or 1
         node = Read(
@@ -269,7 +273,7 @@ class _Reading:
             num_parallel_calls=reads if reads > 1 else None,
             sloppy=self._sloppy,
             seed=None,
-            format=description,
+            format=repr(codec),
             record_spec=(SCALAR_OBJECT, spec) if spec and self._with_keys else spec,
             name=self._name,
         )
@@ -279,3 +283,8 @@ class _Reading:
         is_path = isinstance(path, str | bytes | os.PathLike)
         require(is_path, f"a dataset of files must give paths, not {path!r:.80}")
         return File(os.fsdecode(path), self._compression, self._storage_options)
+
+
+def _keeps_paths(stage: Node) -> bool:
+    """Whether it may give any path of its input, and no other. A filter may be weeding some out."""
+    return type(stage).spec is Stage.spec and not isinstance(stage, Filter | TakeWhile)

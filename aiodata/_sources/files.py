@@ -2,10 +2,13 @@
 
 import asyncio
 import hashlib
+import io
 import os
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,6 +16,7 @@ from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._engine.chunk import Chunk, Chunks, State
 from aiodata._engine.context import Context
+from aiodata._engine.meter import Meter
 from aiodata._engine.node import Node, frozen
 from aiodata._engine.off_loop import off_loop
 from aiodata._engine.pace import CHUNK_ELEMENTS
@@ -21,9 +25,11 @@ from aiodata._sources.memory import Elements
 from aiodata.errors import StateError
 from aiodata.formats._codec import Block, Codec, Place
 from aiodata.formats._file import File
+from aiodata.formats._paths import records_path
+from aiodata.formats._pieces import PieceReader, Pieces, read_pieces
 from aiodata.formats._remote import is_url, without_query
 
-_STAMPED_BYTES = 4096
+_STAMPED_BYTES = 1 << 16  # past both of LMDB's meta pages, which its commits write in turn
 
 
 @frozen
@@ -50,7 +56,7 @@ class ReadFile(Node):
     kind = "read_file"
 
     file: File
-    codec_for: Callable[[File], Codec]
+    codec: Codec
     retry: Retry | None
     with_keys: bool
 
@@ -88,7 +94,7 @@ class ReadFile(Node):
         if state["stamp"] not in (None, stamp):
             raise StateError(f"{self.file.path} has changed since the state was saved")
         start = Place(state["offset"], state["record"])
-        with closing(self.codec_for(self.file).read(self.file, start)) as blocks:
+        with closing(self.codec.read(self.file, start)) as blocks:
             while True:
                 with gate:
                     block = next(blocks, None)
@@ -105,13 +111,36 @@ class ReadFile(Node):
         return records if keys is None else list(zip(keys, records, strict=True))
 
 
+@dataclass(frozen=True)
+class RetriedFile(File):
+    """A file that retries by itself, for what is read while a dataset is built."""
+
+    retry: Retry | None = None
+
+    def _open_stored(self) -> io.BufferedReader:
+        return io.BufferedReader(PieceReader(self._pieces_from))
+
+    def _pieces_from(self, offset: int) -> Pieces:
+        failures = 0
+        while True:
+            try:
+                with File(self.path, None, self.storage_options).open(offset) as stream:
+                    for piece in read_pieces(stream, 1 << 17):
+                        offset, failures = offset + len(piece), 0
+                        yield piece
+                return
+            except Exception as error:
+                failures += 1
+                time.sleep(next_delay(self.retry, error, failures, Meter(self.path)))
+
+
 def _state(place: dict[str, Any], start: int, k: int) -> State:
     return {**place, "skip": start + k}
 
 
 def _stamp(path: str) -> list[int] | None:
     """What tells a restore that a local file has changed: its size, and a checksum of its start."""
-    if not os.path.isfile(path):
+    if not os.path.isfile(path := records_path(path)):
         return None
     with open(path, "rb") as stream:
         return [os.path.getsize(path), zlib.crc32(stream.read(_STAMPED_BYTES))]

@@ -1,6 +1,6 @@
 """CSV files, as columns."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aiodata._checks import check_integer
+from aiodata._checks import check_integer, require
 from aiodata.errors import InvalidArgumentError
 from aiodata.formats._ahead import map_ahead
 from aiodata.formats._codec import Block, Place
@@ -98,6 +98,39 @@ class Csv:
                     cell = excerpt(cells[column.index])
                     return f", column {column.name!r}: {cell} {error}: {_remedy(column)}{skipping}"
         return f": {why_not_split(rows, 0, dialect, width)}{skipping}"
+
+
+@dataclass(frozen=True)
+class CsvPerFile:
+    """For files that are not known ahead. Each is typed by its own rows, and all must agree.
+
+    Reading them all with the first one's types would let a shuffle or a restore change the types.
+    """
+
+    options: str  # those of `codec_for` that change the rows
+    codec_for: Callable[[File], Csv] = field(repr=False)
+    _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict, repr=False)
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        codec = self.codec_for(file)
+        types = {column.name: column.type for column in codec.schema.columns}
+        with closing(codec.read(file, start)) as blocks:
+            for block in blocks:  # A file with no rows has no types to compare.
+                self._check(types, file.path)
+                yield block
+
+    def _check(self, types: dict[str, str], path: str) -> None:
+        other, expected = self._first.setdefault("file", (path, types))  # atomic among threads
+        require(
+            types.keys() == expected.keys(),
+            f"{path} has the columns {list(types)}, but {other} has {list(expected)}",
+        )
+        for name, kind in types.items():
+            require(
+                kind == expected[name],
+                f"{path}: column {name!r} is {kind}, but in {other} it is {expected[name]}: "
+                "give its type in column_defaults, or pass the files as a list or a glob",
+            )
 
 
 def _remedy(column: Column) -> str:

@@ -51,7 +51,6 @@ def infer_schema(
     column_names: Sequence[str] | None = None,
     column_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
     select_columns: Sequence[str | int] | None = None,
-    label_name: str | None = None,
     default_float_type: DTypeLike = np.float32,
     num_rows_for_inference: int | None = 100,
     max_record_bytes: int = MAX_RECORD_BYTES,
@@ -72,7 +71,6 @@ def infer_schema(
     schema, names = _layout(files, cutter, column_names)
     selected = _select(names, select_columns)
     labels = list(selected.values())
-    require(label_name in (None, *labels), f"label_name {label_name!r} is not one of {labels}")
 
     defaults = _by_name(column_defaults, labels, list(names.values()))
     evidence = {i: Evidence(n, i, schema.dialect) for i, n in selected.items() if n not in defaults}

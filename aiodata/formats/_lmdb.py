@@ -15,6 +15,7 @@ from aiodata.formats._blocks import Found, in_blocks
 from aiodata.formats._codec import Block, Place
 from aiodata.formats._compression import compression_by_content
 from aiodata.formats._file import File
+from aiodata.formats._paths import records_path
 from aiodata.formats._remote import is_url
 
 # LMDB forbids opening a database twice in one process, so its readers share an environment.
@@ -58,7 +59,7 @@ class Lmdb:
 
 def _data_path(file: File) -> str:
     require(not is_url(file.path), f"{file.path}: LMDB is mapped into memory, so it must be local")
-    path = os.path.join(file.path, "data.mdb") if os.path.isdir(file.path) else file.path
+    path = records_path(file.path)
     with File(path, compression=None).open() as stream:
         if not stream.peek():
             raise DataLossError("the file is empty", path)

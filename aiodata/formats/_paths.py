@@ -43,6 +43,11 @@ def shard_paths(path: str | os.PathLike[str], num_shards: int) -> list[str]:
     return [name] if num_shards == 1 else list(_numbered(name, num_shards))
 
 
+def records_path(path: str) -> str:
+    """The file that holds a path's records. An LMDB database may be given by its folder."""
+    return os.path.join(path, "data.mdb") if os.path.isdir(path) else path
+
+
 def _numbered(name: str, count: int) -> Iterable[str]:
     return (f"{name}-{index:05d}-of-{count:05d}" for index in range(count))
 
@@ -64,7 +69,7 @@ def _match_local(pattern: str) -> list[str]:
 
 
 def _holds_records(path: str) -> bool:
-    return os.path.exists(os.path.join(path, "data.mdb") if os.path.isdir(path) else path)
+    return os.path.exists(records_path(path))
 
 
 def _match_url(url: str, storage_options: Mapping[str, Any] | None) -> list[str]:

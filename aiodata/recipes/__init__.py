@@ -13,6 +13,7 @@ from aiodata.recipes._queueing import (
     shuffle_batch_join,
     string_input_producer,
 )
+from aiodata.recipes._streaming import streaming_files_dataset
 from aiodata.recipes._tfrecord import make_tf_record_dataset, record_input
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "shuffle_batch",
     "shuffle_batch_join",
     "single_pass_read",
+    "streaming_files_dataset",
     "string_input_producer",
 ]

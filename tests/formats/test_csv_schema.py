@@ -126,8 +126,6 @@ def test_doubtful_reading_warns(tmp_path, content, message):
         ([TABLE], {"dialect": Dialect(header=False)}, "pass column_names"),
         ([TABLE, "a,c,b\n"], {}, "header differs.*column 1 is 'c', not 'b'"),
         ([TABLE, "a,b\n"], {}, "header differs"),
-        ([TABLE], {"label_name": "z"}, "label_name 'z'"),
-        ([TABLE], {"label_name": "a", "select_columns": ["b"]}, "label_name 'a'"),
         ([TABLE], {"select_columns": ["z"]}, "no column 'z'"),
         ([TABLE], {"select_columns": [3]}, "no column 3"),
         ([TABLE], {"select_columns": ["a", 0]}, "twice"),

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import partial
 from typing import Any, TypeVar
 
 from aiodata._checks import check_tunable, require
@@ -11,9 +10,9 @@ from aiodata._engine.consumer import Consumer
 from aiodata._engine.context import Scope
 from aiodata._engine.failures import is_end
 from aiodata._engine.function import UserFunction, then
+from aiodata._engine.interrupt import Interrupt, Watch
 from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
 from aiodata._engine.run import Options, Run
-from aiodata._engine.signals import Interrupt, Interrupted
 from aiodata._engine.sink import Sink
 from aiodata._sources.external import FromSource
 from aiodata._stages.map import Map
@@ -121,9 +120,11 @@ async def _drive(consumer: Consumer, take: Callable[[Any], Any]) -> None:
 
 async def _call_until(stop: Interrupt, consumer: Consumer, fn: Callable[[Any], Any]) -> None:
     try:
-        await stop.race(partial(_drive, consumer, fn))
+        async with aclosing(Watch(stop)) as watch:
+            with watch:
+                await _drive(consumer, fn)
     except Exception as error:
-        if not isinstance(error, Interrupted) and not is_end(error):
+        if not is_end(error):
             raise
 
 

@@ -86,6 +86,24 @@ async def test_a_generator_closes_in_the_task_where_it_ran():
             assert await anext(stream) == 0
 
 
+async def test_closing_does_not_cancel_a_cleanup_that_is_under_way():
+    begun, cleaned = asyncio.Event(), []
+
+    async def generate():
+        try:
+            while True:
+                yield 0
+        finally:
+            begun.set()
+            await asyncio.sleep(0.01)
+            cleaned.append(True)
+
+    async with Dataset.from_generator(generate).take(1).prefetch().open() as stream:
+        await anext(stream)
+        await begun.wait()
+    assert cleaned
+
+
 async def test_a_timeout_around_every_pull_loses_nothing():
     async def slow(x):
         await asyncio.sleep(0.003 if x % 50 == 0 else 0)

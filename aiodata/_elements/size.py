@@ -27,7 +27,10 @@ def nbytes(element: Any) -> int:
     parts = children(element)
     if parts is not None:
         return sum(map(nbytes, parts.values()))
-    size = getattr(element, "nbytes", None)
+    try:
+        size = getattr(element, "nbytes", None)
+    except Exception:  # as a sparse tensor of PyTorch's does
+        size = None
     return size if isinstance(size, int) else sys.getsizeof(element)
 
 

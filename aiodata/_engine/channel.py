@@ -56,9 +56,9 @@ class Channel:
             await chunks.aclose()  # here, since a user's generator may have to close where it ran
 
     async def until_room(self) -> None:
-        if not self._has_room():
+        if not self.has_room():
             self._was_full = True
-            await self._left.until(self._has_room)
+            await self._left.until(self.has_room)
 
     def ready(self) -> bool:
         """Whether `anext` would return, or raise, at once."""
@@ -95,7 +95,7 @@ class Channel:
         self._meter.in_flight += sign * chunk.size
         self._meter.buffered_bytes += sign * size
 
-    def _has_room(self) -> bool:
+    def has_room(self) -> bool:
         return not self._held or (
             self._held < self._capacity
             and self._meter.buffered_bytes + self._last_bytes <= self._commons.memory_share()

@@ -11,10 +11,10 @@ from aiodata._engine.chunk import Chunk, Mark, State
 from aiodata._engine.commits import Commits
 from aiodata._engine.failures import annotate, is_end, unless_cancelled, warn_of_end
 from aiodata._engine.host import Host, LoopThread
+from aiodata._engine.interrupt import RECANCEL, Interrupt, Watch
 from aiodata._engine.meter import Meter
 from aiodata._engine.node import Node, seeds_to_draw
 from aiodata._engine.seeds import Seed, derive_key
-from aiodata._engine.signals import RECANCEL, Interrupt, Interrupted
 from aiodata._engine.threads import Threads
 
 
@@ -106,10 +106,11 @@ class Context:
         while self._tasks:
             for task, cancelled in list(self._tasks.items()):
                 if not cancelled and not (self.host.shutting_down and task.cancelling()):
-                    self._tasks[task] = task.cancel()
+                    self._tasks[task] = True
+                    self.host.cancel(task)
             _, stubborn = await asyncio.wait(self._tasks, timeout=RECANCEL)
             for task in stubborn:
-                task.cancel()
+                self.host.cancel(task)
         while self._owned:
             resource = next(reversed(self._owned))
             try:
@@ -157,15 +158,20 @@ class Context:
             self.cut_short()
         return stop
 
+    def watch(self, live: bool = False) -> Watch:
+        """For a source to read inside. A drain cancels the read, and ends the source's data."""
+        stops = live or not self.scope.finishes
+        return self.own(Watch(self.commons.drain if stops else Interrupt(), self.cut_short))
+
     async def poll(self, read: Callable[[], Awaitable[T]], live: bool = False) -> T:
-        """Await a source's `read()`. A drain cancels it, and raises `StopAsyncIteration`."""
-        if self.scope.finishes and not live:
-            return await read()
+        """Await one `read()` inside a `watch`."""
+        watch = self.watch(live)
         try:
-            return await self.commons.drain.race(read)
-        except Interrupted:
-            self.cut_short()
-            raise StopAsyncIteration from None
+            with watch:
+                return await read()
+        finally:
+            await watch.aclose()
+            self.disown(watch)
 
     def random_key(self, seed: Seed) -> int:
         value = self.commons.seeds.get(seed, seed.given)
@@ -225,7 +231,8 @@ class Input:
         finally:
             now = perf_counter()
             busy = 0.0 if ctx.concurrent else now - started - (ctx.waited - waited)
-            meter.add_work(busy, ctx.scope.abreast)
+            meter.busy_seconds += busy
+            meter.saturated_seconds += busy / ctx.scope.abreast
             meter.waiting_seconds += now - asked - busy
             if ctx.consumer is not None:
                 ctx.consumer.waited += now - asked
@@ -238,6 +245,9 @@ class Input:
         return chunk
 
     async def aclose(self) -> None:
+        await self._ctx.host.clean_up(self._close)
+
+    async def _close(self) -> None:
         ctx = self._ctx
         try:
             await self._chunks.aclose()

@@ -5,7 +5,7 @@ import contextvars
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
 
@@ -26,6 +26,27 @@ class Host:
         self.background = background  # the loop is our own, so blocking it holds nobody up
         self.shutting_down = False  # the loop's owner has cancelled every task
         self.turn_ends = time.perf_counter() + TURN
+        self._cleaning: dict[asyncio.Task[Any] | None, bool] = {}  # to "is to be cancelled"
+
+    def cancel(self, task: asyncio.Task[Any]) -> None:
+        if task in self._cleaning:
+            self._cleaning[task] = True
+        else:
+            task.cancel()
+
+    async def clean_up(self, cleanup: Callable[[], Awaitable[None]]) -> None:
+        """Await `cleanup()`. A `cancel` of the running task meanwhile comes after it."""
+        task = asyncio.current_task()
+        if task is None or task in self._cleaning:
+            return await cleanup()
+        self._cleaning[task] = False
+        try:
+            await cleanup()
+        finally:
+            cancelled = self._cleaning.pop(task)
+        if cancelled and task.cancel():
+            await asyncio.sleep(0)
+        return None
 
     async def give_way(self) -> None:
         self.turn_ends = time.perf_counter() + TURN

@@ -3,13 +3,13 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from aiodata._engine.chunk import Chunk, Mark, Position, State, constant
 from aiodata._engine.context import Input
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """A chunk with the number of its first element, and the state before that element."""
 
     number: int
@@ -67,15 +67,16 @@ class Ledger:
             if not self._source.replays:  # if it did before, then the numbers have shifted
                 saved = _START
             entry = Entry(number, before, chunk.restate(self._save_read, saved, number))
-            replayed = max(0, min(chunk.size, saved["read"] - number))
-            for start in range(replayed):
-                if number + start in held:
-                    yield entry.slice(start, start + 1)
-            if not replayed:
+            if number >= saved["read"] or not chunk.size:
                 yield entry
-            elif replayed < chunk.size:
-                yield entry.slice(replayed, chunk.size)
-            number, before = number + chunk.size, entry.chunk.end
+            else:
+                replayed = min(chunk.size, saved["read"] - number)
+                for start in range(replayed):
+                    if number + start in held:
+                        yield entry.slice(start, start + 1)
+                if replayed < chunk.size:
+                    yield entry.slice(replayed, chunk.size)
+            number, before = number + chunk.size, partial(entry.chunk.position, chunk.size)
 
     def hold(self, before: Mark, numbers: Sequence[int]) -> Hold:
         hold = Hold(before, numbers)

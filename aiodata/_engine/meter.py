@@ -33,10 +33,6 @@ class Meter:
                 meter.input(index, above)
         return meter
 
-    def add_work(self, seconds: float, lanes: int, at_least: float = 0) -> None:
-        self.busy_seconds += seconds
-        self.saturated_seconds += max(seconds / lanes, at_least)
-
     def upstream(self) -> Iterator["Meter"]:
         for meter in list(self.inputs.values()):
             yield from meter.upstream()

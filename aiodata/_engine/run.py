@@ -15,10 +15,11 @@ from aiodata._engine.commits import Commits
 from aiodata._engine.context import Commons, Context, Scope
 from aiodata._engine.failures import unless_cancelled
 from aiodata._engine.host import Host, start_loop_thread
+from aiodata._engine.interrupt import Interrupt
 from aiodata._engine.meter import Meter
 from aiodata._engine.node import Node, seeds_to_draw
 from aiodata._engine.outlet import Outlet
-from aiodata._engine.signals import Interrupt, Signal, call_on
+from aiodata._engine.signals import Signal, call_on
 from aiodata._engine.threads import PATIENCE, usable_cpus
 from aiodata.errors import AiodataError, StateError
 

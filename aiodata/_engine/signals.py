@@ -1,16 +1,12 @@
-"""Waking and interrupting waiters, from any thread."""
+"""Waking waiters, from any thread."""
 
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-
-RECANCEL = 5.0  # seconds, for a task whose code swallowed its cancellation
+from typing import Any
 
 
 def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
@@ -26,6 +22,8 @@ class Signal:
         self._waiters: deque[Callable[[], object]] = deque()
 
     def notify(self) -> None:
+        if not self._waiters:
+            return
         for _ in range(len(self._waiters)):
             try:
                 wake = self._waiters.popleft()
@@ -64,60 +62,3 @@ def _wake(future: asyncio.Future[None], thread: int) -> None:
         call_on(future.get_loop(), _wake, future, thread)
     elif not future.done() and not future.get_loop().is_closed():
         future.set_result(None)
-
-
-class Interrupt:
-    """A switch that goes on once, and cuts short the waits that are listening."""
-
-    def __init__(self) -> None:
-        self.fired = False
-        self.listeners: dict[Callable[[], object], asyncio.AbstractEventLoop] = {}
-
-    def fire(self) -> None:
-        if not self.fired:
-            self.fired = True
-            for listener, loop in self.listeners.copy().items():
-                call_on(loop, self._tell, listener)
-
-    @contextmanager
-    def calling(self, listener: Callable[[], object]) -> Iterator[None]:
-        """Call `listener` on the running loop, if the switch goes on during the block."""
-        self.listeners[listener] = asyncio.get_running_loop()
-        try:
-            yield
-        finally:
-            del self.listeners[listener]
-
-    async def race(self, start: Callable[[], Awaitable[T]]) -> T:
-        """Await `start()`, unless the switch is on or goes on: then raise `Interrupted`."""
-        task = asyncio.current_task()
-        assert task is not None
-        earlier, ours = task.cancelling(), 0
-
-        def interrupt() -> None:
-            nonlocal ours
-            ours += task.cancel()
-            task.get_loop().call_later(RECANCEL, self._tell, interrupt)
-
-        self.listeners[interrupt] = task.get_loop()
-        try:
-            if self.fired:
-                raise Interrupted
-            return await start()
-        except asyncio.CancelledError:
-            if ours and task.cancelling() == earlier + ours:
-                raise Interrupted from None
-            raise
-        finally:
-            del self.listeners[interrupt]
-            while ours:
-                ours -= 1
-                task.uncancel()
-
-    def _tell(self, listener: Callable[[], object]) -> None:
-        if listener in self.listeners:
-            listener()
-
-
-class Interrupted(Exception):
-    """An `Interrupt` cut a wait short."""

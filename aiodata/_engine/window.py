@@ -3,15 +3,18 @@
 import math
 from collections import deque
 from collections.abc import Awaitable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from aiodata._elements.size import items_nbytes
+from aiodata._elements.size import items_nbytes, nbytes
 from aiodata._engine.calls import skip_or_raise
-from aiodata._engine.chunk import Chunk, Chunks
+from aiodata._engine.chunk import Chunk, Chunks, Position, State
 from aiodata._engine.context import Context, Input
 from aiodata._engine.failures import is_end, unless_cancelled
 from aiodata._engine.function import Outcome, UserFunction
 from aiodata._engine.ledger import Entries, Entry, Ledger
+from aiodata._engine.pace import chunk_capacity
 from aiodata._engine.signals import Signal
 from aiodata._engine.workforce import Job, Work, Workforce
 
@@ -38,11 +41,13 @@ class Window:
         self._ctx.spawn(self._feed(entries, source))
         try:
             while job := await self._next_job():
-                number, _, chunk = job.entry
-                outcome = job.outcome
+                number, chunk, outcome = job.entry.number, job.entry.chunk, job.outcome
                 assert outcome is not None
                 if self._ledger is not None:
                     chunk = self._placed_by(self._ledger, job)
+                if job.is_one_result():
+                    yield self._with_those_ready(chunk.position, outcome.results)
+                    continue
                 if not chunk.size:
                     yield chunk
                 start = 0
@@ -144,7 +149,7 @@ class Window:
             self._restart_rest(job, done, outcome.pending)
         if count:
             job.nbytes = items_nbytes(outcome.results)
-            size = (job.nbytes + items_nbytes(entry.chunk.items[:1]) * count) // count + 1
+            size = job.nbytes // count + nbytes(entry.chunk.items[0]) + 1
             self._element_bytes = max(size, (size + 7 * self._element_bytes) // 8)
             self._ctx.meter.buffered_bytes += job.nbytes
         job.outcome = outcome
@@ -155,7 +160,7 @@ class Window:
 
     def _restart_rest(self, job: Job, done: int, begun: Awaitable[Any] | None) -> None:
         entry, size = job.entry, self._workforce.run_size
-        job.entry = entry.slice(0, done) if done else entry._replace(chunk=Chunk.at(entry.before))
+        job.entry = entry.slice(0, done) if done else replace(entry, chunk=Chunk.at(entry.before))
         job.rest = [
             self._start(entry.slice(start, start + size), begun if start == done else None)
             for start in range(done, entry.chunk.size, size)
@@ -173,6 +178,20 @@ class Window:
             self._leave(job)
             if job.entry.number <= self._end:
                 return job
+
+    def _with_those_ready(self, position: Position, results: list[Any]) -> Chunk:
+        """A job's one result, and as many of the like that follow it as the consumer wants."""
+        positions, leaving, ledger = [position], self._leaving, self._ledger
+        most = min(self._ctx.demand(), chunk_capacity(self._element_bytes))
+        while len(results) < most and leaving and (job := leaving[0]).is_one_result():
+            assert job.outcome is not None
+            if job.entry.number > self._end:
+                break
+            self._leave(leaving.popleft())
+            chunk = job.entry.chunk if ledger is None else self._placed_by(ledger, job)
+            positions.append(chunk.position)
+            results += job.outcome.results
+        return Chunk(results, partial(_nth, positions))
 
     def _head_is_done(self) -> bool:
         return bool(self._leaving) and self._leaving[0].outcome is not None
@@ -202,3 +221,7 @@ class Window:
         if job.hold is None:
             return Chunk.at(ledger.mark(), failure=chunk.failure)
         return Chunk(chunk.items, ledger.release(job.hold))
+
+
+def _nth(positions: list[Position], k: int) -> State:
+    return positions[k - 1](1)

@@ -47,6 +47,13 @@ class Job:
     rest: list["Job"] | None = None
     nbytes: int = 0
 
+    def is_one_result(self) -> bool:
+        """Whether it is finished, with a single result and nothing else to pass on."""
+        outcome = self.outcome
+        if outcome is None or outcome.error is not None:
+            return False
+        return self.pieces is None and len(outcome.results) == 1
+
 
 class Workforce:
     """Calls `finished(job, outcome)` on the loop for each job submitted."""
@@ -90,7 +97,10 @@ class Workforce:
             begun, job.begun = job.begun, None
             outcome, started = Outcome([]), host.loop.time()
             try:
-                outcome.results.append(await (begun or function.call(job.entry.chunk.items[0])))
+                result = begun or function(job.entry.chunk.items[0])
+                outcome.results.append(
+                    await result if hasattr(type(result), "__await__") else result
+                )
             except BaseException as error:
                 outcome.error = unless_cancelled(error)
             if task is not None and task.cancelling():  # the function swallowed it
@@ -126,13 +136,19 @@ class Workforce:
             # The function is async after all.
             self.run_size = 1
             self._choose_lanes(self._work._replace(executor=None, on_threads=False))
-        self._measure(outcome)
-        self._finished(job, outcome)
+        try:
+            self._measure(outcome)
+            self._finished(job, outcome)
+        except Exception as error:  # the loop would only log it, and the job would never leave
+            self._ctx.commons.report(error)
 
     def _measure(self, outcome: Outcome) -> None:
         ctx, count, tuner = self._ctx, len(outcome.results), self._tuner
-        on_all_cores = outcome.cpu_seconds / ctx.commons.cpus
-        ctx.meter.add_work(outcome.seconds, self.width * ctx.scope.abreast, on_all_cores)
+        ctx.meter.busy_seconds += outcome.seconds
+        ctx.meter.saturated_seconds += max(
+            outcome.seconds / (self.width * ctx.scope.abreast),
+            outcome.cpu_seconds / ctx.commons.cpus,
+        )
         if count and self._work.executor:
             fitting = int(_RUN_SECONDS * count / max(outcome.seconds, 1e-9))
             self.run_size = max(1, min(fitting, max(2 * count, self.run_size), _LONGEST_RUN))

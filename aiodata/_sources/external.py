@@ -3,7 +3,6 @@
 import asyncio
 import copy
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from aiodata._checks import require
@@ -44,12 +43,13 @@ class FromSource(Node):
     async def run(self, ctx: Context, state: State) -> Chunks:
         number = ctx.commons.commits.register(self, self._commit) if self.acknowledged else None
         count, position = (state["count"], state["value"]) if state else (0, None)
-        failures, live = 0, self.acknowledged
+        failures, watch = 0, ctx.watch(live=self.acknowledged)
         while True:
             pairs = self._open(ctx, position)
             try:
                 while True:
-                    pair = await ctx.poll(pairs.__anext__, live)
+                    with watch:
+                        pair = await anext(pairs)
                     if type(pair) is not tuple or len(pair) != 2:
                         break
                     count, position, failures = count + 1, _own_copy(pair[1]), 0
@@ -63,7 +63,8 @@ class FromSource(Node):
             else:
                 require(False, f"read() must yield (element, position), not {pair!r:.80}")
             ctx.disown(pairs)
-            await ctx.poll(partial(asyncio.sleep, delay), live)
+            with watch:
+                await asyncio.sleep(delay)
 
     def _open(self, ctx: Context, position: Any) -> Any:
         pairs = self.source.read(_own_copy(position))

@@ -8,7 +8,7 @@ from typing import Any
 from aiodata._checks import require
 from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import check_signature, conform
-from aiodata._engine.chunk import Chunk, Chunks, State
+from aiodata._engine.chunk import Chunk, Chunks, State, constant
 from aiodata._engine.context import Context
 from aiodata._engine.node import Node, frozen
 from aiodata._engine.off_loop import off_loop
@@ -33,22 +33,43 @@ class FromGenerator(Node):
         )
         check_signature(self.signature)
 
-    async def run(self, ctx: Context, state: State) -> Chunks:
-        iterable, delivered = self.generator(), state or 0
-        read = _read_async if isinstance(iterable, AsyncIterable) else _read_sync
-        count = 0
-        async for chunk in ctx.own(read(ctx, iterable, delivered)):
-            start, count = max(0, delivered - count), count + chunk.size
-            if start >= chunk.size:
-                yield Chunk((), partial(add, delivered))
-            elif self.signature is None:
-                yield chunk.slice(start, chunk.size)
-            else:
-                for index in range(start, chunk.size):
-                    element = conform(self.signature, chunk.items[index])
-                    yield Chunk.at(chunk.mark(index + 1), [element])
-        if count < delivered and not ctx.drained:
-            raise StateError(f"the state is {delivered} elements in, but there are only {count}")
+    def run(self, ctx: Context, state: State) -> Chunks:
+        chunks = self._read(ctx, state or 0)
+        if state:
+            chunks = _after(ctx, ctx.own(chunks), state)
+        return chunks if self.signature is None else self._conformed(ctx.own(chunks))
+
+    async def _read(self, ctx: Context, delivered: int) -> Chunks:
+        iterable, count, most = self.generator(), 0, 1
+
+        def wanted() -> int:
+            return min(most, max(delivered - count, ctx.demand()))
+
+        if not isinstance(iterable, AsyncIterable):
+            async for elements in off_loop(ctx, lambda: iterable, wanted):
+                most = min(2 * most, chunk_capacity(row_nbytes(elements)))
+                yield Chunk(elements, partial(add, count))
+                count += len(elements)
+            return
+        iterator: Any = aiter(iterable)
+        if hasattr(iterator, "aclose"):
+            ctx.own(iterator)
+        watch = ctx.watch()
+        while True:
+            try:
+                with watch:
+                    element = await anext(iterator)
+            except StopAsyncIteration:
+                return
+            yield Chunk([element], partial(add, count))
+            count += 1
+
+    async def _conformed(self, chunks: Chunks) -> Chunks:
+        async for chunk in chunks:
+            if not chunk.size:
+                yield chunk
+            for count, element in enumerate(chunk.items, 1):
+                yield Chunk.at(chunk.mark(count), [conform(self.signature, element)])
 
     def spec(self) -> Any:
         return self.signature
@@ -74,27 +95,12 @@ class FromIterable(FromGenerator):
         return not self.one_shot
 
 
-async def _read_async(ctx: Context, iterable: AsyncIterable[Any], _: int) -> Chunks:
-    iterator: Any = aiter(iterable)
-    if hasattr(iterator, "aclose"):
-        ctx.own(iterator)
-    count, read = 0, iterator.__anext__
-    while True:
-        try:
-            element = await ctx.poll(read)
-        except StopAsyncIteration:
-            return
-        yield Chunk([element], partial(add, count))
-        count += 1
-
-
-async def _read_sync(ctx: Context, iterable: Iterable[Any], delivered: int) -> Chunks:
-    count, most = 0, 1
-
-    def wanted() -> int:
-        return min(most, max(delivered - count, ctx.demand()))
-
-    async for elements in off_loop(ctx, lambda: iterable, wanted):
-        most = min(2 * most, chunk_capacity(row_nbytes(elements)))
-        yield Chunk(elements, partial(add, count))
-        count += len(elements)
+async def _after(ctx: Context, chunks: Chunks, delivered: int) -> Chunks:
+    count = 0
+    async for chunk in chunks:
+        start, count = max(0, delivered - count), count + chunk.size
+        yield (
+            chunk.slice(start, chunk.size) if start < chunk.size else Chunk.at(constant(delivered))
+        )
+    if count < delivered and not ctx.drained:
+        raise StateError(f"the state is {delivered} elements in, but there are only {count}")

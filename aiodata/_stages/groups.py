@@ -137,7 +137,7 @@ class _Collector:
                 ledger.frontier = entry.chunk.mark(index + 1)
                 if len(group.rows) >= capacity or weight > most:
                     yield self._close(key)
-            if self._channel is not None:
+            if self._channel is not None and not self._channel.has_room():
                 await self._channel.until_room()  # timers may have filled it
 
     def _open(self, key: Any, capacity: int, before: Mark) -> _Group:

@@ -1,5 +1,6 @@
 """`unbatch`: the rows of each element."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -49,7 +50,7 @@ class Unbatch(Stage):
                 if not rows:
                     yield Chunk.at(after)
                 within = partial(
-                    _within, source, part._replace(chunk=_hollow(part.chunk)), len(rows)
+                    _within, source, replace(part, chunk=_hollow(part.chunk)), len(rows)
                 )
                 most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
                 for start in range(skip, len(rows), most):

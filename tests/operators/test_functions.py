@@ -45,6 +45,13 @@ async def test_none_is_an_element():
     assert await ds.cache().batch(2).unbatch().to_list() == [None] * 3
 
 
+async def test_an_element_whose_size_cannot_be_asked():
+    class Shy:
+        nbytes = property(lambda _: 1 / 0)
+
+    assert len(await Dataset.range(3).map(lambda _: Shy(), 2).prefetch().to_list()) == 3
+
+
 async def test_context_variables_reach_tasks_and_threads():
     variable = contextvars.ContextVar("variable")
     variable.set("set")

@@ -20,9 +20,9 @@ class Interrupt:
         if not self.fired:
             self.fired = True
             for listener, loop in self.listeners.copy().items():
-                call_on(loop, self.tell, listener)
+                call_on(loop, self._tell, listener)
 
-    def tell(self, listener: Callable[[], object]) -> None:
+    def _tell(self, listener: Callable[[], object]) -> None:
         if listener in self.listeners:
             listener()
 
@@ -49,6 +49,7 @@ class Watch:
         self._interrupt, self._stopped, self._task = interrupt, stopped, task
         self._inside = False
         self._cancels = 0
+        self._again: asyncio.TimerHandle | None = None
         interrupt.listeners[self._cancel] = task.get_loop()
 
     def __enter__(self) -> None:
@@ -59,9 +60,10 @@ class Watch:
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self._inside = False
-        if self._cancels:
-            others = min(self._task.uncancel() for _ in range(self._cancels))
-            self._cancels = 0
+        if self._again is not None:
+            self._again.cancel()
+            others = min([self._task.uncancel() for _ in range(self._cancels)], default=0)
+            self._cancels, self._again = 0, None
             if isinstance(error, asyncio.CancelledError) and not others:
                 self._stopped()
                 raise StopAsyncIteration from None
@@ -72,4 +74,4 @@ class Watch:
     def _cancel(self) -> None:
         if self._inside:
             self._cancels += self._task.cancel()
-            self._task.get_loop().call_later(RECANCEL, self._interrupt.tell, self._cancel)
+            self._again = self._task.get_loop().call_later(RECANCEL, self._cancel)

@@ -3,14 +3,15 @@
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
+from time import perf_counter
 from typing import Any
 
+from aiodata._distribute.arrivals import Arrivals
 from aiodata._distribute.connection import Connection, Died
 from aiodata._distribute.messages import (
     Assignment,
     Fetch,
     Packet,
-    Parcel,
     Start,
     decode_result,
     encode_work,
@@ -22,27 +23,25 @@ from aiodata.errors import WorkerError
 
 Claim = Callable[[int], Awaitable[list[Any] | Exception]]
 
-_START: State = {"input": None, "skip": 0}
-
 
 class Link:
-    """A worker's state is that of its plan, and how many elements to `skip` from there.
-
-    Positions are lazy and cannot cross, so the parent knows the plan's state only between chunks.
-    """
+    """It asks its worker for more only when its own reader does. A drain ends it as a source."""
 
     def __init__(
         self, ctx: Context, workers: Workers, index: int, state: State, claim: Claim | None
     ) -> None:
         self._ctx, self._workers, self._index, self._claim = ctx, workers, index, claim
-        self._state = state or _START
+        self._arrivals = Arrivals(ctx, state)
 
     async def chunks(self, assignment: Assignment, max_restarts: int) -> Chunks:
         ctx, restarts = self._ctx, 0
         packet = await ctx.commons.threads.run(encode_work, assignment)
         while True:
             try:
-                async with aclosing(self._one_life(packet)) as chunks:
+                async with (
+                    aclosing(Connection(ctx)) as connection,
+                    aclosing(self._one_life(connection, packet)) as chunks,
+                ):
                     async for chunk in chunks:
                         yield chunk
                 return
@@ -55,40 +54,25 @@ class Link:
                 restarts += 1
                 ctx.meter.retries += 1
 
-    async def _one_life(self, assignment: Packet) -> Chunks:
-        ctx = self._ctx
-        request: Start | Fetch = Start(assignment, self._state["input"], self._state["skip"])
-        async with aclosing(Connection(ctx)) as connection:
-            with suppress(StopAsyncIteration):  # a drain
-                await ctx.poll(partial(connection.open, self._workers, self._index))
-                while True:
-                    reply = await ctx.poll(partial(connection.ask, request))
-                    while reply.parcels:
-                        yield self._chunk(decode_result(reply.parcels.pop(0)))
+    async def _one_life(self, connection: Connection, assignment: Packet) -> Chunks:
+        ctx, state = self._ctx, self._arrivals.state
+        request: Start | Fetch = Start(assignment, state["input"], state["skip"])
+        with suppress(StopAsyncIteration):  # a drain
+            await ctx.poll(partial(connection.open, self._workers, self._index))
+            while True:
+                reply = await ctx.poll(partial(connection.ask, request))
+                for chunk in self._arrivals.chunks(reply.parcels):
+                    yield chunk
+                    if perf_counter() > ctx.host.turn_ends:
                         await ctx.host.give_way()
-                    if reply.error is not None:
-                        raise decode_result(reply.error)
-                    if reply.ended:
-                        return
-                    request = Fetch()
-                    if self._claim is not None and reply.wanted is not None:
-                        claim = await self._claim(reply.wanted)
-                        if isinstance(claim, Exception):
-                            yield Chunk.at(constant(self._state), failure=claim)
-                        else:
-                            request = Fetch(encode_work(claim))
-
-    def _chunk(self, parcel: Parcel) -> Chunk:
-        if not parcel.replays:
-            self._ctx.diverge()
-        before, self._state = self._state, {"input": parcel.after, "skip": 0}
-        position = partial(_within, before, self._state, len(parcel.items), parcel.replays)
-        return Chunk(parcel.items, position, parcel.failure)
-
-
-def _within(before: State, after: State, size: int, replays: bool, k: int) -> State:
-    if k == size:
-        return after
-    if replays:
-        return {"input": before["input"], "skip": before["skip"] + k}
-    return {"input": before["input"], "skip": 0, "exact": False}
+                if reply.error is not None:
+                    raise decode_result(reply.error)
+                if reply.ended:
+                    return
+                request = Fetch()
+                if self._claim is not None and reply.wanted is not None:
+                    claim = await self._claim(reply.wanted)
+                    if isinstance(claim, Exception):
+                        yield Chunk.at(constant(self._arrivals.state), failure=claim)
+                    else:
+                        request = Fetch(encode_work(claim))

@@ -26,23 +26,20 @@ class Mailbox:
         self.ended = False
         self.error: BaseException | None = None
         self.changed = Signal()
-        self._parcels: deque[tuple[Packet, int]] = deque()
+        self._parcels: deque[Packet] = deque()
+        self._elements = self._bytes = 0  # posted since it was last empty
         self._claim: list[Any] = []
 
     async def post(self, packet: Packet, size: int, most_bytes: int) -> None:
-        """Add a parcel of `size` elements, then wait until there is room for another."""
-
-        def has_room() -> bool:
-            held = self._parcels.copy()
-            return not held or (
-                len(held) < _MOST_PARCELS
-                and sum(size for _, size in held) < _MOST_ELEMENTS
-                and sum(packet.nbytes for packet, _ in held) < most_bytes
-            )
-
-        self._parcels.append((packet, size))
+        """Add a parcel of `size` elements. If that fills the mailbox, wait until it is emptied."""
+        if not self._parcels:
+            self._elements = self._bytes = 0
+        self._elements, self._bytes = self._elements + size, self._bytes + packet.nbytes
+        self._parcels.append(packet)
         self.changed.notify()
-        await self.changed.until(has_room)
+        crowded = len(self._parcels) >= _MOST_PARCELS or self._elements >= _MOST_ELEMENTS
+        if crowded or self._bytes >= most_bytes:
+            await self.changed.until(lambda: not self._parcels)
 
     async def claim(self, number: int) -> list[Any]:
         self.wanted = number
@@ -58,7 +55,7 @@ class Mailbox:
         return bool(self._parcels) or self.wanted is not None or self.ended
 
     def collect(self) -> list[Packet]:
-        packets = [self._parcels.popleft()[0] for _ in range(len(self._parcels))]
+        packets = [self._parcels.popleft() for _ in range(len(self._parcels))]
         self.changed.notify()
         return packets
 
@@ -112,7 +109,7 @@ class Export(Node):
             failure = None if chunk.failure is None else portable(chunk.failure)
             parcel = Parcel(chunk.items[skip:], chunk.end(), source.replays, failure)
             try:
-                packet = Packet.of(encode_reply(parcel))
+                packet = Packet.of(encode_reply(tuple(parcel)))  # which is quicker to pickle
             except Exception as error:
                 message = f"an element cannot be pickled in a worker ({describe(error)})"
                 raise WorkerError(message) from error

@@ -39,7 +39,7 @@ class UserFunction:
         if not callable(fn):
             raise InvalidArgumentError(f"{argument} must be callable, not {fn!r:.80}")
         self.fn = fn
-        self._spread_sizes: range | None = None if spread else range(0)
+        self._spread_sizes = _spread_sizes(fn) if spread else range(0)
 
     @property
     def is_async(self) -> bool:
@@ -48,11 +48,8 @@ class UserFunction:
         return any(map(inspect.iscoroutinefunction, (target, type(target).__call__)))
 
     def __call__(self, element: Any) -> Any:
-        if type(element) is tuple:
-            if self._spread_sizes is None:
-                self._spread_sizes = _spread_sizes(self.fn)
-            if len(element) in self._spread_sizes:
-                return self.fn(*element)
+        if type(element) is tuple and len(element) in self._spread_sizes:
+            return self.fn(*element)
         return self.fn(element)
 
     async def call(self, element: Any) -> Any:
@@ -61,13 +58,14 @@ class UserFunction:
     def call_each(self, items: Items, seconds: float) -> Outcome:
         """Call on each element in turn, up to an error, an awaitable or the end of the time."""
         results: list[Any] = []
-        outcome, fn, plain = Outcome(results), self.fn, None
+        outcome, plain = Outcome(results), None
+        fn = self.__call__ if self._spread_sizes else self.fn
         remaining, stride, expected = iter(items), 1, 0
         started = now = perf_counter()
         try:
             while len(results) == expected and now <= started + seconds:
                 for element in islice(remaining, stride):
-                    result = self(element) if type(element) is tuple else fn(element)
+                    result = fn(element)
                     if type(result) is not plain:
                         if hasattr(type(result), "__await__"):
                             outcome.pending = result
@@ -117,11 +115,14 @@ def _unwrap(fn: Any) -> Any:
 
 def _spread_sizes(fn: Callable[..., Any]) -> range:
     """The sizes of the tuples that are spread over the parameters of `fn`."""
+    if inspect.isfunction(fn) and not hasattr(fn, "__wrapped__"):  # `signature` is slow
+        takes_any = fn.__code__.co_flags & inspect.CO_VARARGS
+        return range(2, sys.maxsize if takes_any else fn.__code__.co_argcount + 1)
     if isinstance(fn, np.ufunc):
         return range(max(2, fn.nin), fn.nin + 1)
     try:
         parameters = inspect.signature(fn).parameters.values()
-    except ValueError:  # a builtin with several forms, such as `max`
+    except (TypeError, ValueError):  # a builtin with several forms, such as `max`
         return range(0)
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     required = sum(p.default is p.empty for p in positional)

@@ -1,6 +1,8 @@
 """The parts of `random_map`: a stage that gives each element a seed, and adapters that use it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,20 +36,21 @@ class Seeded(OneToOne):
             count += chunk.places
 
 
-class _RandomFunction(UserFunction):
-    """Calls `fn(element, rng)` for a pair from `Seeded`."""
+def _draw(fn: Callable[..., Any], element: Any, seed: int) -> Any:
+    return fn(element, np.random.Generator(np.random.PCG64(seed)))
 
-    def __call__(self, element: Any) -> Any:
-        return self.fn(element[0], np.random.Generator(np.random.PCG64(element[1])))
+
+async def _draw_async(fn: Callable[..., Any], element: Any, seed: int) -> Any:
+    return await _draw(fn, element, seed)
 
 
 def with_generators(node: Node, name: str | None) -> Map:
     """Adapt a map, whose functions expect elements, to the pairs that it gets."""
     assert isinstance(node, Map)
-    handler = node.on_error
+    handler, draw = node.on_error, _draw_async if node.function.is_async else _draw
     return replace(
         node,
-        function=_RandomFunction(node.function.fn, "map_func"),
+        function=UserFunction(partial(draw, node.function.fn), "map_func"),
         on_error=handler and UserFunction(lambda pair, e: handler.fn(pair[0], e), "on_error"),
         name=name or "random_map",
     )

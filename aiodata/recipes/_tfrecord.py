@@ -21,13 +21,16 @@ def make_tf_record_dataset(
     num_parallel_reads: int | None = 24,
     num_parallel_parser_calls: int | None = AUTOTUNE,
     drop_final_batch: bool = False,
+    **options: Any,
 ) -> Dataset[Any]:
     """Batches of the records, or of `parser_fn(record)`, for `num_epochs` or else for ever.
 
     `shuffle` shuffles the files as well as the records. A `prefetch_buffer_size` of 0 is none.
+    `options` go to `read_tfrecord`.
     """
-    files = Dataset.list_files(file_pattern, bool(shuffle), shuffle_seed)
-    records = read_tfrecord(files, num_parallel_reads=num_parallel_reads)
+    storage = options.get("storage_options")
+    files = Dataset.list_files(file_pattern, bool(shuffle), shuffle_seed, storage_options=storage)
+    records = read_tfrecord(files, num_parallel_reads=num_parallel_reads, **options)
     if shuffle:
         records = records.shuffle(shuffle_buffer_size, shuffle_seed)
     records = records.repeat(num_epochs)
@@ -45,12 +48,14 @@ def record_input(
     shift_ratio: float = 0,
     seed: int | None = 0,
     batches: int | None = None,
+    **options: Any,
 ) -> Dataset[Any]:
     """Endless shuffled batches of records, read from `parallelism` files at once.
 
     Each epoch has every record once. Its shuffled list of files is rotated by `shift_ratio` of its
     length, so that trainers with one seed start at different files. With `batches=k`, an element is
-    a tuple of k batches, dealt in turn from `k * batch_size` records.
+    a tuple of k batches, dealt in turn from `k * batch_size` records. `options` go to
+    `read_tfrecord`.
     """
     parts = 1 if batches is None else batches
     check_integer("batches", parts, 1)
@@ -65,9 +70,11 @@ def record_input(
     def refuse_empty(_: object) -> bytes:
         raise InvalidArgumentError(f"the files of {file_pattern!r:.200} hold no record")
 
-    files = Dataset.list_files(file_pattern, shuffle=True, seed=seed)
+    storage = options.get("storage_options")
+    files = Dataset.list_files(file_pattern, shuffle=True, seed=seed, storage_options=storage)
     files = files.batch(len(files), collate=rotate).unbatch()
-    epoch = read_tfrecord(files, num_parallel_reads=parallelism).shuffle(buffer_size, seed)
+    records = read_tfrecord(files, num_parallel_reads=parallelism, **options)
+    epoch = records.shuffle(buffer_size, seed)
     # An endless repeat ends only if its input is empty.
     failure = Dataset.range(1).map(refuse_empty, output_signature=epoch.element_spec)
     whole = epoch.repeat().concatenate(failure).batch(parts * batch_size, drop_remainder=True)

@@ -115,3 +115,10 @@ async def test_a_drained_record_input_ends_quietly(files):
 def test_record_input_checks_its_arguments(files, bad):
     with pytest.raises(ad.InvalidArgumentError, match=next(iter(bad))):
         record_input(files, **{"batch_size": 1, "buffer_size": 1, "parallelism": 1, **bad})
+
+
+async def test_other_options_go_to_the_reader(files):
+    limit = {"max_record_bytes": 1}
+    for ds in (make_tf_record_dataset(files, 2, **limit), record_input(files, 2, 4, 2, **limit)):
+        with pytest.raises(ad.DataLossError, match="max_record_bytes=1"):
+            await read(ds.take(20))

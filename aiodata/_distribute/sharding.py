@@ -1,6 +1,5 @@
 """Cutting a plan into one for each worker."""
 
-import warnings
 from dataclasses import replace
 
 from aiodata._checks import require
@@ -14,9 +13,7 @@ from aiodata._stages.repeat import Repeat
 
 
 def static_shard(plan: Node, count: int, index: int) -> Node:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* has no seed")  # the workers get the parent's
-        return auto_shard(plan, count, index)
+    return auto_shard(plan, count, index, seeds_shared=True)
 
 
 def unsteady_stage(plan: Node, count: int) -> Node | None:

@@ -38,6 +38,7 @@ class RayWorkers:
     async def start(
         self, job: Callable[[Any], Any], index: int
     ) -> AsyncIterator[Callable[[Any], Awaitable[Any]]]:
+        """Put `job` on a new actor, which is killed when the context is left."""
         ray = import_extra("ray", "RayWorkers")
         if not ray.is_initialized():  # or Ray would start a cluster by itself
             raise InvalidArgumentError("RayWorkers needs a cluster: call ray.init() first")

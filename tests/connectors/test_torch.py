@@ -1,0 +1,119 @@
+import dataclasses
+import os
+import subprocess
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aiodata as ad
+from aiodata import Dataset
+from aiodata.connectors.torch import as_iterable_dataset, to_device
+
+Pair = namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    content: object
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+def moved(element, device="cpu"):
+    [result] = Dataset.from_iterable([element]).apply(to_device(device))
+    return result
+
+
+def test_nests_keep_their_form_and_objects_stay(torch):
+    array, names = np.arange(3), np.array([b"a", b"b"], object)
+    element = ({"pair": Pair(array, names)}, Box(np.float32(2)), [array], "text", 7)
+    mapping, box, [listed], text, number = moved(element)
+    assert torch.equal(mapping["pair"].first, torch.arange(3)) and mapping["pair"].second is names
+    assert (box.content.dtype, box.content.item()) == (torch.float32, 2)
+    assert isinstance(listed, torch.Tensor) and (text, number) == ("text", 7)
+    assert element[0]["pair"].first is array and type(element[1].content) is np.float32
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i4", "i8", "u8", "f2", "f4", "c16"])
+def test_a_writable_array_is_not_copied(torch, dtype):
+    array = np.ones((4, 6), dtype).T[::2]
+    assert moved(array).data_ptr() == array.ctypes.data
+
+
+def test_a_read_only_array_is_copied(torch):
+    source = np.zeros((2, 3))
+    for row in Dataset.from_tensor_slices(source).apply(to_device("cpu")):
+        row += 1
+    assert not source.any()
+
+
+def test_layouts_that_torch_lacks_are_copied(torch):
+    field = np.array([(0, 1), (0, 2)], "u1,i4")["f1"]
+    arrays = (np.arange(3)[::-1], np.arange(3, dtype=">i4"), field)
+    assert [tensor.tolist() for tensor in moved(arrays)] == [[2, 1, 0], [0, 1, 2], [1, 2]]
+
+
+def test_a_sparse_tensor_stays_sparse(torch):
+    tensor = moved(ad.SparseTensor([[0, 1], [1, 0]], [5, 6], [2, 2]))
+    assert tensor.is_sparse and tensor.to_dense().tolist() == [[0, 5], [6, 0]]
+
+
+def test_arrays_and_tensors_go_to_another_device(torch):
+    assert all(tensor.is_meta for tensor in moved((np.ones(2), torch.ones(2)), "meta"))
+
+
+def test_bad_arguments_are_refused(torch):
+    with pytest.raises(ad.InvalidArgumentError, match="not a device"):
+        to_device("abacus")
+    with pytest.raises(ad.InvalidArgumentError, match="expected a Dataset"):
+        as_iterable_dataset([1, 2])
+
+
+def test_batches_reach_a_gpu(torch):
+    if not torch.cuda.is_available():
+        with pytest.raises(ad.InvalidArgumentError, match="CUDA"):
+            to_device("cuda")
+        pytest.skip("there is no GPU")
+    batches = list(Dataset.range(64).batch(8).apply(to_device("cuda")))
+    assert torch.equal(torch.cat(batches), torch.arange(64, device="cuda"))
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*multi-threaded.*fork")
+@pytest.mark.parametrize(
+    ("workers", "context", "persistent"),
+    [(0, None, False), (2, "fork", False), (2, "fork", True), (2, "spawn", True)],
+)
+def test_a_loader_gives_each_element_once_in_a_new_order(torch, workers, context, persistent):
+    # `take` puts the cut below the shuffle, so the workers have to agree on the order.
+    dataset = as_iterable_dataset(Dataset.range(40).shuffle(40).take(40).map(lambda x: x + 1))
+    loader = torch.utils.data.DataLoader(
+        dataset,
+        batch_size=None,
+        num_workers=workers,
+        multiprocessing_context=context,
+        persistent_workers=persistent,
+    )
+    first, second = list(loader), list(loader)
+    assert sorted(first) == sorted(second) == list(range(1, 41)) and first != second
+    dataset.set_epoch(1)
+    assert list(loader) == second
+
+
+def test_the_ddp_example(torch, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "ddp.py"
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, example], env=environment, capture_output=True, text=True, timeout=100
+    )
+    assert done.returncode == 0, done.stderr
+    assert "steps of each rank: [96, 96]" in done.stdout
+    assert "resumed after step 40, in epoch 1" in done.stdout
+    assert "the weights equal an unbroken run's" in done.stdout
+    assert "evaluated 201 of 201 points" in done.stdout
+    assert float(done.stdout.rpartition("mean squared error ")[2]) < 0.01

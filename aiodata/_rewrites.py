@@ -21,7 +21,7 @@ from aiodata._stages.window import Windows
 from aiodata._stages.zip import Zip
 
 # What these give depends on all of their input, so a shard cannot be taken above them.
-_BARRIERS = (Enumerate, EvenShard, Shard, Skip, Take, TakeWhile, Unique, Windows)
+BARRIERS = (Enumerate, EvenShard, Shard, Skip, Take, TakeWhile, Unique, Windows)
 
 
 def fuse(node: Node) -> Node:
@@ -57,7 +57,7 @@ def auto_shard(
             return replace(node, input=shard(node.input), path=path)
         case Seeded():
             return replace(node, input=shard(node.input), shard=node.shard * count + index)
-        case Stage() if not isinstance(node, _BARRIERS) and not _too_few_laps(node, count):
+        case Stage() if not isinstance(node, BARRIERS) and not _too_few_laps(node, count):
             return replace(node, input=shard(node.input))
         case Sample(branches=(*branches, WeightedChoices() as chooser)):
             return replace(node, branches=(*map(shard, branches), chooser))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from aiodata._checks import require
 from aiodata._distribute.mailbox import Claims
 from aiodata._engine.node import Node, Stage
-from aiodata._rewrites import _BARRIERS, auto_shard
+from aiodata._rewrites import BARRIERS, auto_shard
 from aiodata._stages.cache import Cache
 from aiodata._stages.interleave import Interleave
 from aiodata._stages.random_map import Seeded
@@ -57,7 +57,7 @@ def _from_first_reader(plan: Node) -> list[Stage]:
     )
     for stage in stages:
         require(
-            not isinstance(stage, (*_BARRIERS, Cache)) and stage.kind != "distribute",
+            not isinstance(stage, (*BARRIERS, Cache)) and stage.kind != "distribute",
             f"with sharding='dynamic', {stage.label()} would see only the files of one worker: "
             "put it after distribute",
         )

@@ -19,6 +19,8 @@ def collate(rows: Items) -> Any:
     """Stack each leaf of the rows. Columns are not copied, so they must be the caller's own."""
     if isinstance(rows, Columns):
         return map_leaves(lambda a: a if _is_stacked(a) else collate(a.tolist()), rows.arrays)
+    if type(rows[0]) in _TEXT and set(map(type, rows)) <= _TEXT:  # records, in one pass
+        return objects(rows)
     return zip_leaves(_stack, rows)
 
 

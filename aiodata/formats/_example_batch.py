@@ -12,6 +12,7 @@ import numpy as np
 
 from aiodata.errors import DataLossError
 from aiodata.formats._example_names import NameTable
+from aiodata.formats._example_order import LONGEST_ENTRY, find_in_order
 from aiodata.formats._example_values import BYTES, FLOAT, INT64, MISSING, Column, object_array
 from aiodata.formats._features import Feature, FixedLenFeature
 from aiodata.formats._wire import (
@@ -50,11 +51,13 @@ def read_columns(records: list[bytes], features: Mapping[str, Feature]) -> dict[
     names = sorted(sorts, key=sorts.__getitem__)
     table = _name_table(tuple(names))
     # The spare bytes let a cursor read ahead without first checking how much is left.
-    joined = b"".join([*records, bytes(table.width + 16)])
+    joined = b"".join([*records, bytes(max(table.width, LONGEST_ENTRY) + 16)])
     data = np.frombuffer(joined, np.uint8)
     columns: list[Column] = []
     try:
-        starts, sizes = _find_features(data, np.fromiter(map(len, records), np.intp), table)
+        lengths = np.fromiter(map(len, records), np.intp)
+        maps = _unwrap(data, lengths.cumsum() - lengths, lengths, FIELD_1)
+        starts, sizes = find_in_order(data, *maps, names) or _find_features(data, *maps, table)
         for sort, group in groupby(sorted(sorts.values())):
             rows = slice(len(columns), len(columns) + len(list(group)))
             columns += _read_rows(joined, starts[rows], sizes[rows], *sort)
@@ -63,10 +66,12 @@ def read_columns(records: list[bytes], features: Mapping[str, Feature]) -> dict[
     return dict(zip(names, columns, strict=True))
 
 
-def _find_features(data: Bytes, sizes: Indices, table: NameTable) -> tuple[Indices, Indices]:
+def _find_features(
+    data: Bytes, starts: Indices, sizes: Indices, table: NameTable
+) -> tuple[Indices, Indices]:
     """Locate each Feature, with a row per name and a column per record. Size 0 means missing."""
     count = len(sizes)
-    owners, starts, sizes = _split(data, *_unwrap(data, sizes.cumsum() - sizes, sizes, FIELD_1))
+    owners, starts, sizes = _split(data, starts, sizes)
     heads = windows(data, starts, table.width)
     name_sizes = heads[:, 1].astype(np.intp)
     _expect(_all_are(heads[:, 0], FIELD_1) and name_sizes.max(initial=0) < 0x80)

@@ -3,24 +3,33 @@
 import io
 import re
 import struct
+import sys
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 from typing import Literal
 
+import numpy as np
 from google_crc32c import value as crc32c
 
 from aiodata._checks import check_choice, check_integer
 from aiodata.errors import DataLossError
 from aiodata.formats._codec import Block, Place
 from aiodata.formats._file import File
+from aiodata.formats._wire import Indices
 
 _HEADER = struct.Struct("<QI")
+_LENGTH = struct.Struct("<Q")
 _FOOTER = struct.Struct("<I")
 _FRAMING = _HEADER.size + _FOOTER.size
 # Where a header may start: a length below 2**40, then a checksum that is not just more zeros.
 _LIKELY_HEADER = re.compile(rb".{5}\0{3}(?!\0{4}).{4}", re.DOTALL)
 _BYTES_TO_TELL_COMPRESSION = 4096
+_MASK_DELTA = 0xA282EAD8
+_RESET = 0x9BE09BAB  # the four bytes whose CRC32C is zero
+_MANY = 64  # records, from which on it pays to verify them together
 
 
 def frame(record: bytes) -> bytes:
@@ -84,6 +93,7 @@ class _Scanner:
         self._data = b""
         self._data_offset = offset
         self._at = 0
+        self._reach = sys.maxsize  # how many records to take at once
 
     @property
     def offset(self) -> int:
@@ -126,22 +136,38 @@ class _Scanner:
 
     def take_records(self) -> list[bytes]:
         """Take records up to the first that is damaged or not yet wholly read."""
-        data, at, size, limit = self._data, self._at, len(self._data), self._limit
-        header, footer = _HEADER.unpack_from, _FOOTER.unpack_from
+        records = self._cut()
+        sizes = np.fromiter(map(len, records), np.intp, len(records))
+        ends = (sizes + _FRAMING).cumsum()
+        count = len(records)
+        if count < _MANY or not _all_sound(self._data, self._at, sizes, ends):
+            starts = (self._at + ends - sizes - _FRAMING).tolist()
+            count = sum(1 for _ in takewhile(bool, map(self._is_sound, starts, records)))
+        # Damage may be all over, and then cutting a whole block each time would be slow.
+        self._reach = min(2 * self._reach, sys.maxsize) if count == len(records) else 1
+        self._at += int(ends[count - 1]) if count else 0
+        return records[:count]
+
+    def _cut(self) -> list[bytes]:
+        """The records ahead, going by lengths that are not yet verified."""
+        data, at, last, length_at = self._data, self._at, len(self._data) - 4, _LENGTH.unpack_from
         records = []
         # Sizes are literals here: the loop is short enough for look-ups to show.
-        while at + 12 <= size:
-            length, checksum = header(data, at)
-            end = at + 12 + length
-            if end + 4 > size or length > limit or checksum != _length_checksum(length):
-                break
-            record = data[at + 12 : end]
-            if _checksum(record) != footer(data, end)[0]:
-                break
-            records.append(record)
-            at = end + 4
-        self._at = at
+        with suppress(struct.error):
+            for _ in range(self._reach):
+                end = at + 12 + length_at(data, at)[0]
+                if end > last:
+                    break
+                records.append(data[at + 12 : end])
+                at = end + 4
+        if len(data) > self._limit:
+            return list(takewhile(lambda record: len(record) <= self._limit, records))
         return records
+
+    def _is_sound(self, at: int, record: bytes) -> bool:
+        length, checksum = _HEADER.unpack_from(self._data, at)
+        stored = checksum, *_FOOTER.unpack_from(self._data, at + _HEADER.size + length)
+        return stored == (_length_checksum(length), _checksum(record))
 
     def skip_damage(self) -> None:
         """Move past the record at the cursor if its length is sound, else to the next header."""
@@ -166,10 +192,24 @@ class _Scanner:
             size -= step
 
 
+def _all_sound(data: bytes, at: int, sizes: Indices, ends: Indices) -> bool:
+    """Verify every checksum of many records, with one pass of CRC32C.
+
+    Bytes that are followed by their CRC, xor `_RESET`, bring the CRC back to its start. So with
+    each stored checksum turned into that, the CRC of all the records is that of nothing.
+    """
+    block = np.frombuffer(data, np.uint8, ends[-1], at).copy()
+    words = np.ndarray((len(block) - 3,), "<u4", block, strides=(1,))
+    places = np.concatenate([ends - sizes - 8, ends - 4])
+    rotated = words[places] - np.uint32(_MASK_DELTA)
+    words[places] = (rotated << np.uint32(15) | rotated >> np.uint32(17)) ^ np.uint32(_RESET)
+    return not crc32c(block)
+
+
 def _checksum(data: bytes) -> int:
     """CRC32C, rotated and offset as the format demands."""
     crc: int = crc32c(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
 @lru_cache(4096)

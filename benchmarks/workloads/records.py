@@ -1,5 +1,6 @@
 """Many small Examples, where parsing is nearly all of the work."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -19,21 +20,23 @@ JOB = Job(size=400_000, step=FILES.length, digest=table.digest, checksum=FILES.c
 workload = Workload(
     "Two passes over 200,000 Examples of 13 floats and 27 ints: read with checksums, batch 1,024, "
     "parse. The `tfrecord` package verifies no checksums.",
-    [Target("aiodata", ["tf.data"], at_least=1.3)],
+    [Target(name, ["tf.data"], at_least=1.3) for name in ("aiodata", "aiodata distribute(2)")],
     jobs=[JOB],
     files=[FILES],
 )
 
 
-def parsed_batches(records):
+def parser():
     import aiodata as ad
 
     features = {name: ad.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
-    return (
-        records.batch(BATCH)
-        .map(lambda batch: ad.parse_example(batch, features), num_parallel_calls=ad.AUTOTUNE)
-        .prefetch()
-    )
+    return partial(ad.parse_example, features=features)
+
+
+def parsed_batches(records):
+    import aiodata as ad
+
+    return records.batch(BATCH).map(parser(), num_parallel_calls=ad.AUTOTUNE).prefetch()
 
 
 @workload.contestant("aiodata", "aiodata")
@@ -42,6 +45,15 @@ async def aiodata(trial: Trial):
 
     trial.start()
     await trial.aconsume(parsed_batches(ad.read_tfrecord(FILES.files(trial.size))))
+
+
+@workload.contestant("aiodata distribute(2)", "aiodata")
+async def distributed(trial: Trial):
+    import aiodata as ad
+
+    trial.start()
+    batches = ad.read_tfrecord(FILES.files(trial.size)).batch(BATCH)
+    await trial.aconsume(batches.map(parser()).distribute(2))
 
 
 @workload.contestant("tf.data", "peer")

@@ -1,0 +1,79 @@
+"""Locating the features of a table: Examples that all have the same short features, in one order.
+
+The first record then tells where each name must be, so no name has to be looked up.
+"""
+
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata.formats._wire import FIELD_1, FIELD_2, Bytes, Indices, windows
+
+LONGEST_ENTRY = 2 + 0x7F  # with a size of one byte
+
+_MOST_FEATURES = 1024
+_HEADER_BYTES = 6  # beside the name: a tag and a size for the entry, the name and the Feature
+
+
+def find_in_order(
+    data: Bytes, starts: Indices, sizes: Indices, names: list[str]
+) -> tuple[Indices, Indices] | None:
+    """Locate each Feature, with a row per name and a column per record, if this is a table.
+
+    `starts` and `sizes` are those of each record's map of features.
+    """
+    keys = _keys(data[starts[0] : starts[0] + sizes[0]].tobytes())
+    wanted = [name.encode() for name in names]
+    if len(set(keys)) < len(keys) or not set(keys).issuperset(wanted):
+        return None
+    entries = np.empty((len(keys) + 1, len(starts)), np.intp)
+    entries[0], size_bytes = starts, data[1:]
+    for here, following in pairwise(entries):
+        np.add(here, size_bytes.take(here, mode="clip") + np.uint8(2), out=following)
+    if (entries[-1] != starts + sizes).any():
+        return None
+    starts = entries[:-1] + [[_HEADER_BYTES + len(key)] for key in keys]
+    sizes = entries[1:] - starts
+    if (data.take(starts - 1, mode="clip") != sizes).any() or not _match(data, entries[:-1], keys):
+        return None
+    rows = list(map(keys.index, wanted))
+    return starts[rows], sizes[rows]
+
+
+def _keys(entries: bytes) -> tuple[bytes, ...]:
+    """The names in one map, or none if it has long entries or very many."""
+    keys: list[bytes] = []
+    at = 0
+    while at + _HEADER_BYTES <= len(entries):
+        if max(entries[at + 1], entries[at + 3] + 4) >= 0x80 or len(keys) == _MOST_FEATURES:
+            return ()
+        keys.append(entries[at + 4 : at + 4 + entries[at + 3]])
+        at += entries[at + 1] + 2
+    return tuple(keys)
+
+
+def _match(data: Bytes, entries: Indices, keys: tuple[bytes, ...]) -> bool:
+    """Whether each row of entries has the header that goes with its name."""
+    masks, headers = _templates(keys)
+    words = windows(data, entries.ravel(), 8 * len(masks)).view(np.uint64)
+    columns = words.T.reshape(len(masks), *entries.shape)
+    return all(
+        (column & mask == header).all()
+        for column, mask, header in zip(columns, masks, headers, strict=True)
+    )
+
+
+@lru_cache(32)
+def _templates(keys: tuple[bytes, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The bits of each header that are fixed, and their values, a word of eight bytes at a time."""
+    words = -(-(max(map(len, keys)) + _HEADER_BYTES) // 8)
+
+    def by_word(rows: list[bytes]) -> NDArray[Any]:
+        return np.array(rows, f"S{8 * words}").view(np.uint64).reshape(-1, words).T[..., None]
+
+    masks = [b"\xff\x80" + b"\xff" * (len(key) + 3) for key in keys]
+    headers = [bytes([FIELD_1, 0, FIELD_1, len(key), *key, FIELD_2]) for key in keys]
+    return by_word(masks), by_word(headers)

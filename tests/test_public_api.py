@@ -1,0 +1,98 @@
+"""Public names and signatures stay. `public_api.txt` may gain lines, and arguments with defaults.
+
+`python -m tests.test_public_api` prints the present list.
+"""
+
+import importlib
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+MODULES = ["", ".queues", ".recipes", ".connectors.ray", ".connectors.redis", ".connectors.torch"]
+EXTRAS = {"aiohttp", "lmdb", "pyarrow", "ray", "redis", "torch", "zstandard"}
+
+
+def public_objects():
+    for suffix in MODULES:
+        module = importlib.import_module(f"aiodata{suffix}")
+        for name in module.__all__:
+            value = getattr(module, name)
+            yield f"aiodata{suffix}.{name}", value
+            owners = [
+                c for c in getattr(value, "__mro__", ()) if c.__module__.startswith("aiodata")
+            ]
+            for member in sorted({n for owner in owners for n in vars(owner) if n[0] != "_"}):
+                yield f"aiodata{suffix}.{name}.{member}", getattr(value, member)
+
+
+def signature(value):
+    function = value.__init__ if inspect.isclass(value) else value
+    if not inspect.isfunction(function) or getattr(value, "_is_protocol", False):
+        return ""
+    parameters = inspect.signature(function).parameters.values()
+    shown = [
+        p.replace(annotation=p.empty) for p in parameters if p.name[0] != "_" and p.name != "self"
+    ]
+    return str(inspect.Signature(shown)) + " async" * inspect.iscoroutinefunction(function)
+
+
+def listing():
+    return [f"{name}{signature(value)}" for name, value in public_objects()]
+
+
+def test_every_name_and_signature_is_as_listed():
+    assert listing() == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+
+
+def test_every_public_name_has_a_docstring():
+    documented = (inspect.isfunction, inspect.isclass, inspect.ismethod, inspect.isdatadescriptor)
+    bare = [
+        name
+        for name, value in public_objects()
+        if any(kind(value) for kind in documented)
+        and not inspect.ismemberdescriptor(value)
+        and not inspect.getdoc(value)
+    ]
+    assert bare == []
+
+
+def test_importing_imports_no_extra():
+    imports = ", ".join(f"aiodata{suffix}" for suffix in MODULES[:3])
+    command = [sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"]
+    assert not EXTRAS & set(subprocess.check_output(command, text=True).split())
+
+
+@pytest.mark.parametrize(
+    ("reader", "package"),
+    [("read_parquet", "pyarrow"), ("read_csv", "pyarrow"), ("read_lmdb", "lmdb")],
+)
+def test_a_missing_extra_names_what_to_install(tmp_path, reader, package):
+    (tmp_path / "data").write_text("a,b\n1,2\n")
+    script = (
+        f"import sys; sys.modules[{package!r}] = None\n"
+        f"import aiodata; list(aiodata.{reader}(sys.argv[1]))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "data"], capture_output=True)
+    assert f"pip install {package}" in done.stderr.decode()
+
+
+def test_types_follow_the_element(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    (tmp_path / "typed.py").write_text(
+        "from typing import assert_type\n"
+        "from aiodata import Dataset\n"
+        "async def fetch(x: int) -> bytes: return b''\n"
+        "def size(x: bytes) -> float: return 0\n"
+        "ds = Dataset.range(3).map(fetch, 2).shuffle(2).map(size).enumerate().prefetch()\n"
+        "assert_type(ds.batch(2, collate=list), Dataset[list[tuple[int, float]]])\n"
+        "assert_type(next(ds.open()), tuple[int, float])\n"
+    )
+    report, _, status = api.run([str(tmp_path / "typed.py"), "--follow-imports=silent"])
+    assert status == 0, report
+
+
+if __name__ == "__main__":
+    print(*listing(), sep="\n")

@@ -265,12 +265,16 @@ class _Reading:
             return ReadFile(self._file(path), codec, self._retry, self._with_keys)
 
         reads = self._reads or 1
+        # The next file is opened ahead, unless that would read ahead in a user's iterator.
+        listed = all(node.inputs or isinstance(node, Elements) for node in self._paths._node.walk())
+        ahead = int(listed and self._paths.cardinality() not in range(reads + 1))
         node = Read(
             self._paths._node,
             UserFunction(plan, "files"),
             as_node=lambda node: node,
             cycle_length=reads,
-            num_parallel_calls=reads if reads > 1 else None,
+            num_parallel_calls=reads + ahead if reads + ahead > 1 else None,
+            prefetch_input_elements=ahead,
             sloppy=self._sloppy,
             seed=None,
             format=repr(codec),

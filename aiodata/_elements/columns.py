@@ -1,7 +1,6 @@
 """Runs of elements, held as a list or as columns, and what can be done to either."""
 
 import copy
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -76,7 +75,10 @@ def concatenate(pieces: Sequence[Items]) -> Items:
             nests = [piece.arrays for piece in columns]
             joined = zip_leaves(lambda arrays, _: np.concatenate(arrays), nests)
             return Columns(joined, sum(map(len, pieces)))
-    return list(itertools.chain.from_iterable(pieces))
+    rows: list[Any] = []
+    for piece in pieces:
+        rows += piece
+    return rows
 
 
 def read_only(value: Any) -> Any:

@@ -26,6 +26,8 @@ class Host:
         self.background = background  # the loop is our own, so blocking it holds nobody up
         self.shutting_down = False  # the loop's owner has cancelled every task
         self.turn_ends = time.perf_counter() + TURN
+        self.rounds = 0
+        self._watching = False
         self._cleaning: dict[asyncio.Task[Any] | None, bool] = {}  # to "is to be cancelled"
 
     def cancel(self, task: asyncio.Task[Any]) -> None:
@@ -47,6 +49,16 @@ class Host:
         if cancelled and task.cancel():
             await asyncio.sleep(0)
         return None
+
+    def watch_rounds(self) -> int:
+        """A number that `rounds` will have passed, once the loop has run its other tasks."""
+        if not self._watching:
+            self._watching = True
+            self.loop.call_soon(self._count_round)
+        return self.rounds
+
+    def _count_round(self) -> None:
+        self.rounds, self._watching = self.rounds + 1, False
 
     async def give_way(self) -> None:
         self.turn_ends = time.perf_counter() + TURN

@@ -21,11 +21,11 @@ def spans(
     """Cut the indices from `start` to `stop`, or without end, into the spans of chunks.
 
     A span starts at one element and doubles while all that is below handles it quickly. So a
-    slow consumer has little read ahead of it. A drain ends the spans.
+    slow consumer has little read ahead of it, beyond what it wants. A drain ends the spans.
     """
     meter, most = ctx.meter, chunk_capacity(element_bytes)
     while (stop is None or start < stop) and not (drains and ctx.must_stop()):
-        size = min(meter.chunk_size, most)
+        size = min(max(meter.chunk_size, ctx.wanted), most)
         end = start + size if stop is None else min(start + size, stop)
         yielded = perf_counter()
         yield start, end

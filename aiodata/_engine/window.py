@@ -72,18 +72,19 @@ class Window:
     async def _feed(self, entries: Entries, source: Input) -> None:
         try:
             while True:
-                await self._room.until(self._run_size)
-                source.want(self._run_size())
+                await self._room.until(self._has_room)
+                source.want(math.prod(self._vacancy()))
                 entry = await anext(entries)
                 if not entry.chunk.size:
                     self._pass_through(entry)
                 start = 0
                 while start < entry.chunk.size:
-                    if not (size := self._run_size()):
-                        await self._room.until(self._run_size)
-                        continue
-                    self._admit(entry.slice(start, start + size))
-                    start += size
+                    await self._room.until(self._has_room)
+                    jobs, size = self._vacancy()
+                    stop = min(start + jobs * size, entry.chunk.size)
+                    for first in range(start, stop, size):
+                        self._admit(entry.slice(first, first + size))
+                    start = stop
         except BaseException as error:
             ending = unless_cancelled(error)
             if self._end == math.inf:
@@ -92,23 +93,22 @@ class Window:
         finally:
             await source.aclose()  # here, since a user's generator may have to close where it ran
 
-    def _run_size(self) -> int:
-        """How many elements may start as one job now."""
-        if self._end < math.inf:
-            return 0
+    def _vacancy(self) -> tuple[int, int]:
+        """How many jobs may start now, and how many elements each may have."""
         width, size = self._workforce.width, self._workforce.run_size
-        if self._capacity is None:
-            most = _RUNS_PER_LANE * width * size
-            if len(self._open) >= _RUNS_PER_LANE * width * (1 if size == 1 else 16):
-                return 0
-        else:
-            most = self._capacity
+        most = self._capacity or _RUNS_PER_LANE * width * size
         if self._element_bytes:
             most = min(most, self._ctx.commons.memory_share() // self._element_bytes)
-        elif self._ctx.meter.elements == 0:
+        elif self._ctx.meter.elements == 0:  # their size is not yet known
             most = min(most, width)
         size = max(1, min(size, most // (2 * width)))
-        return size if self._elements + size <= most or not self._open else 0
+        # A failure that is passing through takes the place of an element.
+        taken = max(self._elements, len(self._open))
+        jobs = max(0, most - taken) // size if self._open else max(1, most // size)
+        return (0 if self._end < math.inf else jobs), size
+
+    def _has_room(self) -> bool:
+        return self._vacancy()[0] > 0
 
     def _admit(self, entry: Entry) -> None:
         job = self._start(entry)
@@ -180,9 +180,13 @@ class Window:
                 return job
 
     def _with_those_ready(self, position: Position, results: list[Any]) -> Chunk:
-        """A job's one result, and as many of the like that follow it as the consumer wants."""
+        """A job's one result, and the like that follow it, if the consumer takes several at once."""
         positions, leaving, ledger = [position], self._leaving, self._ledger
-        most = min(self._ctx.demand(), chunk_capacity(self._element_bytes))
+        # Each chunk takes rounds of the loop to deliver, and in those every lane may finish.
+        wanted = self._ctx.demand()
+        if self._capacity is None and wanted > 1:
+            wanted = max(wanted, self._elements)
+        most = min(wanted, chunk_capacity(self._element_bytes))
         while len(results) < most and leaving and (job := leaving[0]).is_one_result():
             assert job.outcome is not None
             if job.entry.number > self._end:

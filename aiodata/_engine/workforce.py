@@ -95,7 +95,7 @@ class Workforce:
         host, function, task = self._ctx.host, self._work.function, asyncio.current_task()
         for job in self._tasks:
             begun, job.begun = job.begun, None
-            outcome, started = Outcome([]), host.loop.time()
+            outcome, started, rounds = Outcome([]), host.loop.time(), host.watch_rounds()
             try:
                 result = begun or function(job.entry.chunk.items[0])
                 outcome.results.append(
@@ -107,7 +107,7 @@ class Workforce:
                 return
             outcome.seconds = host.loop.time() - started
             self._finish(job, outcome)
-            if perf_counter() > host.turn_ends:
+            if host.rounds == rounds and perf_counter() > host.turn_ends:  # it never waited
                 await host.give_way()
 
     def _thread_lane(self, executor: Executor | None) -> None:

@@ -39,12 +39,13 @@ class Batch(Stage):
     def one(self, pieces: list[Items]) -> Any:
         return collate(concatenate(pieces))
 
-    def several(self, items: Items, count: int) -> Items | None:
+    def several(self, pieces: list[Items], count: int) -> Items | None:
         """`count` whole batches at once, or `None` if each must be made by itself."""
-        if items_nbytes(items) > _LARGE or (columns := as_columns(items)) is None:
+        if sum(map(items_nbytes, pieces)) > _LARGE:
             return None
-        own = np.array if columns is items else np.asarray
-        return columns.map(lambda a: own(a).reshape(count, self.batch_size, *a.shape[1:]), count)
+        if (columns := as_columns(concatenate(pieces))) is None:
+            return None
+        return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
 
     def keeps_remainder(self, drained: bool) -> bool:
         return not self.drop_remainder
@@ -54,7 +55,7 @@ class Batch(Stage):
         source = ctx.open(self.input, state, ctx.exact_limit and ctx.exact_limit * size)
         pieces: list[Items] = []
         missing, passed, end = size, constant(state), constant(state)
-        source.want(size * ctx.demand())
+        source.want(size)
         async for chunk in source:
             end = chunk.end
             if not chunk.size and (not pieces or chunk.failure is not None):
@@ -62,13 +63,13 @@ class Batch(Stage):
                 yield Chunk.at(passed, failure=chunk.failure)
             start, in_bulk = 0, True
             while start < chunk.size:
-                count = (chunk.size - start) // size if in_bulk and not pieces else 0
-                if count > 1:
-                    batches = self.several(chunk.items[start : start + count * size], count)
+                count = 1 + (chunk.size - start - missing) // size
+                if count > 1 and in_bulk:
+                    first, stop = start + missing, start + missing + (count - 1) * size
+                    batches = self.several([*pieces, chunk.items[start:stop]], count)
                     if in_bulk := batches is not None:
-                        yield Chunk(batches or (), partial(_every, chunk.position, start, size))
-                        start += count * size
-                        passed = chunk.mark(start)
+                        pieces, missing, start, passed = [], size, stop, chunk.mark(stop)
+                        yield Chunk(batches or (), partial(_every, chunk.position, first, size))
                     continue
                 pieces.append(chunk.items[start : start + missing])
                 start, missing = start + len(pieces[-1]), missing - len(pieces[-1])
@@ -76,7 +77,7 @@ class Batch(Stage):
                     whole, pieces, missing, passed = pieces, [], size, chunk.mark(start)
                     yield await self._finish(ctx, whole, passed)
                     del whole
-            source.want(missing + size * (ctx.demand() - 1))
+            source.want(missing)
         if pieces and self.keeps_remainder(source.drained):
             if source.drained:
                 ctx.diverge()
@@ -109,8 +110,8 @@ class ListBatch(Batch):
     def one(self, pieces: list[Items]) -> Any:
         return list(chain.from_iterable(pieces))
 
-    def several(self, items: Items, count: int) -> Items:
-        rows, size = list(items), self.batch_size
+    def several(self, pieces: list[Items], count: int) -> Items:
+        rows, size = self.one(pieces), self.batch_size
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def spec(self) -> Any:
@@ -127,7 +128,7 @@ class PaddedBatch(Batch):
     def one(self, pieces: list[Items]) -> Any:
         return pad(list(chain.from_iterable(pieces)), self.padded_shapes, self.padding_values)
 
-    def several(self, items: Items, count: int) -> None:
+    def several(self, pieces: list[Items], count: int) -> None:
         return None
 
     def spec(self) -> Any:
@@ -154,7 +155,7 @@ class SparseBatch(Batch):
     def one(self, pieces: list[Items]) -> Any:
         return to_sparse(list(chain.from_iterable(pieces)), self.row_shape)
 
-    def several(self, items: Items, count: int) -> None:
+    def several(self, pieces: list[Items], count: int) -> None:
         return None
 
     def spec(self) -> Any:
@@ -185,8 +186,8 @@ class EvenShard(Batch):
         rows = list(chain.from_iterable(pieces))
         return rows[self.index % len(rows)]
 
-    def several(self, items: Items, count: int) -> Items:
-        return items[self.index :: self.batch_size]
+    def several(self, pieces: list[Items], count: int) -> Items:
+        return concatenate(pieces)[self.index :: self.batch_size]
 
     def keeps_remainder(self, drained: bool) -> bool:
         return not self.drop_remainder and not drained
@@ -208,5 +209,5 @@ async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: M
     return Chunk.at(after, [batch])
 
 
-def _every(position: Position, start: int, size: int, k: int) -> State:
-    return position(start + k * size)
+def _every(position: Position, first: int, size: int, k: int) -> State:
+    return position(first + (k - 1) * size)

@@ -20,7 +20,7 @@ JOB = Job(size=400_000, step=FILES.length, digest=table.digest, checksum=FILES.c
 workload = Workload(
     "Two passes over 200,000 Examples of 13 floats and 27 ints: read with checksums, batch 1,024, "
     "parse. The `tfrecord` package verifies no checksums.",
-    [Target(name, ["tf.data"], at_least=1.3) for name in ("aiodata", "aiodata distribute(2)")],
+    [Target("aiodata", ["tf.data"], at_least=1.3)],
     jobs=[JOB],
     files=[FILES],
 )

@@ -38,6 +38,10 @@ def check_choice(name: str, value: object, *choices: object) -> None:
         raise InvalidArgumentError(f"{name} must be one of {listed}, not {value!r}")
 
 
+def on_by_default(flag: object) -> bool:
+    return flag is None or bool(flag)
+
+
 def import_extra(module: str, purpose: str) -> ModuleType:
     """Import an optional package, or say which one to install."""
     package = module.partition(".")[0]

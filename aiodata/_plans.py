@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from aiodata._checks import AUTOTUNE, check_integer, check_tunable, require
 from aiodata._elements.collate import collate
-from aiodata._elements.spec import reshaped, spec_of
+from aiodata._elements.columns import read_only
+from aiodata._elements.spec import Shape, reshaped, spec_of
 from aiodata._engine.function import UserFunction
 from aiodata._engine.node import Node, Stage
 from aiodata._engine.seeds import Seed
@@ -15,8 +16,8 @@ from aiodata._engine.tuner import MOST_TASKS
 from aiodata._sources.iterables import FromIterable
 from aiodata._sources.memory import Elements
 from aiodata._sources.numbers import Random
-from aiodata._stages.batch import Batch, EvenShard, ListBatch
-from aiodata._stages.grouped import FlexibleBatch
+from aiodata._stages.batch import Batch, EvenShard, ListBatch, PaddedBatch, SparseBatch
+from aiodata._stages.grouped import Buckets, FlexibleBatch
 from aiodata._stages.map import Map
 from aiodata._stages.mixing import Sample, WeightedChoices, checked_weights, choose_by_weight
 from aiodata._stages.zip import Zip
@@ -43,14 +44,18 @@ def stream_seed(seed: int | None, each_epoch: bool | None) -> Seed:
 def from_iterable(iterable: Any, name: str | None = None) -> Node:
     if type(iterable) in (list, tuple, range):
         return Elements(iterable, name=name)
-    return FromIterable.of(iterable, name)
+    return FromIterable.of(read_only(iterable), name)
 
 
 def from_result(result: Any) -> Node:
     """The inner dataset for what a function returned."""
-    if not isinstance(result, Iterable | AsyncIterable) or isinstance(result, str | bytes | dict):
-        require(False, f"map_func must return a Dataset, a list or an iterator, not {result!r:.80}")
-    return from_iterable(result if not hasattr(result, "__array__") else list(result))
+    if not isinstance(result, Iterable | AsyncIterable) or isinstance(
+        result, str | bytes | Mapping
+    ):
+        require(
+            False, f"the function must return a Dataset, a list or an iterator, not {result!r:.80}"
+        )
+    return from_iterable(list(result) if hasattr(result, "__array__") else result)
 
 
 def batch(
@@ -119,16 +124,21 @@ def sample(
 
 
 def spec_from(plan: Node, element: Any) -> Any:
-    """The spec of an element, less the size of a batch that may come out short."""
-    while isinstance(plan, Stage) and not isinstance(plan, Batch | FlexibleBatch | Map):
-        if type(plan).spec is not Stage.spec:
-            break
+    """The spec of an element, less the sizes that differ from one batch to the next."""
+    while isinstance(plan, Stage) and (type(plan).spec is Stage.spec or type(plan) is EvenShard):
         plan = plan.input
     spec = spec_of(element)
-    varies = isinstance(plan, Batch | FlexibleBatch) and not plan.drop_remainder
-    if varies and not isinstance(plan, EvenShard):
-        return reshaped(spec, lambda shape: shape and (None, *shape[1:]))
-    return spec
+    if not isinstance(plan, Batch | FlexibleBatch | Buckets):
+        return spec
+    whole = plan.drop_remainder and not isinstance(plan, Buckets)
+    pads = isinstance(plan, PaddedBatch | SparseBatch | Buckets)
+
+    def loosen(shape: Shape) -> Shape:
+        return tuple(
+            size if (not pads if axis else whole) else None for axis, size in enumerate(shape)
+        )
+
+    return reshaped(spec, loosen)
 
 
 def show(node: Node) -> str:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 from aiodata._checks import require
-from aiodata._engine.node import INFINITE, Node, Stage
+from aiodata._engine.node import INFINITE, Node, OneToOne, Stage
 from aiodata._sources.memory import Constant
 from aiodata._sources.numbers import Indices
 from aiodata._stages.batch import Batch, EvenShard
 from aiodata._stages.cache import Cache
-from aiodata._stages.filter import Filter, TakeWhile, Unique
+from aiodata._stages.filter import TakeWhile, Unique
 from aiodata._stages.interleave import Interleave
 from aiodata._stages.map import Map
 from aiodata._stages.mixing import Merge, Sample, WeightedChoices
@@ -22,15 +22,19 @@ from aiodata._stages.zip import Zip
 
 # What these give depends on all of their input, so a shard cannot be taken above them.
 BARRIERS = (Enumerate, EvenShard, Shard, Skip, Take, TakeWhile, Unique, Windows)
+# How many elements these give depends only on how many they get, or on the files.
+_REGULAR = (Batch, Concatenate, Interleave, Map, OneToOne, Repeat, Zip)
 
 
 def fuse(node: Node) -> Node:
-    """Merge a new node with its input, where the two are faster as one."""
+    """Merge a new node with its input, where the two do better as one."""
     match node:
         case Batch(input=Map(deterministic=True) as above) if type(node) is Batch:
-            return replace(node, input=replace(above, batch_size=int(node.batch_size)))
+            return replace(node, input=replace(above, batch_size=node.batch_size))
         case Repeat(input=Constant(count=1) as above):
-            return replace(above, count=int(node.count), name=node.name or above.name)
+            return replace(above, count=node.count, name=node.name or above.name)
+        case Concatenate(branches=(Concatenate(name=None) as above, last)):
+            return replace(node, branches=(*above.branches, last))
     return node
 
 
@@ -105,10 +109,18 @@ def _in_step(node: Zip) -> bool:
     """Whether the branches keep their pairs when each is sharded by itself."""
 
     def shape(branch: Node) -> list[object]:
-        above = [n for n in branch.walk() if n.inputs and n.fingerprint() and type(n) is not Map]
-        files = [n.input.cardinality() for n in above if isinstance(n, Interleave)]
-        return [*(n.describe() if isinstance(n, Batch) else n.kind for n in above), *files]
+        return [
+            (
+                above.describe() if isinstance(above, Batch | Shuffle) else above.kind,
+                above.cardinality(),
+            )
+            if above.inputs
+            else above.cardinality()
+            for above in branch.walk()
+            if above.fingerprint() and not isinstance(above, Map | Cache | Seeded)
+        ]
 
+    regular = all(isinstance(above, _REGULAR) or not above.inputs for above in node.walk())
+    steady = all(above.replays for above in node.walk())
     shapes = list(map(shape, node.branches))
-    drops = any(isinstance(above, Filter) or not above.replays for above in node.walk())
-    return shapes.count(shapes[0]) == len(shapes) and not drops
+    return regular and steady and shapes.count(shapes[0]) == len(shapes)

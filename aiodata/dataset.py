@@ -13,16 +13,25 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from numpy.typing import DTypeLike
 
 from aiodata import _consuming, _plans, _rewrites
-from aiodata._checks import AUTOTUNE, check_choice, check_integer, check_tunable, require
+from aiodata._checks import (
+    AUTOTUNE,
+    check_choice,
+    check_integer,
+    check_tunable,
+    on_by_default,
+    require,
+)
 from aiodata._distribute.node import Distribute
 from aiodata._distribute.workers import Workers
 from aiodata._elements.collate import as_tensors
+from aiodata._elements.columns import read_only
 from aiodata._elements.nest import leaves, map_leaves, zip_leaves
 from aiodata._elements.sparse import SparseTensor
 from aiodata._engine.context import Scope
@@ -149,7 +158,10 @@ class Dataset(Generic[T_co]):
 
     @staticmethod
     def from_iterable(iterable: Elemental[U], *, name: str | None = None) -> Dataset[U]:
-        """The elements of a sync or async iterable. An iterator is read once, and cannot resume."""
+        """The elements of a sync or async iterable.
+
+        An iterator is read once and cannot resume. A generator is closed with the run.
+        """
         return Dataset(_plans.from_iterable(iterable, name))
 
     @staticmethod
@@ -173,7 +185,9 @@ class Dataset(Generic[T_co]):
         )
         indices: Dataset[int] = Dataset(Indices(range(len(obj)), Seed(seed) if shuffle else None))
         name = name or "from_indexable"
-        return indices.map(obj.__getitem__, num_parallel_calls, executor=executor, name=name)
+        return indices.map(
+            read_only(obj).__getitem__, num_parallel_calls, executor=executor, name=name
+        )
 
     @staticmethod
     def from_queue(queue: Any, *, name: str | None = None) -> Dataset[Any]:
@@ -208,7 +222,7 @@ class Dataset(Generic[T_co]):
         """The paths that match now: shuffled in each epoch, or sorted with `shuffle=False`."""
         paths = match_files(file_pattern, storage_options)
         files: Dataset[str] = Dataset(Files(paths, name=name))
-        return files if shuffle is False else files.shuffle(len(paths), seed)
+        return files.shuffle(len(paths), seed) if on_by_default(shuffle) else files
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset[Any]:
@@ -314,7 +328,7 @@ class Dataset(Generic[T_co]):
                 self._node,
                 UserFunction(map_func, "map_func"),
                 num_parallel_calls,
-                deterministic is not False,
+                on_by_default(deterministic),
                 executor,
                 buffer_size,
                 retry,
@@ -396,11 +410,13 @@ class Dataset(Generic[T_co]):
         """
         return self._then(Transform(self._node, fn, name=name))
 
-    def apply(self, transformation_func: Callable[[Dataset[T_co]], Dataset[U]]) -> Dataset[U]:
-        """`transformation_func(self)`, for a chain to go on from."""
+    def apply(
+        self, transformation_func: Callable[[Dataset[T_co]], Dataset[U]], name: str | None = None
+    ) -> Dataset[U]:
+        """`transformation_func(self)`, for a chain to go on from. `name` is for its last stage."""
         result = transformation_func(self)
         require(isinstance(result, Dataset), f"apply needs a Dataset back, not {result!r:.80}")
-        return result
+        return result if name is None else result._then(replace(result._node, name=name))
 
     # Order and extent
 
@@ -416,7 +432,7 @@ class Dataset(Generic[T_co]):
         A restore fills the buffer by reading about ten buffers of input again, so shuffle records
         before decoding them.
         """
-        drawn = Seed(seed, each_epoch=reshuffle_each_iteration is not False)
+        drawn = Seed(seed, each_epoch=on_by_default(reshuffle_each_iteration))
         return self._then(Shuffle(self._node, buffer_size, drawn, name=name))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset[T_co]:
@@ -475,9 +491,10 @@ class Dataset(Generic[T_co]):
         """Shard at the sources, before any shuffle: by file if there are enough, else by element.
 
         The cut is made below a stage that needs all of its input, such as `take` or `enumerate`.
+        Each shard has its own `scan`, `transform` and groups.
         """
         check_shard(num_shards, index)
-        return self._then(_rewrites.auto_shard(self._node, num_shards, index, name))
+        return self._then(_rewrites.auto_shard(self._node, int(num_shards), int(index), name))
 
     def cache(
         self, filename: str | os.PathLike[str] = "", name: str | None = None
@@ -667,7 +684,7 @@ class Dataset(Generic[T_co]):
                 DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length,
                 1 if block_length is None else block_length,
                 num_parallel_calls,
-                deterministic is False,
+                not on_by_default(deterministic),
                 name=name,
             )
         )
@@ -732,7 +749,9 @@ class Dataset(Generic[T_co]):
         sizer = _plans.optional_function(window_size_func, "window_size_func")
         key, reduce = UserFunction(key_func, "key_func"), UserFunction(reduce_func, "reduce_func")
         windows = self._then(KeyedWindows(self._node, window_size, sizer, key=key, name=name))
-        return windows.flat_map(lambda key, rows: reduce.fn(key, Dataset(Elements(rows))))
+        return windows.flat_map(
+            lambda key, rows: reduce.fn(key, Dataset(Elements(rows))), name="reduce_func"
+        )
 
     # Pace
 
@@ -869,7 +888,7 @@ class Dataset(Generic[T_co]):
 
     def cardinality(self) -> int:
         """The number of elements, `INFINITE` or `UNKNOWN`."""
-        return int(self._node.cardinality())
+        return self._node.cardinality()
 
     def __len__(self) -> int:
         count = self.cardinality()
@@ -892,11 +911,11 @@ class Dataset(Generic[T_co]):
 
 def _join(datasets: Iterable[Any], make: Callable[[tuple[Node, ...]], Node]) -> Dataset[Any]:
     """A dataset of several, with the epochs of the first."""
-    parts = list(datasets)
+    parts: list[Dataset[Any]] = list(datasets)
     for part in parts:
         require(isinstance(part, Dataset), f"expected a Dataset, not {part!r:.80}")
     node = make(tuple(part._node for part in parts))
-    return Dataset(node, parts[0]._epochs)
+    return parts[0]._then(node)
 
 
 def _inner_plan(result: Any) -> Node:

@@ -18,7 +18,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aiodata._checks import AUTOTUNE, check_tunable, require
+from aiodata._checks import AUTOTUNE, check_tunable, on_by_default, require
 from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
 from aiodata._engine.function import UserFunction
 from aiodata._engine.node import Node, Stage
@@ -245,30 +245,33 @@ class _Reading:
             files = Dataset.list_files(files, shuffle=False, storage_options=storage_options)
         self._paths: Dataset[Any] = files
         self._reads = DEFAULT_CYCLE_LENGTH if num_parallel_reads == AUTOTUNE else num_parallel_reads
-        self._sloppy = deterministic is False
+        self._sloppy = not on_by_default(deterministic)
         self._compression = check_compression(compression)
         self._storage_options = storage_options
         self._retry, self._with_keys, self._name = retry, with_keys, name or reader
 
-    def known_files(self) -> list[File]:
-        """All files that the dataset of paths draws from, where that shows without running it."""
+    def _known_paths(self) -> Sequence[Any]:
+        """All that the dataset of paths draws from, where that shows without running it."""
         source, *stages = self._paths._node.walk()
-        if not isinstance(source, Elements) or not all(map(_keeps_paths, stages)):
-            return []
-        files = list(map(self._file, source.elements))
+        if isinstance(source, Elements) and all(map(_keeps_paths, stages)):
+            return source.elements
+        return ()
+
+    def known_files(self) -> list[File]:
+        files = list(map(self._file, self._known_paths()))
         if self._retry is None:
             return files
         return [RetriedFile(f.path, f.compression, f.storage_options, self._retry) for f in files]
 
     def using(self, codec: Codec, spec: Any = None) -> Dataset[Any]:
         def plan(path: Any) -> ReadFile:
-            return ReadFile(self._file(path), codec, self._retry, self._with_keys)
+            file = self._file(path)
+            return ReadFile(file, codec, self._retry, self._with_keys, origin=node.origin)
 
         reads = self._reads or 1
         # The next file is opened ahead, unless that would read ahead in a user's iterator.
-        listed = all(node.inputs or isinstance(node, Elements) for node in self._paths._node.walk())
-        ahead = int(listed and self._paths.cardinality() not in range(reads + 1))
-        node = Read(
+        ahead = int(bool(self._known_paths()) and self._paths.cardinality() not in range(reads + 1))
+        node: Read = Read(
             self._paths._node,
             UserFunction(plan, "files"),
             as_node=lambda node: node,

@@ -59,28 +59,40 @@ ANY_ORDER = [
     (lambda d, n, p: d.batch(n, key=lambda x: x % 3).unbatch(), by_key),
     (lambda d, n, p: d.prefetch(p), lambda xs, n: xs),
     (lambda d, n, p: d.cache(), lambda xs, n: xs),
-]  # fmt: skip
+]
 BY_PLACE = [
     (lambda d, n, p: d.skip(n), lambda xs, n: xs[n:]),
     (lambda d, n, p: d.take(9 * n), lambda xs, n: xs[: 9 * n]),
     (lambda d, n, p: d.shard(n, n // 2), lambda xs, n: xs[n // 2 :: n]),
     (lambda d, n, p: d.batch(n).map(sum), lambda xs, n: list(map(sum, cut(xs, n)))),
     (lambda d, n, p: d.unique(), lambda xs, n: list(dict.fromkeys(xs))),
-    (lambda d, n, p: d.scan(0, lambda s, x: (s + x,) * 2), lambda xs, n: list(itertools.accumulate(xs))),
+    (
+        lambda d, n, p: d.scan(0, lambda s, x: (s + x,) * 2),
+        lambda xs, n: list(itertools.accumulate(xs)),
+    ),
     (lambda d, n, p: Dataset.zip(d, d.skip(n)).map(max), lambda xs, n: list(map(max, xs, xs[n:]))),
-    (lambda d, n, p: d.window(n, 2).flat_map(lambda w: w), lambda xs, n: [x for i in range(0, len(xs), 2) for x in xs[i : i + n]]),
-]  # fmt: skip
+    (
+        lambda d, n, p: d.window(n, 2).flat_map(lambda w: w),
+        lambda xs, n: [x for i in range(0, len(xs), 2) for x in xs[i : i + n]],
+    ),
+]
 SHUFFLES = [
     (lambda d, n, p: d.shuffle(n * n, seed=n), lambda xs, n: xs),
-    (lambda d, n, p: Dataset.sample_from_datasets([d, Dataset.range(n)], seed=n), lambda xs, n: [*xs, *range(n)]),
-]  # fmt: skip
+    (
+        lambda d, n, p: Dataset.sample_from_datasets([d, Dataset.range(n)], seed=n),
+        lambda xs, n: [*xs, *range(n)],
+    ),
+]
 RACES = [
     (lambda d, n, p: d.map(uneven, p, deterministic=False), lambda xs, n: [x + 1 for x in xs]),
     (lambda d, n, p: Dataset.merge(d, Dataset.range(n)), lambda xs, n: [*xs, *range(n)]),
     (lambda d, n, p: d.interleave(children, n, 1, p, False), lambda xs, n: interleaved(xs, n, 1)),
     (lambda d, n, p: d.batch(n, max_wait=0.001).unbatch(), lambda xs, n: xs),
-    (lambda d, n, p: d.map(lambda x: 99 // int(x % 7), p).ignore_errors(), lambda xs, n: [99 // (x % 7) for x in xs if x % 7]),
-]  # fmt: skip
+    (
+        lambda d, n, p: d.map(lambda x: 99 // int(x % 7), p).ignore_errors(),
+        lambda xs, n: [99 // (x % 7) for x in xs if x % 7],
+    ),
+]
 FAMILIES = {
     "ordered": ANY_ORDER + BY_PLACE,
     "shuffled": ANY_ORDER + SHUFFLES * 3,

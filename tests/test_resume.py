@@ -96,12 +96,15 @@ async def test_a_foreign_state_says_what_differs():
     ds = Dataset.range(9).shuffle(3, seed=0)
     state = ds.open().state()
     wrong = {
-        r"shuffle\(buffer_size=3, seed=0\) where this one has shuffle\(buffer_size=4": (Dataset.range(9).shuffle(4, seed=0), state),
+        r"shuffle\(buffer_size=3, seed=0\) where this one has shuffle\(buffer_size=4": (
+            Dataset.range(9).shuffle(4, seed=0),
+            state,
+        ),
         "nothing where this one has batch": (ds.batch(2), state),
         "format 2, which is newer": (ds, {**state, "format": 2}),
         "damaged": (ds, {**state, "epoch": None}),
         "not what stream.state": (ds, json.dumps(state)),
-    }  # fmt: skip
+    }
     for message, (dataset, given) in wrong.items():
         with pytest.raises(StateError, match=message):
             dataset.open(state=given)

@@ -89,6 +89,8 @@ def _stack(values: Sequence[Any], path: Path) -> Any:
     if kinds == {SparseTensor}:
         check_alike([len(value.shape) for value in values], "ranks", path)
         return stack_sparse(values)
+    if np.ma.MaskedArray in kinds:
+        return np.ma.stack(values)
     arrays = values if kinds == {np.ndarray} else [as_array(value) for value in values]
     if any(array is None for array in arrays):
         return objects(values)
@@ -137,10 +139,19 @@ def _as_column(leaf: Any, path: Path) -> NDArray[Any]:
 
 
 def as_tensors(nest: Any) -> Any:
-    """Turn the lists of numbers in a nest into arrays, as a source does with its argument."""
+    """Turn the regular lists of numbers or text in a source's argument into arrays."""
     if children(nest) is not None:
         return map_leaves(as_tensors, nest)
     if isinstance(nest, np.ndarray):
         return nest.astype(object) if nest.dtype.kind in "SU" else nest
-    array = as_array(nest) if isinstance(nest, list) else None
+    if not isinstance(nest, list | range):
+        return nest
+    array = as_array(list(nest))
+    if array is None and _starts_with_text(nest):
+        array = np.array(nest, object)
+        return array if set(map(type, array.flat)) <= _TEXT else nest
     return nest if array is None else array
+
+
+def _starts_with_text(value: Any) -> bool:
+    return _starts_with_text(value[0]) if type(value) is list and value else type(value) in _TEXT

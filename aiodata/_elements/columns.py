@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from aiodata._elements.nest import children, leaves, map_leaves, rebuild, zip_leaves
 
 Items = Sequence[Any]  # a list, a range or Columns
+IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 
 
 class Columns(Sequence[Any]):
@@ -95,12 +96,32 @@ def protected(element: Any) -> Any:
 
 
 def _protect_leaf(leaf: Any) -> Any:
-    return copy.copy(leaf) if isinstance(leaf, list | set | bytearray) else read_only(leaf)
+    if isinstance(leaf, IMMUTABLE):
+        return leaf
+    if isinstance(leaf, np.ndarray):
+        if leaf.dtype == object and not are_immutable(leaf.flat):
+            leaf = objects(list(map(protected, leaf.flat))).reshape(leaf.shape)
+        return read_only(leaf)
+    if type(leaf) is list:
+        return leaf.copy() if are_immutable(leaf) else list(map(protected, leaf))
+    if isinstance(leaf, set | bytearray) or hasattr(leaf, "__array__"):
+        return fresh_copy(leaf)  # a tensor cannot be made read-only
+    return leaf
+
+
+def are_immutable(values: Iterable[Any]) -> bool:
+    return all(issubclass(kind, IMMUTABLE) for kind in set(map(type, values)))
+
+
+def protected_items(items: Items) -> Items:
+    if isinstance(items, Columns):
+        return items.map(_protect_leaf, len(items))
+    return list(map(protected, items))
 
 
 def fresh_copy(value: Any) -> Any:
-    """An initial value for one run to change as it likes, unless it cannot be copied."""
+    """A deep copy, or the value itself if it refuses to be copied."""
     try:
         return copy.deepcopy(value)
-    except TypeError:
+    except (TypeError, RuntimeError):
         return value

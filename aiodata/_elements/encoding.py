@@ -38,6 +38,10 @@ def encode(value: Any, store: Callable[[bytes], Any] = _to_base64) -> Any:
         return value if abs(value) < _EXACT_IN_JSON else ["int", hex(value)]
     if kind is float:  # some stores of JSON would turn a whole one into an integer
         return value if math.isfinite(value) and value % 1 else ["float", repr(value)]
+    if kind is complex:
+        return ["complex", repr(value)]
+    if kind in (np.str_, np.bytes_):
+        return encode(value.item(), store)
     if kind is bytes:
         return ["bytes", store(value)]
     if kind in _CONTAINERS.values():
@@ -66,6 +70,8 @@ def decode(data: Any, load: Callable[[Any], bytes] = base64.b64decode) -> Any:
             return int(digits, 16)
         case ["float", digits]:
             return float(digits)
+        case ["complex", digits]:
+            return complex(digits)
         case ["bytes", stored]:
             return load(stored)
         case ["dict", *parts]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._elements.columns import Columns, Items, take
-from aiodata._elements.nest import leaves
+from aiodata._elements.nest import zip_leaves
 
 _LARGEST_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to copy twice
 
@@ -60,8 +60,10 @@ class Pool:
         handles = self._free[-len(items) :]
         del self._free[-len(items) :]
         places = np.array(handles, np.intp)
-        for target, array in zip(leaves(self._columns.arrays), leaves(items.arrays), strict=True):
-            target[places] = array
+        zip_leaves(
+            lambda pair, _: pair[0].__setitem__(places, pair[1]),
+            [self._columns.arrays, items.arrays],
+        )
         return handles
 
 

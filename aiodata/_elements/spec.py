@@ -8,7 +8,15 @@ from numpy.typing import DTypeLike
 
 from aiodata._checks import require
 from aiodata._elements.collate import as_array
-from aiodata._elements.nest import Path, leaves, map_leaves, name_component, zip_leaves
+from aiodata._elements.nest import (
+    Path,
+    children,
+    leaves,
+    map_leaves,
+    name_component,
+    rebuild,
+    zip_leaves,
+)
 from aiodata._elements.sparse import SparseTensor
 from aiodata.errors import InvalidArgumentError
 
@@ -24,6 +32,7 @@ class TensorSpec:
     __slots__ = ("dtype", "shape")
 
     def __init__(self, shape: Iterable[int | None], dtype: DTypeLike = np.float32) -> None:
+        require(shape is not None, "a shape must have a rank: use None for each unknown size")
         self.shape: Shape = tuple(shape)
         self.dtype: np.dtype[Any] = np.dtype(object if dtype in (str, bytes) else dtype)
 
@@ -79,27 +88,27 @@ def common_spec(specs: list[Any]) -> Any:
         return None
 
 
-def conform(signature: Any, element: Any) -> Any:
-    """The element with the signature's dtypes. A wrong shape or a lossy cast is an error."""
-
-    def convert(pair: Any, path: Path) -> Any:
-        spec, leaf = pair
-        if spec.dtype == object or isinstance(leaf, SparseTensor):
-            return leaf
-        given = np.asarray(leaf)
-        sizes = zip(spec.shape, given.shape, strict=False)
-        fits = given.ndim == len(spec.shape) and all(size in (None, got) for size, got in sizes)
-        if fits and given.dtype.kind in "biufc" + spec.dtype.kind:
-            with np.errstate(invalid="ignore"):
-                array = given.astype(spec.dtype, copy=False)
-            if array is given or spec.dtype.kind in "fc" or (array == given).all():
-                return array[()]
-        raise InvalidArgumentError(
-            f"{name_component(path)} has shape {given.shape} and dtype {given.dtype}, "
-            f"which does not fit the output_signature's {spec}"
-        )
-
-    return zip_leaves(convert, [signature, element])
+def conform(spec: Any, element: Any, path: Path = ()) -> Any:
+    """The element with the dtypes of `spec`. A wrong shape or a lossy cast is an error."""
+    if (specs := children(spec)) is not None:
+        parts = dict(enumerate(element)) if isinstance(element, list) else children(element)
+        if parts is not None and parts.keys() == specs.keys():
+            return rebuild(spec, [conform(specs[key], parts[key], (*path, key)) for key in specs])
+        raise InvalidArgumentError(f"{element!r:.80} does not fit the output_signature's {spec}")
+    if spec.dtype == object or isinstance(element, SparseTensor):
+        return element
+    given = np.asarray(element)
+    sizes = zip(spec.shape, given.shape, strict=False)
+    fits = given.ndim == len(spec.shape) and all(size in (None, got) for size, got in sizes)
+    if fits and given.dtype.kind in "biufc" + spec.dtype.kind:
+        with np.errstate(invalid="ignore"):
+            array = given.astype(spec.dtype, copy=False)
+        if array is given or spec.dtype.kind in "fc" or (array == given).all():
+            return array[()]
+    raise InvalidArgumentError(
+        f"{name_component(path)} has shape {given.shape} and dtype {given.dtype}, "
+        f"which does not fit the output_signature's {spec}"
+    )
 
 
 def check_signature(signature: Any) -> None:

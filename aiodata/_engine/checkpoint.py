@@ -32,8 +32,12 @@ def parts_of(state: State) -> Iterator[dict[str, Any]]:
             yield from parts_of(part)
 
 
+def is_exact(position: State) -> bool:
+    return all(part.get("exact", True) for part in parts_of(position))
+
+
 def pack(plan: list[str], epoch: int, seeds: list[int], position: State) -> dict[str, Any]:
-    exact = all(part.get("exact", True) for part in parts_of(position))
+    exact = is_exact(position)
     content = {"epoch": epoch, "seeds": seeds, "plan": plan, "exact": exact, "position": position}
     try:
         content = json.loads(json.dumps(content))

@@ -19,7 +19,8 @@ def warn_of_end(error: BaseException, node: Node) -> None:
 def annotate(error: BaseException, node: Node, index: int) -> None:
     """Name the stage where an error began. The stages that it passes add nothing."""
     if not any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
-        error.add_note(f"{_NOTE}{node.label()}, at element {index}")
+        notes = vars(error).setdefault("__notes__", [])  # `add_note` fails on a frozen dataclass
+        notes.append(f"{_NOTE}{node.label()}, at element {index}")
 
 
 def unless_cancelled(error: BaseException) -> BaseException:

@@ -1,6 +1,7 @@
 """The position of a stage that passes elements on in another order than it reads them."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+import math
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,6 +40,7 @@ class Hold:
 
     before: Mark
     numbers: Sequence[int]
+    released: float = math.inf  # the ledger's count of releases, with this one
 
 
 class Ledger:
@@ -52,7 +54,8 @@ class Ledger:
     def __init__(self, source: Input, state: State) -> None:
         self._source = source
         self._saved = state or _START
-        self._holds: dict[Hold, None] = {}
+        self._holds: list[Hold] = []  # only appended to, so that positions can share it
+        self._open = self._releases = 0
         self.frontier = constant(self._saved)  # the stage moves this over what it takes in
 
     @staticmethod
@@ -80,27 +83,36 @@ class Ledger:
 
     def hold(self, before: Mark, numbers: Sequence[int]) -> Hold:
         hold = Hold(before, numbers)
-        self._holds[hold] = None
+        self._holds.append(hold)
+        self._open += 1
         return hold
 
     def release(self, hold: Hold) -> Position:
         """Let go of a hold. Returns the position as its elements are passed on, one by one."""
-        del self._holds[hold]
-        return partial(self._save, tuple(self._holds), self.frontier, hold)
+        hold.released = self._releases = self._releases + 1
+        self._open -= 1
+        if len(self._holds) > 2 * self._open:
+            self._holds = _open_holds(self._holds, len(self._holds), self._releases)
+        return partial(self._save, self._snapshot(), self.frontier, hold)
 
     def mark(self) -> Mark:
-        return partial(self._save, tuple(self._holds), self.frontier, None, 0)
+        return partial(self._save, self._snapshot(), self.frontier, None, 0)
+
+    def _snapshot(self) -> Callable[[], list[Hold]]:
+        return partial(_open_holds, self._holds, len(self._holds), self._releases)
 
     def _save_read(self, saved: State, number: int, state: State, k: int) -> State:
         first = number + k
         held = [later for later in saved["held"] if later >= first]
         return self._state(state, first, max(first, saved["read"]), held)
 
-    def _save(self, holds: tuple[Hold, ...], frontier: Mark, leaving: Hold | None, k: int) -> State:
-        state = frontier()
+    def _save(
+        self, snapshot: Callable[[], list[Hold]], frontier: Mark, leaving: Hold | None, k: int
+    ) -> State:
+        state, holds = frontier(), snapshot()
         held = {number for hold in holds for number in hold.numbers if number < state["first"]}
         if leaving is not None and k < len(leaving.numbers):
-            holds = (*holds, leaving)
+            holds.append(leaving)
             held.update(leaving.numbers[k:])
         if not holds:
             return state
@@ -114,6 +126,10 @@ class Ledger:
         if self._source.replays:
             return {"input": state, "first": first, "read": read, "held": held}
         return {"input": state, "first": first, "read": first, "held": [], "exact": False}
+
+
+def _open_holds(holds: list[Hold], count: int, releases: int) -> list[Hold]:
+    return [hold for hold in holds[:count] if hold.released > releases]
 
 
 _START: State = {"input": None, "first": 0, "read": 0, "held": []}

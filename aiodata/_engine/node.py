@@ -4,8 +4,10 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
 
 from aiodata._checks import require
 from aiodata._engine.chunk import Chunks, State
@@ -24,8 +26,23 @@ T = TypeVar("T")
 
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
-    """The decorator of every node class. Nodes compare by identity."""
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    """The decorator of every node class. Nodes compare by identity.
+
+    A numpy integer in a field for an `int` becomes one, since states are JSON.
+    """
+    made: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
+    counts = [field.name for field in fields(made) if field.type in (int, int | None)]
+    initialise = made.__init__
+
+    def __init__(self: T, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        for name in counts:
+            if isinstance(value := getattr(self, name), np.integer):
+                object.__setattr__(self, name, int(value))
+
+    if counts:
+        made.__init__ = __init__
+    return cls
 
 
 def _calling_line() -> tuple[str, int]:

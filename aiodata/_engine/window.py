@@ -180,7 +180,7 @@ class Window:
                 return job
 
     def _with_those_ready(self, position: Position, results: list[Any]) -> Chunk:
-        """A job's one result, and the like that follow it, if the consumer takes several at once."""
+        """A job's one result, and the like that follow, if the consumer takes several at once."""
         positions, leaving, ledger = [position], self._leaving, self._ledger
         # Each chunk takes rounds of the loop to deliver, and in those every lane may finish.
         wanted = self._ctx.demand()

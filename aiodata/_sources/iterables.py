@@ -1,7 +1,8 @@
 """Sources that read a user's iterator."""
 
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Generator, Iterable
 from functools import partial
+from itertools import chain
 from operator import add
 from typing import Any
 
@@ -88,6 +89,8 @@ class FromIterable(FromGenerator):
             f"from_iterable needs an iterable, not {iterable!r:.80}",
         )
         one_shot = hasattr(iterable, "__next__") or hasattr(iterable, "__anext__")
+        if hasattr(iterable, "__next__") and not isinstance(iterable, Generator):
+            iterable = chain(iterable)  # so that a file of the user's is not closed
         return cls(lambda: iterable, one_shot=one_shot, name=name)
 
     @property

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from aiodata._elements.collate import as_tensors, split
-from aiodata._elements.columns import Columns, Items, protected, read_only
+from aiodata._elements.columns import Columns, Items, protected, protected_items
 from aiodata._elements.nest import children
 from aiodata._elements.size import nbytes, row_nbytes
-from aiodata._elements.spec import SCALAR_OBJECT, reshaped, spec_of
+from aiodata._elements.spec import reshaped, spec_of
 from aiodata._engine.context import Context
 from aiodata._engine.node import frozen
 from aiodata._sources.numbers import Indexed
@@ -49,16 +49,12 @@ class Slices(Elements):
     def of(cls, tensors: Any, name: str | None) -> "Slices":
         tensors = as_tensors(tensors)
         rows, spec = split(tensors), spec_of(tensors)
-        if isinstance(rows, Columns):
-            rows = rows.map(read_only, len(rows))
-        else:
-            rows = list(rows)
-            spec = None if rows and not isinstance(rows[0], str | bytes) else SCALAR_OBJECT
+        if not isinstance(rows, Columns):
+            rows, spec = list(rows), None
         return cls(rows, reshaped(spec, lambda shape: shape[1:]), name=name)
 
     def items(self, ctx: Context, start: int, stop: int) -> Items:
-        rows = self.elements[start:stop]
-        return rows if isinstance(rows, Columns) else list(map(protected, rows))
+        return protected_items(self.elements[start:stop])
 
     def spec(self) -> Any:
         return self.row_spec

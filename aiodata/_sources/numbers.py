@@ -61,7 +61,7 @@ class Range(Indexed):
     def cardinality(self) -> int:
         if self.stop is None:
             return INFINITE
-        return max(0, -((int(self.start) - int(self.stop)) // int(self.step)))
+        return max(0, -((self.start - self.stop) // self.step))
 
     def spec(self) -> Any:
         return SCALAR_INT if self.dtype is None else TensorSpec((), self.dtype)

@@ -5,8 +5,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, ClassVar
 
-import numpy as np
-
 from aiodata._checks import check_integer, require
 from aiodata._elements.collate import as_columns, collate
 from aiodata._elements.columns import Items, concatenate
@@ -51,7 +49,7 @@ class Batch(Stage):
         return not self.drop_remainder
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        size = int(self.batch_size)
+        size = self.batch_size
         source = ctx.open(self.input, state, ctx.exact_limit and ctx.exact_limit * size)
         pieces: list[Items] = []
         missing, passed, end = size, constant(state), constant(state)
@@ -93,7 +91,7 @@ class Batch(Stage):
 
     def cardinality(self) -> int:
         spare = 0 if self.drop_remainder else self.batch_size - 1
-        return self.cardinality_through(lambda count: int((count + spare) // self.batch_size))
+        return self.cardinality_through(lambda count: (count + spare) // self.batch_size)
 
     @property
     def leading_size(self) -> int | None:

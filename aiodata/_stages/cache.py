@@ -1,16 +1,18 @@
 """`cache`: the first whole pass is kept, in memory or in a file, and later ones read it."""
 
+import itertools
 import secrets
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import field
 from functools import partial
 
-from aiodata._elements.columns import Columns, Items, concatenate, protected, read_only
+from aiodata._checks import require
+from aiodata._elements.columns import Items, concatenate, protected_items
 from aiodata._elements.size import items_nbytes
 from aiodata._engine import checkpoint
 from aiodata._engine.chunk import Chunk, Chunks, State
 from aiodata._engine.context import Context
-from aiodata._engine.node import OneToOne, frozen, seeds_to_draw
+from aiodata._engine.node import OneToOne, frozen, rereadable, seeds_to_draw
 from aiodata._engine.off_loop import off_loop
 from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
 from aiodata._engine.seeds import derive_key
@@ -30,6 +32,7 @@ class Cache(OneToOne):
 
     path: str = ""
     memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
+    fills: Iterator[int] = field(default_factory=itertools.count, init=False)
 
     def __post_init__(self) -> None:
         self.refuse_acknowledged("a later pass would not read it")
@@ -54,18 +57,23 @@ class Cache(OneToOne):
         return self._fill(ctx, None, store if found is None else None, index)
 
     async def _read(self, ctx: Context, store: "_Store", fill: int, index: int) -> Chunks:
-        exact = bool(self.path) or not fill & _UNREPEATABLE
+        exact = bool(self.path) or fill == self._fill_id(ctx)
         if not exact:
             ctx.diverge()
         async for items in ctx.own(store.read(index)):
             if ctx.must_stop():
                 return
-            yield Chunk(_protected(items), partial(_at_index, fill, exact, index))
+            yield Chunk(protected_items(items), partial(_at_index, fill, exact, index))
             index += len(items)
 
     async def _fill(
         self, ctx: Context, position: State, store: "_Store | None", skip: int
     ) -> Chunks:
+        require(
+            next(self.fills) == 0 or rereadable(self.input),
+            "an earlier run stopped part of the way through an iterator or a queue, which can be "
+            "read only once, so the cache cannot be filled",
+        )
         # Every epoch and lap would fill it alike, so that a restore can fill it again.
         laps = ctx.scope.laps if ctx.scope.inner else ()
         source = ctx.open(self.input, position, epoch=0, laps=laps)
@@ -74,7 +82,7 @@ class Cache(OneToOne):
         async for chunk in source:
             store = store if chunk.failure is None else None
             if store is not None and chunk.size:
-                pieces.append(_protected(chunk.items))
+                pieces.append(protected_items(chunk.items))
                 count, nbytes = count + chunk.size, nbytes + items_nbytes(chunk.items)
                 if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
                     await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
@@ -83,7 +91,7 @@ class Cache(OneToOne):
             skip -= start
             if start < chunk.size or not skip:
                 rest = chunk.slice(start, chunk.size) if start < chunk.size else chunk.select(())
-                yield rest.replace(_protected(rest.items)).restate(_filling)
+                yield rest.replace(protected_items(rest.items)).restate(_filling)
         if store is not None and not source.drained:
             if pieces:
                 await store.append(concatenate(pieces))
@@ -160,12 +168,6 @@ class _FileStore:
 
 
 _Store = _MemoryStore | _FileStore
-
-
-def _protected(items: Items) -> Items:
-    if isinstance(items, Columns):
-        return items.map(read_only, len(items))
-    return list(map(protected, items))
 
 
 def _filling(state: State, _: int) -> State:

@@ -2,11 +2,8 @@
 
 import logging
 from collections.abc import Hashable
-from typing import Any
 
-import numpy as np
-
-from aiodata._elements.nest import leaves
+from aiodata._elements.identity import identity
 from aiodata._engine.calls import calls
 from aiodata._engine.chunk import Chunk, Chunks, State
 from aiodata._engine.context import Context, Input
@@ -85,7 +82,7 @@ class Unique(Stage):
         async for chunk in source:
             known = known if source.replays else 0
             fresh = []
-            for index, key in enumerate(map(_identity, chunk.items)):
+            for index, key in enumerate(map(identity, chunk.items)):
                 if key not in seen and count + index >= known:
                     fresh.append(index)
                 seen.add(key)
@@ -97,14 +94,3 @@ class Unique(Stage):
         if source.replays:
             return {"start": start, "count": max(count + k, known)}
         return {"start": now, "count": 0, "exact": False}
-
-
-def _identity(element: Any) -> Hashable:
-    if isinstance(element, str | bytes | int | float | np.generic):
-        return element
-    if isinstance(element, dict):
-        return frozenset((key, _identity(part)) for key, part in element.items())
-    if isinstance(element, np.ndarray):
-        return element.shape, tuple(element.ravel().tolist())
-    parts = element if isinstance(element, list) else leaves(element)
-    return tuple(part if part is element else _identity(part) for part in parts)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aiodata._checks import require
+from aiodata._elements.identity import identity
 from aiodata._elements.size import items_nbytes
 from aiodata._engine.channel import Channel
 from aiodata._engine.chunk import Chunk, Chunks, Mark, State
@@ -118,7 +119,7 @@ class _Collector:
                 yield Chunk.at(ledger.mark(), failure=entry.chunk.failure)
             for index, element in enumerate(entry.chunk.items):
                 try:
-                    key = _hashable(await node.key.call(element)) if node.key else None
+                    key = identity(await node.key.call(element)) if node.key else None
                     weight = _checked(await node.weight.call(element)) if node.weight else 0
                     capacity = groups[key].capacity if key in groups else await node.capacity(key)
                 except Exception as error:
@@ -169,10 +170,6 @@ class _Collector:
             return sorted(self._groups) if self._node.sorts_last_groups else list(self._groups)
         except TypeError:  # keys that have no order
             return list(self._groups)
-
-
-def _hashable(key: Any) -> Any:
-    return key.item() if isinstance(key, np.ndarray) and key.ndim == 0 else key
 
 
 def _checked(weight: Any) -> Any:

@@ -93,6 +93,7 @@ class Inners:
         source = ctx.open(
             plan,
             state,
+            ctx.exact_limit,
             laps=(*ctx.scope.laps, number),
             inner=(plan, self._entropy),
             finishes=self.finishes,

@@ -100,6 +100,11 @@ class Sample(Choose):
             return {number for number, weight in enumerate(chooser.weights) if weight}
         return super().reachable()
 
+    def cardinality(self) -> int:
+        endless = [self.branches[n].cardinality() == INFINITE for n in self.reachable()]
+        goes_on = all(endless) if self.stop_on_empty_dataset else any(endless)
+        return INFINITE if goes_on and isinstance(self.branches[-1], WeightedChoices) else UNKNOWN
+
 
 @frozen
 class WeightedChoices(Indexed):

@@ -46,7 +46,7 @@ class Repeat(Stage):
             return 0
         if self.count == INFINITE:
             return INFINITE
-        return size if size < 0 else size * int(self.count)
+        return size if size < 0 else size * self.count
 
 
 @frozen

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aiodata._checks import require
-from aiodata._elements.columns import fresh_copy
+from aiodata._elements.columns import IMMUTABLE, are_immutable, fresh_copy
 from aiodata._elements.encoding import decode, encode
 from aiodata._elements.nest import children, rebuild
 from aiodata._engine.calls import calls
@@ -16,8 +16,6 @@ from aiodata._engine.context import Context
 from aiodata._engine.function import UserFunction, then
 from aiodata._engine.node import OneToOne, frozen
 from aiodata.errors import InvalidArgumentError, StateError
-
-_IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 
 
 @frozen
@@ -63,11 +61,10 @@ class Scan(OneToOne):
 
 def _snapshot(value: Any) -> Any:
     """A copy that later changes of `value` do not reach. What cannot be saved is not copied."""
-    if isinstance(value, _IMMUTABLE):
+    if isinstance(value, IMMUTABLE):
         return value
     if isinstance(value, list):
-        plain = all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, value)))
-        return value.copy() if plain else list(map(_snapshot, value))
+        return value.copy() if are_immutable(value) else list(map(_snapshot, value))
     if isinstance(value, np.ndarray | set):
         return copy.copy(value)
     parts = children(value)

@@ -45,7 +45,7 @@ class Shuffle(OneToOne):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         state = state or _START
-        size = sys.maxsize if self.buffer_size == UNKNOWN else int(self.buffer_size)
+        size = sys.maxsize if self.buffer_size == UNKNOWN else self.buffer_size
         key = ctx.random_key(self.seed)
         source = ctx.open(self.input, state["input"])
         buffer = _Buffer(size, key, state["first"], constant(state["input"]))

@@ -22,7 +22,7 @@ class Take(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, taken = resume_count(state)
-        limits = [ctx.exact_limit, None if self.count < 0 else int(self.count) - taken]
+        limits = [ctx.exact_limit, None if self.count < 0 else self.count - taken]
         limit = min((limit for limit in limits if limit is not None), default=None)
         async for chunk in ctx.open(self.input, position, limit):
             yield chunk.counted(taken)
@@ -32,7 +32,7 @@ class Take(Stage):
         size = self.input.cardinality()
         if self.count < 0:
             return size
-        return int(self.count) if size == INFINITE or not self.count else min(size, int(self.count))
+        return self.count if size == INFINITE or not self.count else min(size, self.count)
 
 
 @frozen
@@ -75,7 +75,8 @@ class Shard(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, seen = resume_count(state)
-        async for chunk in ctx.open(self.input, position):
+        limit = ctx.exact_limit and ctx.exact_limit * self.num_shards
+        async for chunk in ctx.open(self.input, position, limit):
             ours = range((self.index - seen) % self.num_shards, chunk.places, self.num_shards)
             if chunk.failure is None:
                 yield chunk.counted(seen).select(ours)

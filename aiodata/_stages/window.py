@@ -31,7 +31,7 @@ class Windows(Stage):
 
     @property
     def span(self) -> int:
-        return int((self.size - 1) * self.stride + 1)
+        return (self.size - 1) * self.stride + 1
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["skip"]) if state else (None, 0)
@@ -45,10 +45,10 @@ class Windows(Stage):
         def next_window() -> Chunk:
             nonlocal passed, skip, overlaps
             rows = [element for element, _ in islice(held, 0, None, self.stride)]
-            count = min(int(self.shift), len(held))
+            count = min(self.shift, len(held))
             for _ in range(count):
                 passed = held.popleft()[1]
-            skip, overlaps = int(self.shift) - count, bool(held)
+            skip, overlaps = self.shift - count, bool(held)
             return Chunk.at(mark(), [self.wrap(rows)])
 
         async for chunk in source:

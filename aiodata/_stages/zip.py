@@ -1,11 +1,12 @@
 """`zip`: one element from each input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import map_leaves
+from aiodata._engine.checkpoint import is_exact
 from aiodata._engine.chunk import Chunk, Chunks, Position, State
 from aiodata._engine.context import Context, Input
 from aiodata._engine.cursor import Cursor, states
@@ -19,14 +20,17 @@ class Zip(Junction):
     structure: Any  # a nest of the branches' numbers
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        positions = state or [None] * len(self.branches)
+        positions = state if isinstance(state, list) else [None] * len(self.branches)
+        save: Callable[[list[State]], State]
+        save = _save if sum(b.cardinality() != INFINITE for b in self.branches) > 1 else list
         cursors = [
             Cursor(self._open(ctx, branch, position), position)
             for branch, position in zip(self.branches, positions, strict=True)
         ]
 
         def moved(failure: Exception | None = None) -> Chunk:
-            return Chunk.at(partial(states, [cursor.mark for cursor in cursors]), failure=failure)
+            marks = [cursor.mark for cursor in cursors]
+            return Chunk.at(lambda: save(states(marks)), failure=failure)
 
         while True:
             for cursor in cursors:
@@ -39,7 +43,7 @@ class Zip(Junction):
             pieces = [cursor.take(count or 1) for cursor in cursors]
             if count:
                 items = self._join([piece.items for piece in pieces], count)
-                yield Chunk(items, partial(_each, [piece.position for piece in pieces]))
+                yield Chunk(items, partial(_each, save, [piece.position for piece in pieces]))
             else:
                 yield moved(next(piece.failure for piece in pieces if piece.failure is not None))
 
@@ -65,5 +69,10 @@ class Zip(Junction):
         return None if None in specs else map_leaves(specs.__getitem__, self.structure)
 
 
-def _each(positions: list[Position], k: int) -> State:
-    return [position(k) for position in positions]
+def _each(save: Callable[[list[State]], State], positions: list[Position], k: int) -> State:
+    return save([position(k) for position in positions])
+
+
+def _save(parts: list[State]) -> State:
+    """What one input repeats would use up another, so then they all start again."""
+    return parts if is_exact(parts) else {"exact": False}

@@ -35,7 +35,7 @@ def find_in_order(
         np.add(here, size_bytes.take(here, mode="clip") + np.uint8(2), out=following)
     if (entries[-1] != starts + sizes).any():
         return None
-    starts = entries[:-1] + [[_HEADER_BYTES + len(key)] for key in keys]
+    starts = entries[:-1] + np.array([[_HEADER_BYTES + len(key)] for key in keys], np.intp)
     sizes = entries[1:] - starts
     if (data.take(starts - 1, mode="clip") != sizes).any() or not _match(data, entries[:-1], keys):
         return None

@@ -23,6 +23,7 @@ workload = Workload(
 async def aiodata(trial: Trial):
     import pyarrow.compute
     import pyarrow.csv  # noqa: F401 (else aiodata imports them on first use)
+
     from aiodata.recipes import make_csv_dataset
 
     trial.start()

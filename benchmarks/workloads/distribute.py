@@ -39,6 +39,7 @@ async def two_workers_on_ray(trial: Trial):
     require_loopback_only()
 
     import ray
+
     from aiodata.connectors.ray import RayWorkers
 
     with ray.init(address="local", num_cpus=2, include_dashboard=False, log_to_driver=False):

@@ -37,32 +37,45 @@ def steps():
         "concatenate": lambda d, n: d.concatenate(Dataset.range(n, 0, -2)),
         "flat_map": lambda d, m: d.flat_map(inner(m)),
         "interleave": lambda d, m, cycle, block, calls: d.interleave(
-            inner(m), cycle_length=cycle, block_length=block,
-            num_parallel_calls=calls and min(calls, cycle)),
+            inner(m),
+            cycle_length=cycle,
+            block_length=block,
+            num_parallel_calls=calls and min(calls, cycle),
+        ),
         "scan": lambda d: d.scan(zero, lambda s, x: ((s + x) % 89, s)),
         "enumerate": lambda d, start: d.enumerate(start).map(lambda i, x: i + x),
         "zip": lambda d, n: Dataset.zip((d, Dataset.range(n).repeat(3))).map(lambda x, y: x + y),
         "batch_sum": lambda d, n, drop: d.batch(n, drop_remainder=drop).map(lambda b: b.sum()),
         "unbatch": lambda d, n, drop: d.batch(n, drop_remainder=drop).unbatch(),
-        "rebatch": lambda d, n, k, drop: d.batch(n).rebatch(k, drop_remainder=drop).map(lambda b: b.sum()),
-        "window": lambda d, size, shift, stride, drop: d.window(size, shift, stride, drop)
-        .flat_map(lambda w: w.batch(size)).map(lambda b: b.sum()),
+        "rebatch": lambda d, n, k, drop: (
+            d.batch(n).rebatch(k, drop_remainder=drop).map(lambda b: b.sum())
+        ),
+        "window": lambda d, size, shift, stride, drop: (
+            d.window(size, shift, stride, drop)
+            .flat_map(lambda w: w.batch(size))
+            .map(lambda b: b.sum())
+        ),
         "unique": lambda d: d.unique(),
         "prefetch": lambda d, n: d.prefetch(n),
         "cache": lambda d: d.cache().repeat(2),
         "choose": lambda d, n, stop: Dataset.choose_from_datasets(
-            [d, Dataset.range(100, 100 + n)], Dataset.range(60).map(lambda i: i % 3 % 2),
-            stop_on_empty_dataset=stop),
+            [d, Dataset.range(100, 100 + n)],
+            Dataset.range(60).map(lambda i: i % 3 % 2),
+            stop_on_empty_dataset=stop,
+        ),
         # The remaining steps change the element's structure, so they come last in a case.
         "batch": lambda d, n, drop: d.batch(n, drop_remainder=drop),
-        "nested": lambda d, n: d.map(lambda x: (x, {"a": x * 2, "b": (np.arange(3) + x,)})).batch(n),
+        "nested": lambda d, n: d.map(lambda x: (x, {"a": x * 2, "b": (np.arange(3) + x,)})).batch(
+            n
+        ),
         "padded_batch": lambda d, n, drop: ragged(d).padded_batch(
-            n, padding_values=np.int64(-1), drop_remainder=drop),
+            n, padding_values=np.int64(-1), drop_remainder=drop
+        ),
         "group_by_window": lambda d, m, n: d.group_by_window(
-            lambda x: x % m, lambda _, w: w.batch(n), window_size=n),
-        "bucket": lambda d, a, b: ragged(d).bucket_by_sequence_length(
-            len, [2, 4], [a, b, 2]),
-    }  # fmt: skip
+            lambda x: x % m, lambda _, w: w.batch(n), window_size=n
+        ),
+        "bucket": lambda d, a, b: ragged(d).bucket_by_sequence_length(len, [2, 4], [a, b, 2]),
+    }
 
 
 @pytest.mark.parametrize("number", range(len(LINES)))

@@ -75,10 +75,22 @@ async def test_resume_in_a_new_program(tmp_path, keeps_file):
 
 async def test_a_file_keeps_types(tmp_path):
     values = [
-        None, True, 2**70, 1.0, float("inf"), "é", b"\xff", [1, (2,)], {3: {4}}, np.float16(2),
-        np.arange(6, dtype=">u2").reshape(2, 3).T, np.array([b"a", None], object), np.datetime64(3, "D"),
-        Pair(1, Box([2])), SparseTensor([[1]], [2.5], [3]),
-    ]  # fmt: skip
+        None,
+        True,
+        2**70,
+        1.0,
+        float("inf"),
+        "é",
+        b"\xff",
+        [1, (2,)],
+        {3: {4}},
+        np.float16(2),
+        np.arange(6, dtype=">u2").reshape(2, 3).T,
+        np.array([b"a", None], object),
+        np.datetime64(3, "D"),
+        Pair(1, Box([2])),
+        SparseTensor([[1]], [2.5], [3]),
+    ]
     await Dataset.from_iterable(values).cache(tmp_path / "cache").to_list()
     read_back = await Dataset.from_iterable([0] * len(values)).cache(tmp_path / "cache").to_list()
     assert repr(read_back) == repr(values)

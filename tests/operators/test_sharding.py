@@ -44,11 +44,13 @@ PLANS = {
     "take": lambda _: Dataset.range(99).shuffle(9, seed=0).skip(3).take(50),
     "take of an endless input": lambda _: Dataset.range(24).repeat().take(48),
     "a constant": lambda _: Dataset.from_tensors(1).repeat(30),
-    "enumerate": lambda _: Dataset.range(40).filter(lambda x: x % 3).enumerate().map(lambda i, x: i * x),
+    "enumerate": lambda _: (
+        Dataset.range(40).filter(lambda x: x % 3).enumerate().map(lambda i, x: i * x)
+    ),
     "a zip of unlike inputs": lambda f: Dataset.zip(read_text_lines(f), Dataset.counter()).map(str),
     "an indexable": lambda _: Dataset.from_indexable(range(50), shuffle=True),
     "a sample": lambda _: Dataset.sample_from_datasets([Dataset.range(30), Dataset.range(30, 60)]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", PLANS)

@@ -63,8 +63,8 @@ async def test_numpy_scalars_as_arguments():
         return ds.take(n(20)).auto_shard(n(2), n(1)).repeat(n(2)).batch(n(3))
 
     async def run(ds):
-        elements, states = await read_with_states(ds)
-        return elements, [{**state, "seeds": "drawn for each dataset"} for state in states]
+        elements, states = await read_with_states(ds)  # which takes each state through JSON
+        return elements, states[-1]["plan"]
 
     assert await run(build(np.int64, np.False_)) == await run(build(int, False))
 

@@ -18,9 +18,12 @@ class Lanes(Generic[J]):
         self._running = 0
         self._lock = threading.Lock()
 
-    def submit(self, job: J, urgent: bool = False) -> None:
-        (self._waiting.appendleft if urgent else self._waiting.append)(job)
-        self._start(1)
+    def submit(self, jobs: list[J], urgent: bool = False) -> None:
+        if urgent:
+            self._waiting.extendleft(reversed(jobs))
+        else:
+            self._waiting.extend(jobs)
+        self._start(len(jobs))
 
     def resize(self, width: int) -> None:
         self._width = width

@@ -3,11 +3,10 @@
 import math
 from collections import deque
 from collections.abc import Awaitable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from aiodata._elements.size import items_nbytes, nbytes
+from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._engine.calls import skip_or_raise
 from aiodata._engine.chunk import Chunk, Chunks, Position, State
 from aiodata._engine.context import Context, Input
@@ -31,7 +30,8 @@ class Window:
         self._open: set[Job] = set()  # all in the window, but for those that only move the position
         self._leaving: deque[Job] = deque()
         self._elements = 0
-        self._element_bytes = 0  # unknown until a job has finished
+        self._input_bytes = 0
+        self._element_bytes = 0  # of an input and its result, so unknown until a job has finished
         self._end = math.inf  # the number of the element whose call ended the data
         self._input_ending: BaseException | None = None
         self._room, self._progress = Signal(), Signal()
@@ -41,13 +41,11 @@ class Window:
         self._ctx.spawn(self._feed(entries, source))
         try:
             while job := await self._next_job():
-                number, chunk, outcome = job.entry.number, job.entry.chunk, job.outcome
-                assert outcome is not None
-                if self._ledger is not None:
-                    chunk = self._placed_by(self._ledger, job)
                 if job.is_one_result():
-                    yield self._with_those_ready(chunk.position, outcome.results)
+                    yield self._with_those_ready(job)
                     continue
+                number, chunk, outcome = job.number, self._inputs_of(job), job.outcome
+                assert outcome is not None
                 if not chunk.size:
                     yield chunk
                 start = 0
@@ -77,13 +75,12 @@ class Window:
                 entry = await anext(entries)
                 if not entry.chunk.size:
                     self._pass_through(entry)
-                start = 0
+                start, self._input_bytes = 0, row_nbytes(entry.chunk.items) or self._input_bytes
                 while start < entry.chunk.size:
                     await self._room.until(self._has_room)
                     jobs, size = self._vacancy()
                     stop = min(start + jobs * size, entry.chunk.size)
-                    for first in range(start, stop, size):
-                        self._admit(entry.slice(first, first + size))
+                    self._admit(entry, start, stop, size)
                     start = stop
         except BaseException as error:
             ending = unless_cancelled(error)
@@ -110,19 +107,19 @@ class Window:
     def _has_room(self) -> bool:
         return self._vacancy()[0] > 0
 
-    def _admit(self, entry: Entry) -> None:
-        job = self._start(entry)
-        self._count(entry.chunk.size)
+    def _admit(self, entry: Entry, start: int, stop: int, size: int) -> None:
+        jobs = self._open_jobs(entry, start, stop, size)
+        self._count(stop - start)
         if self._ledger is None:
-            self._leaving.append(job)
+            self._leaving += jobs
         else:
-            self._ledger.frontier = entry.chunk.end
-        self._workforce.submit(job)
+            self._ledger.frontier = entry.mark(stop)
+        self._workforce.submit(jobs)
 
     def _pass_through(self, entry: Entry) -> None:
         if self._leaving and self._leaving[-1] not in self._open:
             self._leaving.pop()  # it only moved the position, and this one moves it further
-        job = Job(entry, outcome=Outcome([]))
+        job = Job(entry, 0, 0, outcome=Outcome([]))
         if entry.chunk.failure is not None:
             self._open.add(job)
         if self._ledger is not None:
@@ -130,26 +127,26 @@ class Window:
         self._leaving.append(job)
         self._progress.notify()
 
-    def _start(self, entry: Entry, begun: Awaitable[Any] | None = None) -> Job:
-        job = Job(entry, begun)
+    def _open_jobs(self, entry: Entry, start: int, stop: int, size: int) -> list[Job]:
+        jobs = [Job(entry, first, min(first + size, stop)) for first in range(start, stop, size)]
         if self._ledger is not None:
-            numbers = range(entry.number, entry.number + entry.chunk.size)
-            job.hold = self._ledger.hold(entry.before, numbers)
-        self._open.add(job)
-        return job
+            for job in jobs:
+                numbers = range(job.number, entry.number + job.stop)
+                job.hold = self._ledger.hold(entry.mark(job.start), numbers)
+        self._open.update(jobs)
+        return jobs
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
-        entry, count = job.entry, len(outcome.results)
-        done = count + (outcome.error is not None)
+        count, failed = len(outcome.results), outcome.error is not None
         if outcome.error is not None and is_end(outcome.error):
-            self._end = min(self._end, entry.number + count)
+            self._end = min(self._end, job.number + count)
             if self._ledger is not None:  # for good, so that a restore meets the same end
-                self._ledger.hold(entry.mark(count), [entry.number + count])
-        if done < entry.chunk.size:
-            self._restart_rest(job, done, outcome.pending)
+                self._ledger.hold(job.entry.mark(job.start + count), [job.number + count])
+        if job.start + count + failed < job.stop:
+            self._restart_rest(job, job.start + count + failed, outcome.pending)
         if count:
             job.nbytes = items_nbytes(outcome.results)
-            size = job.nbytes // count + nbytes(entry.chunk.items[0]) + 1
+            size = job.nbytes // count + self._input_bytes + 1
             self._element_bytes = max(size, (size + 7 * self._element_bytes) // 8)
             self._ctx.meter.buffered_bytes += job.nbytes
         job.outcome = outcome
@@ -158,16 +155,10 @@ class Window:
         self._progress.notify()
         self._room.notify()
 
-    def _restart_rest(self, job: Job, done: int, begun: Awaitable[Any] | None) -> None:
-        entry, size = job.entry, self._workforce.run_size
-        job.entry = entry.slice(0, done) if done else replace(entry, chunk=Chunk.at(entry.before))
-        job.rest = [
-            self._start(entry.slice(start, start + size), begun if start == done else None)
-            for start in range(done, entry.chunk.size, size)
-        ]
-        for later in reversed(job.rest):
-            if later.entry.number < self._end:
-                self._workforce.submit(later, urgent=True)
+    def _restart_rest(self, job: Job, start: int, begun: Awaitable[Any] | None) -> None:
+        job.rest = self._open_jobs(job.entry, start, job.stop, self._workforce.run_size)
+        job.stop, job.rest[0].begun = start, begun
+        self._workforce.submit([later for later in job.rest if later.number < self._end], True)
 
     async def _next_job(self) -> Job | None:
         while True:
@@ -176,56 +167,61 @@ class Window:
                 return None
             job = self._leaving.popleft()
             self._leave(job)
-            if job.entry.number <= self._end:
+            if job.number <= self._end:
                 return job
 
-    def _with_those_ready(self, position: Position, results: list[Any]) -> Chunk:
+    def _with_those_ready(self, job: Job) -> Chunk:
         """A job's one result, and the like that follow, if the consumer takes several at once."""
-        positions, leaving, ledger = [position], self._leaving, self._ledger
         # Each chunk takes rounds of the loop to deliver, and in those every lane may finish.
         wanted = self._ctx.demand()
         if self._capacity is None and wanted > 1:
             wanted = max(wanted, self._elements)
-        most = min(wanted, chunk_capacity(self._element_bytes))
-        while len(results) < most and leaving and (job := leaving[0]).is_one_result():
-            assert job.outcome is not None
-            if job.entry.number > self._end:
+        jobs, leaving = [job], self._leaving
+        for _ in range(min(wanted, chunk_capacity(self._element_bytes)) - 1):
+            if not (leaving and leaving[0].is_one_result() and leaving[0].number <= self._end):
                 break
-            self._leave(leaving.popleft())
-            chunk = job.entry.chunk if ledger is None else self._placed_by(ledger, job)
-            positions.append(chunk.position)
-            results += job.outcome.results
-        return Chunk(results, partial(_nth, positions))
+            jobs.append(leaving.popleft())
+            self._leave(jobs[-1])
+        results = [job.outcome.results[0] for job in jobs if job.outcome]
+        if self._ledger is None:
+            positions = [job.entry.chunk.position for job in jobs]
+            return Chunk(results, partial(_nth, positions, [job.stop for job in jobs]))
+        positions = [self._ledger.release(job.hold) for job in jobs if job.hold]
+        return Chunk(results, partial(_nth, positions, [1] * len(jobs)))
 
     def _head_is_done(self) -> bool:
         return bool(self._leaving) and self._leaving[0].outcome is not None
 
     def _is_over(self) -> bool:
         if self._end < math.inf:
-            return all(job.entry.number > self._end for job in self._open)
+            return all(job.number > self._end for job in self._open)
         return self._input_ending is not None and not self._open
 
     def _leave(self, job: Job) -> None:
         self._open.discard(job)
-        self._count(-job.entry.chunk.size)
+        self._count(job.start - job.stop)
         self._ctx.meter.buffered_bytes -= job.nbytes
         if job.rest and self._ledger is None:
             self._leaving.extendleft(reversed(job.rest))
         if job.pieces and self._writer is not None:
-            self._writer.forget_before(job.entry.number + job.entry.chunk.size)
+            self._writer.forget_before(job.entry.number + job.stop)
         self._room.notify()
 
     def _count(self, elements: int) -> None:
         self._elements += elements
         self._ctx.meter.in_flight += elements
 
-    @staticmethod
-    def _placed_by(ledger: Ledger, job: Job) -> Chunk:
-        chunk = job.entry.chunk
+    def _inputs_of(self, job: Job) -> Chunk:
+        """A job's elements, with the positions that its results have."""
+        chunk = job.entry.chunk.slice(job.start, job.stop)
+        if job.rest and not chunk.size:
+            chunk = Chunk.at(job.entry.mark(job.start))
+        if self._ledger is None:
+            return chunk
         if job.hold is None:
-            return Chunk.at(ledger.mark(), failure=chunk.failure)
-        return Chunk(chunk.items, ledger.release(job.hold))
+            return Chunk.at(self._ledger.mark(), failure=chunk.failure)
+        return Chunk(chunk.items, self._ledger.release(job.hold))
 
 
-def _nth(positions: list[Position], k: int) -> State:
-    return positions[k - 1](1)
+def _nth(positions: list[Position], counts: list[int], k: int) -> State:
+    return positions[k - 1](counts[k - 1])

@@ -36,9 +36,14 @@ class Work(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """A run of elements. Its lane may stop early, and leave the `rest` to new jobs."""
+    """A span of an entry's elements. Its lane may stop early, and leave the `rest` to new jobs.
+
+    Thousands of jobs wait at once, so each is one object for the garbage collector to visit.
+    """
 
     entry: Entry
+    start: int
+    stop: int
     begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
     hold: Hold | None = None
     outcome: Outcome | None = None
@@ -46,6 +51,10 @@ class Job:
     fatal: BaseException | None = None  # the executor's own failure, which nothing may skip
     rest: list["Job"] | None = None
     nbytes: int = 0
+
+    @property
+    def number(self) -> int:
+        return self.entry.number + self.start
 
     def is_one_result(self) -> bool:
         """Whether it is finished, with a single result and nothing else to pass on."""
@@ -69,8 +78,8 @@ class Workforce:
         self._threads: Lanes[Job] = Lanes(partial(ctx.commons.threads.submit, thread_lane))
         self._choose_lanes(work)
 
-    def submit(self, job: Job, urgent: bool = False) -> None:
-        (self._threads if self._work.executor else self._tasks).submit(job, urgent)
+    def submit(self, jobs: list[Job], urgent: bool = False) -> None:
+        (self._threads if self._work.executor else self._tasks).submit(jobs, urgent)
 
     def close(self) -> None:
         """Start nothing more, and report nothing more."""
@@ -95,14 +104,12 @@ class Workforce:
         host, function, task = self._ctx.host, self._work.function, asyncio.current_task()
         for job in self._tasks:
             begun, job.begun = job.begun, None
-            outcome, started, rounds = Outcome([]), host.loop.time(), host.watch_rounds()
+            started, rounds = host.loop.time(), host.watch_rounds()
             try:
-                result = begun or function(job.entry.chunk.items[0])
-                outcome.results.append(
-                    await result if hasattr(type(result), "__await__") else result
-                )
+                result = begun or function(job.entry.chunk.items[job.start])
+                outcome = Outcome([await result if hasattr(type(result), "__await__") else result])
             except BaseException as error:
-                outcome.error = unless_cancelled(error)
+                outcome = Outcome([], unless_cancelled(error))
             if task is not None and task.cancelling():  # the function swallowed it
                 return
             outcome.seconds = host.loop.time() - started
@@ -118,9 +125,10 @@ class Workforce:
     def _run(self, job: Job, executor: Executor) -> Outcome:
         writer = self._work.writer
         try:
-            outcome = executor.call_each(job.entry.chunk.items, 4 * _RUN_SECONDS)
+            items = job.entry.chunk.items[job.start : job.stop]
+            outcome = executor.call_each(items, 4 * _RUN_SECONDS)
             if writer is not None and outcome.results:
-                job.pieces = writer.write(job.entry.number, outcome.results)
+                job.pieces = writer.write(job.number, outcome.results)
         except BaseException as error:
             job.fatal = error
             return Outcome([], error)

@@ -12,9 +12,9 @@ from aiodata._engine.tuner import MOST_TASKS, MOST_THREADS, Tuner
 from tests.virtual_clock import on_virtual_clock
 
 
-def simulate(latency, cpu_seconds, cpus=4):
+def simulate(latency, cpu_seconds, cpus=4, loop_share=0):
     """The tuner, and the width that it spends most of the second half of a run at."""
-    tuner, now, widths = Tuner(cpus, MOST_THREADS, cpus), 0.0, Counter()
+    tuner, now, widths = Tuner(cpus, MOST_THREADS, cpus, lambda: loop_share * now), 0.0, Counter()
     for job in range(40_000):
         seconds = latency(tuner.width)
         now += seconds / tuner.width
@@ -38,6 +38,21 @@ def test_a_slow_network_climbs_to_the_ceiling():
 
 def test_it_backs_off_where_more_calls_only_add_latency():
     assert simulate(lambda width: 0.05 * max(1, width / 32), 0.00001)[1] == 32
+
+
+def test_lanes_that_start_slowly_are_kept():
+    before = cold = 0
+
+    def latency(width):
+        nonlocal before, cold
+        before, cold = width, 2 * width if width > before else cold - 1
+        return 0.5 if cold > 0 else 0.05
+
+    assert simulate(latency, 0.00001)[1] == MOST_THREADS
+
+
+def test_it_stops_climbing_once_the_loop_is_full():
+    assert simulate(lambda _: 0.05, 0.00001, loop_share=1)[1] == 64
 
 
 def test_half_waiting_takes_twice_the_cores():

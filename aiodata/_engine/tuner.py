@@ -1,5 +1,6 @@
 """The policy behind `AUTOTUNE` for parallel calls. It reads no clock of its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 MOST_TASKS = 1024
@@ -8,14 +9,18 @@ MOST_THREADS = 256
 _ROUND_JOBS = 8
 _ROUND_SECONDS = 0.03
 _SATURATED = 0.6  # the share of the lanes' time that work must fill, for more lanes to help
+_FULL_LOOP = 0.9  # likewise of the loop's time, for another number of lanes to change nothing
 _GAIN = 1.1  # more lanes are kept if they are this much faster
+_SCALES = 0.8  # of its old rate, which each lane keeps unless calls are queueing somewhere
 _LOSS = 0.92  # fewer are kept if they are at least this fast
-_LONGEST_REST = 128  # rounds
+_MANY = 64  # lanes, from which on a step only doubles them
+_SHORTEST_REST, _LONGEST_REST = 8, 128  # rounds
 
 
 @dataclass
 class _Round:
     started: float
+    loop_cpu: float
     jobs: int = 0
     elements: int = 0
     seconds: float = 0.0
@@ -23,19 +28,22 @@ class _Round:
 
 
 class Tuner:
-    """Tries twice or half as many lanes for a round, and keeps the change if it pays.
+    """Tries more or fewer lanes for a round, and keeps the change if it pays.
 
-    Each trial that fails turns the direction, and doubles the rest before the next.
+    New lanes get a second round, since their first may go on connections or imports. Each trial
+    that fails turns the direction, and doubles the rest before the next.
     """
 
-    def __init__(self, width: int, ceiling: int, cpus: int) -> None:
+    def __init__(self, width: int, ceiling: int, cpus: int, loop_cpu: Callable[[], float]) -> None:
         self.width = width
         self.holds_gil = False
         self._ceiling = ceiling
         self._cpus = cpus
+        self._loop_cpu = loop_cpu  # the seconds of CPU that the loop's thread has used
         self._unsettled = width  # jobs to ignore, since they overlap the last change
         self._round: _Round | None = None
         self._trial: tuple[int, float] | None = None  # the width and the rate to compare with
+        self._warming = False
         self._upward = True
         self._failures = 0
         self._rest = 0
@@ -44,7 +52,7 @@ class Tuner:
         """Take in a finished job, and perhaps change `width`."""
         if self._unsettled or self._round is None:
             self._unsettled = max(0, self._unsettled - 1)
-            self._round = _Round(now)
+            self._round = None if self._unsettled else _Round(now, self._loop_cpu())
             return
         tally = self._round
         tally.jobs += 1
@@ -54,40 +62,51 @@ class Tuner:
         elapsed = now - tally.started
         if tally.jobs < max(self.width, _ROUND_JOBS) or elapsed < _ROUND_SECONDS:
             return
-        before, self._round = self.width, _Round(now)
+        before, self._round = self.width, _Round(now, self._loop_cpu())
         if tally.seconds:
             # By Little's law, the rate and the cores in use if every lane is always busy.
             rate = before * tally.elements / tally.seconds
             cores = before * tally.cpu_seconds / tally.seconds
-            self._decide(rate, cores, tally.seconds >= _SATURATED * before * elapsed)
+            if before >= _MANY and self._round.loop_cpu - tally.loop_cpu > _FULL_LOOP * elapsed:
+                self._trial = None
+            else:
+                self._decide(rate, cores, tally.seconds >= _SATURATED * before * elapsed)
         if self.width != before:
             self._unsettled = max(before, self.width)
 
     def _decide(self, rate: float, cores: float, saturated: bool) -> None:
         if self._trial is not None:
-            (width, old_rate), self._trial = self._trial, None
-            if rate < old_rate * (_GAIN if self.width > width else _LOSS):
-                self.width, self._upward = width, not self._upward
-                self._failures += 1
-                self._rest = min(2 ** min(self._failures, 16) - 2, _LONGEST_REST)
-                return
-            self._failures = 0
-            self.holds_gil = self.width == 1 and cores > 0.7
-        if self._rest:
+            self._judge(*self._trial, rate, cores)
+        elif self._rest:
             self._rest -= 1
-        elif saturated:
+        if saturated and self._trial is None and not self._rest:
             wanted = self._wider(cores) if self._upward else self._narrower(cores)
             if wanted == self.width:
                 self._upward = not self._upward
             else:
-                self._trial, self.width = (self.width, rate), wanted
+                self._trial, self._warming = (self.width, rate), self._upward
+                self.width = wanted
+
+    def _judge(self, old_width: int, old_rate: float, rate: float, cores: float) -> None:
+        scales = rate / self.width >= _SCALES * old_rate / old_width
+        if self._warming and not scales:
+            self._warming = False
+            return
+        pays = rate >= old_rate * (_GAIN if self.width > old_width else _LOSS)
+        self._trial, self._failures = None, 0 if pays else self._failures + 1
+        if not (pays and scales):
+            self._rest = min(_SHORTEST_REST << min(self._failures, 16), _LONGEST_REST)
+        if pays:
+            self.holds_gil = self.width == 1 and cores > 0.7
+        else:
+            self.width, self._upward = old_width, not self._upward
 
     def _wider(self, cores: float) -> int:
         if self.width > 1 and 0.8 < cores < 1.2:  # as much as the GIL allows
             return self.width
         affordable = int(self.width * self._cpus / cores) if cores else self._ceiling
-        return max(self.width, min(2 * self.width, self._ceiling, affordable))
+        wanted = self.width * (4 if self.width < _MANY else 2)
+        return max(self.width, min(wanted, self._ceiling, affordable))
 
     def _narrower(self, cores: float) -> int:
-        all_running = cores > 0.7 * self.width
-        return self.width if all_running else max(1, self.width // 2)
+        return min(self.width, max(1, self.width // 2, int(cores + 0.8)))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
 from aiodata._checks import AUTOTUNE
@@ -91,7 +91,7 @@ class Workforce:
         self._work, cpus = work, self._ctx.commons.cpus
         if work.width == AUTOTUNE:
             first, ceiling = (cpus, MOST_THREADS) if work.on_threads else (_FIRST_TASKS, MOST_TASKS)
-            self._tuner = Tuner(max(first, self._ctx.meter.parallelism), ceiling, cpus)
+            self._tuner = Tuner(max(first, self._ctx.meter.parallelism), ceiling, cpus, thread_time)
         self._resize()
 
     def _resize(self) -> None:

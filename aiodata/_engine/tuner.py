@@ -10,7 +10,7 @@ _ROUND_JOBS = 8
 _ROUND_SECONDS = 0.03
 _SATURATED = 0.6  # the share of the lanes' time that work must fill, for more lanes to help
 _FULL_LOOP = 0.9  # likewise of the loop's time, for another number of lanes to change nothing
-_GAIN = 1.1  # more lanes are kept if they are this much faster
+_GAIN = 1.2  # more lanes are kept if they are this much faster
 _SCALES = 0.8  # of its old rate, which each lane keeps unless calls are queueing somewhere
 _LOSS = 0.92  # fewer are kept if they are at least this fast
 _MANY = 64  # lanes, from which on a step only doubles them
@@ -45,7 +45,7 @@ class Tuner:
         self._trial: tuple[int, float] | None = None  # the width and the rate to compare with
         self._warming = False
         self._upward = True
-        self._failures = 0
+        self._last_rest = _SHORTEST_REST
         self._rest = 0
 
     def record(self, now: float, elements: int, seconds: float, cpu_seconds: float) -> None:
@@ -64,9 +64,9 @@ class Tuner:
             return
         before, self._round = self.width, _Round(now, self._loop_cpu())
         if tally.seconds:
-            # By Little's law, the rate and the cores in use if every lane is always busy.
-            rate = before * tally.elements / tally.seconds
-            cores = before * tally.cpu_seconds / tally.seconds
+            # Jobs that end in waves can make a round look shorter than its lanes were busy.
+            rate = tally.elements / max(elapsed, tally.seconds / before)
+            cores = before * tally.cpu_seconds / tally.seconds  # if every lane were always busy
             if before >= _MANY and self._round.loop_cpu - tally.loop_cpu > _FULL_LOOP * elapsed:
                 self._trial = None
             else:
@@ -75,13 +75,16 @@ class Tuner:
             self._unsettled = max(before, self.width)
 
     def _decide(self, rate: float, cores: float, saturated: bool) -> None:
+        on_trial = self._trial is not None
         if self._trial is not None:
             self._judge(*self._trial, rate, cores)
         elif self._rest:
             self._rest -= 1
         if saturated and self._trial is None and not self._rest:
             wanted = self._wider(cores) if self._upward else self._narrower(cores)
-            if wanted == self.width:
+            if wanted == self.width and on_trial:  # the way back has just been measured
+                self._turn()
+            elif wanted == self.width:
                 self._upward = not self._upward
             else:
                 self._trial, self._warming = (self.width, rate), self._upward
@@ -93,19 +96,23 @@ class Tuner:
             self._warming = False
             return
         pays = rate >= old_rate * (_GAIN if self.width > old_width else _LOSS)
-        self._trial, self._failures = None, 0 if pays else self._failures + 1
-        if not (pays and scales):
-            self._rest = min(_SHORTEST_REST << min(self._failures, 16), _LONGEST_REST)
+        self._trial = None
         if pays:
+            self._rest = 0 if scales else _SHORTEST_REST
             self.holds_gil = self.width == 1 and cores > 0.7
         else:
-            self.width, self._upward = old_width, not self._upward
+            self.width = old_width
+            self._turn()
+
+    def _turn(self) -> None:
+        self._upward = not self._upward
+        self._rest = self._last_rest = min(2 * self._last_rest, _LONGEST_REST)
 
     def _wider(self, cores: float) -> int:
         if self.width > 1 and 0.8 < cores < 1.2:  # as much as the GIL allows
             return self.width
         affordable = int(self.width * self._cpus / cores) if cores else self._ceiling
-        wanted = self.width * (4 if self.width < _MANY else 2)
+        wanted = self.width * (4 if self.width < _MANY and cores < 0.25 else 2)
         return max(self.width, min(wanted, self._ceiling, affordable))
 
     def _narrower(self, cores: float) -> int:

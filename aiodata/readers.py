@@ -151,7 +151,7 @@ def read_csv(
     """
     check_tunable("num_parallel_parser_calls", num_parallel_parser_calls)
     tuned = num_parallel_parser_calls == AUTOTUNE
-    threads = min(usable_cpus(), 4) if tuned else num_parallel_parser_calls or 1
+    threads = min(max(1, usable_cpus() - 1), 4) if tuned else num_parallel_parser_calls or 1
     dialect = Dialect(
         field_delim,
         use_quote_delim,

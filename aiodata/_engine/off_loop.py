@@ -14,13 +14,17 @@ T = TypeVar("T")
 
 
 def off_loop(
-    ctx: Context, start: Callable[[], Iterable[T]], wanted: Callable[[], int] = lambda: 1
+    ctx: Context,
+    start: Callable[[], Iterable[T]],
+    wanted: Callable[[], int] = lambda: 1,
+    ahead: bool = False,
 ) -> AsyncGenerator[list[T], None]:
     """Iterate `start()` on demand, with every step and the closing on one thread.
 
     Each trip to the thread reads `wanted()` items, which come back in lists as they are ready.
+    With `ahead`, the next trip starts while the last one's items are in use.
     """
-    return ctx.own(_Reader(ctx, start).lists(wanted))
+    return ctx.own(_Reader(ctx, start).lists(wanted, ahead))
 
 
 class _Reader(Generic[T]):
@@ -31,18 +35,27 @@ class _Reader(Generic[T]):
         self._arrived = Signal()
         self._stopped = False
 
-    async def lists(self, wanted: Callable[[], int]) -> AsyncGenerator[list[T], None]:
+    async def lists(self, wanted: Callable[[], int], ahead: bool) -> AsyncGenerator[list[T], None]:
         threads, ready = self._ctx.commons.threads, self._ready
         worker, trip = threads.lease(), None
+
+        def set_out() -> asyncio.Future[bool]:
+            trip = worker.run(self._read, wanted())
+            trip.add_done_callback(lambda _: self._arrived.notify())
+            return trip
+
         try:
             while not self._ctx.must_stop():
-                trip = worker.run(self._read, wanted())
-                trip.add_done_callback(lambda _: self._arrived.notify())
+                trip = set_out()
                 while ready or not (trip.done() or self._stopped):
-                    if ready:
-                        yield [ready.popleft() for _ in range(len(ready))]
-                    else:
+                    if not ready:
                         await self._wait(trip)
+                        continue
+                    items = [ready.popleft() for _ in range(len(ready))]
+                    if ahead and _has_more(trip) and not self._ctx.must_stop():
+                        trip = set_out()
+                    yield items
+                    del items
                 if self._stopped or not trip.result():
                     return
         finally:
@@ -72,3 +85,7 @@ class _Reader(Generic[T]):
     @staticmethod
     def _iterate(start: Callable[[], Iterable[T]]) -> Generator[T, None, None]:
         yield from start()  # which passes `close` on
+
+
+def _has_more(trip: asyncio.Future[bool]) -> bool:
+    return trip.done() and trip.exception() is None and trip.result()

@@ -66,7 +66,7 @@ class ReadFile(Node):
         gate = nullcontext() if is_url(self.file.path) else ctx.commons.local_reads
         failures = 0
         while True:
-            blocks = off_loop(ctx, partial(self._read, state, gate))
+            blocks = off_loop(ctx, partial(self._read, state, gate), ahead=True)
             skip = state["skip"]
             try:
                 async for [(block, stamp)] in blocks:

@@ -25,6 +25,8 @@ class Quotes:
 
     def outside(self, positions: Indices) -> Indices:
         """Keep the positions that are not quoted."""
+        if not self.any:
+            return positions
         return positions[~self._open[np.searchsorted(self._starts, positions)]]
 
     def _scan(self, data: bytes, dialect: Dialect) -> None:

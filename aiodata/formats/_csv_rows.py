@@ -52,7 +52,8 @@ class Rows:
 
     def count(self, character: str) -> Indices:
         """Count an ASCII character in each row, outside quotes."""
-        found = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(character))
+        text = np.frombuffer(self.data, np.uint8)[: self.ends.max(initial=0)]
+        found = np.flatnonzero(text == ord(character))
         found = self.quotes.outside(found)
         return np.searchsorted(found, self.ends) - np.searchsorted(found, self.starts)
 

@@ -20,6 +20,7 @@ from aiodata.formats._wire import (
     FIELD_2,
     Bytes,
     Indices,
+    all_are,
     decode_varints,
     unpack_many_integers,
     windows,
@@ -74,7 +75,7 @@ def _find_features(
     owners, starts, sizes = _split(data, starts, sizes)
     heads = windows(data, starts, table.width)
     name_sizes = heads[:, 1].astype(np.intp)
-    _expect(_all_are(heads[:, 0], FIELD_1) and name_sizes.max(initial=0) < 0x80)
+    _expect(all_are(heads[:, 0], FIELD_1) and name_sizes.max(initial=0) < 0x80)
     cells = table.look_up(heads, name_sizes) * count + owners
 
     name_sizes += 2
@@ -192,7 +193,7 @@ def _unwrap(data: Bytes, starts: Indices, sizes: Indices, tag: int) -> tuple[Ind
 
 def _enter(data: Bytes, at: Indices, tag: int) -> tuple[Indices, Indices]:
     """Read the header of a field with this tag at each cursor: its content's start and size."""
-    _expect(_all_are(data.take(at), tag))
+    _expect(all_are(data.take(at), tag))
     first = data[1:].take(at)
     starts, sizes = at + 2, first.astype(np.intp)
     if not first.tobytes().isascii():
@@ -205,8 +206,3 @@ def _enter(data: Bytes, at: Indices, tag: int) -> tuple[Indices, Indices]:
                 break
         _expect(len(longer) == 0)
     return starts, sizes
-
-
-def _all_are(values: Bytes, byte: int) -> bool:
-    # For a vector of cursors, this takes a fraction of the time of a numpy reduction.
-    return values.tobytes() == b"%c" % byte * len(values)

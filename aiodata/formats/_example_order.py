@@ -5,7 +5,6 @@ The first record then tells where each name must be, so no name has to be looked
 
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,9 @@ from aiodata.formats._wire import FIELD_1, FIELD_2, Bytes, Indices, windows
 LONGEST_ENTRY = 2 + 0x7F  # with a size of one byte
 
 _MOST_FEATURES = 1024
+# numpy lets go of the GIL for any longer array. If a thread is waiting for it, that costs several
+# times as much as one of these short steps.
+_KEEPS_GIL = 500
 _HEADER_BYTES = 6  # beside the name: a tag and a size for the entry, the name and the Feature
 
 
@@ -29,18 +31,30 @@ def find_in_order(
     wanted = [name.encode() for name in names]
     if len(set(keys)) < len(keys) or not set(keys).issuperset(wanted):
         return None
-    entries = np.empty((len(keys) + 1, len(starts)), np.intp)
-    entries[0], size_bytes = starts, data[1:]
-    for here, following in pairwise(entries):
-        np.add(here, size_bytes.take(here, mode="clip") + np.uint8(2), out=following)
-    if (entries[-1] != starts + sizes).any():
+    try:
+        entries = _walk(data, starts, len(keys))
+    except IndexError:
+        return None
+    if (entries[-1] != starts + sizes).any() or not _match(data, entries[:-1], keys):
         return None
     starts = entries[:-1] + np.array([[_HEADER_BYTES + len(key)] for key in keys], np.intp)
     sizes = entries[1:] - starts
-    if (data.take(starts - 1, mode="clip") != sizes).any() or not _match(data, entries[:-1], keys):
+    if (data.take(starts - 1, mode="clip") != sizes).any():
         return None
     rows = list(map(keys.index, wanted))
     return starts[rows], sizes[rows]
+
+
+def _walk(data: Bytes, starts: Indices, steps: int) -> Indices:
+    """Where each record's entries start and the last one ends, if all sizes take one byte."""
+    entries = np.empty((steps + 1, len(starts)), np.intp)
+    entries[0] = starts
+    for first in range(0, len(starts), _KEEPS_GIL):
+        # The cursors leave out each entry's tag and size, and the view makes up for them.
+        for step, (here, following) in enumerate(pairwise(entries[:, first : first + _KEEPS_GIL])):
+            np.add(here, data[2 * step + 1 :][here], following)
+    entries += 2 * np.arange(steps + 1)[:, None]
+    return entries
 
 
 def _keys(entries: bytes) -> tuple[bytes, ...]:
@@ -58,22 +72,15 @@ def _keys(entries: bytes) -> tuple[bytes, ...]:
 def _match(data: Bytes, entries: Indices, keys: tuple[bytes, ...]) -> bool:
     """Whether each row of entries has the header that goes with its name."""
     masks, headers = _templates(keys)
-    words = windows(data, entries.ravel(), 8 * len(masks)).view(np.uint64)
-    columns = words.T.reshape(len(masks), *entries.shape)
-    return all(
-        (column & mask == header).all()
-        for column, mask, header in zip(columns, masks, headers, strict=True)
-    )
+    found = windows(data, entries.T.ravel(), masks.itemsize).reshape(entries.shape[1], -1)
+    found &= masks.view(np.uint8)
+    return bool((found.view(np.uint64) == headers.view(np.uint64)).all())
 
 
 @lru_cache(32)
-def _templates(keys: tuple[bytes, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The bits of each header that are fixed, and their values, a word of eight bytes at a time."""
-    words = -(-(max(map(len, keys)) + _HEADER_BYTES) // 8)
-
-    def by_word(rows: list[bytes]) -> NDArray[Any]:
-        return np.array(rows, f"S{8 * words}").view(np.uint64).reshape(-1, words).T[..., None]
-
+def _templates(keys: tuple[bytes, ...]) -> tuple[NDArray[np.bytes_], NDArray[np.bytes_]]:
+    """The bits of each header that are fixed, and their values, padded to whole words."""
+    padded = f"S{-(-(max(map(len, keys)) + _HEADER_BYTES) // 8) * 8}"
     masks = [b"\xff\x80" + b"\xff" * (len(key) + 3) for key in keys]
     headers = [bytes([FIELD_1, 0, FIELD_1, len(key), *key, FIELD_2]) for key in keys]
-    return by_word(masks), by_word(headers)
+    return np.array(masks, padded), np.array(headers, padded)

@@ -178,7 +178,7 @@ def _as_records(serialized: Iterable[Any]) -> list[bytes]:
     require(not fixed_width, "an array of records must have dtype=object")
     if not np.iterable(serialized):
         raise InvalidArgumentError(f"expected a list of records, not {type(serialized).__name__}")
-    records = list(serialized)
+    records = serialized.tolist() if isinstance(serialized, np.ndarray) else list(serialized)
     return records if set(map(type, records)) == {bytes} else list(map(_as_record, records))
 
 

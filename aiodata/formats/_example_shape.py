@@ -16,7 +16,7 @@ from aiodata.formats._features import (
     SequenceFeature,
     VarLenFeature,
 )
-from aiodata.formats._wire import Indices
+from aiodata.formats._wire import Indices, all_are
 
 Array = NDArray[Any] | SparseTensor
 Locate = Callable[[int], str]  # names the feature, and a record by its index, for a message
@@ -64,8 +64,8 @@ def only_row(batch: Array) -> Any:
 
 def _shape_fixed(feature: FixedLenFeature, column: Column, locate: Locate) -> Array:
     values, counts = column
-    whole = counts == feature._size
-    if np.count_nonzero(whole) < len(counts):
+    if not all_are(counts, feature._size):
+        whole = counts == feature._size
         if (index := _first(~whole & (counts != MISSING))) is not None:
             raise InvalidArgumentError(f"{locate(index)}: {_wrong_count(feature, counts[index])}")
         if feature._default is None:

@@ -151,6 +151,11 @@ def windows(data: Bytes, starts: Indices, width: int) -> Bytes:
     return overlapping[starts].view(np.uint8).reshape(-1, width)
 
 
+def all_are(values: NDArray[Any], value: int) -> bool:
+    """For a vector of cursors this is quicker than numpy's way, and it keeps hold of the GIL."""
+    return values.tobytes() == values.dtype.type(value).tobytes() * len(values)
+
+
 def delimited(tag: int, content: bytes) -> bytes:
     """Encode a field that holds a message, a string or a packed list."""
     if len(content) < 0x80:

@@ -166,6 +166,42 @@ def test_damaged_examples(oddity):
     assert errors > 100
 
 
+TABLE = {
+    "id": FixedLenFeature([], np.int64, -5),
+    "a longer name": FixedLenFeature([], np.float32, -0.5),
+    "text": VarLenFeature(bytes),
+}
+
+
+def table_records(count):
+    """Records with the same short features in one order, whose names are not looked up."""
+    rows = (
+        {"id": (-7) ** (n % 22), "a longer name": n / 4, "text": "x" * (n % 9)}
+        for n in range(count)
+    )
+    return [encode_example({**row, "unwanted": 1}) for row in rows]
+
+
+def test_a_long_table():
+    records = table_records(1234)
+    assert batch_rows(records, TABLE) == [expected_row(record, TABLE) for record in records]
+
+
+@pytest.mark.parametrize("index", [0, 3, 7])
+def test_any_damaged_byte_in_a_table(index):
+    records = table_records(8)
+    sound, record = batch_rows(records, TABLE), records[index]
+    for at, byte in enumerate(record):
+        for changed in (byte + 1, byte - 1, byte ^ 0x80, 0x7F):
+            records[index] = record[:at] + bytes([changed % 256]) + record[at + 1 :]
+            alone = outcome(single_row, records[index], TABLE)
+            together = outcome(batch_rows, records, TABLE)
+            if isinstance(alone, Exception):
+                assert type(together) is type(alone)
+            else:
+                assert together == [*sound[:index], alone, *sound[index + 1 :]]
+
+
 def test_damaged_sequence_examples():
     for seed in SEEDS:
         rng = random.Random(seed)

@@ -101,6 +101,15 @@ def test_any_damaged_byte_costs_just_its_record(tmp_path):
         assert count_skipped(file, block_sizes=[13, 1000]) == 1
 
 
+def test_any_damaged_byte_among_many_records(tmp_path):
+    records = RECORDS * 40  # enough to be verified together
+    assert read(TFRecord(), stored(tmp_path / "a", CONTENT * 40)) == records
+    for at in range(len(CONTENT)):
+        file = stored(tmp_path / "a", CONTENT * 20 + flipped(CONTENT, at) + CONTENT * 19)
+        lost = 20 * len(RECORDS) + record_at(at)
+        assert read(SKIPPING, file) == records[:lost] + records[lost + 1 :]
+
+
 def test_a_cut_at_any_byte(tmp_path):
     for size in range(len(CONTENT)):
         file = stored(tmp_path / "a", CONTENT[:size])

@@ -36,6 +36,7 @@ class Trial:
         self.figure: float | None = None  # set by a contestant that measures anything but a rate
 
     def start(self) -> None:
+        time.sleep(0.3)  # numpy's BLAS threads spin for a while after it is imported
         self.started = self._stopped = time.perf_counter()
 
     def add(self, batch: Any) -> None:

@@ -105,7 +105,7 @@ def _stack_alike(values: Sequence[Any], path: Path) -> NDArray[Any]:
     if kind in _TEXT:
         return objects(values)
     if kind in _NUMBERS:
-        return np.array(values, np.int64 if kind is int else kind)
+        return np.fromiter(values, np.int64 if kind is int else kind, len(values))
     if kind is np.ndarray or isinstance(first, np.number | np.bool_):
         check_alike([(value.dtype, value.shape) for value in values], "types", path)
         if first.ndim or first.dtype != object:

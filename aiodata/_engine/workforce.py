@@ -19,7 +19,7 @@ from aiodata._engine.ledger import Entry, Hold
 from aiodata._engine.signals import call_on
 from aiodata._engine.tuner import MOST_TASKS, MOST_THREADS, Tuner
 
-_RUN_SECONDS = 0.01  # of work for each trip to a thread or a process
+_RUN_SECONDS = 0.02  # of work for each trip to a thread or a process
 _LONGEST_RUN = 1024
 _FIRST_TASKS = 8
 

@@ -153,7 +153,7 @@ def windows(data: Bytes, starts: Indices, width: int) -> Bytes:
 
 def all_are(values: NDArray[Any], value: int) -> bool:
     """For a vector of cursors this is quicker than numpy's way, and it keeps hold of the GIL."""
-    return values.tobytes() == values.dtype.type(value).tobytes() * len(values)
+    return values.tobytes() == np.array(value, values.dtype).tobytes() * len(values)
 
 
 def delimited(tag: int, content: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """The table of `records` as text, shuffled."""
 
+from functools import partial
+
 from benchmarks import peers
 from benchmarks.fixtures import table
 from benchmarks.targets import Target
@@ -13,7 +15,10 @@ JOB = Job(size=600_000, step=FILES.length, digest=table.digest, checksum=FILES.c
 workload = Workload(
     "Three passes over 200,000 rows of 13 floats and 27 ints through `make_csv_dataset`, shuffled, "
     "in batches of 1,024. Bare pyarrow does not shuffle.",
-    [Target("aiodata", ["pyarrow"], at_least=0.5)],
+    [
+        Target("aiodata", ["pyarrow streaming"], at_least=0.5),
+        Target("aiodata", ["pyarrow whole files"], at_least=0.5),
+    ],
     jobs=[JOB],
     files=[FILES],
 )
@@ -41,16 +46,21 @@ def tf_data(trial: Trial):
     trial.consume(peers.without_autotune(batches).as_numpy_iterator())
 
 
-@workload.contestant("pyarrow", "reference")
-def bare_pyarrow(trial: Trial):
+def bare_pyarrow(trial: Trial, whole_files: bool):
     from pyarrow import csv
 
     types = dict.fromkeys(table.FLOATS, "float32") | dict.fromkeys(table.INTS, "int64")
+    options = {"convert_options": csv.ConvertOptions(column_types=types)}
 
     trial.start()
     for path in FILES.files(trial.size):
-        # Reading a whole file uses every core, which pyarrow's streaming reader does not.
-        rows = csv.read_csv(path, convert_options=csv.ConvertOptions(column_types=types))
-        columns = {name: rows[name].to_numpy() for name in types}
-        for start in range(0, len(rows), BATCH):
-            trial.add({name: column[start : start + BATCH] for name, column in columns.items()})
+        # Reading a whole file uses every core, and holds all of it in memory.
+        parts = [csv.read_csv(path, **options)] if whole_files else csv.open_csv(path, **options)
+        for rows in parts:
+            columns = {name: rows[name].to_numpy() for name in types}
+            for start in range(0, len(rows), BATCH):
+                trial.add({name: column[start : start + BATCH] for name, column in columns.items()})
+
+
+workload.contestant("pyarrow streaming", "reference")(partial(bare_pyarrow, whole_files=False))
+workload.contestant("pyarrow whole files", "reference")(partial(bare_pyarrow, whole_files=True))

@@ -9,10 +9,13 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
 
-import anyio
-
 from aiodata._engine.signals import Signal
 from aiodata._engine.threads import PATIENCE
+
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run
 
 TURN = 0.002  # seconds of work on the loop, after which other tasks get a turn
 
@@ -75,13 +78,8 @@ async def give_way() -> None:
 
 def start_loop_thread(main: Callable[[], Coroutine[Any, Any, None]]) -> threading.Thread:
     """Run `main` on a uvloop of its own, with the caller's context variables."""
-    context = contextvars.copy_context()
-
-    async def in_context() -> None:
-        await asyncio.create_task(main(), context=context)
-
-    options = {"backend_options": {"use_uvloop": sys.platform != "win32"}}
-    thread = threading.Thread(None, anyio.run, "aiodata-loop", [in_context], options, daemon=True)
+    in_context = contextvars.copy_context().run
+    thread = threading.Thread(None, in_context, "aiodata-loop", [lambda: run(main())], daemon=True)
     thread.start()
     return thread
 

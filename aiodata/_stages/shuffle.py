@@ -2,16 +2,13 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
 from functools import partial
-from itertools import chain, count
-from typing import Any
 
 import numpy as np
 
 from aiodata._checks import check_integer
 from aiodata._elements.columns import Items
-from aiodata._elements.pool import Pool
+from aiodata._elements.pool import Places, Pool, grown
 from aiodata._elements.size import row_nbytes
 from aiodata._engine.chunk import Chunk, Chunks, Mark, State, constant
 from aiodata._engine.context import Context, Input
@@ -21,7 +18,7 @@ from aiodata._engine.pace import CHUNK_ELEMENTS, spans
 from aiodata._engine.seeds import Seed, derive_key, permuted, random_bits
 
 _START: State = {"input": None, "first": 0, "count": 0}
-_VACANT: Any = object()  # in a slot whose element came before the place where a restore began
+_VACANT = -1  # in a slot whose element came before the place where a restore began
 
 
 @frozen
@@ -70,10 +67,10 @@ class Shuffle(OneToOne):
             return
         if source.drained:
             ctx.diverge()
-        first, held = buffer.count, len(buffer.slots)
+        first, held = buffer.count, buffer.filled
         last = partial(_last, partial(_save, source, *buffer.oldest(), 0), first + held, end)
         for start, stop in spans(ctx, max(0, delivered - first), held, buffer.row_bytes, stops):
-            items = buffer.rows(permuted(derive_key(key), held, start, stop - start).tolist())
+            items = buffer.rows(permuted(derive_key(key), held, start, stop - start))
             yield Chunk(items, partial(last, first + stop - len(items)))
 
 
@@ -81,20 +78,24 @@ class _Buffer:
     """Element n takes slot n while there are free ones, and then the slot drawn for n."""
 
     def __init__(self, size: int, key: int, first: int, before: Mark) -> None:
-        self.slots: list[Any] = [_VACANT] * min(first, size)
         self.read = first
-        self.row_bytes = 1
-        self._size = size
-        self._numbers = [first] * len(self.slots)
-        self._draws = _draws(key, max(first, size), size)
-        self._pool = Pool(_VACANT)
+        self.row_bytes = 0
+        self._size, self._key = size, key
+        self._places = np.full(self.filled, _VACANT, np.intp)  # in the pool, by slot
+        self._numbers = np.full(self.filled, first, np.intp)
+        self._drawn = self._places[:0]  # the slots of the next elements
+        self._pool = Pool()
         self._marks = deque([(first, before)])
         self._next_sweep = size + first
 
     @property
+    def filled(self) -> int:
+        return min(self.read, self._size)
+
+    @property
     def count(self) -> int:
         """How many elements have left."""
-        return max(0, self.read - self._size)
+        return self.read - self.filled
 
     def oldest(self) -> tuple[int, Mark]:
         """A number no later than that of any element here, and the state before it."""
@@ -102,42 +103,54 @@ class _Buffer:
 
     def exchange(self, items: Items, before: Mark, skip: int) -> Items:
         """Put the items in, and return those that they push out, less the first `skip`."""
-        if not self.slots or self.slots[0] is _VACANT:
-            self.row_bytes = row_nbytes(items)
+        self.row_bytes = self.row_bytes or row_nbytes(items)
         if self.read - self._marks[-1][0] > self._size // 16:
             self._marks.append((self.read, before))
-        self.slots, handles = self._pool.put(self.slots, items)
-        slots, numbers, read = self.slots, self._numbers, self.read
-        free = min(len(handles), self._size - len(slots))
-        slots += handles[:free]
-        numbers += range(read, read + free)
-        leaving = []
-        for number, handle, slot in zip(count(read + free), handles[free:], self._draws):
-            leaving.append(slots[slot])
-            slots[slot], numbers[slot] = handle, number
-        self.read += len(handles)
+        places = self._pool.put(items)
+        if free := min(len(places), self._size - self.filled):
+            self._fill(places[:free])
+        leaving = self._replace(places[free:])
         self._sweep()
-        return self._pool.take(leaving, max(0, skip))
+        if skip > 0:
+            self._take(leaving[:skip])
+        return self._take(leaving[max(0, skip) :])
 
-    def rows(self, slots: list[int]) -> Items:
-        handles = [self.slots[slot] for slot in slots]
-        for slot in slots:
-            self.slots[slot] = _VACANT
-        return self._pool.take(handles, 0)
+    def rows(self, slots: Places) -> Items:
+        return self._take(self._places[slots])
+
+    def _fill(self, places: Places) -> None:
+        start, self.read = self.read, self.read + len(places)
+        if self.read > len(self._places):
+            room = min(2 * self.read, self._size)
+            self._places, self._numbers = grown(self._places, room), grown(self._numbers, room)
+        self._places[start : self.read] = places
+        self._numbers[start : self.read] = np.arange(start, self.read)
+
+    def _replace(self, places: Places) -> Places:
+        count = len(places)
+        if len(self._drawn) < count:
+            bits = random_bits(self._key, self.read, max(count, 1024))
+            self._drawn = (bits % np.uint64(self._size)).astype(np.intp)
+        slots, self._drawn = self._drawn[:count], self._drawn[count:]
+        leaving = self._places[slots]
+        if count > 1:  # where a slot is drawn again, the element that has just come leaves
+            ranked, order = np.divmod(np.sort(slots * count + np.arange(count)), count)
+            again = np.flatnonzero(ranked[1:] == ranked[:-1])
+            leaving[order[again + 1]] = places[order[again]]
+        self._places[slots] = places  # of several for one slot, the last stays
+        self._numbers[slots] = np.arange(self.read, self.read + count)
+        self.read += count
+        return leaving
+
+    def _take(self, places: Places) -> Items:
+        return self._pool.take(places[places != _VACANT])
 
     def _sweep(self) -> None:
         if self.read >= self._next_sweep:
             self._next_sweep = self.read + self._size // 2
-            oldest, marks = min(self._numbers), self._marks
+            oldest, marks = self._numbers.min(), self._marks
             while len(marks) > 1 and marks[1][0] <= oldest:
                 marks.popleft()
-
-
-def _draws(key: int, start: int, size: int) -> Iterator[int]:
-    def block(first: int) -> Any:
-        return (random_bits(key, first, 1024) % np.uint64(size)).tolist()
-
-    return chain.from_iterable(map(block, count(start, 1024)))
 
 
 def _save(source: Input, first: int, before: Mark, count: int, k: int) -> State:

@@ -93,7 +93,7 @@ def _layout(
     names = dict(enumerate(_listed("column_names", column_names)))
     require(all(isinstance(name, str) for name in names.values()), "column_names must be strings")
     schema = Schema(cutter.dialect, len(names), None, ())
-    remaining = iter(files)
+    remaining, checked = iter(files), b""
     for file in remaining:
         dialect, rows = _first_rows(file, cutter)
         if rows is None:
@@ -106,13 +106,14 @@ def _layout(
                 schema = Schema(dialect, len(header), header, ())
             check_header(header, schema.width, schema.header, file.path)
         check_shape(rows, dialect, schema.width, file.path)
-        names = names or names_from(rows, dialect, file.path)
+        names, checked = names or names_from(rows, dialect, file.path), rows.row(0)
         break
     require(names, f"no header to name the columns in {', '.join(file.path for file in files[:3])}")
     repeated = [name for name, count in Counter(names.values()).items() if count > 1]
     require(not repeated, f"duplicate column names {repeated}: pass distinct ones as column_names")
     for file in remaining if schema.dialect.header else ():
-        if rows := _peek(file, replace(cutter, dialect=schema.dialect)):
+        rows = _peek(file, replace(cutter, dialect=schema.dialect))
+        if rows and rows.row(0) != checked:
             found = header_of(rows, schema.dialect, file.path)
             check_header(found, schema.width, schema.header, file.path)
     return schema, names

@@ -80,7 +80,10 @@ def make_csv_dataset(
         require(label_name in names, f"label_name {label_name!r} is not one of {names}")
         split = partial(_split_label, label_name)
         batches = batches.map(split, output_signature=split(batches.element_spec))
-    return batches if prefetch_buffer_size == 0 else batches.prefetch(prefetch_buffer_size)
+    if prefetch_buffer_size == 0:
+        return batches
+    # Shuffling wide rows is work that the caller's loop should not have to do.
+    return batches.prefetch(prefetch_buffer_size, on="thread")
 
 
 def _split_label(label_name: str, columns: dict[str, Any]) -> tuple[dict[str, Any], Any]:

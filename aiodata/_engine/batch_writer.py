@@ -11,7 +11,8 @@ from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import leaves, zip_leaves
 from aiodata.errors import InvalidArgumentError
 
-_WORTH_WRITING = 8 << 10  # bytes of an element; smaller ones stack faster all at once
+# Smaller elements, or smaller batches, stack faster all at once.
+_SMALLEST_ELEMENT, _SMALLEST_BATCH = 8 << 10, 2 << 20
 _LARGEST_BATCH = 4 << 30
 
 
@@ -44,7 +45,8 @@ class BatchWriter:
 
     def write(self, number: int, rows: list[Any]) -> list[Items]:
         """The rows in pieces. Those that do not fit their batch's arrays stay as they are."""
-        if sum(a.nbytes for a in leaves(rows[0]) if type(a) is np.ndarray) < _WORTH_WRITING:
+        row_bytes = sum(a.nbytes for a in leaves(rows[0]) if type(a) is np.ndarray)
+        if row_bytes < _SMALLEST_ELEMENT or row_bytes * self._size < _SMALLEST_BATCH:
             return [rows]
         pieces: list[Items] = []
         while rows:

@@ -78,7 +78,7 @@ IN_ORDER = {
     ),
     "map_and_batch": (lambda d: d.map_and_batch(lambda x: x, 4), FOURS),
     "fused, large": (
-        lambda d: d.map_and_batch(lambda x: np.full(2000, x), 4).map(lambda b: b[:, 7]),
+        lambda d: d.map_and_batch(lambda x: np.full(1 << 16, x), 4).map(lambda b: b[:, 7]),
         FOURS,
     ),
     "padded_batch": (lambda d: d.map(lambda x: [x]).padded_batch(4, [1]).map(np.ravel), FOURS),

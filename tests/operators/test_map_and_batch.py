@@ -126,7 +126,7 @@ async def test_an_error_in_the_input_reaches_the_consumer():
         await Dataset.range(9).map(failing_at(5)).map_and_batch(int, 4).to_list()
 
 
-@pytest.mark.parametrize("width", [1, 2000])
+@pytest.mark.parametrize("width", [1, 1 << 17])
 async def test_different_shapes_name_the_component_and_the_element(width):
     ds = Dataset.range(4).map_and_batch(
         lambda x: {"a": np.ones((width, 3) if x == 3 else width)}, 4
@@ -138,7 +138,7 @@ async def test_different_shapes_name_the_component_and_the_element(width):
 
 @pytest.mark.parametrize("calls", [None, 2])
 async def test_an_int_and_then_a_float_batch_to_floats(calls):
-    ds = Dataset.range(2).map(lambda x: (x and 0.5, np.full(3000, x and 0.5)), calls).batch(2)
+    ds = Dataset.range(2).map(lambda x: (x and 0.5, np.full(1 << 17, x and 0.5)), calls).batch(2)
     [(scalars, arrays)] = await ds.to_list()
     assert scalars.tolist() == arrays[:, 0].tolist() == [0, 0.5]
 

@@ -1,6 +1,7 @@
 """A function that holds the GIL, so that only processes can speed it up."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -27,15 +28,16 @@ JOB = Job(
     digest=lambda batch: (len(batch), int(batch.sum())),
     checksum=lambda size: int(scramble(np.arange(size)).sum()),
 )
+JOBS = [replace(JOB, case="first epoch"), replace(JOB, case="next epoch")]
 
 workload = Workload(
-    "A pure-Python function of about 0.15 ms on processes, in batches of 256, with the workers' "
-    "start included. `aiodata` uses `AUTOTUNE`.",
+    "A pure-Python function of about 0.15 ms on processes, in batches of 256. The first epoch "
+    "includes the workers' start. `aiodata` uses `AUTOTUNE`.",
     [
         Target("aiodata", ["DataLoader"], at_least=1.1),
         Target("aiodata", list(FIXED), at_least=0.9),
     ],
-    jobs=[JOB],
+    jobs=JOBS,
 )
 
 
@@ -54,27 +56,32 @@ for name, calls in FIXED.items():
     workload.contestant(name, "aiodata", share=share)(partial(aiodata, calls=calls))
 
 
-@workload.contestant("DataLoader", "peer")
-def dataloader(trial: Trial):
+@cache
+def loader(size: int):
     from torch.utils.data import DataLoader, Dataset
 
     class Scrambled(Dataset):
         __getitem__ = staticmethod(scramble)
 
         def __len__(self):
-            return trial.size
+            return size
 
-    trial.start()
     # Forked workers import nothing, and a small array is quicker to pickle than a tensor to share.
-    trial.consume(
-        DataLoader(
-            Scrambled(),
-            BATCH,
-            num_workers=CORES,
-            collate_fn=np.array,
-            multiprocessing_context="fork",
-        )
+    return DataLoader(
+        Scrambled(),
+        BATCH,
+        num_workers=CORES,
+        collate_fn=np.array,
+        multiprocessing_context="fork",
+        persistent_workers=True,
     )
+
+
+@workload.contestant("DataLoader", "peer")
+def dataloader(trial: Trial):
+    batches = loader(trial.size)  # its workers start with the first epoch
+    trial.start()
+    trial.consume(batches)
 
 
 @workload.contestant("one core", "reference", share=0.5)

@@ -135,3 +135,15 @@ async def test_a_slow_consumer_is_the_bottleneck():
     assert waiting.bottleneck == blocking.bottleneck == "consumer"
     assert 'prefetch(on="thread")' in blocking.advice
     assert "thread" not in waiting.advice + (await run(ds.prefetch(on="thread"), block)).advice
+
+
+async def test_a_pipeline_that_prefetches_is_not_told_to():
+    ds = Dataset.range(128).map(lambda x: asyncio.sleep(0.03, x), 64).batch(16).prefetch(2)
+    assert "end with prefetch()" not in (await run(ds, lambda: asyncio.sleep(0.01))).advice
+
+
+async def test_a_quiet_queue_is_waiting_for_input():
+    async with Dataset.from_queue(queue := asyncio.Queue()).open() as stream:
+        asyncio.get_running_loop().call_later(0.2, queue.put_nowait, 1)
+        await anext(stream)
+        assert stream.stats().advice == "it is waiting for input"

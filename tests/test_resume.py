@@ -103,7 +103,7 @@ async def test_a_foreign_state_says_what_differs():
         "nothing where this one has batch": (ds.batch(2), state),
         "format 2, which is newer": (ds, {**state, "format": 2}),
         "damaged": (ds, {**state, "epoch": None}),
-        "not what stream.state": (ds, json.dumps(state)),
+        "not what stream.state.*json.loads": (ds, json.dumps(state)),
     }
     for message, (dataset, given) in wrong.items():
         with pytest.raises(StateError, match=message):

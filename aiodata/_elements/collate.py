@@ -94,7 +94,8 @@ def _stack(values: Sequence[Any], path: Path) -> Any:
     arrays = values if kinds == {np.ndarray} else [as_array(value) for value in values]
     if any(array is None for array in arrays):
         return objects(values)
-    check_alike([array.shape for array in arrays], "shapes", path)  # type: ignore[union-attr]
+    shapes = [array.shape for array in arrays]  # type: ignore[union-attr]
+    check_alike(shapes, "shapes", path, "; padded_batch and collate=list take unequal shapes")
     return np.stack(arrays)  # type: ignore[arg-type]
 
 
@@ -113,12 +114,12 @@ def _stack_alike(values: Sequence[Any], path: Path) -> NDArray[Any]:
     raise InvalidArgumentError(f"{name_component(path)} has no fixed type")
 
 
-def check_alike(found: list[Any], what: str, path: Path) -> None:
+def check_alike(found: list[Any], what: str, path: Path, advice: str = "") -> None:
     if found.count(found[0]) != len(found):
         index = next(index for index, other in enumerate(found) if other != found[0])
         raise InvalidArgumentError(
             f"cannot batch different {what} in {name_component(path)}: element 0 of the batch "
-            f"has {found[0]} and element {index} has {found[index]}"
+            f"has {found[0]} and element {index} has {found[index]}{advice}"
         )
 
 

@@ -75,7 +75,8 @@ def _as_arrays(column: Sequence[Any], path: Path) -> list[NDArray[Any]]:
     arrays = []
     for value in column:
         if children(value) is not None or isinstance(value, SparseTensor):
-            raise InvalidArgumentError(f"{name_component(path)} is not a dense array")
+            hint = ": call its to_dense() first" if isinstance(value, SparseTensor) else ""
+            raise InvalidArgumentError(f"{name_component(path)} is not a dense array{hint}")
         array = as_array(value)
         if array is None:
             array = objects(value) if isinstance(value, list) else objects([value]).reshape(())

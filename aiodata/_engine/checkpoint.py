@@ -49,7 +49,8 @@ def pack(plan: list[str], epoch: int, seeds: list[int], position: State) -> dict
 def check(state: Any, plan: list[str]) -> None:
     """Raise `StateError` unless `pack` made this state, for this plan."""
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
-        raise StateError(f"this is not what stream.state() returns: {state!r:.80}")
+        hint = "; pass it through json.loads first" if isinstance(state, str | bytes) else ""
+        raise StateError(f"this is not what stream.state() returns: {state!r:.80}{hint}")
     if state["format"] > FORMAT:
         raise StateError(
             f"the state has format {state['format']}, which is newer than this release's {FORMAT}"
@@ -59,6 +60,8 @@ def check(state: Any, plan: list[str]) -> None:
             raise StateError(f"the state is damaged: its {key!r} is missing or of a wrong type")
     for saved, here in itertools.zip_longest(state["plan"], plan, fillvalue="nothing"):
         if saved != here:
+            both_list_files = all(str(part).startswith("list_files(") for part in (saved, here))
             raise StateError(
                 f"the state is from another pipeline, which has {saved} where this one has {here}"
+                + (": the input files have changed" if both_list_files else "")
             )

@@ -1,13 +1,12 @@
 """Where a sync function runs: on this thread, in a worker process or on the user's executor."""
 
-import asyncio
 import concurrent.futures as futures
 import contextvars
 from functools import partial
 from typing import Literal
 
 from aiodata._elements.columns import Items
-from aiodata._engine.failures import stop_in
+from aiodata._engine.failures import stop_in, time_limit
 from aiodata._engine.function import Outcome, UserFunction, discard
 from aiodata._engine.threads import Threads
 from aiodata._processes import WorkerProcess, pack, portable
@@ -29,7 +28,7 @@ class Executor:
 
     async def call_one(self, element: object, timeout: float | None) -> Outcome:
         """One call, from the loop. A thread that passes the timeout is left to finish."""
-        async with asyncio.timeout(timeout):
+        async with time_limit(timeout):
             return await self._threads.run(self.call_each, [element], 0)
 
     async def aclose(self) -> None:
@@ -50,7 +49,7 @@ class _Processes(Executor):
     async def call_one(self, element: object, timeout: float | None) -> Outcome:
         worker = await self._threads.run(self._lease)  # a start-up is not the call's fault
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 return await self._threads.run(self._call, worker, [element], 0)
         except BaseException:
             self._borrowed.remove(worker)

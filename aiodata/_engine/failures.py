@@ -1,6 +1,8 @@
 """What an exception from a user's code means: the end of the data, or an error to annotate."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from aiodata._engine.node import Node
 
@@ -45,3 +47,15 @@ def stop_in(error: BaseException) -> BaseException | None:
     if type(error) is RuntimeError and " raised Stop" in str(error) and error.__cause__:
         error = error.__cause__
     return error if isinstance(error, StopIteration | StopAsyncIteration) else None
+
+
+@asynccontextmanager
+async def time_limit(seconds: float | None) -> AsyncIterator[None]:
+    """`asyncio.timeout`, whose own error has no message."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            yield
+    except TimeoutError as error:
+        if limit.expired():
+            error.args = (f"the call took longer than timeout={seconds} seconds",)
+        raise

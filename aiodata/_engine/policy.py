@@ -6,7 +6,7 @@ from typing import Any
 
 from aiodata._checks import check_integer, require
 from aiodata._engine.executors import Executor
-from aiodata._engine.failures import is_end
+from aiodata._engine.failures import is_end, time_limit
 from aiodata._engine.function import UserFunction
 from aiodata._engine.meter import Meter
 
@@ -62,14 +62,14 @@ def guard(
 
     async def attempt(element: Any) -> Any:
         if executor is None:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 return await function.call(element)
         outcome = await executor.call_one(element, timeout)
         if outcome.error is not None:
             raise outcome.error
         if outcome.pending is None:
             return outcome.results[0]
-        async with asyncio.timeout(timeout):
+        async with time_limit(timeout):
             return await outcome.pending
 
     async def call(element: Any) -> Any:

@@ -57,13 +57,14 @@ def summarise(root: Meter, elapsed: float, waited: float, blocked: float) -> Sta
         stages.append(StageStats(name, *(getattr(meter, counter) for counter in counters)))
 
     slowest = max(meters, key=lambda meter: meter.saturated_seconds)
+    prefetches = any(kind == "prefetch" for _, kind in root.inputs)
     if blocked > elapsed / 2:
         bottleneck = "consumer"
         advice = 'it blocks the loop, so loading stops too: end with prefetch(on="thread")'
-    elif waited <= elapsed / 10 or elapsed - waited >= slowest.saturated_seconds:
-        bottleneck = "consumer"
-        keeps_up = waited <= elapsed / 10
-        advice = "the pipeline keeps up" if keeps_up else "load while it works: end with prefetch()"
+    elif waited <= elapsed / 10:
+        bottleneck, advice = "consumer", "the pipeline keeps up"
+    elif elapsed - waited >= slowest.saturated_seconds and not prefetches:
+        bottleneck, advice = "consumer", "load while it works: end with prefetch()"
     else:
         bottleneck, advice = stages[meters.index(slowest)].name, slowest.remedy
     return Stats(tuple(stages), bottleneck, advice)

@@ -41,6 +41,7 @@ class FromSource(Node):
         check_retry(self.retry)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.meter.remedy = "it is waiting for input, or else its read() is slow"
         number = ctx.commons.commits.register(self, self._commit) if self.acknowledged else None
         count, position = (state["count"], state["value"]) if state else (0, None)
         failures, watch = 0, ctx.watch(live=self.acknowledged)

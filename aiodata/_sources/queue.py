@@ -51,6 +51,8 @@ class FromQueue(Node):
     queue: Taps
 
     async def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.meter.remedy = "it is waiting for input"
+
         async def finish(_: object, count: int) -> None:
             for _ in range(count):
                 self.queue.task_done()

@@ -215,3 +215,15 @@ async def test_a_source_must_yield_pairs():
 def test_bad_arguments_are_refused_when_built(build):
     with pytest.raises(InvalidArgumentError):
         build()
+
+
+async def test_a_timeout_names_its_limit_but_leaves_the_functions_own_alone():
+    async def wait(own_limit):
+        async with asyncio.timeout(own_limit):
+            await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError, match=r"longer than timeout=0\.01 seconds"):
+        await Dataset.from_tensors(60).map(wait, timeout=0.01).to_list()
+    with pytest.raises(TimeoutError) as raised:
+        await Dataset.from_tensors(0).map(wait, timeout=60).to_list()
+    assert not raised.value.args

@@ -11,7 +11,7 @@ LAYERS = [
     [""],
     ["readers"],
     ["dataset", "stream", "queues"],
-    ["_consuming", "_distribute", "_plans"],
+    ["_consuming", "_describing", "_distribute", "_plans"],
     ["_rewrites"],
     ["_stages"],
     ["_sources"],

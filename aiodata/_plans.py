@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 from aiodata._checks import AUTOTUNE, check_integer, check_tunable, require
 from aiodata._elements.collate import collate
 from aiodata._elements.columns import read_only
-from aiodata._elements.spec import Shape, reshaped, spec_of
 from aiodata._engine.function import UserFunction
-from aiodata._engine.node import Node, Stage
+from aiodata._engine.node import Node
 from aiodata._engine.seeds import Seed
 from aiodata._engine.threads import usable_cpus
 from aiodata._engine.tuner import MOST_TASKS
 from aiodata._sources.iterables import FromIterable
 from aiodata._sources.memory import Elements
 from aiodata._sources.numbers import Random
-from aiodata._stages.batch import Batch, EvenShard, ListBatch, PaddedBatch, SparseBatch
-from aiodata._stages.grouped import Buckets, FlexibleBatch
+from aiodata._stages.batch import Batch, ListBatch
+from aiodata._stages.grouped import FlexibleBatch
 from aiodata._stages.map import Map
 from aiodata._stages.mixing import Sample, WeightedChoices, checked_weights, choose_by_weight
 from aiodata._stages.zip import Zip
@@ -121,29 +120,3 @@ def sample(
             checked_weights([1] * count if weights is None else weights, count), seed
         )
     return Sample((*branches, chooser), stop_on_empty, name=name)
-
-
-def spec_from(plan: Node, element: Any) -> Any:
-    """The spec of an element, less the sizes that differ from one batch to the next."""
-    while isinstance(plan, Stage) and (type(plan).spec is Stage.spec or type(plan) is EvenShard):
-        plan = plan.input
-    spec = spec_of(element)
-    if not isinstance(plan, Batch | FlexibleBatch | Buckets):
-        return spec
-    whole = plan.drop_remainder and not isinstance(plan, Buckets)
-    pads = isinstance(plan, PaddedBatch | SparseBatch | Buckets)
-
-    def loosen(shape: Shape) -> Shape:
-        return tuple(
-            size if (not pads if axis else whole) else None for axis, size in enumerate(shape)
-        )
-
-    return reshaped(spec, loosen)
-
-
-def show(node: Node) -> str:
-    """The plan as a chain of calls."""
-    own = node.describe() + (f" {node.name!r}" if node.name else "")
-    if isinstance(node, Stage):
-        return f"{show(node.input)} -> {own}"
-    return f"{own}: [{', '.join(map(show, node.inputs))}]" if node.inputs else own

@@ -19,7 +19,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from numpy.typing import DTypeLike
 
-from aiodata import _consuming, _plans, _rewrites
+from aiodata import _consuming, _describing, _plans, _rewrites
 from aiodata._checks import (
     AUTOTUNE,
     check_choice,
@@ -834,14 +834,16 @@ class Dataset(Generic[T_co]):
         async with self.open() as stream:
             return await _consuming.to_list(stream._consumer)
 
-    async def reduce(self, initial_state: S, reduce_func: Callable[[S, T_co], Any]) -> S:
-        """The last of `state = reduce_func(state, element)`."""
+    async def reduce(
+        self, initial_state: S, reduce_func: Callable[[S, T_co], Any], name: str | None = None
+    ) -> S:
+        """The last of `state = reduce_func(state, element)`. `name` is tf.data's, and unused."""
         function = UserFunction(reduce_func, "reduce_func")
         async with self.open() as stream:
             return await _consuming.reduce(stream._consumer, initial_state, function)
 
-    async def get_single_element(self) -> T_co:
-        """The only element. It is an error if there are none or several."""
+    async def get_single_element(self, name: str | None = None) -> T_co:
+        """The only element, or an error if there are none or several. `name` is unused."""
         async with self.open() as stream:
             return await _consuming.single(stream._consumer)  # type: ignore[no-any-return]
 
@@ -883,7 +885,7 @@ class Dataset(Generic[T_co]):
         run = Run(first, Scope(self._epochs.next), None, Options(auto_commit=False))
         async with Stream[Any](run) as stream:
             async for element in stream:
-                return _plans.spec_from(self._node, element)
+                return _describing.spec_from(self._node, element)
         raise InvalidArgumentError("an empty dataset has no element to infer a spec from")
 
     def cardinality(self) -> int:
@@ -902,7 +904,7 @@ class Dataset(Generic[T_co]):
         return True
 
     def __repr__(self) -> str:
-        return f"<Dataset {_plans.show(self._node)}>"
+        return f"<Dataset {_describing.show(self._node)}>"
 
     def _require_finite(self, operation: str) -> None:
         finite = self.cardinality() != INFINITE

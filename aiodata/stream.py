@@ -25,11 +25,11 @@ class Stream(Generic[T_co]):
     until its cleanup and its last commit are done.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._outlet = run.outlet
-        self._consumer = Consumer(run)
-        self._needs_one_task = run.auto_commit and run.commons.commits.binding
+    def __init__(self, _run: Run) -> None:
+        self._run = _run
+        self._outlet = _run.outlet
+        self._consumer = Consumer(_run)
+        self._needs_one_task = _run.auto_commit and _run.commons.commits.binding
         self._lock = threading.Lock()
 
     @property

@@ -75,6 +75,19 @@ async def test_tasks_climb_to_hundreds_and_keep_the_order():
     assert 256 <= peak <= MOST_TASKS
 
 
+@on_virtual_clock
+async def test_calls_that_all_fail_get_no_more_lanes():
+    async def refused(_):
+        await asyncio.sleep(0.05)
+        raise ConnectionError
+
+    async with (
+        Dataset.range(2000).map(refused, AUTOTUNE, on_error=lambda *_: None).open() as stream
+    ):
+        assert await anext(stream, None) is None
+    assert stream.stats().stages[-1].parallelism == 8
+
+
 async def test_cpu_limit_bounds_a_busy_function():
     def spin(_):
         end = time.thread_time() + 0.002

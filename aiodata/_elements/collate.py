@@ -89,7 +89,7 @@ def _stack(values: Sequence[Any], path: Path) -> Any:
     if kinds == {SparseTensor}:
         check_alike([len(value.shape) for value in values], "ranks", path)
         return stack_sparse(values)
-    if np.ma.MaskedArray in kinds:
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
         return np.ma.stack(values)
     arrays = values if kinds == {np.ndarray} else [as_array(value) for value in values]
     if any(array is None for array in arrays):
@@ -128,8 +128,13 @@ def _is_stacked(column: NDArray[Any]) -> bool:
     return column.dtype != object or column.ndim > 1 or set(map(type, column.tolist())) <= _TEXT
 
 
+def _is_special(leaf: Any) -> bool:
+    """Whether a plain array would lose something of it."""
+    return type(leaf) is not np.ndarray and isinstance(leaf, SparseTensor | np.ma.MaskedArray)
+
+
 def _as_column(leaf: Any, path: Path) -> NDArray[Any]:
-    if isinstance(leaf, list | range) or (isinstance(leaf, SparseTensor) and leaf.shape):
+    if isinstance(leaf, list | range) or (_is_special(leaf) and leaf.shape):
         return objects(list(leaf))
     array = np.asarray(leaf) if hasattr(leaf, "__array__") else None
     if array is None or array.ndim == 0:

@@ -48,11 +48,18 @@ class Columns(Sequence[Any]):
 
     def schema(self) -> Any:
         """Equal for columns whose rows have the same structure, types and shapes."""
-        return map_leaves(lambda array: [array.dtype, array.shape[1:]], self.arrays)
+        return _schema(self.arrays)
 
     def nbytes(self) -> int:
         """The size of the arrays, less that of any objects that they point to."""
         return sum(array.nbytes for array in leaves(self.arrays))
+
+
+def _schema(nest: Any) -> Any:
+    parts = children(nest)
+    if parts is None:
+        return nest.dtype, nest.shape[1:]
+    return {key: (type(nest), _schema(part)) for key, part in parts.items()}
 
 
 def objects(values: Sequence[Any]) -> NDArray[Any]:

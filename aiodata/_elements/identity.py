@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from aiodata._elements.nest import children
+from aiodata._elements.sparse import SparseTensor
 
 
 def identity(element: Any) -> Any:
@@ -17,9 +18,16 @@ def identity(element: Any) -> Any:
         return tuple(map(identity, element))
     if hasattr(element, "__array__"):  # a tensor's own hash is its address
         return identity(np.asarray(element).tolist())
-    try:
-        hash(element)
-    except TypeError:
-        if (parts := children(element)) is not None:
-            return type(element), identity(parts)
+    if isinstance(element, SparseTensor):
+        return identity((element.indices, element.values, element.dense_shape))
+    parts = children(element)
+    if parts is not None and not _hashes_by_value(element):
+        return type(element), identity(parts)
     return element
+
+
+def _hashes_by_value(element: Any) -> bool:
+    try:
+        return hash(element) != object.__hash__(element)
+    except TypeError:
+        return False

@@ -22,7 +22,8 @@ def off_loop(
     """Iterate `start()` on demand, with every step and the closing on one thread.
 
     Each trip to the thread reads `wanted()` items, which come back in lists as they are ready.
-    With `ahead`, the next trip starts while the last one's items are in use.
+    With `ahead`, the next trip starts while the last one's items are in use. A drain drops
+    what that trip finds, so the iterator must be one that can be read again.
     """
     return ctx.own(_Reader(ctx, start).lists(wanted, ahead))
 
@@ -52,10 +53,12 @@ class _Reader(Generic[T]):
                         await self._wait(trip)
                         continue
                     items = [ready.popleft() for _ in range(len(ready))]
-                    if ahead and _has_more(trip) and not self._ctx.must_stop():
+                    if ahead and _has_more(trip):
                         trip = set_out()
                     yield items
                     del items
+                    if ahead and self._ctx.must_stop():
+                        return
                 if self._stopped or not trip.result():
                     return
         finally:

@@ -80,7 +80,7 @@ class Tuner:
             self._judge(*self._trial, rate, cores)
         elif self._rest:
             self._rest -= 1
-        if saturated and self._trial is None and not self._rest:
+        if saturated and rate and self._trial is None and not self._rest:
             wanted = self._wider(cores) if self._upward else self._narrower(cores)
             if wanted == self.width and on_trial:  # the way back has just been measured
                 self._turn()

@@ -11,7 +11,7 @@ from aiodata._engine.calls import skip_or_raise
 from aiodata._engine.chunk import Chunk, Chunks, Position, State
 from aiodata._engine.context import Context, Input
 from aiodata._engine.failures import is_end, unless_cancelled
-from aiodata._engine.function import Outcome, UserFunction
+from aiodata._engine.function import Outcome, UserFunction, discard
 from aiodata._engine.ledger import Entries, Entry, Ledger
 from aiodata._engine.pace import chunk_capacity
 from aiodata._engine.signals import Signal
@@ -158,6 +158,8 @@ class Window:
     def _restart_rest(self, job: Job, start: int, begun: Awaitable[Any] | None) -> None:
         job.rest = self._open_jobs(job.entry, start, job.stop, self._workforce.run_size)
         job.stop, job.rest[0].begun = start, begun
+        if job.rest[0].number >= self._end:
+            discard(begun)
         self._workforce.submit([later for later in job.rest if later.number < self._end], True)
 
     async def _next_job(self) -> Job | None:

@@ -64,9 +64,10 @@ class ReadFile(Node):
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
         state = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
         gate = nullcontext() if is_url(self.file.path) else ctx.commons.local_reads
-        failures = 0
+        # A read from a pipe or a server may stall, and closing would have to wait for it.
+        ahead, failures = os.path.isfile(self.file.path), 0
         while True:
-            blocks = off_loop(ctx, partial(self._read, state, gate), ahead=True)
+            blocks = off_loop(ctx, partial(self._read, state, gate), ahead=ahead)
             skip = state["skip"]
             try:
                 async for [(block, stamp)] in blocks:

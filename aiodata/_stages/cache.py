@@ -1,8 +1,7 @@
 """`cache`: the first whole pass is kept, in memory or in a file, and later ones read it."""
 
-import itertools
 import secrets
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import field
 from functools import partial
 
@@ -32,7 +31,7 @@ class Cache(OneToOne):
 
     path: str = ""
     memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
-    fills: Iterator[int] = field(default_factory=itertools.count, init=False)
+    begun: bool = field(default=False, init=False)  # some run has read from the input
 
     def __post_init__(self) -> None:
         self.refuse_acknowledged("a later pass would not read it")
@@ -70,10 +69,11 @@ class Cache(OneToOne):
         self, ctx: Context, position: State, store: "_Store | None", skip: int
     ) -> Chunks:
         require(
-            next(self.fills) == 0 or rereadable(self.input),
+            not self.begun or rereadable(self.input),
             "an earlier run stopped part of the way through an iterator or a queue, which can be "
             "read only once, so the cache cannot be filled",
         )
+        object.__setattr__(self, "begun", True)
         # Every epoch and lap would fill it alike, so that a restore can fill it again.
         laps = ctx.scope.laps if ctx.scope.inner else ()
         source = ctx.open(self.input, position, epoch=0, laps=laps)

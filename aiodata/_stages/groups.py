@@ -68,6 +68,7 @@ class Grouping(Stage):
 
 @dataclass(slots=True)
 class _Group:
+    label: Any  # the key as the user's function gave it
     capacity: int
     hold: Hold
     numbers: list[int]
@@ -119,9 +120,10 @@ class _Collector:
                 yield Chunk.at(ledger.mark(), failure=entry.chunk.failure)
             for index, element in enumerate(entry.chunk.items):
                 try:
-                    key = identity(await node.key.call(element)) if node.key else None
+                    label = await node.key.call(element) if node.key else None
+                    key = identity(label) if node.key else None
                     weight = _checked(await node.weight.call(element)) if node.weight else 0
-                    capacity = groups[key].capacity if key in groups else await node.capacity(key)
+                    capacity = groups[key].capacity if key in groups else await node.capacity(label)
                 except Exception as error:
                     if is_end(error):
                         warn_of_end(error, node)
@@ -131,7 +133,7 @@ class _Collector:
                     continue
                 if key in groups and groups[key].weight + weight > most:
                     yield self._close(key)
-                group = groups.get(key) or self._open(key, capacity, entry.mark(index))
+                group = groups.get(key) or self._open(key, label, capacity, entry.mark(index))
                 group.rows.append(element)
                 group.numbers.append(entry.number + index)
                 group.weight += weight
@@ -141,9 +143,10 @@ class _Collector:
             if self._channel is not None and not self._channel.has_room():
                 await self._channel.until_room()  # timers may have filled it
 
-    def _open(self, key: Any, capacity: int, before: Mark) -> _Group:
+    def _open(self, key: Any, label: Any, capacity: int, before: Mark) -> _Group:
         numbers: list[int] = []
-        group = self._groups[key] = _Group(capacity, self._ledger.hold(before, numbers), numbers)
+        hold = self._ledger.hold(before, numbers)
+        group = self._groups[key] = _Group(label, capacity, hold, numbers)
         self._source.want(capacity)
         if self._node.max_wait is not None:
             group.timer = self._ctx.host.loop.call_later(self._node.max_wait, self._expire, key)
@@ -154,7 +157,7 @@ class _Collector:
         if group.timer is not None:
             group.timer.cancel()
         after = partial(self._ledger.release(group.hold), len(group.rows))
-        return Chunk.at(after, [(key, group.rows)])
+        return Chunk.at(after, [(group.label, group.rows)])
 
     def _expire(self, key: Any) -> None:
         assert self._channel is not None

@@ -18,8 +18,8 @@ class QueueBase(Generic[T]):
     closed and empty.
     """
 
-    def __init__(self, buffer: Buffer[T]) -> None:
-        self._buffer = buffer
+    def __init__(self, _buffer: Buffer[T]) -> None:
+        self._buffer = _buffer
 
     async def enqueue(self, element: T) -> None:
         """Add an element, waiting for room. Raises `QueueClosedError` if the queue is closed."""

@@ -1,13 +1,23 @@
 """Elements and arguments that are valid, but not the usual kind."""
 
+import asyncio
+import gc
 import io
-from collections import UserDict
+import time
+from collections import UserDict, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from aiodata import INFINITE, Dataset, InvalidArgumentError, TensorSpec
+from aiodata import (
+    INFINITE,
+    Dataset,
+    InvalidArgumentError,
+    OutOfRangeError,
+    SparseTensor,
+    TensorSpec,
+)
 from tests.kit import atoms, plain, read, read_with_states
 
 
@@ -150,3 +160,63 @@ async def test_descriptions_of_what_varies():
     )
     assert Dataset.sample_from_datasets([Dataset.counter(), rows]).cardinality() == INFINITE
     assert repr(rows.apply(lambda ds: ds.take(1), name="first")).endswith("'first'>")
+
+
+async def test_a_group_has_the_key_that_was_given():
+    ds = Dataset.range(4).group_by_window(
+        lambda x: {"odd": x % 2},
+        lambda key, rows: rows.map(lambda x: (key["odd"], x)),
+        window_size_func=lambda key: 2 - key["odd"],
+    )
+    assert await ds.to_list() == [(1, 1), (0, 0), (0, 2), (1, 3)]
+
+
+async def test_unique_looks_into_nests_and_sparse_tensors():
+    @dataclass(eq=False)
+    class Box:
+        value: int
+
+    assert len(await Dataset.from_iterable([Box(1), Box(1), Box(2)]).unique().to_list()) == 2
+    tensors = Dataset.range(4).map(lambda x: SparseTensor([[0]], [x % 2], [1]))
+    assert len(await tensors.unique().to_list()) == 2
+
+
+async def test_shuffle_keeps_nests_of_different_types_apart():
+    xy, yx = namedtuple("xy", "x y"), namedtuple("yx", "y x")
+    first, second = (Dataset.from_tensor_slices(kind(x=[0], y=[1])) for kind in (xy, yx))
+    rows = await first.concatenate(second).shuffle(9).to_list()
+    assert {(type(row), row.x, row.y) for row in rows} == {(xy, 0, 1), (yx, 0, 1)}
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+async def test_masks_last_through_slicing_and_batching(shape):
+    masked = np.ma.array([1.0, 2, 3, 4], mask=[0, 1, 0, 0]).reshape(shape)
+    ds = Dataset.from_tensor_slices(masked).batch(4).unbatch().batch(4)
+    assert (await ds.get_single_element()).tolist() == masked.tolist()
+
+
+async def test_awaitables_past_the_end_are_dropped_quietly():
+    def call(x):
+        time.sleep([0.2, 0, 0.05, 0.05][x])
+        if x == 1:
+            raise OutOfRangeError
+        return x and asyncio.sleep(0)
+
+    assert await Dataset.range(4).map(call, 4).to_list() == [0]
+    gc.collect()  # a coroutine that was never awaited would warn here
+
+
+async def test_buckets_padded_to_their_boundary_or_not_at_all():
+    rows = Dataset.from_iterable([1, 4, 1, 4]).map(np.ones)
+    padded = rows.bucket_by_sequence_length(len, [3, 7], [2, 2, 2], pad_to_bucket_boundary=True)
+    assert [batch.shape for batch in await padded.to_list()] == [(2, 2), (2, 6)]
+    bare = rows.bucket_by_sequence_length(len, [3], [2, 2], no_padding=True)
+    assert [batch.shape for batch in await bare.to_list()] == [(2, 1), (2, 4)]
+
+
+async def test_ignored_errors_are_logged_on_request(caplog):
+    ds = Dataset.from_iterable(["1", "two"]).map(int)
+    assert await ds.ignore_errors().to_list() == [1]
+    assert not caplog.text
+    assert await ds.ignore_errors(log_warning=True).to_list() == [1]
+    assert "'two'" in caplog.text

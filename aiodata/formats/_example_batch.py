@@ -28,11 +28,6 @@ from aiodata.formats._wire import (
 
 _name_table = lru_cache(32)(NameTable)
 
-# glibc hands freed memory back to the system once there is twice as much of it as the largest block
-# freed so far. A batch's temporaries would then be paged in anew each time, which doubles the cost
-# of parsing. Freeing one large block, which is never touched, raises that bar.
-np.empty(16 << 20, np.uint8)
-
 
 class _Unusual(Exception):
     """The batch is not one that this module reads."""
@@ -53,6 +48,7 @@ def read_columns(records: list[bytes], features: Mapping[str, Feature]) -> dict[
     table = _name_table(tuple(names))
     # The spare bytes let a cursor read ahead without first checking how much is left.
     joined = b"".join([*records, bytes(max(table.width, LONGEST_ENTRY) + 16)])
+    _keep_pages(4 * len(joined))
     data = np.frombuffer(joined, np.uint8)
     columns: list[Column] = []
     try:
@@ -65,6 +61,15 @@ def read_columns(records: list[bytes], features: Mapping[str, Feature]) -> dict[
     except (_Unusual, DataLossError):
         return None
     return dict(zip(names, columns, strict=True))
+
+
+def _keep_pages(size: int) -> None:
+    """Spare each batch from paging in its temporaries anew.
+
+    glibc hands freed memory back to the system once there is twice as much of it as the largest
+    block freed so far. So this frees a large block, which it never touches.
+    """
+    np.empty(size, np.uint8)
 
 
 def _find_features(

@@ -55,8 +55,12 @@ def test_it_stops_climbing_once_the_loop_is_full():
     assert simulate(lambda _: 0.05, 0.00001, loop_share=1)[1] == 64
 
 
-def test_half_waiting_takes_twice_the_cores():
-    assert simulate(lambda width: 0.02 * max(1, width / 8), 0.01)[1] == 8
+@pytest.mark.parametrize("cpus", [2, 4, 16])
+@pytest.mark.parametrize("calls_per_core", [2, 4, 8, 16])
+def test_calls_that_partly_wait_fill_the_cores(cpus, calls_per_core):
+    best = cpus * calls_per_core
+    _, width = simulate(lambda width: 0.05 * max(1, width / best), 0.05 / calls_per_core, cpus)
+    assert best / 1.2 <= width <= best
 
 
 @on_virtual_clock

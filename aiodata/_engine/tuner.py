@@ -44,7 +44,7 @@ class Tuner:
         self._round: _Round | None = None
         self._trial: tuple[int, float] | None = None  # the width and the rate to compare with
         self._warming = False
-        self._upward = True
+        self._upward: bool | None = None
         self._last_rest = _SHORTEST_REST
         self._rest = 0
 
@@ -75,6 +75,8 @@ class Tuner:
             self._unsettled = max(before, self.width)
 
     def _decide(self, rate: float, cores: float, saturated: bool) -> None:
+        if self._upward is None:  # about one core's worth hints at the GIL, so try fewer first
+            self._upward = not 0.6 < cores < 1.2
         on_trial = self._trial is not None
         if self._trial is not None:
             self._judge(*self._trial, rate, cores)
@@ -109,8 +111,6 @@ class Tuner:
         self._rest = self._last_rest = min(2 * self._last_rest, _LONGEST_REST)
 
     def _wider(self, cores: float) -> int:
-        if self.width > 1 and 0.8 < cores < 1.2:  # as much as the GIL allows
-            return self.width
         affordable = int(self.width * self._cpus / cores) if cores else self._ceiling
         wanted = self.width * (4 if self.width < _MANY and cores < 0.25 else 2)
         return max(self.width, min(wanted, self._ceiling, affordable))

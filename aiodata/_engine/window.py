@@ -92,7 +92,8 @@ class Window:
 
     def _vacancy(self) -> tuple[int, int]:
         """How many jobs may start now, and how many elements each may have."""
-        width, size = self._workforce.width, self._workforce.run_size
+        width = self._workforce.width
+        size = min(self._workforce.run_size, chunk_capacity(self._input_bytes))
         most = self._capacity or _RUNS_PER_LANE * width * size
         if self._element_bytes:
             most = min(most, self._ctx.commons.memory_share() // self._element_bytes)

@@ -305,3 +305,31 @@ def test_exiting_with_a_stream_open_is_quiet(stage, pull):
     with start(stage, f"stream = ds.open()\n{pull}") as program:
         assert program.communicate(timeout=30) == ("", "")
     assert program.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        lambda d: d.prefetch(),
+        lambda d: d.prefetch(on="thread"),
+        lambda d: d.map(np.sum, 2),
+        lambda d: d.interleave(lambda x: [x], 2, 1, 2),
+        lambda d: d.batch(2, max_wait=60),
+        lambda d: Dataset.merge(d),
+    ],
+)
+async def test_a_finished_stage_frees_its_elements_without_the_collector(stage):
+    made = []
+
+    def generate():
+        for _ in range(3):
+            made.append(weakref.ref(element := np.ones(3)))
+            yield element
+
+    gc.disable()
+    try:
+        ds = Dataset.range(20).flat_map(lambda _: stage(Dataset.from_generator(generate)))
+        await ds.map(np.sum).to_list()
+        assert [element() is None for element in made[:-6]] == [True] * 54
+    finally:
+        gc.enable()

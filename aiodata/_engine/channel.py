@@ -10,7 +10,7 @@ from aiodata._checks import AUTOTUNE
 from aiodata._elements.size import items_nbytes
 from aiodata._engine.chunk import Chunk, Chunks
 from aiodata._engine.context import Context, Input
-from aiodata._engine.failures import unless_cancelled
+from aiodata._engine.failures import Ending, ending_of
 from aiodata._engine.signals import Signal
 
 _MOST_TUNED_CHUNKS = 64
@@ -35,7 +35,7 @@ class Channel:
         self._held = 0
         self._last_bytes = 0
         self._was_full = False
-        self._ending: BaseException | None = None
+        self._ending: Ending | None = None
         self._lock = threading.Lock()
         self._arrived = arrived or Signal()
         self._left = Signal()
@@ -50,7 +50,7 @@ class Channel:
                 async with gate or nullcontext():
                     self.put(await anext(chunks))
         except BaseException as error:
-            self._ending = unless_cancelled(error)
+            self._ending = ending_of(error)
             self._arrived.notify()
         finally:
             await chunks.aclose()  # here, since a user's generator may have to close where it ran

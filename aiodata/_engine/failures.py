@@ -8,6 +8,8 @@ from aiodata._engine.node import Node
 
 _NOTE = "raised in aiodata "
 
+Ending = BaseException | type[StopAsyncIteration]
+
 
 def is_end(error: BaseException) -> bool:
     return stop_in(error) is not None
@@ -40,6 +42,14 @@ def unless_cancelled(error: BaseException) -> BaseException:
     failure = RuntimeError("something that this stage awaited was cancelled")
     failure.__cause__ = error
     return failure
+
+
+def ending_of(error: BaseException) -> Ending:
+    """What to raise later, for an input that raised `error`.
+
+    A plain end is not kept: its traceback would hold the last chunk in a reference cycle.
+    """
+    return StopAsyncIteration if type(error) is StopAsyncIteration else unless_cancelled(error)
 
 
 def stop_in(error: BaseException) -> BaseException | None:

@@ -10,7 +10,7 @@ from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._engine.calls import skip_or_raise
 from aiodata._engine.chunk import Chunk, Chunks, Position, State
 from aiodata._engine.context import Context, Input
-from aiodata._engine.failures import is_end, unless_cancelled
+from aiodata._engine.failures import Ending, ending_of, is_end
 from aiodata._engine.function import Outcome, UserFunction, discard
 from aiodata._engine.ledger import Entries, Entry, Ledger
 from aiodata._engine.pace import chunk_capacity
@@ -33,7 +33,7 @@ class Window:
         self._input_bytes = 0
         self._element_bytes = 0  # of an input and its result, so unknown until a job has finished
         self._end = math.inf  # the number of the element whose call ended the data
-        self._input_ending: BaseException | None = None
+        self._input_ending: Ending | None = None
         self._room, self._progress = Signal(), Signal()
         ctx.commons.buffers.add(ctx.meter)
 
@@ -58,9 +58,9 @@ class Window:
                     failed, index = chunk.slice(start, start + 1), number + start
                     yield await skip_or_raise(self._ctx, failed, index, outcome.error, on_error)
                 elif outcome.error is not None:
-                    self._input_ending = outcome.error
+                    self._input_ending = ending_of(outcome.error)
             assert self._input_ending is not None
-            if type(self._input_ending) is not StopAsyncIteration:
+            if self._input_ending is not StopAsyncIteration:
                 raise self._input_ending
         finally:
             self._workforce.close()
@@ -83,7 +83,7 @@ class Window:
                     self._admit(entry, start, stop, size)
                     start = stop
         except BaseException as error:
-            ending = unless_cancelled(error)
+            ending = ending_of(error)
             if self._end == math.inf:
                 self._input_ending = ending
             self._progress.notify()

@@ -88,7 +88,8 @@ class Map(Stage):
         if self.retry or self.timeout:
             guarded = guard(function, executor, self.retry, self.timeout, ctx.meter)
             return Work(guarded, None, width, not on_loop, None)
-        writer = BatchWriter(self.batch_size) if self.batch_size else None
+        # A single lane is faster if it leaves the copying to the batch's thread.
+        writer = BatchWriter(self.batch_size) if self.batch_size and width != 1 else None
         return Work(function, executor, width, not on_loop, writer)
 
     def _remedy(self) -> str:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
@@ -129,6 +130,7 @@ class Workforce:
             outcome = executor.call_each(items, 4 * _RUN_SECONDS)
             if writer is not None and outcome.results:
                 job.pieces = writer.write(job.number, outcome.results)
+                outcome.results = list(chain(*job.pieces))  # frees those that were copied
         except BaseException as error:
             job.fatal = error
             return Outcome([], error)

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -193,3 +194,25 @@ async def test_changing_a_batch_changes_nothing_in_later_epochs(size):
             assert np.concatenate(batches).tolist() == list(range(100))
             for batch in batches:
                 batch /= 2
+
+
+async def test_a_result_is_freed_once_it_is_written_to_its_batch():
+    results, gate = [], threading.Event()
+
+    def make(x):
+        if x == 0:
+            gate.wait(30)  # so that the later results stay in the window
+        result = np.full(1 << 17, x)
+        results.append(weakref.ref(result))
+        return result
+
+    ds = Dataset.range(4).map(make, 2).batch(4)
+    async with ds.open() as stream:
+        batch = asyncio.ensure_future(anext(stream))
+        try:
+            async with asyncio.timeout(5):
+                while not results or results[0]() is not None:
+                    await asyncio.sleep(0.001)
+        finally:
+            gate.set()
+        assert (await batch)[:, 0].tolist() == [0, 1, 2, 3]

@@ -60,7 +60,7 @@ def test_it_stops_climbing_once_the_loop_is_full():
 def test_calls_that_partly_wait_fill_the_cores(cpus, calls_per_core):
     best = cpus * calls_per_core
     _, width = simulate(lambda width: 0.05 * max(1, width / best), 0.05 / calls_per_core, cpus)
-    assert best / 1.2 <= width <= best
+    assert width == best
 
 
 @on_virtual_clock

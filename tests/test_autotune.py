@@ -1,4 +1,4 @@
-"""The tuner's policy on a clock of the test's own, and the statistics."""
+"""The tuner's policy on a clock of the test's own."""
 
 import asyncio
 import time
@@ -122,45 +122,3 @@ async def test_a_slow_consumer_stays_within_the_memory_limit(tail):
             await asyncio.sleep(1 if taken % 50 == 0 else 0)
             assert made - taken <= 32
             assert sum(stage.buffered_bytes for stage in stream.stats().stages) <= 32 << 20
-
-
-async def run(ds, step):
-    async with ds.open() as stream:
-        async for _ in stream:
-            await step()
-    return stream.stats()
-
-
-@pytest.mark.parametrize("slow", "abcd")
-async def test_the_slow_stage_is_the_bottleneck(slow):
-    ds = Dataset.range(12)
-    for name, calls in zip("abcd", [None, 2, None, 2], strict=True):
-        ds = ds.map(lambda x, name=name: asyncio.sleep(0.03 * (name == slow), x), calls, name=name)
-    stats = await run(ds.prefetch(), lambda: asyncio.sleep(0))
-    assert stats.bottleneck == slow
-    assert [stage.elements for stage in stats.stages] == [12] * 6
-    assert {(stage.in_flight, stage.buffered_bytes) for stage in stats.stages} == {(0, 0)}
-    assert str(stats).splitlines()[-1].startswith(f"bottleneck: {slow}; give it num_parallel_calls")
-
-
-async def test_a_slow_consumer_is_the_bottleneck():
-    async def block():
-        time.sleep(0.02)
-
-    ds = Dataset.range(12).map(int, 2).prefetch()
-    waiting, blocking = await run(ds, lambda: asyncio.sleep(0.02)), await run(ds, block)
-    assert waiting.bottleneck == blocking.bottleneck == "consumer"
-    assert 'prefetch(on="thread")' in blocking.advice
-    assert "thread" not in waiting.advice + (await run(ds.prefetch(on="thread"), block)).advice
-
-
-async def test_a_pipeline_that_prefetches_is_not_told_to():
-    ds = Dataset.range(128).map(lambda x: asyncio.sleep(0.03, x), 64).batch(16).prefetch(2)
-    assert "end with prefetch()" not in (await run(ds, lambda: asyncio.sleep(0.01))).advice
-
-
-async def test_a_quiet_queue_is_waiting_for_input():
-    async with Dataset.from_queue(queue := asyncio.Queue()).open() as stream:
-        asyncio.get_running_loop().call_later(0.2, queue.put_nowait, 1)
-        await anext(stream)
-        assert stream.stats().advice == "it is waiting for input"

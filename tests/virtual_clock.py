@@ -3,6 +3,9 @@
 import asyncio
 import functools
 import selectors
+import sys
+
+import pytest
 
 
 class _JumpingSelector(selectors.DefaultSelector):
@@ -25,6 +28,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._clock.now
 
+    def block(self, seconds):
+        """`time.sleep`, on this clock."""
+        self._clock.now += seconds
+
 
 def on_virtual_clock(test):
     """Run an async test on a `VirtualLoop`. Time does not wait for threads there."""
@@ -35,3 +42,18 @@ def on_virtual_clock(test):
             runner.run(test(*args, **kwargs))
 
     return run
+
+
+def on_virtual_stopwatch(test):
+    """`on_virtual_clock`, which the library times its work by too. So no real pause counts."""
+
+    @functools.wraps(test)
+    async def run(*args, **kwargs):
+        loop = asyncio.get_running_loop()
+        with pytest.MonkeyPatch.context() as patch:
+            for name, module in list(sys.modules.items()):
+                if name.startswith("aiodata.") and hasattr(module, "perf_counter"):
+                    patch.setattr(module, "perf_counter", lambda: 1000 + loop.time())
+            await test(*args, **kwargs)
+
+    return on_virtual_clock(run)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from time import perf_counter
 from typing import Any
 
 from aiodata._engine.signals import Signal
@@ -28,7 +29,7 @@ class Host:
         self.group = group
         self.background = background  # the loop is our own, so blocking it holds nobody up
         self.shutting_down = False  # the loop's owner has cancelled every task
-        self.turn_ends = time.perf_counter() + TURN
+        self.turn_ends = perf_counter() + TURN
         self.rounds = 0
         self._watching = False
         self._cleaning: dict[asyncio.Task[Any] | None, bool] = {}  # to "is to be cancelled"
@@ -64,9 +65,9 @@ class Host:
         self.rounds, self._watching = self.rounds + 1, False
 
     async def give_way(self) -> None:
-        self.turn_ends = time.perf_counter() + TURN
+        self.turn_ends = perf_counter() + TURN
         await give_way()
-        self.turn_ends = time.perf_counter() + TURN
+        self.turn_ends = perf_counter() + TURN
 
 
 async def give_way() -> None:

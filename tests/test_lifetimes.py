@@ -189,6 +189,13 @@ async def test_a_stalled_consumer_stops_the_source(build, bound):
         assert source.read == bound
 
 
+async def test_a_quick_function_with_large_results_runs_only_a_little_ahead():
+    megabyte, lanes = np.zeros(1 << 20, np.uint8), 2
+    async with Dataset.range(2000).map(lambda _: megabyte, lanes).open() as stream:
+        most = max([stream.stats().stages[-1].in_flight async for _ in stream])
+    assert most <= lanes * 4 * 16
+
+
 async def test_an_element_larger_than_the_memory_limit_passes_alone():
     ds = Dataset.range(5).map(lambda _: np.zeros(1 << 20, np.uint8), 4).prefetch(9)
     async with ds.open(memory_limit=100) as stream:

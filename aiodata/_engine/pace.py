@@ -10,9 +10,9 @@ CHUNK_BYTES = 1 << 20
 _ROUND_SECONDS = 0.01
 
 
-def chunk_capacity(element_bytes: int) -> int:
+def chunk_capacity(element_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> int:
     """How many elements of this size a chunk may have."""
-    return max(1, min(CHUNK_ELEMENTS, CHUNK_BYTES // max(1, element_bytes)))
+    return max(1, min(CHUNK_ELEMENTS, chunk_bytes // max(1, element_bytes)))
 
 
 def spans(

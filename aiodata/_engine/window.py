@@ -18,6 +18,7 @@ from aiodata._engine.signals import Signal
 from aiodata._engine.workforce import Job, Work, Workforce
 
 _RUNS_PER_LANE = 4  # so that one slow element does not idle the other lanes
+_RUN_BYTES = 16 << 20  # or a quick function with large results would fill the memory limit
 
 
 class Window:
@@ -94,6 +95,7 @@ class Window:
         """How many jobs may start now, and how many elements each may have."""
         width = self._workforce.width
         size = min(self._workforce.run_size, chunk_capacity(self._input_bytes))
+        size = min(size, chunk_capacity(self._element_bytes, _RUN_BYTES))
         most = self._capacity or _RUNS_PER_LANE * width * size
         if self._element_bytes:
             most = min(most, self._ctx.commons.memory_share() // self._element_bytes)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import aiodata as ad
+from aiodata._processes.pool import POOL
 from tests.kit import Broken, failing_at
 
 ROUNDS = int(os.environ.get("STRESS_ROUNDS", 150))
@@ -31,6 +32,7 @@ def pipelines(folder):
         ad.Dataset.merge(numbers.map(lambda x: asyncio.sleep(0, x), 9, False), records),
         numbers.parallel_interleave(lambda _: generate(), 3, sloppy=True).cache(folder / "cache"),
         numbers.map(failing_at(5), ad.AUTOTUNE).prefetch(),
+        numbers.map(lambda x: np.full(1 << 16, x), 2, executor="process", buffer_size=4),
     ]
 
 
@@ -58,10 +60,12 @@ async def footprint():
         gc.collect()
         await asyncio.wait(tasks, timeout=0.1)
     gc.collect()
+    POOL.retire_idle()
+    descriptors = [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
     return {
         "threads": sum(thread.name != "aiodata-pool" for thread in threading.enumerate()),
-        "descriptors": len(os.listdir("/proc/self/fd")),
-        "shared memory": len(os.listdir("/dev/shm")),
+        "descriptors": len(descriptors),
+        "shared memory": sum("memfd:aiodata" in target for target in descriptors),
         "objects": len(gc.get_objects()),
         "resident": int(Path("/proc/self/statm").read_text().split()[1])
         * os.sysconf("SC_PAGESIZE"),

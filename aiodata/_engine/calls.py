@@ -65,8 +65,9 @@ async def _calls(
             outcome = function.call_each(chunk.items[start : start + most], _CHUNK_SECONDS)
             if outcome.seconds > _LONG_CALL and not ctx.host.background:
                 ctx.warn_once(
+                    "blocking",
                     f"a call blocked the event loop for {outcome.seconds:.2f} s; "
-                    "map(..., num_parallel_calls=AUTOTUNE) runs such a function on threads"
+                    "map(..., num_parallel_calls=AUTOTUNE) runs such a function on threads",
                 )
             results, error = outcome.results, outcome.error
             if results:

@@ -182,9 +182,9 @@ class Context:
         when = (self.scope.epoch, self.scope.laps) if seed.each_epoch else ()
         return derive_key(self.node.kind, value, when)
 
-    def warn_once(self, message: str) -> None:
-        if not self.meter.warned:
-            self.meter.warned = True
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self.meter.warned_of:
+            self.meter.warned_of.add(topic)
             self.node.warn(message)
 
 

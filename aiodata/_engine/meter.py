@@ -21,7 +21,7 @@ class Meter:
         self.saturated_seconds = 0.0  # busy time, over the number of lanes that shared it
         self.remedy = "give it less to do, or spread the pipeline over processes with distribute()"
         self.chunk_size = 1  # where a source that is opened again goes on growing from
-        self.warned = False
+        self.warned_of: set[str] = set()
         self.inputs: dict[tuple[int, str], Meter] = {}
 
     def input(self, number: int, node: Node) -> "Meter":

@@ -48,7 +48,9 @@ class Cache(OneToOne):
         found = await store.find()
         if fill not in (None, found, self._fill_id(ctx)):
             if state["exact"]:
-                ctx.warn_once("the state is from another filling, so this pass starts again")
+                ctx.warn_once(
+                    "refill", "the state is from another filling, so this pass starts again"
+                )
             ctx.diverge()
             index, fill = 0, None
         if found is not None and fill in (None, found):
@@ -141,8 +143,9 @@ class _FileStore:
         contents = await self._ctx.commons.threads.run(_cache.inspect, self._path)
         if contents is not None and contents.plan != self._plan:
             self._ctx.warn_once(
+                "foreign file",
                 f"{self._path} was filled by another pipeline or from other files, and is read "
-                "as it is: delete it to fill it again"
+                "as it is: delete it to fill it again",
             )
         return None if contents is None else contents.fill
 

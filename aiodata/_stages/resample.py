@@ -57,8 +57,9 @@ class Resample(Stage):
             if seen >= _ENOUGH_TO_WARN and 2 * kept <= seen:
                 scarce = int(np.argmax(np.divide(self.target, counts + 1)))
                 ctx.warn_once(
+                    "rejection",
                     f"{1 - kept / seen:.0%} of the elements are being rejected, since class "
-                    f"{scarce} is only {counts[scarce] / counts.sum():.1%} of the input"
+                    f"{scarce} is only {counts[scarce] / counts.sum():.1%} of the input",
                 )
 
     def _check(self, found: Any) -> int:

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ async def test_ninety_ten_becomes_even_with_one_warning(initial):
     ds = Dataset.counter().rejection_resample(lambda x: x % 10 == 0, [0.5, 0.5], initial, seed=1)
     with pytest.warns(RuntimeWarning, match="rejected") as caught:
         pairs = await ds.take(20_000).to_list()
-    assert len(caught) == 1
+    assert sum("rejected" in str(warning.message) for warning in caught) == 1
     assert all(label == (x % 10 == 0) for label, x in pairs)
     assert abs(np.mean([label for label, _ in pairs]) - 0.5) < 0.02
 
@@ -26,6 +28,18 @@ async def test_a_class_that_never_comes_is_named():
     ds = Dataset.range(1000).rejection_resample(lambda _: 0, [0.5, 0.5], seed=0)
     with pytest.warns(RuntimeWarning, match="class 1 is only 0.0%"):
         assert 0 < len(await ds.to_list()) < 200
+
+
+async def test_a_warning_about_blocking_does_not_silence_the_one_about_rejection():
+    def classify(x):
+        time.sleep(0.11 if x == 0 else 0)
+        return 0
+
+    with (
+        pytest.warns(RuntimeWarning, match="blocked the event loop"),
+        pytest.warns(RuntimeWarning, match="rejected"),
+    ):
+        await Dataset.range(1000).rejection_resample(classify, [0.5, 0.5], seed=0).to_list()
 
 
 async def test_wrong_distributions_and_classes():

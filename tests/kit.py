@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import threading
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -81,6 +82,11 @@ async def nothing_left():
     yield
     assert asyncio.all_tasks() <= tasks_before
     assert threads() <= threads_before
+
+
+def complaints(stderr):
+    """A program's errors, less the warning that any pause of the machine can set off."""
+    return re.sub(r"(?m)^\S.*: RuntimeWarning: .*blocked the event loop.*\n(  .*\n)?", "", stderr)
 
 
 class Broken(Exception):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.kit import complaints
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNNER = """
@@ -32,7 +34,7 @@ def test_the_code_runs(page, tmp_path):
         command, input=program(page), cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert not re.search(r"Warning: (?!.*blocked the event loop)", done.stderr)
+    assert "Warning: " not in complaints(done.stderr)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.kit import complaints
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -15,13 +17,13 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def run(tmp_path):
     def run(name, *arguments):
         result = subprocess.run(
-            [sys.executable, "-W", "error::RuntimeWarning", EXAMPLES / name, *arguments],
+            [sys.executable, EXAMPLES / name, *arguments],
             cwd=tmp_path,
             env={**os.environ, "TMPDIR": str(tmp_path)},
             capture_output=True,
             text=True,
         )
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, complaints(result.stderr)) == (0, "")
         assert not list(tmp_path.glob("*")), "files were left behind"
         return result.stdout
 

@@ -281,9 +281,10 @@ LOOPS = {
 
 def start(stage, loop):
     head = """
-        import asyncio, signal, time
+        import asyncio, signal, time, warnings
         from aiodata import Dataset as D
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        warnings.filterwarnings("ignore", ".*blocked the event loop")
         def stall(x): time.sleep(x and 600)
     """
     script = f"{textwrap.dedent(head)}ds = {STAGES[stage]}\n{loop}"

@@ -16,6 +16,8 @@ import redis
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from tests.kit import complaints
+
 SCRIPT = Path(__file__).parents[2] / "examples" / "ingest_service.py"
 
 
@@ -42,7 +44,7 @@ class Service:
 
     async def outcome(self):
         _, errors = await self.process.communicate()
-        return self.process.returncode, errors.decode()
+        return self.process.returncode, complaints(errors.decode())
 
     async def stop(self):
         await self.terminate()

@@ -90,7 +90,7 @@ def test_options(tmp_path, content, dialect, options, first):
         (TABLE.encode("utf-16"), "encoding="),
         (TABLE.encode("utf-16-le"), "encoding="),
         ("é,b\n1,2\n".encode("cp1252"), "encoding="),
-        (gzip.compress(TABLE.encode()), "compression='gzip'"),
+        (gzip.compress(TABLE.encode(), mtime=0), "compression='gzip'"),
         ("a,b\n1,2\n3,NA\n", "row 2, column 'b'.*na_value='NA'"),
         ('a,b\n1,"2,5"\n', "row 1, column 'b'.*decimal="),
         ("", "no header"),

@@ -5,16 +5,28 @@ import json
 import numpy as np
 import pytest
 
-from tests.fixtures.format_1.pipelines import FOLDER, Sample, cached, stateful
-from tests.kit import read
+from tests.fixtures.format_1 import pipelines
+from tests.fixtures.format_1.pipelines import FOLDER, Sample, cached
+from tests.kit import assert_same, read, read_with_states
 
-SAVED = json.loads((FOLDER / "states.json").read_text())
+BUILDERS = {
+    "states": pipelines.stateful,
+    "nodes": pipelines.every_node,
+    "codecs": pipelines.every_codec,
+}
+SAVED = {file: json.loads((FOLDER / f"{file}.json").read_text()) for file in BUILDERS}
 
 
-@pytest.mark.parametrize("name", SAVED)
-async def test_a_state_of_format_1(name):
-    assert SAVED[name]["state"]["format"] == 1
-    assert await read(stateful()[name], SAVED[name]["state"]) == SAVED[name]["rest"]
+@pytest.mark.parametrize(("file", "name"), [(file, name) for file in SAVED for name in SAVED[file]])
+async def test_a_state_of_format_1(file, name):
+    state, rest = SAVED[file][name]["state"], SAVED[file][name]["rest"]
+    ordered = name not in pipelines.IN_ANY_ORDER
+    assert state["format"] == 1
+    elements, later_states = await read_with_states(BUILDERS[file]()[name], state)
+    assert_same(elements, rest, ordered)
+    for count in (0, 1) if state["exact"] else (0,):
+        again = await read(BUILDERS[file]()[name], later_states[count])
+        assert_same(elements[:count] + again, rest, ordered)
 
 
 async def test_a_cache_file_of_format_1():

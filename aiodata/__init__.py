@@ -1,13 +1,26 @@
 """tf.data's input pipelines, native to asyncio."""
 
 from aiodata import queues
+from aiodata._calls.retry import Retry
 from aiodata._checks import AUTOTUNE
 from aiodata._distribute.workers import Workers
 from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec
-from aiodata._engine.node import INFINITE, UNKNOWN
-from aiodata._engine.policy import Retry
-from aiodata._engine.stats import StageStats, Stats
+from aiodata._formats.csv.decode import decode_csv
+from aiodata._formats.example.encode import encode_example, encode_sequence_example
+from aiodata._formats.example.features import (
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    VarLenFeature,
+)
+from aiodata._formats.example.parse import (
+    parse_example,
+    parse_sequence_example,
+    parse_single_example,
+    parse_single_sequence_example,
+)
+from aiodata._monitor.stats import StageStats, Stats
+from aiodata._plan.node import INFINITE, UNKNOWN
 from aiodata._sources.external import Source
 from aiodata.dataset import Dataset
 from aiodata.errors import (
@@ -19,15 +32,6 @@ from aiodata.errors import (
     StateError,
     WorkerError,
 )
-from aiodata.formats._decode_csv import decode_csv
-from aiodata.formats._example_encode import encode_example, encode_sequence_example
-from aiodata.formats._example_parse import (
-    parse_example,
-    parse_sequence_example,
-    parse_single_example,
-    parse_single_sequence_example,
-)
-from aiodata.formats._features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from aiodata.readers import (
     read_csv,
     read_fixed_length_records,

@@ -4,21 +4,21 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, TypeVar
 
+from aiodata._calls.failures import is_end
+from aiodata._calls.function import UserFunction, then
 from aiodata._checks import check_tunable, require
-from aiodata._engine.chunk import Mark
-from aiodata._engine.consumer import Consumer
-from aiodata._engine.context import Scope
-from aiodata._engine.failures import is_end
-from aiodata._engine.function import UserFunction, then
-from aiodata._engine.interrupt import Interrupt, Watch
-from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
-from aiodata._engine.run import Options, Run
-from aiodata._engine.sink import Sink
+from aiodata._concurrency.interrupt import Interrupt, Watch
+from aiodata._formats.io.file import File
+from aiodata._formats.tfrecord import frame
+from aiodata._plan.chunk import LazyState
+from aiodata._runtime.consumer import Consumer
+from aiodata._runtime.context import Scope
+from aiodata._runtime.file_writer import FileWriter
+from aiodata._runtime.pace import CHUNK_BYTES, CHUNK_ELEMENTS
+from aiodata._runtime.run import Options, Run
 from aiodata._sources.external import FromSource
 from aiodata._stages.map import Map
 from aiodata.errors import InvalidArgumentError
-from aiodata.formats._file import File
-from aiodata.formats._tfrecord import frame
 
 T = TypeVar("T")
 
@@ -30,9 +30,9 @@ async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int
         await _call_until(consumer.run.aborted, consumer, fn)
         return
     # A second run maps over the first, which it reads as an acknowledged source.
-    source, commons = FromSource(_Handover(consumer)), consumer.run.commons
+    source, resources = FromSource(_Handover(consumer)), consumer.run.resources
     plan = Map(source, fn, num_parallel_calls, deterministic=False, name="for_each")
-    run = Run(plan, Scope(0), None, Options(commons.memory_limit, commons.cpus))
+    run = Run(plan, Scope(0), None, Options(resources.memory_limit, resources.cpus))
     async with aclosing(Consumer(run)) as calls:
         await _call_until(consumer.run.aborted, calls, lambda result: None)
     run.outlet.raise_error()
@@ -106,7 +106,9 @@ async def write_records(consumer: Consumer, files: list[File]) -> None:
         await flush()
         await sink.finish()
 
-    async with aclosing(Sink(consumer.run.commons.threads, [f.create() for f in files])) as sink:
+    async with aclosing(
+        FileWriter(consumer.run.resources.threads, [f.create() for f in files])
+    ) as sink:
         await _fold(consumer, take, finish)
 
 
@@ -133,16 +135,16 @@ class _Handover:
 
     def __init__(self, consumer: Consumer) -> None:
         self._consumer, self._outlet = consumer, consumer.run.outlet
-        self._last: Mark | None = None
+        self._last: LazyState | None = None
 
-    async def read(self, _: None) -> AsyncGenerator[tuple[Any, Mark], None]:
+    async def read(self, _: None) -> AsyncGenerator[tuple[Any, LazyState], None]:
         outlet = self._outlet
         while self._consumer.has_next() or await self._consumer.wait():
             outlet.held_back = outlet.held_back or outlet.received()
             element, self._last = outlet.take(), outlet.received()
             yield element, self._last
 
-    async def commit(self, finished: Mark) -> None:
+    async def commit(self, finished: LazyState) -> None:
         if finished is self._last:
             self._outlet.held_back, self._outlet.in_hand = None, False
         else:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from aiodata._elements.spec import Shape, reshaped, spec_of
-from aiodata._engine.node import Node, Stage
+from aiodata._plan.node import Node, Stage
 from aiodata._stages.batch import Batch, EvenShard, PaddedBatch, SparseBatch
 from aiodata._stages.grouped import Buckets, FlexibleBatch
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from aiodata._checks import require
-from aiodata._engine.node import INFINITE, Node, OneToOne, Stage
+from aiodata._plan.node import INFINITE, Node, OneToOne, Stage
 from aiodata._sources.memory import Constant
 from aiodata._sources.numbers import Indices
 from aiodata._stages.batch import Batch, EvenShard
@@ -29,8 +29,6 @@ _REGULAR = (Batch, Concatenate, Interleave, Map, OneToOne, Repeat, Zip)
 def fuse(node: Node) -> Node:
     """Merge a new node with its input, where the two do better as one."""
     match node:
-        case Batch(input=Map(deterministic=True) as above) if type(node) is Batch:
-            return replace(node, input=replace(above, batch_size=node.batch_size))
         case Repeat(input=Constant(count=1) as above):
             return replace(above, count=node.count, name=node.name or above.name)
         case Concatenate(branches=(Concatenate(name=None) as above, last)):
@@ -121,6 +119,6 @@ def _in_step(node: Zip) -> bool:
         ]
 
     regular = all(isinstance(above, _REGULAR) or not above.inputs for above in node.walk())
-    steady = all(above.replays for above in node.walk())
+    steady = all(above.repeatable for above in node.walk())
     shapes = list(map(shape, node.branches))
     return regular and steady and shapes.count(shapes[0]) == len(shapes)

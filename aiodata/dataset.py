@@ -19,7 +19,9 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from numpy.typing import DTypeLike
 
-from aiodata import _consuming, _describing, _plans, _rewrites
+from aiodata import _building, _consuming, _describing, _rewrites
+from aiodata._calls.function import UserFunction
+from aiodata._calls.retry import Retry
 from aiodata._checks import (
     AUTOTUNE,
     check_choice,
@@ -34,20 +36,20 @@ from aiodata._elements.collate import as_tensors
 from aiodata._elements.columns import read_only
 from aiodata._elements.nest import leaves, map_leaves, zip_leaves
 from aiodata._elements.sparse import SparseTensor
-from aiodata._engine.context import Scope
-from aiodata._engine.epochs import Epochs
-from aiodata._engine.executors import ExecutorChoice
-from aiodata._engine.function import UserFunction
-from aiodata._engine.node import INFINITE, Node, rereadable
-from aiodata._engine.policy import Retry
-from aiodata._engine.run import Options, Run
-from aiodata._engine.seeds import Seed
+from aiodata._formats.io.file import File
+from aiodata._formats.io.paths import match_files, shard_paths
+from aiodata._parallel.executors import ExecutorChoice
+from aiodata._plan.node import INFINITE, Node, rereadable
+from aiodata._plan.seeds import Seed
+from aiodata._resume.epochs import Epochs
+from aiodata._runtime.context import Scope
+from aiodata._runtime.run import Options, Run
 from aiodata._sources.external import FromSource, Source
 from aiodata._sources.files import Files
 from aiodata._sources.iterables import FromGenerator
 from aiodata._sources.memory import Constant, Elements, Slices
 from aiodata._sources.numbers import Indices, Random, Range
-from aiodata._sources.queue import FromQueue, Taps
+from aiodata._sources.queue import FromQueue, QueueAdapter
 from aiodata._stages.batch import EvenShard, PaddedBatch, SparseBatch
 from aiodata._stages.cache import Cache
 from aiodata._stages.filter import Filter, IgnoreErrors, TakeWhile, Unique
@@ -68,8 +70,6 @@ from aiodata._stages.unbatch import Unbatch
 from aiodata._stages.window import Windows
 from aiodata._stages.zip import Zip
 from aiodata.errors import InvalidArgumentError
-from aiodata.formats._file import File
-from aiodata.formats._paths import match_files, shard_paths
 from aiodata.stream import Stream
 
 __all__ = ["Dataset"]
@@ -123,7 +123,7 @@ class Dataset(Generic[T_co]):
         name: str | None = None,
     ) -> Dataset[int]:
         """Endless random integers below 2**32. With a seed, epochs differ only if asked to."""
-        return Dataset(Random(_plans.stream_seed(seed, rerandomize_each_iteration), name=name))
+        return Dataset(Random(_building.stream_seed(seed, rerandomize_each_iteration), name=name))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset[Any]:
@@ -162,7 +162,7 @@ class Dataset(Generic[T_co]):
 
         An iterator is read once and cannot resume. A generator is closed with the run.
         """
-        return Dataset(_plans.from_iterable(iterable, name))
+        return Dataset(_building.from_iterable(iterable, name))
 
     @staticmethod
     def from_indexable(
@@ -196,7 +196,7 @@ class Dataset(Generic[T_co]):
         It ends when the queue is closed and empty, or after its backlog in a drain. An
         `asyncio.Queue` gets `task_done()` for each element that is finished.
         """
-        return Dataset(FromQueue(Taps.of(queue), name=name))
+        return Dataset(FromQueue(QueueAdapter.of(queue), name=name))
 
     @staticmethod
     def from_source(
@@ -250,10 +250,10 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[U]:
         """Take each element from a dataset drawn by weight. `weights` may be a dataset of lists."""
         chances = weights._node if isinstance(weights, Dataset) else weights
-        drawn = _plans.stream_seed(seed, rerandomize_each_iteration)
+        drawn = _building.stream_seed(seed, rerandomize_each_iteration)
         return _join(
             datasets,
-            lambda nodes: _plans.sample(nodes, chances, drawn, stop_on_empty_dataset, name),
+            lambda nodes: _building.sample(nodes, chances, drawn, stop_on_empty_dataset, name),
         )
 
     @staticmethod
@@ -333,7 +333,7 @@ class Dataset(Generic[T_co]):
                 buffer_size,
                 retry,
                 timeout,
-                _plans.optional_function(on_error, "on_error"),
+                _building.optional_function(on_error, "on_error"),
                 output_signature,
                 name=name,
             )
@@ -563,9 +563,9 @@ class Dataset(Generic[T_co]):
         open batch for each `key(element)`.
         """
         check_tunable("num_parallel_calls", num_parallel_calls)
-        limits = _plans.BatchLimits(max_wait, weight, max_weight, key)
+        limits = _building.BatchLimits(max_wait, weight, max_weight, key)
         as_list = collate is not None
-        node = _plans.batch(self._node, batch_size, drop_remainder, as_list, limits, name)
+        node = _building.batch(self._node, batch_size, drop_remainder, as_list, limits, name)
         if collate is None or collate is list:
             return self._then(node)
         return self._then(node).map(collate, num_parallel_calls, deterministic, name="collate")
@@ -585,7 +585,7 @@ class Dataset(Generic[T_co]):
 
         `num_parallel_batches=k` asks for `k * batch_size` calls, within the machine's means.
         """
-        calls = _plans.calls_for(
+        calls = _building.calls_for(
             map_func, batch_size, num_parallel_batches, num_parallel_calls, options
         )
         return self.map(map_func, calls, name=name, **options).batch(batch_size, drop_remainder)
@@ -652,7 +652,7 @@ class Dataset(Generic[T_co]):
         if not isinstance(batch_size, Iterable):
             return self.unbatch().batch(batch_size, drop_remainder, name=name)
         sizes = integers("batch_size", batch_size, 1)
-        cut = partial(_plans.cut_rows, sizes, drop_remainder)
+        cut = partial(_building.cut_rows, sizes, drop_remainder)
         return self.unbatch().batch(sum(sizes), collate=cut).unbatch(name)
 
     # Datasets of datasets
@@ -746,7 +746,7 @@ class Dataset(Generic[T_co]):
         name: str | None = None,
     ) -> Dataset[Any]:
         """The elements of `reduce_func(key, window)`, for each dataset of elements with one key."""
-        sizer = _plans.optional_function(window_size_func, "window_size_func")
+        sizer = _building.optional_function(window_size_func, "window_size_func")
         key, reduce = UserFunction(key_func, "key_func"), UserFunction(reduce_func, "reduce_func")
         windows = self._then(KeyedWindows(self._node, window_size, sizer, key=key, name=name))
         return windows.flat_map(
@@ -921,7 +921,7 @@ def _join(datasets: Iterable[Any], make: Callable[[tuple[Node, ...]], Node]) -> 
 
 
 def _inner_plan(result: Any) -> Node:
-    return result._node if isinstance(result, Dataset) else _plans.from_result(result)
+    return result._node if isinstance(result, Dataset) else _building.from_result(result)
 
 
 def _window(rows: list[Any]) -> Any:

@@ -18,28 +18,28 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aiodata._calls.function import UserFunction
+from aiodata._calls.retry import Retry, check_retry
 from aiodata._checks import AUTOTUNE, check_tunable, on_by_default, require
+from aiodata._concurrency.threads import usable_cpus
 from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
-from aiodata._engine.function import UserFunction
-from aiodata._engine.node import Node, Stage
-from aiodata._engine.policy import Retry, check_retry
-from aiodata._engine.threads import usable_cpus
+from aiodata._formats.codec import Codec
+from aiodata._formats.csv.codec import Csv, CsvPerFile
+from aiodata._formats.csv.dialect import Dialect
+from aiodata._formats.csv.schema import MAX_RECORD_BYTES, infer_schema
+from aiodata._formats.fixed_length import FixedLength
+from aiodata._formats.io.file import File, check_compression
+from aiodata._formats.lines import JsonLines, TextLines
+from aiodata._formats.lmdb import Lmdb
+from aiodata._formats.parquet import Parquet
+from aiodata._formats.tar import Tar
+from aiodata._formats.tfrecord import TFRecord
+from aiodata._plan.node import Node, Stage
 from aiodata._sources.files import ReadFile, RetriedFile
 from aiodata._sources.memory import Elements
 from aiodata._stages.filter import Filter, TakeWhile
 from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
 from aiodata.dataset import Dataset
-from aiodata.formats._codec import Codec
-from aiodata.formats._csv import Csv, CsvPerFile
-from aiodata.formats._csv_dialect import Dialect
-from aiodata.formats._csv_schema import MAX_RECORD_BYTES, infer_schema
-from aiodata.formats._file import File, check_compression
-from aiodata.formats._fixed_length import FixedLength
-from aiodata.formats._lines import JsonLines, TextLines
-from aiodata.formats._lmdb import Lmdb
-from aiodata.formats._parquet import Parquet
-from aiodata.formats._tar import Tar
-from aiodata.formats._tfrecord import TFRecord
 
 __all__ = [
     "read_csv",

@@ -5,12 +5,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, Self, TypeVar
 
 from aiodata import _consuming
+from aiodata._calls.function import UserFunction
 from aiodata._checks import require
-from aiodata._engine import checkpoint
-from aiodata._engine.consumer import Consumer
-from aiodata._engine.function import UserFunction
-from aiodata._engine.run import Run
-from aiodata._engine.stats import Stats
+from aiodata._monitor.stats import Stats
+from aiodata._resume import checkpoint
+from aiodata._runtime.consumer import Consumer
+from aiodata._runtime.run import Run
 
 __all__ = ["Stream"]
 
@@ -29,7 +29,7 @@ class Stream(Generic[T_co]):
         self._run = _run
         self._outlet = _run.outlet
         self._consumer = Consumer(_run)
-        self._needs_one_task = _run.auto_commit and _run.commons.commits.binding
+        self._needs_one_task = _run.auto_commit and _run.resources.commits.binding
         self._lock = threading.Lock()
 
     @property
@@ -54,7 +54,7 @@ class Stream(Generic[T_co]):
     async def commit(self, state: dict[str, Any]) -> None:
         """Acknowledge the sources up to a state of this stream."""
         checkpoint.check(state, self._run.fingerprint)
-        await self._run.commons.commits.commit(state["position"])
+        await self._run.resources.commits.commit(state["position"])
 
     def stats(self) -> Stats:
         """Each stage's figures, and the bottleneck. It prints as a table with a line of advice."""

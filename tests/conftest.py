@@ -1,13 +1,21 @@
 import asyncio
+import os
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import redis
 import uvloop
+
+from benchmarks.redis_soak import RedisServer
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 def pytest_asyncio_loop_factories(config, item):
+    if item.path.name == "test_ingest_service.py":  # the service has a loop of its own
+        return {"asyncio": asyncio.new_event_loop}
     return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
 
 
@@ -17,3 +25,24 @@ def public_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public sample files are absent")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def redis_installed():
+    if shutil.which("redis-server") is None:
+        give_up = pytest.fail if "CI" in os.environ else pytest.skip
+        give_up("redis-server is not installed")
+
+
+@pytest.fixture(scope="module")
+def shared_server(redis_installed, tmp_path_factory):
+    with closing(RedisServer(tmp_path_factory.mktemp("redis"))) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(shared_server):
+    """A running server with no data."""
+    with redis.from_url(shared_server.url) as client:
+        client.flushall()
+    return shared_server

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from aiodata import Dataset, SparseTensor
-from aiodata._engine.chunk import Chunk
-from aiodata._engine.node import frozen
+from aiodata._plan.chunk import Chunk
+from aiodata._plan.node import frozen
 from aiodata._sources.numbers import Range
 
 CHUNKINGS = [(1,), (1000,), (3, 0, 1, 7, 0, 2)]

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 from aiodata._distribute.messages import Packet, Parcel, decode_result
 from aiodata._elements.columns import Columns, concatenate
-from aiodata._engine.chunk import Chunk, Position, State
-from aiodata._engine.context import Context
-from aiodata._engine.pace import CHUNK_BYTES
+from aiodata._plan.chunk import Chunk, Position, State
+from aiodata._runtime.context import Context
+from aiodata._runtime.pace import CHUNK_BYTES
 
 
 class Arrivals:
@@ -41,17 +41,17 @@ class Arrivals:
             yield _joined(small)
 
     def _chunk(self, parcel: Parcel) -> Chunk:
-        if not parcel.replays:
-            self._ctx.diverge()
+        if not parcel.repeatable:
+            self._ctx.mark_unrepeatable()
         before, self.state = self.state, {"input": parcel.after, "skip": 0}
-        position = partial(_within, before, self.state, len(parcel.items), parcel.replays)
+        position = partial(_within, before, self.state, len(parcel.items), parcel.repeatable)
         return Chunk(parcel.items, position, parcel.failure)
 
 
-def _within(before: State, after: State, size: int, replays: bool, k: int) -> State:
+def _within(before: State, after: State, size: int, repeatable: bool, k: int) -> State:
     if k == size:
         return after
-    if replays:
+    if repeatable:
         return {"input": before["input"], "skip": before["skip"] + k}
     return {"input": before["input"], "skip": 0, "exact": False}
 

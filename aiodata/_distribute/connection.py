@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 
+from aiodata._concurrency.threads import CLOSE_TIMEOUT
 from aiodata._distribute.figures import Mirror
-from aiodata._distribute.job import Job
+from aiodata._distribute.job import WorkerJob
 from aiodata._distribute.messages import Close, Fetch, Reply, Start, decode_result
 from aiodata._distribute.workers import Exchange, Workers
-from aiodata._engine.context import Context
-from aiodata._engine.threads import PATIENCE
+from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
 
 
@@ -28,7 +28,9 @@ class Connection:
 
     async def open(self, workers: Workers, index: int) -> None:
         try:
-            self._exchange = await self._stack.enter_async_context(workers.start(Job(), index))
+            self._exchange = await self._stack.enter_async_context(
+                workers.start(WorkerJob(), index)
+            )
         except WorkerError as error:
             raise Died(error) from error
 
@@ -47,7 +49,7 @@ class Connection:
             async with self._stack:
                 await self._stop_job()
         except Exception as error:
-            self._ctx.commons.report(error)
+            self._ctx.resources.report(error)
         finally:
             self._mirror.withdraw()
 
@@ -56,11 +58,11 @@ class Connection:
             return
         try:
             with suppress(TimeoutError, Died):
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(CLOSE_TIMEOUT):
                     await asyncio.wait([self._last])
                     answers = not self._last.cancelled() and self._last.exception() is None
                     if answers and (error := (await self.ask(Close())).error):
-                        self._ctx.commons.report(decode_result(error))
+                        self._ctx.resources.report(decode_result(error))
         finally:
             if self._last.cancel():
                 await asyncio.wait([self._last])

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from aiodata._engine.chunk import Mark, State
-from aiodata._engine.context import Context
-from aiodata._engine.cursor import Cursor
-from aiodata._engine.node import Node
+from aiodata._plan.chunk import LazyState, State
+from aiodata._plan.node import Node
+from aiodata._resume.cursor import Cursor
+from aiodata._runtime.context import Context
 
 
 class _Claim(NamedTuple):
     number: int  # among all files
-    before: Mark
+    before: LazyState
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Dealer:
         self._open(saved, workers)
         while self._read < saved["read"]:
             owner = self._hands[owners[self._read]] if self._read in owners else _Hand()
-            if await self._deal(owner) is not True or not self._source.replays:
+            if await self._deal(owner) is not True or not self._source.repeatable:
                 await self._source.aclose()
                 workers = [None] * self._count
                 self._open(saved, workers)
@@ -74,7 +74,7 @@ class Dealer:
         """A function from the workers' states to the stage's, given the claims up to now."""
         hands = [(hand.first, hand.claims, len(hand.claims)) for hand in self._hands]
         frontier = _Claim(self._read, self._cursor.mark)
-        return partial(_save, hands, frontier, self._source.replays)
+        return partial(_save, hands, frontier, self._source.repeatable)
 
     def _open(self, saved: State, workers: list[State]) -> None:
         self._source = self._ctx.open(self._files, saved["input"])
@@ -108,7 +108,7 @@ class Dealer:
 def _save(
     hands: list[tuple[int, list[_Claim], int]],
     frontier: _Claim,
-    replays: bool,
+    repeatable: bool,
     workers: list[State],
 ) -> State:
     needed = [
@@ -117,7 +117,7 @@ def _save(
     ]
     oldest = min((claims[0] for claims in needed if claims), default=frontier)
     files = {"input": oldest.before(), "first": oldest.number}
-    if replays or oldest is frontier:
+    if repeatable or oldest is frontier:
         numbers = [[claim.number for claim in claims] for claims in needed]
         return {"workers": workers, "files": {**files, "read": frontier.number, "claims": numbers}}
     files |= {"read": oldest.number, "claims": [], "exact": False}

@@ -1,6 +1,6 @@
 """The statistics of the workers' stages, mirrored in the parent's meters."""
 
-from aiodata._engine.meter import Meter
+from aiodata._monitor.meter import Meter
 
 _TOTALS = ("elements", "skipped", "retries", "busy_seconds", "waiting_seconds")
 _LEVELS = ("in_flight", "buffered_bytes")

@@ -3,9 +3,9 @@
 from aiodata._distribute.figures import figures_above
 from aiodata._distribute.mailbox import Claims, Export, Mailbox
 from aiodata._distribute.messages import Assignment, Close, Fetch, Packet, Reply, Start
-from aiodata._engine.consumer import Consumer
-from aiodata._engine.run import Run
 from aiodata._processes import decode_request, describe, encode_reply, portable
+from aiodata._runtime.consumer import Consumer
+from aiodata._runtime.run import Run
 from aiodata.errors import WorkerError
 
 # Seconds after which a worker replies with no news. Its parent has to wait for a reply before it
@@ -13,7 +13,7 @@ from aiodata.errors import WorkerError
 _LONGEST_SILENCE = 0.05
 
 
-class Job:
+class WorkerJob:
     """The plan runs on a thread of its own, so it goes on between two messages."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Job:
         self._mailbox = source.mailbox if isinstance(source, Claims) else Mailbox()
         export = Export(assignment.plan, message.skip, self._mailbox)
         self._run = run = Run(export, assignment.scope, message.position, assignment.options)
-        run.commons.seeds = assignment.seeds
+        run.resources.seeds = assignment.seeds
         [self._meter] = run.meter.inputs.values()
         run.outlet.ready()  # asks for an element, which sets the plan going
         run.start_in_background()

@@ -17,8 +17,8 @@ from aiodata._distribute.messages import (
     encode_work,
 )
 from aiodata._distribute.workers import Workers
-from aiodata._engine.chunk import Chunk, Chunks, State, constant
-from aiodata._engine.context import Context
+from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
 
 Claim = Callable[[int], Awaitable[list[Any] | Exception]]
@@ -35,7 +35,7 @@ class Link:
 
     async def chunks(self, assignment: Assignment, max_restarts: int) -> Chunks:
         ctx, restarts = self._ctx, 0
-        packet = await ctx.commons.threads.run(encode_work, assignment)
+        packet = await ctx.resources.threads.run(encode_work, assignment)
         while True:
             try:
                 async with (

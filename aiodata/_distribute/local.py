@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+from aiodata._concurrency.threads import Threads
 from aiodata._distribute.workers import Exchange
-from aiodata._engine.threads import Threads
 from aiodata._processes import WorkerProcess, pack
 
 

@@ -4,13 +4,13 @@ from collections import deque
 from dataclasses import field
 from typing import Any
 
+from aiodata._calls.failures import unless_cancelled
+from aiodata._concurrency.signals import Signal
 from aiodata._distribute.messages import Packet, Parcel
-from aiodata._engine.chunk import Chunk, Chunks, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.failures import unless_cancelled
-from aiodata._engine.node import Node, frozen
-from aiodata._engine.signals import Signal
+from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._plan.node import Node, frozen
 from aiodata._processes import describe, encode_reply, portable
+from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
 
 _MOST_PARCELS = 64
@@ -102,17 +102,17 @@ class Export(Node):
         source, skip = ctx.open(self.plan, state), self.skip
         source.want(_MOST_PARCELS)
         async for chunk in source:
-            skip = skip if source.replays else 0
+            skip = skip if source.repeatable else 0
             if skip and skip >= chunk.size:
                 skip -= chunk.size
                 continue
             failure = None if chunk.failure is None else portable(chunk.failure)
-            parcel = Parcel(chunk.items[skip:], chunk.end(), source.replays, failure)
+            parcel = Parcel(chunk.items[skip:], chunk.end(), source.repeatable, failure)
             try:
                 packet = Packet.of(encode_reply(tuple(parcel)))  # which is quicker to pickle
             except Exception as error:
                 message = f"an element cannot be pickled in a worker ({describe(error)})"
                 raise WorkerError(message) from error
-            most_bytes = min(_MOST_BYTES, ctx.commons.memory_share() // 2)
+            most_bytes = min(_MOST_BYTES, ctx.resources.memory_share() // 2)
             await self.mailbox.post(packet, len(parcel.items), most_bytes)
             skip = 0

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
+from aiodata._concurrency.signals import Signal
 from aiodata._distribute.dealer import Dealer
-from aiodata._engine.channel import Channel
-from aiodata._engine.chunk import Chunk, Chunks, Mark, Position, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.cursor import Cursor, states, weave
-from aiodata._engine.signals import Signal
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
+from aiodata._resume.cursor import Cursor, states, weave
+from aiodata._runtime.channel import Channel
+from aiodata._runtime.context import Context
 
 
 async def in_turn(ctx: Context, channels: list[Channel], workers: list[State], turn: int) -> Chunks:
@@ -60,7 +60,7 @@ def _choices(order: list[int], available: list[int]) -> list[int]:
     return order * rounds + order[: available.index(rounds)]
 
 
-def _mark(cursors: dict[int, Cursor], turn: int) -> Mark:
+def _mark(cursors: dict[int, Cursor], turn: int) -> LazyState:
     marks = [cursor.mark for cursor in cursors.values()]
     return lambda: {"workers": states(marks), "turn": turn}
 
@@ -74,7 +74,11 @@ def _without_turn(workers: list[State]) -> State:
 
 
 def _after_one(
-    save: Callable[[list[State]], State], marks: tuple[Mark, ...], number: int, state: State, _: int
+    save: Callable[[list[State]], State],
+    marks: tuple[LazyState, ...],
+    number: int,
+    state: State,
+    _: int,
 ) -> State:
     workers = states(marks)
     workers[number] = state

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from aiodata._distribute.figures import Figures
 from aiodata._elements.columns import Items
-from aiodata._engine.chunk import State
-from aiodata._engine.context import Scope
-from aiodata._engine.node import Node
-from aiodata._engine.run import Options
-from aiodata._engine.seeds import Seed
+from aiodata._plan.chunk import State
+from aiodata._plan.node import Node
+from aiodata._plan.seeds import Seed
 from aiodata._processes import Message, decode_reply, describe, encode_plan
+from aiodata._runtime.context import Scope
+from aiodata._runtime.run import Options
 from aiodata.errors import InvalidArgumentError, WorkerError
 
 
@@ -72,7 +72,7 @@ class Parcel(NamedTuple):
 
     items: Items
     after: State
-    replays: bool
+    repeatable: bool
     failure: Any = None
 
 

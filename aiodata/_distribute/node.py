@@ -4,6 +4,7 @@ from functools import partial
 from typing import Literal
 
 from aiodata._checks import AUTOTUNE, check_choice, check_integer, require
+from aiodata._concurrency.signals import Signal
 from aiodata._distribute.dealer import Dealer
 from aiodata._distribute.link import Link
 from aiodata._distribute.local import LocalWorkers
@@ -11,12 +12,11 @@ from aiodata._distribute.merging import as_ready, in_turn
 from aiodata._distribute.messages import Assignment
 from aiodata._distribute.sharding import dealt_files, dynamic_shard, static_shard, unsteady_stage
 from aiodata._distribute.workers import Workers
-from aiodata._engine.channel import Channel, read_ahead
-from aiodata._engine.chunk import Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.node import INFINITE, UNKNOWN, Node, Stage, frozen, seeds_to_draw
-from aiodata._engine.run import Options
-from aiodata._engine.signals import Signal
+from aiodata._plan.chunk import Chunks, State
+from aiodata._plan.node import INFINITE, UNKNOWN, Node, Stage, frozen, seeds_to_draw
+from aiodata._runtime.channel import Channel, read_ahead
+from aiodata._runtime.context import Context
+from aiodata._runtime.run import Options
 
 
 @frozen
@@ -67,7 +67,7 @@ class Distribute(Stage):
             positions = await dealer.restore(state)
         arrived = Signal()
         channels = [self._start(ctx, i, positions[i], dealer, arrived) for i in range(count)]
-        if self.replays:
+        if self.repeatable:
             chunks = in_turn(ctx, channels, positions, state["turn"] if state else 0)
         else:
             chunks = as_ready(channels, positions, arrived, dealer)
@@ -77,13 +77,15 @@ class Distribute(Stage):
     def _start(
         self, ctx: Context, index: int, state: State, dealer: Dealer | None, arrived: Signal
     ) -> Channel:
-        commons, count, plan = ctx.commons, ctx.meter.parallelism, self._shard(index)
-        commons.buffers.add(ctx.meter)
-        seeds = {seed: commons.seeds[seed] for seed in seeds_to_draw(plan) if seed in commons.seeds}
-        memory = max(1, commons.memory_share() // count)
+        resources, count, plan = ctx.resources, ctx.meter.parallelism, self._shard(index)
+        resources.buffers.add(ctx.meter)
+        seeds = {
+            seed: resources.seeds[seed] for seed in seeds_to_draw(plan) if seed in resources.seeds
+        }
+        memory = max(1, resources.memory_share() // count)
         workers: Workers
         if isinstance(self.on, str):
-            workers, cpus = LocalWorkers(commons.threads), max(1, commons.cpus // count)
+            workers, cpus = LocalWorkers(resources.threads), max(1, resources.cpus // count)
         else:
             workers, cpus = self.on, None
         link = Link(ctx, workers, index, state, partial(dealer.claim, index) if dealer else None)
@@ -95,7 +97,7 @@ class Distribute(Stage):
         return shard(self.input, int(self.num_workers), index)
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return self.deterministic and self.sharding == "static"
 
     def cardinality(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from aiodata._checks import require
 from aiodata._distribute.mailbox import Claims
-from aiodata._engine.node import Node, Stage
+from aiodata._plan.node import Node, Stage
 from aiodata._rewrites import BARRIERS, auto_shard
 from aiodata._stages.cache import Cache
 from aiodata._stages.interleave import Interleave
@@ -19,7 +19,7 @@ def static_shard(plan: Node, count: int, index: int) -> Node:
 def unsteady_stage(plan: Node, count: int) -> Node | None:
     """A stage that each worker would run whole, and then pick from in an order of its own."""
     shards = [node for node in static_shard(plan, count, 0).walk() if node.name == "auto_shard"]
-    return next((above for shard in shards for above in shard.walk() if not above.replays), None)
+    return next((above for shard in shards for above in shard.walk() if not above.repeatable), None)
 
 
 def dealt_files(plan: Node) -> Node:

@@ -1,6 +1,5 @@
 """Worker processes behind a blocking API. Nothing here knows of asyncio or of datasets."""
 
-from aiodata._processes.channel import Message
 from aiodata._processes.failures import portable
 from aiodata._processes.pickling import (
     decode_reply,
@@ -10,6 +9,7 @@ from aiodata._processes.pickling import (
     encode_reply,
     pack,
 )
+from aiodata._processes.pipe import Message
 from aiodata._processes.worker import WorkerProcess
 
 __all__ = [

@@ -10,7 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
-from aiodata._processes.channel import Channel, Message, create_shared_memory
+from aiodata._processes.pipe import Message, Pipe, create_shared_memory
 from aiodata._processes.surroundings import Surroundings
 from aiodata.errors import WorkerError
 
@@ -53,7 +53,7 @@ class Child:
             descriptors = [watched, far.fileno()]
             if memory := create_shared_memory():
                 descriptors.append(ours.enter_context(memory).fileno())
-            self._channel = Channel(near, memory)
+            self._pipe = Pipe(near, memory)
             self._process = _spawn(descriptors)
             ours.pop_all()
 
@@ -64,8 +64,8 @@ class Child:
         """Send a request and wait for the reply. `WorkerError` if the process ends first."""
         try:
             with self.in_use:
-                self._channel.send(request)
-                return self._channel.receive()
+                self._pipe.send(request)
+                return self._pipe.receive()
         except (EOFError, OSError):
             self.stop(GRACE_SECONDS)
             raise WorkerError(self._obituary()) from None
@@ -78,7 +78,7 @@ class Child:
         if not self.in_use.acquire(blocking=False):
             return False
         try:
-            self._channel.send(message)
+            self._pipe.send(message)
         except OSError:
             return False
         finally:
@@ -87,7 +87,7 @@ class Child:
 
     def hang_up(self) -> None:
         """Tell the process to exit, without waiting for it."""
-        self._channel.hang_up()
+        self._pipe.hang_up()
 
     def stop(self, grace: float) -> None:
         """Hang up, kill the process if it is still there after `grace` seconds, and reap it."""
@@ -110,7 +110,7 @@ class Child:
         self._close()
 
     def _close(self) -> None:
-        self._channel.close()
+        self._pipe.close()
         self._lifeline.close()
 
     def _obituary(self) -> str:

@@ -3,8 +3,8 @@
 import traceback
 from typing import Any
 
-from aiodata._processes.channel import Message
 from aiodata._processes.pickling import decode_reply, describe, encode_reply
+from aiodata._processes.pipe import Message
 from aiodata.errors import WorkerError
 
 

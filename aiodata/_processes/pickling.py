@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from aiodata._processes.channel import Message
+from aiodata._processes.pipe import Message
 from aiodata.errors import InvalidArgumentError
 
 # A smaller buffer is cheaper to copy into the pickle than to pass with system calls of its own.

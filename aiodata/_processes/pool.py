@@ -11,7 +11,7 @@ _IDLE_SECONDS = 60.0
 _SWEEP_SECONDS = 1.0
 
 
-class Pool:
+class ProcessPool:
     """Lends processes. One thread, alive while any of them is, clears the dead and the unused.
 
     It is the parent that decides when a process has been idle for too long, under the same lock
@@ -79,7 +79,7 @@ class Pool:
                     return
 
 
-POOL = Pool()
+POOL = ProcessPool()
 
 # Borrowed processes are left to die with the parent: ending them here would make the daemon
 # threads that wait on them print errors during the exit.

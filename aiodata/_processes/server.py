@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from aiodata._processes.channel import Channel, Message
 from aiodata._processes.failures import portable
 from aiodata._processes.pickling import decode_request, describe, encode_reply
+from aiodata._processes.pipe import Message, Pipe
 from aiodata._processes.surroundings import Surroundings
 from aiodata.errors import WorkerError
 
@@ -36,16 +36,16 @@ def serve(parent: int, lifeline: int, connection: int, memory: int | None = None
     gc.freeze()  # so that the collection after each unload skips what start-up has made
 
     shared = None if memory is None else io.FileIO(memory, "r+")
-    channel = Channel(socket.socket(fileno=connection), shared)
-    server = _Server(channel)
-    with contextlib.closing(channel), contextlib.suppress(EOFError, ConnectionError):
+    pipe = Pipe(socket.socket(fileno=connection), shared)
+    server = _Server(pipe)
+    with contextlib.closing(pipe), contextlib.suppress(EOFError, ConnectionError):
         while True:
-            server.handle(channel.receive())
+            server.handle(pipe.receive())
 
 
 class _Server:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe = pipe
         self._function: Callable[..., object] | None = None
 
     def handle(self, request: Message) -> None:
@@ -54,7 +54,7 @@ class _Server:
             return
         reply = self._answer(request)
         _flush_output()
-        self._channel.send(reply)
+        self._pipe.send(reply)
 
     def _answer(self, request: Message) -> Message:
         try:
@@ -76,7 +76,7 @@ class _Server:
 
     def _unload(self) -> None:
         self._function = None
-        self._channel.shrink()
+        self._pipe.shrink()
         gc.collect()
 
 

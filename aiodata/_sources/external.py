@@ -5,12 +5,12 @@ import copy
 from collections.abc import AsyncIterator
 from typing import Any, Protocol, TypeVar
 
+from aiodata._calls.function import resolved
+from aiodata._calls.retry import Retry, check_retry, next_delay
 from aiodata._checks import require
-from aiodata._engine.chunk import Chunk, Chunks, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.function import resolved
-from aiodata._engine.node import Node, frozen
-from aiodata._engine.policy import Retry, check_retry, next_delay
+from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._plan.node import Node, frozen
+from aiodata._runtime.context import Context
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -42,7 +42,7 @@ class FromSource(Node):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input, or else its read() is slow"
-        number = ctx.commons.commits.register(self, self._commit) if self.acknowledged else None
+        number = ctx.resources.commits.register(self, self._commit) if self.acknowledged else None
         count, position = (state["count"], state["value"]) if state else (0, None)
         failures, watch = 0, ctx.watch(live=self.acknowledged)
         while True:
@@ -80,7 +80,7 @@ class FromSource(Node):
         return hasattr(self.source, "commit")
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return bool(getattr(self.source, "replays", not self.acknowledged))
 
 

@@ -12,22 +12,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from aiodata._calls.retry import Retry, next_delay
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
-from aiodata._engine.chunk import Chunk, Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.meter import Meter
-from aiodata._engine.node import Node, frozen
-from aiodata._engine.off_loop import off_loop
-from aiodata._engine.pace import CHUNK_ELEMENTS
-from aiodata._engine.policy import Retry, next_delay
+from aiodata._formats.codec import Block, Codec, Place
+from aiodata._formats.io.file import File
+from aiodata._formats.io.paths import records_path
+from aiodata._formats.io.pieces import PieceReader, Pieces, read_pieces
+from aiodata._formats.io.remote import is_url, without_query
+from aiodata._monitor.meter import Meter
+from aiodata._plan.chunk import Chunk, Chunks, State
+from aiodata._plan.node import Node, frozen
+from aiodata._runtime.context import Context
+from aiodata._runtime.off_loop import off_loop
+from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata._sources.memory import Elements
 from aiodata.errors import StateError
-from aiodata.formats._codec import Block, Codec, Place
-from aiodata.formats._file import File
-from aiodata.formats._paths import records_path
-from aiodata.formats._pieces import PieceReader, Pieces, read_pieces
-from aiodata.formats._remote import is_url, without_query
 
 _STAMPED_BYTES = 1 << 16  # past both of LMDB's meta pages, which its commits write in turn
 
@@ -63,7 +63,7 @@ class ReadFile(Node):
     async def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
         state = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
-        gate = nullcontext() if is_url(self.file.path) else ctx.commons.local_reads
+        gate = nullcontext() if is_url(self.file.path) else ctx.resources.local_reads
         # A read from a pipe or a server may stall, and closing would have to wait for it.
         ahead, failures = os.path.isfile(self.file.path), 0
         while True:

@@ -9,11 +9,11 @@ from typing import Any
 from aiodata._checks import require
 from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import check_signature, conform
-from aiodata._engine.chunk import Chunk, Chunks, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.node import Node, frozen
-from aiodata._engine.off_loop import off_loop
-from aiodata._engine.pace import chunk_capacity
+from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._plan.node import Node, frozen
+from aiodata._runtime.context import Context
+from aiodata._runtime.off_loop import off_loop
+from aiodata._runtime.pace import chunk_capacity
 from aiodata.errors import StateError
 
 
@@ -70,7 +70,7 @@ class FromGenerator(Node):
             if not chunk.size:
                 yield chunk
             for count, element in enumerate(chunk.items, 1):
-                yield Chunk.at(chunk.mark(count), [conform(self.signature, element)])
+                yield Chunk.at(chunk.state_after(count), [conform(self.signature, element)])
 
     def spec(self) -> Any:
         return self.signature

@@ -8,8 +8,8 @@ from aiodata._elements.columns import Columns, Items, protected, protected_items
 from aiodata._elements.nest import children
 from aiodata._elements.size import nbytes, row_nbytes
 from aiodata._elements.spec import reshaped, spec_of
-from aiodata._engine.context import Context
-from aiodata._engine.node import frozen
+from aiodata._plan.node import frozen
+from aiodata._runtime.context import Context
 from aiodata._sources.numbers import Indexed
 
 

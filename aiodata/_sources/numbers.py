@@ -9,11 +9,11 @@ import numpy as np
 from aiodata._checks import check_integer, require
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.spec import SCALAR_INT, TensorSpec
-from aiodata._engine.chunk import Chunk, Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.node import INFINITE, Node, frozen
-from aiodata._engine.pace import spans
-from aiodata._engine.seeds import Seed, permuted, random_bits
+from aiodata._plan.chunk import Chunk, Chunks, State
+from aiodata._plan.node import INFINITE, Node, frozen
+from aiodata._plan.seeds import Seed, permuted, random_bits
+from aiodata._runtime.context import Context
+from aiodata._runtime.pace import spans
 
 
 @frozen

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from aiodata._engine.chunk import Chunk, Chunks, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.node import Node, frozen
+from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._plan.node import Node, frozen
+from aiodata._runtime.context import Context
 from aiodata.errors import InvalidArgumentError
 
 _EMPTY = (asyncio.QueueEmpty, anyio.WouldBlock)
@@ -19,7 +19,7 @@ _CLOSED = (
 )
 
 
-class Taps(NamedTuple):
+class QueueAdapter(NamedTuple):
     """The methods of a queue, whatever its kind calls them."""
 
     get: Callable[[], Any]
@@ -28,7 +28,7 @@ class Taps(NamedTuple):
     task_done: Callable[[], None] = lambda: None
 
     @classmethod
-    def of(cls, queue: Any) -> "Taps":
+    def of(cls, queue: Any) -> "QueueAdapter":
         if isinstance(queue, asyncio.Queue):
             return cls(queue.get, queue.get_nowait, queue.qsize, queue.task_done)
         if hasattr(queue, "dequeue_nowait"):
@@ -48,7 +48,7 @@ class Taps(NamedTuple):
 class FromQueue(Node):
     kind = "from_queue"
 
-    queue: Taps
+    queue: QueueAdapter
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input"
@@ -59,10 +59,10 @@ class FromQueue(Node):
 
         # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
         is_inner = ctx.scope.inner is not None
-        number = None if is_inner else ctx.commons.commits.register(self, finish)
+        number = None if is_inner else ctx.resources.commits.register(self, finish)
         count, last = 0, None
         while True:
-            if last is None and ctx.commons.drain.fired:
+            if last is None and ctx.resources.drain.fired:
                 last = count + self.queue.size()
             try:
                 taken = [self.queue.get_nowait()] if count != last else []
@@ -88,13 +88,13 @@ class FromQueue(Node):
         A cancel scope spares a wait that has been answered. `Task.cancel` would drop the element
         that an anyio stream had just handed over.
         """
-        with anyio.CancelScope() as scope, ctx.commons.drain.calling(scope.cancel):
-            if not ctx.commons.drain.fired:
+        with anyio.CancelScope() as scope, ctx.resources.drain.calling(scope.cancel):
+            if not ctx.resources.drain.fired:
                 return [await self.queue.get()]
         return []
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return False
 
     @property

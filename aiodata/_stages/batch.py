@@ -12,10 +12,9 @@ from aiodata._elements.nest import zip_leaves
 from aiodata._elements.padding import pad, padded_shape, to_sparse
 from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
-from aiodata._engine.batch_writer import written_batch
-from aiodata._engine.chunk import Chunk, Chunks, Mark, Position, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.node import Stage, frozen
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
+from aiodata._plan.node import Stage, frozen
+from aiodata._runtime.context import Context
 from aiodata._stages.slicing import check_shard
 
 _LARGE = 4 << 20  # bytes that take about a millisecond to copy
@@ -66,26 +65,24 @@ class Batch(Stage):
                     first, stop = start + missing, start + missing + (count - 1) * size
                     batches = self.several([*pieces, chunk.items[start:stop]], count)
                     if in_bulk := batches is not None:
-                        pieces, missing, start, passed = [], size, stop, chunk.mark(stop)
+                        pieces, missing, start, passed = [], size, stop, chunk.state_after(stop)
                         yield Chunk(batches or (), partial(_every, chunk.position, first, size))
                     continue
                 pieces.append(chunk.items[start : start + missing])
                 start, missing = start + len(pieces[-1]), missing - len(pieces[-1])
                 if not missing:
-                    whole, pieces, missing, passed = pieces, [], size, chunk.mark(start)
+                    whole, pieces, missing, passed = pieces, [], size, chunk.state_after(start)
                     yield await self._finish(ctx, whole, passed)
                     del whole
             source.want(missing)
         if pieces and self.keeps_remainder(source.drained):
             if source.drained:
-                ctx.diverge()
+                ctx.mark_unrepeatable()
             yield await self._finish(ctx, pieces, end)
         elif pieces and not source.drained:
             yield Chunk.at(end)
 
-    async def _finish(self, ctx: Context, pieces: list[Items], after: Mark) -> Chunk:
-        if written := written_batch(pieces):
-            return Chunk.at(after, [written.arrays])
+    async def _finish(self, ctx: Context, pieces: list[Items], after: LazyState) -> Chunk:
         size = row_nbytes(pieces[0]) * sum(map(len, pieces)) if self.copies else 0
         return await assemble(ctx, partial(self.one, pieces), size, after)
 
@@ -198,10 +195,10 @@ class EvenShard(Batch):
         return self.input.spec()
 
 
-async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: Mark) -> Chunk:
+async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: LazyState) -> Chunk:
     """The chunk of one batch, or of its failure. A large batch is built off the loop."""
     try:
-        batch = await ctx.commons.threads.run(build) if nbytes > _LARGE else build()
+        batch = await ctx.resources.threads.run(build) if nbytes > _LARGE else build()
     except Exception as error:
         return ctx.fail(error, ctx.meter.elements, after)
     return Chunk.at(after, [batch])

@@ -8,16 +8,16 @@ from functools import partial
 from aiodata._checks import require
 from aiodata._elements.columns import Items, concatenate, protected_items
 from aiodata._elements.size import items_nbytes
-from aiodata._engine import checkpoint
-from aiodata._engine.chunk import Chunk, Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.node import OneToOne, frozen, rereadable, seeds_to_draw
-from aiodata._engine.off_loop import off_loop
-from aiodata._engine.pace import CHUNK_BYTES, CHUNK_ELEMENTS
-from aiodata._engine.seeds import derive_key
-from aiodata._engine.sink import Sink
-from aiodata.formats import _cache
-from aiodata.formats._file import File
+from aiodata._formats import cache as cache_file
+from aiodata._formats.io.file import File
+from aiodata._plan.chunk import Chunk, Chunks, State
+from aiodata._plan.node import OneToOne, frozen, rereadable, seeds_to_draw
+from aiodata._plan.seeds import derive_key
+from aiodata._resume import checkpoint
+from aiodata._runtime.context import Context
+from aiodata._runtime.file_writer import FileWriter
+from aiodata._runtime.off_loop import off_loop
+from aiodata._runtime.pace import CHUNK_BYTES, CHUNK_ELEMENTS
 
 _UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has the same order
 
@@ -51,7 +51,7 @@ class Cache(OneToOne):
                 ctx.warn_once(
                     "refill", "the state is from another filling, so this pass starts again"
                 )
-            ctx.diverge()
+            ctx.mark_unrepeatable()
             index, fill = 0, None
         if found is not None and fill in (None, found):
             return self._read(ctx, store, found, index)
@@ -60,7 +60,7 @@ class Cache(OneToOne):
     async def _read(self, ctx: Context, store: "_Store", fill: int, index: int) -> Chunks:
         exact = bool(self.path) or fill == self._fill_id(ctx)
         if not exact:
-            ctx.diverge()
+            ctx.mark_unrepeatable()
         async for items in ctx.own(store.read(index)):
             if ctx.must_stop():
                 return
@@ -89,7 +89,7 @@ class Cache(OneToOne):
                 if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
                     await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
                     pieces, count, nbytes = [], 0, 0
-            start = min(skip, chunk.size) if source.replays else 0
+            start = min(skip, chunk.size) if source.repeatable else 0
             skip -= start
             if start < chunk.size or not skip:
                 rest = chunk.slice(start, chunk.size) if start < chunk.size else chunk.select(())
@@ -98,11 +98,11 @@ class Cache(OneToOne):
             if pieces:
                 await store.append(concatenate(pieces))
             await store.seal(
-                self._fill_id(ctx) if source.replays else secrets.randbits(52) | _UNREPEATABLE
+                self._fill_id(ctx) if source.repeatable else secrets.randbits(52) | _UNREPEATABLE
             )
 
     def _fill_id(self, ctx: Context) -> int:
-        seeds = [ctx.commons.seeds.get(seed) for seed in seeds_to_draw(self.input)]
+        seeds = [ctx.resources.seeds.get(seed) for seed in seeds_to_draw(self.input)]
         return derive_key(seeds) % _UNREPEATABLE
 
     @property
@@ -136,11 +136,11 @@ class _FileStore:
     def __init__(self, ctx: Context, node: Cache) -> None:
         self._ctx, self._path = ctx, node.path
         self._plan = checkpoint.fingerprint(node.input)
-        self._sink: Sink | None = None
+        self._sink: FileWriter | None = None
         self._size = 0
 
     async def find(self) -> int | None:
-        contents = await self._ctx.commons.threads.run(_cache.inspect, self._path)
+        contents = await self._ctx.resources.threads.run(cache_file.inspect, self._path)
         if contents is not None and contents.plan != self._plan:
             self._ctx.warn_once(
                 "foreign file",
@@ -150,22 +150,22 @@ class _FileStore:
         return None if contents is None else contents.fill
 
     async def read(self, skip: int) -> AsyncGenerator[Items, None]:
-        async for [items] in off_loop(self._ctx, partial(_cache.read, self._path, skip)):
+        async for [items] in off_loop(self._ctx, partial(cache_file.read, self._path, skip)):
             yield items
 
     async def append(self, items: Items) -> None:
         self._size += len(items)
-        await self._write(partial(_cache.block, items))
+        await self._write(partial(cache_file.block, items))
 
     async def seal(self, fill: int) -> None:
-        sink = await self._write(partial(_cache.footer, self._size, fill))
+        sink = await self._write(partial(cache_file.footer, self._size, fill))
         await sink.finish()
 
-    async def _write(self, make: Callable[[], bytes]) -> Sink:
+    async def _write(self, make: Callable[[], bytes]) -> FileWriter:
         if self._sink is None:
             file = File(self._path, None).create()
-            self._sink = self._ctx.own(Sink(self._ctx.commons.threads, [file]))
-            await self._write(partial(_cache.header, self._plan))
+            self._sink = self._ctx.own(FileWriter(self._ctx.resources.threads, [file]))
+            await self._write(partial(cache_file.header, self._plan))
         await self._sink.write(lambda: [(0, make())])
         return self._sink
 

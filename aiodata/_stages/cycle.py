@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from aiodata._engine.channel import Channel
-from aiodata._engine.chunk import Chunk, Chunks, Mark, Position, State, constant
-from aiodata._engine.context import Context, Input
-from aiodata._engine.cursor import weave
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
+from aiodata._resume.cursor import weave
+from aiodata._runtime.channel import Channel
+from aiodata._runtime.context import Context, Input
 from aiodata._stages.inners import Inner, Inners
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Cycle:
                 yield Chunk.at(constant(self._state), failure=chunk.failure)
             for inner in chunk.items:
                 slot = restoring.pop(inner.number, None)
-                if slot is None or not self._inners.outer.replays:
+                if slot is None or not self._inners.outer.repeatable:
                     restoring.clear()
                     slot = min(set(range(self._node.cycle_length)) - set(self._open))
                 self._place(slot, inner, chunk.end)
@@ -104,7 +104,7 @@ class Cycle:
     def _pass_turn(self) -> None:
         self._turn, self._taken = (self._turn + 1) % self._node.cycle_length, 0
 
-    def _place(self, slot: int, inner: Inner, after: Mark) -> None:
+    def _place(self, slot: int, inner: Inner, after: LazyState) -> None:
         inner.hold = self._inners.ledger.hold(inner.before, [inner.number])
         self._inners.ledger.frontier = after
         self._open[slot] = inner
@@ -123,9 +123,9 @@ class Cycle:
 
     def _stops_for_drain(self) -> bool:
         """Going on without an input that a drain cut short would change the order."""
-        if self._ctx.replays and not self._inners.finishes:
+        if self._ctx.repeatable and not self._inners.finishes:
             return True
-        self._ctx.diverge()
+        self._ctx.mark_unrepeatable()
         return False
 
     def _weave(self, order: list[int]) -> Chunk:
@@ -156,7 +156,7 @@ class Cycle:
 
     def _saver(self) -> Callable[[dict[int, State], int, int], State]:
         numbers = {slot: inner.number for slot, inner in self._open.items()}
-        return partial(_save, self._inners.outer, self._inners.ledger.mark(), numbers)
+        return partial(_save, self._inners.outer, self._inners.ledger.state(), numbers)
 
 
 def _turn_after(choices: list[int], taken_before: int, k: int) -> tuple[int, int]:
@@ -175,9 +175,9 @@ def _after_choices(
 
 
 def _save(
-    outer: Input, ledger: Mark, numbers: dict[int, int], states: State, turn: int, taken: int
+    outer: Input, ledger: LazyState, numbers: dict[int, int], states: State, turn: int, taken: int
 ) -> State:
-    if numbers and not outer.replays:
+    if numbers and not outer.repeatable:
         return {"input": ledger(), "open": [], "turn": 0, "taken": 0, "exact": False}
     parts = [{"slot": slot, "number": n, "input": states[slot]} for slot, n in numbers.items()]
     return {"input": ledger(), "open": parts, "turn": turn, "taken": taken}

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Hashable
 
+from aiodata._calls.function import UserFunction, then
 from aiodata._elements.identity import identity
-from aiodata._engine.calls import calls
-from aiodata._engine.chunk import Chunk, Chunks, State
-from aiodata._engine.context import Context, Input
-from aiodata._engine.function import UserFunction, then
-from aiodata._engine.node import Stage, frozen
+from aiodata._plan.chunk import Chunk, Chunks, State
+from aiodata._plan.node import Stage, frozen
+from aiodata._runtime.calls import calls
+from aiodata._runtime.context import Context, Input
 from aiodata.errors import OutOfRangeError
 
 _log = logging.getLogger("aiodata")
@@ -60,7 +60,7 @@ class IgnoreErrors(Stage):
             yield Chunk.at(chunk.end)
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return False
 
 
@@ -71,7 +71,7 @@ class Unique(Stage):
     kind = "unique"
 
     def __post_init__(self) -> None:
-        if all(node.replays for node in self.walk()):
+        if all(node.repeatable for node in self.walk()):
             self.refuse_acknowledged()
 
     async def run(self, ctx: Context, state: State) -> Chunks:
@@ -80,7 +80,7 @@ class Unique(Stage):
         seen: set[Hashable] = set()
         count = 0
         async for chunk in source:
-            known = known if source.replays else 0
+            known = known if source.repeatable else 0
             fresh = []
             for index, key in enumerate(map(identity, chunk.items)):
                 if key not in seen and count + index >= known:
@@ -91,6 +91,6 @@ class Unique(Stage):
 
     @staticmethod
     def _save(source: Input, start: State, count: int, known: int, now: State, k: int) -> State:
-        if source.replays:
+        if source.repeatable:
             return {"start": start, "count": max(count + k, known)}
         return {"start": now, "count": 0, "exact": False}

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from aiodata._calls.function import UserFunction, then
 from aiodata._checks import check_integer, check_positive, require
 from aiodata._elements.collate import collate
 from aiodata._elements.padding import pad
 from aiodata._elements.spec import reshaped
-from aiodata._engine.function import UserFunction, then
-from aiodata._engine.node import frozen
+from aiodata._plan.node import frozen
 from aiodata._stages.groups import Grouping
 
 

@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from aiodata._calls.failures import is_end, warn_of_end
+from aiodata._calls.function import UserFunction
 from aiodata._checks import require
 from aiodata._elements.identity import identity
 from aiodata._elements.size import items_nbytes
-from aiodata._engine.channel import Channel
-from aiodata._engine.chunk import Chunk, Chunks, Mark, State
-from aiodata._engine.context import Context
-from aiodata._engine.failures import is_end, warn_of_end
-from aiodata._engine.function import UserFunction
-from aiodata._engine.ledger import Hold, Ledger
-from aiodata._engine.node import INFINITE, UNKNOWN, Stage, frozen
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
+from aiodata._plan.node import INFINITE, UNKNOWN, Stage, frozen
+from aiodata._resume.ledger import Hold, Ledger
+from aiodata._runtime.channel import Channel
+from aiodata._runtime.context import Context
 from aiodata._stages.batch import assemble
 
 
@@ -56,7 +56,7 @@ class Grouping(Stage):
             yield chunk
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return self.max_wait is None
 
     def cardinality(self) -> int:
@@ -101,7 +101,7 @@ class _Collector:
                 yield chunk
             drained = self._source.drained
             if drained and self._groups:
-                self._ctx.diverge()
+                self._ctx.mark_unrepeatable()
             if not (drained and self._node.drop_remainder):
                 self._stop_timers()
                 for key in self._last_keys():
@@ -117,7 +117,7 @@ class _Collector:
         async for entry in self._ctx.own(ledger.read(self._source)):
             if not entry.chunk.size:
                 ledger.frontier = entry.chunk.end
-                yield Chunk.at(ledger.mark(), failure=entry.chunk.failure)
+                yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
             for index, element in enumerate(entry.chunk.items):
                 try:
                     label = await node.key.call(element) if node.key else None
@@ -128,22 +128,24 @@ class _Collector:
                     if is_end(error):
                         warn_of_end(error, node)
                         return
-                    ledger.frontier = entry.chunk.mark(index + 1)
-                    yield self._ctx.fail(error, entry.number + index, ledger.mark())
+                    ledger.frontier = entry.chunk.state_after(index + 1)
+                    yield self._ctx.fail(error, entry.number + index, ledger.state())
                     continue
                 if key in groups and groups[key].weight + weight > most:
                     yield self._close(key)
-                group = groups.get(key) or self._open(key, label, capacity, entry.mark(index))
+                group = groups.get(key) or self._open(
+                    key, label, capacity, entry.state_after(index)
+                )
                 group.rows.append(element)
                 group.numbers.append(entry.number + index)
                 group.weight += weight
-                ledger.frontier = entry.chunk.mark(index + 1)
+                ledger.frontier = entry.chunk.state_after(index + 1)
                 if len(group.rows) >= capacity or weight > most:
                     yield self._close(key)
             if self._channel is not None and not self._channel.has_room():
                 await self._channel.until_room()  # timers may have filled it
 
-    def _open(self, key: Any, label: Any, capacity: int, before: Mark) -> _Group:
+    def _open(self, key: Any, label: Any, capacity: int, before: LazyState) -> _Group:
         numbers: list[int] = []
         hold = self._ledger.hold(before, numbers)
         group = self._groups[key] = _Group(label, capacity, hold, numbers)

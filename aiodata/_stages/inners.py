@@ -4,15 +4,15 @@ import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from aiodata._calls.failures import is_end, warn_of_end
 from aiodata._checks import AUTOTUNE, require
-from aiodata._engine.channel import Channel, read_ahead
-from aiodata._engine.chunk import Chunk, Chunks, Mark, State
-from aiodata._engine.context import Context, Input
-from aiodata._engine.cursor import Cursor
-from aiodata._engine.failures import is_end, warn_of_end
-from aiodata._engine.ledger import Entry, Hold, Ledger
-from aiodata._engine.node import Node, is_live
-from aiodata._engine.signals import Signal
+from aiodata._concurrency.signals import Signal
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
+from aiodata._plan.node import Node, is_live
+from aiodata._resume.cursor import Cursor
+from aiodata._resume.ledger import Entry, Hold, Ledger
+from aiodata._runtime.channel import Channel, read_ahead
+from aiodata._runtime.context import Context, Input
 
 if TYPE_CHECKING:
     from aiodata._stages.interleave import Interleave
@@ -23,7 +23,7 @@ class Inner:
     """The open dataset of the input's element `number`, which has the state `before` it."""
 
     number: int
-    before: Mark
+    before: LazyState
     source: Input
     cursor: Cursor
     channel: Channel | None
@@ -70,7 +70,7 @@ class Inners:
                 for index, element in enumerate(entry.chunk.items):
                     if not self._vacancies and node.num_parallel_calls:
                         await self._vacated.until(lambda: self._vacancies)
-                    after = entry.chunk.mark(index + 1)
+                    after = entry.chunk.state_after(index + 1)
                     try:
                         plan = node.as_node(await node.function.call(element))
                     except Exception as error:
@@ -89,7 +89,7 @@ class Inners:
             not any(above.acknowledged for above in plan.walk()),
             "an acknowledged source cannot be an inner dataset: use Dataset.merge",
         )
-        state = self._saved.pop(number, None) if self.outer.replays else None
+        state = self._saved.pop(number, None) if self.outer.repeatable else None
         source = ctx.open(
             plan,
             state,
@@ -97,7 +97,7 @@ class Inners:
             laps=(*ctx.scope.laps, number),
             inner=(plan, self._entropy),
             finishes=self.finishes,
-            abreast=ctx.scope.abreast * ctx.meter.parallelism,
+            parallel_copies=ctx.scope.parallel_copies * ctx.meter.parallelism,
         )
         self._vacancies -= 1
         channel = None
@@ -105,4 +105,6 @@ class Inners:
             tuned = node.num_parallel_calls == AUTOTUNE
             capacity = node.buffer_output_elements or (AUTOTUNE if tuned else 2 * node.block_length)
             channel = read_ahead(ctx, source, capacity, self.arrived, self._gate)
-        return Inner(number, entry.mark(index), source, Cursor(channel or source, state), channel)
+        return Inner(
+            number, entry.state_after(index), source, Cursor(channel or source, state), channel
+        )

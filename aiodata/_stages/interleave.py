@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
+from aiodata._calls.function import UserFunction
 from aiodata._checks import check_integer, check_tunable
-from aiodata._engine.chunk import Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.function import UserFunction
-from aiodata._engine.node import Node, Stage, frozen
-from aiodata._engine.seeds import Seed
+from aiodata._plan.chunk import Chunks, State
+from aiodata._plan.node import Node, Stage, frozen
+from aiodata._plan.seeds import Seed
+from aiodata._runtime.context import Context
 from aiodata._stages.cycle import Cycle
 
 DEFAULT_CYCLE_LENGTH = 8
@@ -41,7 +41,7 @@ class Interleave(Stage):
         return Cycle(self, ctx, state).run()
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return not self.sloppy
 
     def spec(self) -> Any:

@@ -3,19 +3,18 @@
 import concurrent.futures
 from typing import Any
 
+from aiodata._calls.function import UserFunction
+from aiodata._calls.retry import Retry, check_retry, guard
 from aiodata._checks import AUTOTUNE, check_choice, check_positive, check_tunable, require
 from aiodata._elements.spec import check_signature
-from aiodata._engine.batch_writer import BatchWriter
-from aiodata._engine.calls import calls
-from aiodata._engine.chunk import Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.executors import ExecutorChoice, open_executor
-from aiodata._engine.function import UserFunction
-from aiodata._engine.ledger import Ledger, entries
-from aiodata._engine.node import UNKNOWN, Stage, frozen
-from aiodata._engine.policy import Retry, check_retry, guard
-from aiodata._engine.window import Window
-from aiodata._engine.workforce import Work
+from aiodata._parallel.executors import ExecutorChoice, open_executor
+from aiodata._parallel.window import Window
+from aiodata._parallel.workforce import Work
+from aiodata._plan.chunk import Chunks, State
+from aiodata._plan.node import UNKNOWN, Stage, frozen
+from aiodata._resume.ledger import Ledger, entries
+from aiodata._runtime.calls import calls
+from aiodata._runtime.context import Context
 
 
 @frozen
@@ -33,7 +32,6 @@ class Map(Stage):
     timeout: float | None = None
     on_error: UserFunction | None = None
     signature: Any = None
-    batch_size: int | None = None  # of the batch below, whose arrays the workers may write to
 
     def __post_init__(self) -> None:
         check_tunable("num_parallel_calls", self.num_parallel_calls)
@@ -84,13 +82,11 @@ class Map(Stage):
     def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
         function, executor = self.function, None
         if not on_loop:
-            executor = ctx.own(open_executor(self.executor, function, ctx.commons.threads))
+            executor = ctx.own(open_executor(self.executor, function, ctx.resources.threads))
         if self.retry or self.timeout:
             guarded = guard(function, executor, self.retry, self.timeout, ctx.meter)
-            return Work(guarded, None, width, not on_loop, None)
-        # A single lane is faster if it leaves the copying to the batch's thread.
-        writer = BatchWriter(self.batch_size) if self.batch_size and width != 1 else None
-        return Work(function, executor, width, not on_loop, writer)
+            return Work(guarded, None, width, not on_loop)
+        return Work(function, executor, width, not on_loop)
 
     def _remedy(self) -> str:
         if self.width == AUTOTUNE:
@@ -98,7 +94,7 @@ class Map(Stage):
         return "give it num_parallel_calls=AUTOTUNE"
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return self.deterministic and self.on_error is None
 
     def cardinality(self) -> int:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from aiodata._checks import require
+from aiodata._concurrency.signals import Signal
 from aiodata._elements.columns import Items
 from aiodata._elements.spec import common_spec
-from aiodata._engine.channel import read_ahead
-from aiodata._engine.chunk import Chunk, Chunks, Position, State
-from aiodata._engine.context import Context
-from aiodata._engine.cursor import Cursor, states, weave
-from aiodata._engine.node import INFINITE, UNKNOWN, Junction, frozen
-from aiodata._engine.seeds import Seed, random_floats
-from aiodata._engine.signals import Signal
+from aiodata._plan.chunk import Chunk, Chunks, Position, State
+from aiodata._plan.node import INFINITE, UNKNOWN, Junction, frozen
+from aiodata._plan.seeds import Seed, random_floats
+from aiodata._resume.cursor import Cursor, states, weave
+from aiodata._runtime.channel import read_ahead
+from aiodata._runtime.context import Context
 from aiodata._sources.numbers import Indexed
 from aiodata._stages.repeat import total_cardinality
 from aiodata.errors import InvalidArgumentError
@@ -172,7 +172,7 @@ class Merge(Junction):
                 yield Chunk(woven.items, partial(_listed, woven.position, None))
 
     @property
-    def replays(self) -> bool:
+    def repeatable(self) -> bool:
         return False
 
     def cardinality(self) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from aiodata._checks import check_integer, check_positive
-from aiodata._engine.chunk import Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.node import OneToOne, frozen
+from aiodata._plan.chunk import Chunks, State
+from aiodata._plan.node import OneToOne, frozen
+from aiodata._runtime.context import Context
 
 _TIMER_SLACK = 0.004  # seconds
 

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from aiodata._checks import check_choice, check_tunable, require
-from aiodata._engine.channel import Channel, read_ahead
-from aiodata._engine.chunk import Chunk, Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.host import LoopThread
-from aiodata._engine.node import OneToOne, frozen
+from aiodata._concurrency.host import LoopThread
+from aiodata._plan.chunk import Chunk, Chunks, State
+from aiodata._plan.node import OneToOne, frozen
+from aiodata._runtime.channel import Channel, read_ahead
+from aiodata._runtime.context import Context
 from aiodata._sources.queue import FromQueue
 
 
@@ -39,13 +39,13 @@ class Prefetch(OneToOne):
             yield chunk
 
     async def _start_on_thread(self, ctx: Context, state: State) -> Channel:
-        threads = ctx.commons.loop_threads
+        threads = ctx.resources.loop_threads
         if ctx.meter not in threads:
             threads[ctx.meter] = LoopThread()
         host = await threads[ctx.meter].host()
         ctx.concurrent = True
         channel = ctx.own(Channel(ctx, self.buffer_size or 1))
-        far = Context(ctx.commons, host, self, ctx.meter, ctx.scope, ctx)
+        far = Context(ctx.resources, host, self, ctx.meter, ctx.scope, ctx)
         ctx.own(_Far(far))
         opened = partial(far.open, self.input, state, ctx.exact_limit)
         host.loop.call_soon_threadsafe(lambda: far.spawn(channel.feed(opened())))
@@ -66,4 +66,4 @@ class _Far:
 
     async def aclose(self) -> None:
         closing = asyncio.run_coroutine_threadsafe(self._ctx.aclose(), self._ctx.host.loop)
-        await self._ctx.commons.threads.wait_for(asyncio.shield(asyncio.wrap_future(closing)))
+        await self._ctx.resources.threads.wait_for(asyncio.shield(asyncio.wrap_future(closing)))

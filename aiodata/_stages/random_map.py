@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from aiodata._engine.chunk import Chunks, State, resume_count
-from aiodata._engine.context import Context
-from aiodata._engine.function import UserFunction
-from aiodata._engine.node import Node, OneToOne, frozen
-from aiodata._engine.seeds import Seed, derive_key, random_bits
+from aiodata._calls.function import UserFunction
+from aiodata._plan.chunk import Chunks, State, resume_count
+from aiodata._plan.node import Node, OneToOne, frozen
+from aiodata._plan.seeds import Seed, derive_key, random_bits
+from aiodata._runtime.context import Context
 from aiodata._stages.map import Map
 
 

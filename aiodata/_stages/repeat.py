@@ -5,10 +5,10 @@ from typing import Any
 from aiodata._checks import check_integer, require
 from aiodata._elements.nest import zip_leaves
 from aiodata._elements.spec import common_spec
-from aiodata._engine.chunk import Chunks, Mark, State, constant
-from aiodata._engine.context import Context
-from aiodata._engine.cursor import states
-from aiodata._engine.node import INFINITE, UNKNOWN, Junction, Stage, frozen
+from aiodata._plan.chunk import Chunks, LazyState, State, constant
+from aiodata._plan.node import INFINITE, UNKNOWN, Junction, Stage, frozen
+from aiodata._resume.cursor import states
+from aiodata._runtime.context import Context
 
 
 @frozen
@@ -90,5 +90,5 @@ def _in_lap(lap: int, state: State, _: int) -> State:
     return {"input": state, "lap": lap}
 
 
-def _after(ended: tuple[Mark, ...], state: State, _: int) -> State:
+def _after(ended: tuple[LazyState, ...], state: State, _: int) -> State:
     return [*states(ended), state]

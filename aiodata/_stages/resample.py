@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aiodata._calls.function import UserFunction, then
 from aiodata._checks import require
 from aiodata._elements.spec import SCALAR_INT
-from aiodata._engine.calls import calls
-from aiodata._engine.chunk import Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.function import UserFunction, then
-from aiodata._engine.node import Stage, frozen
-from aiodata._engine.seeds import Seed, random_floats
+from aiodata._plan.chunk import Chunks, State
+from aiodata._plan.node import Stage, frozen
+from aiodata._plan.seeds import Seed, random_floats
+from aiodata._runtime.calls import calls
+from aiodata._runtime.context import Context
 
 _PRIOR_COUNT = 10  # of each class, where the estimate starts
 _TABLE_CELLS = 1 << 16

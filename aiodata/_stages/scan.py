@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from aiodata._calls.function import UserFunction, then
 from aiodata._checks import require
 from aiodata._elements.columns import IMMUTABLE, are_immutable, fresh_copy
 from aiodata._elements.encoding import decode, encode
 from aiodata._elements.nest import children, rebuild
-from aiodata._engine.calls import calls
-from aiodata._engine.chunk import Chunks, State
-from aiodata._engine.context import Context
-from aiodata._engine.function import UserFunction, then
-from aiodata._engine.node import OneToOne, frozen
+from aiodata._plan.chunk import Chunks, State
+from aiodata._plan.node import OneToOne, frozen
+from aiodata._runtime.calls import calls
+from aiodata._runtime.context import Context
 from aiodata.errors import InvalidArgumentError, StateError
 
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from aiodata._checks import check_integer
 from aiodata._elements.columns import Items
-from aiodata._elements.pool import Places, Pool, grown
+from aiodata._elements.row_store import Places, RowStore, grown
 from aiodata._elements.size import row_nbytes
-from aiodata._engine.chunk import Chunk, Chunks, Mark, State, constant
-from aiodata._engine.context import Context, Input
-from aiodata._engine.ledger import entries
-from aiodata._engine.node import UNKNOWN, OneToOne, frozen, rereadable
-from aiodata._engine.pace import CHUNK_ELEMENTS, spans
-from aiodata._engine.seeds import Seed, derive_key, permuted, random_bits
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._plan.node import UNKNOWN, OneToOne, frozen, rereadable
+from aiodata._plan.seeds import Seed, derive_key, permuted, random_bits
+from aiodata._resume.ledger import entries
+from aiodata._runtime.context import Context, Input
+from aiodata._runtime.pace import CHUNK_ELEMENTS, spans
 
 _START: State = {"input": None, "first": 0, "count": 0}
 _VACANT = -1  # in a slot whose element came before the place where a restore began
@@ -53,7 +53,7 @@ class Shuffle(OneToOne):
 
         source.want(min(size, CHUNK_ELEMENTS))
         async for entry in ctx.own(entries(source, state["input"])):
-            delivered, end = delivered if source.replays else 0, entry.chunk.end
+            delivered, end = delivered if source.repeatable else 0, entry.chunk.end
             if entry.chunk.failure is not None:
                 yield Chunk((), position(buffer.count), entry.chunk.failure)
             if entry.chunk.size:
@@ -66,7 +66,7 @@ class Shuffle(OneToOne):
         if source.drained and stops:
             return
         if source.drained:
-            ctx.diverge()
+            ctx.mark_unrepeatable()
         first, held = buffer.count, buffer.filled
         last = partial(_last, partial(_save, source, *buffer.oldest(), 0), first + held, end)
         for start, stop in spans(ctx, max(0, delivered - first), held, buffer.row_bytes, stops):
@@ -77,14 +77,14 @@ class Shuffle(OneToOne):
 class _Buffer:
     """Element n takes slot n while there are free ones, and then the slot drawn for n."""
 
-    def __init__(self, size: int, key: int, first: int, before: Mark) -> None:
+    def __init__(self, size: int, key: int, first: int, before: LazyState) -> None:
         self.read = first
         self.row_bytes = 0
         self._size, self._key = size, key
-        self._places = np.full(self.filled, _VACANT, np.intp)  # in the pool, by slot
+        self._places = np.full(self.filled, _VACANT, np.intp)  # in the store, by slot
         self._numbers = np.full(self.filled, first, np.intp)
         self._drawn = self._places[:0]  # the slots of the next elements
-        self._pool = Pool()
+        self._store = RowStore()
         self._marks = deque([(first, before)])
         self._next_sweep = size + first
 
@@ -97,16 +97,16 @@ class _Buffer:
         """How many elements have left."""
         return self.read - self.filled
 
-    def oldest(self) -> tuple[int, Mark]:
+    def oldest(self) -> tuple[int, LazyState]:
         """A number no later than that of any element here, and the state before it."""
         return self._marks[0]
 
-    def exchange(self, items: Items, before: Mark, skip: int) -> Items:
+    def exchange(self, items: Items, before: LazyState, skip: int) -> Items:
         """Put the items in, and return those that they push out, less the first `skip`."""
         self.row_bytes = self.row_bytes or row_nbytes(items)
         if self.read - self._marks[-1][0] > self._size // 16:
             self._marks.append((self.read, before))
-        places = self._pool.put(items)
+        places = self._store.put(items)
         if free := min(len(places), self._size - self.filled):
             self._fill(places[:free])
         leaving = self._replace(places[free:])
@@ -143,7 +143,7 @@ class _Buffer:
         return leaving
 
     def _take(self, places: Places) -> Items:
-        return self._pool.take(places[places != _VACANT])
+        return self._store.take(places[places != _VACANT])
 
     def _sweep(self) -> None:
         if self.read >= self._next_sweep:
@@ -153,12 +153,12 @@ class _Buffer:
                 marks.popleft()
 
 
-def _save(source: Input, first: int, before: Mark, count: int, k: int) -> State:
-    if source.replays or not count + k:
+def _save(source: Input, first: int, before: LazyState, count: int, k: int) -> State:
+    if source.repeatable or not count + k:
         return {"input": before(), "first": first, "count": count + k}
     return {"input": before(), "first": 0, "count": 0, "exact": False}
 
 
-def _last(inside: partial[State], total: int, end: Mark, count: int, k: int) -> State:
+def _last(inside: partial[State], total: int, end: LazyState, count: int, k: int) -> State:
     """The position while the buffer empties, after the end of the input."""
     return inside(count + k) if count + k < total else {**_START, "input": end()}

@@ -4,9 +4,9 @@ from typing import Any
 
 from aiodata._checks import check_integer, require
 from aiodata._elements.spec import SCALAR_INT
-from aiodata._engine.chunk import Chunk, Chunks, State, resume_count
-from aiodata._engine.context import Context
-from aiodata._engine.node import INFINITE, OneToOne, Stage, frozen
+from aiodata._plan.chunk import Chunk, Chunks, State, resume_count
+from aiodata._plan.node import INFINITE, OneToOne, Stage, frozen
+from aiodata._runtime.context import Context
 
 
 @frozen

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from aiodata._checks import require
-from aiodata._engine.chunk import Chunk, Chunks, Mark, State, constant
-from aiodata._engine.context import Context, Input
-from aiodata._engine.node import Stage, frozen, rereadable
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._plan.node import Stage, frozen, rereadable
+from aiodata._runtime.context import Context, Input
 
 
 class _Drained(BaseException):
@@ -43,7 +43,7 @@ class Transform(Stage):
             if source.drained and resumes:
                 raise _Drained
 
-        def mark() -> Mark:
+        def mark() -> LazyState:
             # A queue cannot resume, and has only to hear what was taken from it.
             return partial(_save, source, max(count, delivered)) if resumes else read
 
@@ -54,7 +54,7 @@ class Transform(Stage):
                 while failures:
                     yield Chunk.at(mark(), failure=failures.popleft())
                 count += 1
-                is_new = count > delivered or not source.replays
+                is_new = count > delivered or not source.repeatable
                 yield Chunk.at(mark(), [element] if is_new else ())
         except _Drained:
             pass
@@ -66,4 +66,4 @@ class Transform(Stage):
 
 
 def _save(source: Input, count: int) -> State:
-    return {"count": count} if source.replays or not count else {"count": 0, "exact": False}
+    return {"count": count} if source.repeatable or not count else {"count": 0, "exact": False}

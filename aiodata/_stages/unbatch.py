@@ -10,11 +10,11 @@ from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import Path, leaves, name_component, zip_leaves
 from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import reshaped
-from aiodata._engine.chunk import Chunk, Chunks, Mark, State
-from aiodata._engine.context import Context, Input
-from aiodata._engine.ledger import Entry, entries
-from aiodata._engine.node import UNKNOWN, Stage, frozen
-from aiodata._engine.pace import chunk_capacity
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
+from aiodata._plan.node import UNKNOWN, Stage, frozen
+from aiodata._resume.ledger import Entry, entries
+from aiodata._runtime.context import Context, Input
+from aiodata._runtime.pace import chunk_capacity
 from aiodata.errors import InvalidArgumentError
 
 
@@ -33,7 +33,7 @@ class Unbatch(Stage):
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
         source = ctx.open(self.input, position)
         async for entry in ctx.own(entries(source, position)):
-            skip = skip if source.replays else 0
+            skip = skip if source.repeatable else 0
             if not entry.chunk.size:
                 yield Chunk.at(
                     partial(_save, source, entry.chunk.end, skip), (), entry.chunk.failure
@@ -102,10 +102,10 @@ def _hollow(chunk: Chunk) -> Chunk:
 
 def _within(source: Input, entry: Entry, rows: int, start: int, k: int) -> State:
     whole, offset = divmod(start + k, rows // entry.chunk.size)
-    return _save(source, entry.mark(whole), offset)
+    return _save(source, entry.state_after(whole), offset)
 
 
-def _save(source: Input, before: Mark, offset: int) -> State:
-    if offset and not source.replays:
+def _save(source: Input, before: LazyState, offset: int) -> State:
+    if offset and not source.repeatable:
         return {"input": before(), "offset": 0, "exact": False}
     return {"input": before(), "offset": offset}

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 from aiodata._checks import check_integer
-from aiodata._engine.chunk import Chunk, Chunks, Mark, State, constant
-from aiodata._engine.context import Context, Input
-from aiodata._engine.node import Stage, frozen
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._plan.node import Stage, frozen
+from aiodata._runtime.context import Context, Input
 
 
 @frozen
@@ -36,10 +36,10 @@ class Windows(Stage):
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["skip"]) if state else (None, 0)
         source, passed = ctx.open(self.input, position), constant(position)
-        held: deque[tuple[Any, Mark]] = deque()
+        held: deque[tuple[Any, LazyState]] = deque()
         overlaps = False
 
-        def mark() -> Mark:
+        def mark() -> LazyState:
             return partial(_save, source, passed, skip, overlaps)
 
         def next_window() -> Chunk:
@@ -54,14 +54,14 @@ class Windows(Stage):
         async for chunk in source:
             for count, element in enumerate(chunk.items, 1):
                 if skip:
-                    passed, skip = chunk.mark(count), skip - 1
+                    passed, skip = chunk.state_after(count), skip - 1
                     continue
-                held.append((element, chunk.mark(count)))
+                held.append((element, chunk.state_after(count)))
                 if len(held) == self.span:
                     yield next_window()
             passed = passed if held else chunk.end
             yield Chunk.at(mark(), failure=chunk.failure)
-        if source.drained and (source.replays or self.drop_remainder):
+        if source.drained and (source.repeatable or self.drop_remainder):
             return
         while held and not self.drop_remainder:
             yield next_window()
@@ -77,6 +77,6 @@ class Windows(Stage):
         return None
 
 
-def _save(source: Input, passed: Mark, skip: int, overlaps: bool) -> State:
+def _save(source: Input, passed: LazyState, skip: int, overlaps: bool) -> State:
     state = {"input": passed(), "skip": skip}
-    return {**state, "exact": False} if overlaps and not source.replays else state
+    return {**state, "exact": False} if overlaps and not source.repeatable else state

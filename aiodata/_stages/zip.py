@@ -6,11 +6,11 @@ from typing import Any
 
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import map_leaves
-from aiodata._engine.checkpoint import is_exact
-from aiodata._engine.chunk import Chunk, Chunks, Position, State
-from aiodata._engine.context import Context, Input
-from aiodata._engine.cursor import Cursor, states
-from aiodata._engine.node import INFINITE, UNKNOWN, Junction, Node, frozen, is_live
+from aiodata._plan.chunk import Chunk, Chunks, Position, State
+from aiodata._plan.node import INFINITE, UNKNOWN, Junction, Node, frozen, is_live
+from aiodata._resume.checkpoint import is_exact
+from aiodata._resume.cursor import Cursor, states
+from aiodata._runtime.context import Context, Input
 
 
 @frozen

@@ -9,7 +9,7 @@ from importlib import import_module
 from benchmarks.workload import Workload
 
 NAMES = (
-    *("cheap", "images", "records", "csv", "unbatch", "python", "remote", "fused"),
+    *("cheap", "images", "records", "csv", "unbatch", "python", "remote"),
     *("ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
 )
 

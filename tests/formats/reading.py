@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from aiodata.formats._codec import Place
-from aiodata.formats._file import File
+from aiodata._formats.codec import Place
+from aiodata._formats.io.file import File
 
 BLOCK_SIZES = (1, 2, 3, 7, 64, 1000, 1 << 20)
 START = Place()

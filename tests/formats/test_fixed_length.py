@@ -2,9 +2,9 @@ import gzip
 
 import pytest
 
+from aiodata._formats.fixed_length import FixedLength
+from aiodata._formats.io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
-from aiodata.formats._file import File
-from aiodata.formats._fixed_length import FixedLength
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 
 

@@ -4,9 +4,9 @@ import zlib
 import pytest
 import zstandard
 
+from aiodata._formats.io.file import File
+from aiodata._formats.lines import JsonLines, TextLines
 from aiodata.errors import DataLossError, InvalidArgumentError
-from aiodata.formats._file import File
-from aiodata.formats._lines import JsonLines, TextLines
 from tests.formats.reading import read_every_way, read_until_error, saved
 
 

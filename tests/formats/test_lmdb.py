@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import lmdb
 import pytest
 
+from aiodata._formats.codec import Place
+from aiodata._formats.io.file import File
+from aiodata._formats.lmdb import Lmdb
 from aiodata.errors import DataLossError, InvalidArgumentError
-from aiodata.formats._codec import Place
-from aiodata.formats._file import File
-from aiodata.formats._lmdb import Lmdb
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 
 PAIRS = [(b"%02d" % n, b"x" * 100 * n) for n in range(30)]

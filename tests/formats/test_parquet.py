@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from aiodata._formats.codec import Place
+from aiodata._formats.io.file import File
+from aiodata._formats.parquet import Parquet
 from aiodata.errors import DataLossError, InvalidArgumentError
-from aiodata.formats._codec import Place
-from aiodata.formats._file import File
-from aiodata.formats._parquet import Parquet
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 
 LONG = 2**62 + 1

@@ -4,8 +4,8 @@ import tarfile
 
 import pytest
 
+from aiodata._formats.tar import Tar
 from aiodata.errors import DataLossError
-from aiodata.formats._tar import Tar
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 
 THREE = [(f"{n}.{extension}", b"x" * 512) for n in range(3) for extension in ("jpg", "cls")]

@@ -9,9 +9,9 @@ from pathlib import Path
 import google_crc32c
 import pytest
 
+from aiodata._formats.io.file import File
+from aiodata._formats.tfrecord import TFRecord, frame
 from aiodata.errors import DataLossError, InvalidArgumentError
-from aiodata.formats._file import File
-from aiodata.formats._tfrecord import TFRecord, frame
 from tests.formats.reading import (
     BLOCK_SIZES,
     START,

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import zstandard
 
 import aiodata as ad
-from aiodata.formats._tfrecord import frame
+from aiodata._formats.tfrecord import frame
 from tests.kit import read, read_with_states
 
 COMPRESSORS = {"gzip": gzip.compress, "zlib": zlib.compress, "zstd": zstandard.compress}

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from aiodata import read_text_lines, read_tfrecord
-from aiodata.formats._tfrecord import frame
+from aiodata._formats.tfrecord import frame
 from tests.kit import nothing_left
 
 

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 import aiodata as ad
-from aiodata.formats._tfrecord import _length_checksum
+from aiodata._formats.tfrecord import _length_checksum
 from tests.kit import read, through_json
 from tests.readers.files import compress, payload, read_across_resumes, write_tfrecord
 

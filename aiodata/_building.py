@@ -1,0 +1,122 @@
+"""Choosing the nodes for an operator whose arguments leave a choice."""
+
+import itertools
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from aiodata._calls.function import UserFunction
+from aiodata._checks import AUTOTUNE, check_integer, check_tunable, require
+from aiodata._concurrency.threads import usable_cpus
+from aiodata._elements.collate import collate
+from aiodata._elements.columns import read_only
+from aiodata._parallel.tuner import MOST_TASKS
+from aiodata._plan.node import Node
+from aiodata._plan.seeds import Seed
+from aiodata._sources.iterables import FromIterable
+from aiodata._sources.memory import Elements
+from aiodata._sources.numbers import Random
+from aiodata._stages.batch import Batch, ListBatch
+from aiodata._stages.grouped import FlexibleBatch
+from aiodata._stages.map import Map
+from aiodata._stages.mixing import Sample, WeightedChoices, checked_weights, choose_by_weight
+from aiodata._stages.zip import Zip
+
+_THREADS_PER_CPU = 8
+
+
+class BatchLimits(NamedTuple):
+    max_wait: float | None
+    weight: Callable[..., Any] | None
+    max_weight: float | None
+    key: Callable[..., Any] | None
+
+
+def optional_function(fn: Callable[..., Any] | None, argument: str) -> UserFunction | None:
+    return None if fn is None else UserFunction(fn, argument)
+
+
+def stream_seed(seed: int | None, each_epoch: bool | None) -> Seed:
+    """As in tf.data, a seeded stream of draws is the same in every epoch unless asked."""
+    return Seed(seed, seed is None if each_epoch is None else each_epoch)
+
+
+def from_iterable(iterable: Any, name: str | None = None) -> Node:
+    if type(iterable) in (list, tuple, range):
+        return Elements(iterable, name=name)
+    return FromIterable.of(read_only(iterable), name)
+
+
+def from_result(result: Any) -> Node:
+    """The inner dataset for what a function returned."""
+    if not isinstance(result, Iterable | AsyncIterable) or isinstance(
+        result, str | bytes | Mapping
+    ):
+        require(
+            False, f"the function must return a Dataset, a list or an iterator, not {result!r:.80}"
+        )
+    return from_iterable(list(result) if hasattr(result, "__array__") else result)
+
+
+def batch(
+    node: Node,
+    size: int,
+    drop_remainder: bool,
+    as_list: bool,
+    limits: BatchLimits,
+    name: str | None,
+) -> Node:
+    if all(limit is None for limit in limits):
+        return (ListBatch if as_list else Batch)(node, size, drop_remainder, name=name)
+    return FlexibleBatch(
+        node,
+        size,
+        as_list,
+        key=optional_function(limits.key, "key"),
+        drop_remainder=drop_remainder,
+        weight=optional_function(limits.weight, "weight"),
+        max_weight=limits.max_weight,
+        max_wait=limits.max_wait,
+        name=name or "batch",
+    )
+
+
+def cut_rows(sizes: list[int], drop_remainder: bool, rows: list[Any]) -> list[Any]:
+    """Batches of these sizes in turn, as far as the rows go."""
+    remaining = iter(rows)
+    parts = [(size, list(itertools.islice(remaining, size))) for size in sizes]
+    return [collate(part) for size, part in parts if len(part) >= (size if drop_remainder else 1)]
+
+
+def calls_for(
+    fn: Any, batch_size: int, batches: int | None, calls: int | None, options: Mapping[str, Any]
+) -> int:
+    """The parallelism of `map_and_batch`."""
+    check_integer("batch_size", batch_size, 1)
+    check_tunable("num_parallel_batches", batches)
+    if batches is None:
+        return AUTOTUNE if calls is None else calls
+    require(calls is None, "give num_parallel_calls or num_parallel_batches, not both")
+    if UserFunction(fn, "map_func").is_async:
+        means = MOST_TASKS
+    else:
+        means = usable_cpus() * (1 if options.get("executor") == "process" else _THREADS_PER_CPU)
+    return AUTOTUNE if batches == AUTOTUNE else min(batches * batch_size, means)
+
+
+def sample(
+    branches: tuple[Node, ...], weights: Any, seed: Seed, stop_on_empty: bool, name: str | None
+) -> Node:
+    count = len(branches)
+    require(count, "sample_from_datasets needs at least one dataset")
+
+    def choose(row: Any, bits: int) -> Any:
+        return choose_by_weight(checked_weights(row, count), bits / 2**32)
+
+    chooser: Node
+    if isinstance(weights, Node):
+        chooser = Map(Zip((weights, Random(seed)), (0, 1)), UserFunction(choose, "weights"))
+    else:
+        chooser = WeightedChoices(
+            checked_weights([1] * count if weights is None else weights, count), seed
+        )
+    return Sample((*branches, chooser), stop_on_empty, name=name)

@@ -1,0 +1,1 @@
+"""Users' functions: calling them, retrying them, and what their exceptions mean."""

@@ -1,0 +1,1 @@
+"""Threads, loops and signals. Nothing here knows of datasets."""

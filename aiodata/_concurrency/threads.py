@@ -1,0 +1,128 @@
+"""A run's threads. They are daemons, so that a stuck function cannot hold up the exit."""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from aiodata._concurrency.signals import Signal, call_on
+
+T = TypeVar("T")
+
+CLOSE_TIMEOUT = 1.0  # seconds that closing waits for code on a thread, which cannot be cancelled
+
+
+def usable_cpus() -> int:
+    """The CPUs of this process's affinity, or of its cgroup's quota if that is smaller."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            text = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # no such cgroup version, or no limit
+            continue
+        if quota > 0:
+            return min(count or 1, -(-quota // period))
+    return count or 1
+
+
+class WorkerThread:
+    """One thread, which runs what it is given in order."""
+
+    def __init__(self, exited: Signal) -> None:
+        self.running = True
+        self._exited = exited
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, name="aiodata-worker", daemon=True)
+        self.thread.start()
+
+    def submit(self, job: Callable[[], object]) -> None:
+        self._jobs.put(partial(contextvars.copy_context().run, job))
+
+    def run(self, fn: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        future = asyncio.get_running_loop().create_future()
+        self.submit(partial(_fulfil, future, fn, args))
+        return future
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # or an idle thread would keep its last elements alive
+        self.running = False
+        self._exited.notify()
+
+
+class Threads:
+    """A pool that grows on demand. Each stage bounds its own demand."""
+
+    def __init__(self) -> None:
+        self._workers: list[WorkerThread] = []
+        self._idle: list[WorkerThread] = []
+        self._exited = Signal()
+        self._close_timeout = CLOSE_TIMEOUT
+
+    def lease(self) -> WorkerThread:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            worker = WorkerThread(self._exited)
+            self._workers.append(worker)
+            return worker
+
+    def release(self, worker: WorkerThread) -> None:
+        """Take a worker back, once it has done all that it was given."""
+        worker.submit(partial(self._idle.append, worker))
+
+    def submit(self, job: Callable[[], object]) -> None:
+        worker = self.lease()
+        worker.submit(job)
+        self.release(worker)
+
+    def run(self, fn: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        future = asyncio.get_running_loop().create_future()
+        self.submit(partial(_fulfil, future, fn, args))
+        return future
+
+    async def wait_for(self, work: asyncio.Future[Any]) -> None:
+        """Wait for work on a thread while closing. Work that is stuck is waited for only once."""
+        try:
+            await asyncio.wait([work], timeout=self._close_timeout)
+        finally:
+            if work.cancel():
+                self._close_timeout = 0
+        if not work.cancelled():
+            work.result()
+
+    async def aclose(self) -> None:
+        if not self._workers:
+            return
+        for worker in self._workers:
+            worker.stop()
+        try:
+            async with asyncio.timeout(self._close_timeout or 0.05):
+                await self._exited.until(lambda: not any(w.running for w in self._workers))
+        except TimeoutError:
+            pass
+        for worker in self._workers:
+            if not worker.running:
+                worker.thread.join()
+
+
+def _fulfil(future: asyncio.Future[T], fn: Callable[..., T], args: tuple[Any, ...]) -> None:
+    try:
+        settle = partial(future.set_result, fn(*args))
+    except StopIteration as stop:  # which a future refuses to carry
+        error = RuntimeError("a thread raised StopIteration")
+        error.__cause__ = stop
+        settle = partial(future.set_exception, error)
+    except BaseException as error:
+        settle = partial(future.set_exception, error)
+    call_on(future.get_loop(), lambda: future.done() or settle())

@@ -1,1 +1,0 @@
-"""What every operator stands on: nodes, chunks, positions, and the run that drives them."""

@@ -1,0 +1,1 @@
+"""Reading CSV, on pyarrow's parser."""

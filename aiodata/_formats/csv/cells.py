@@ -1,0 +1,135 @@
+"""Splitting CSV rows into cells of text, with pyarrow."""
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aiodata._checks import import_extra
+from aiodata._formats.csv.dialect import Dialect
+from aiodata._formats.csv.quotes import Indices
+from aiodata._formats.csv.rows import Rows
+from aiodata._formats.io.text import excerpt, undecodable
+from aiodata.errors import InvalidArgumentError
+
+DELIMITERS = ";\t|,"
+
+
+@cache
+def pyarrow(module: str = "pyarrow") -> Any:
+    return import_extra(module, "reading CSV")
+
+
+class Cells(NamedTuple):
+    columns: list[Any]  # arrays of strings, of the rows that could be split
+    rows: Indices  # which rows those are
+
+
+def split_cells(rows: Rows, dialect: Dialect, width: int, wanted: Sequence[int]) -> Cells:
+    """Split the rows that are well quoted, are UTF-8 and have `width` cells."""
+    good = ~rows.misquoted
+    try:
+        return Cells(_split(rows[good], dialect, width, wanted), np.flatnonzero(good))
+    except (pyarrow().ArrowInvalid, UnicodeDecodeError):
+        good &= rows.count(dialect.field_delim) == width - 1
+        if not rows.data.isascii():
+            good &= [_decoding_error(rows.row(index)) is None for index in range(len(rows))]
+        return Cells(_split(rows[good], dialect, width, wanted), np.flatnonzero(good))
+
+
+def first_row(rows: Rows, dialect: Dialect, path: str) -> list[str]:
+    width = int(rows[:1].count(dialect.field_delim)[0]) + 1
+    cells = split_cells(rows[:1], dialect, width, range(width))
+    if not len(cells.rows):
+        raise InvalidArgumentError(f"{path}, first row: {why_not_split(rows, 0, dialect, width)}")
+    return [column[0].as_py() for column in cells.columns]
+
+
+def why_not_split(rows: Rows, index: int, dialect: Dialect, width: int) -> str:
+    if error := _decoding_error(rows.row(index)):
+        return undecodable(error)
+    text = rows.row(index).decode().rstrip("\r\n")
+    if rows.misquoted[index]:
+        cause = f"a quoted cell of {excerpt(text)} does not end at its closing quote"
+        advice = "if quotes are ordinary characters here, pass use_quote_delim=False"
+    else:
+        found = rows.count(dialect.field_delim)[index] + 1
+        cause = f"expected {width} cells, but {excerpt(text)} has {found}"
+        advice = "if lines stand above the header, pass their number as skip_rows"
+    other = max(DELIMITERS, key=text.count)
+    if text.count(other) > text.count(dialect.field_delim):
+        advice = f"if {other!r} separates the cells, pass field_delim={other!r}; {advice}"
+    elif text.startswith("#"):
+        advice = "if it is a comment, pass comment='#'"
+    elif not dialect.trim_spaces and re.search(
+        f'{re.escape(dialect.field_delim)} +"|" +($|{re.escape(dialect.field_delim)})', text
+    ):
+        advice = "if spaces stand around its quotes, pass trim_spaces=True"
+    return f"{cause}; {advice}"
+
+
+def _decoding_error(row: bytes) -> UnicodeDecodeError | None:
+    try:
+        row.decode()
+    except UnicodeDecodeError as error:
+        return error
+    return None
+
+
+def _split(rows: Rows, dialect: Dialect, width: int, wanted: Sequence[int]) -> list[Any]:
+    pa = pyarrow()
+    if not rows:
+        return [pa.array([], pa.string()) for _ in wanted]
+    table = read_table(rows, dialect, width, dict.fromkeys(wanted, pa.string()))
+    columns = [column.chunk(0) for column in table.combine_chunks().columns]
+    if dialect.trim_spaces:
+        return [pyarrow("pyarrow.compute").utf8_trim_whitespace(column) for column in columns]
+    return columns
+
+
+def read_table(rows: Rows, dialect: Dialect, width: int, types: Mapping[int, Any]) -> Any:
+    """Parse the columns that `types` has an entry for. Missing numbers are null, text never is."""
+    csv = pyarrow("pyarrow.csv")
+    data = _joined(rows, dialect)
+    return csv.read_csv(
+        data,
+        csv.ReadOptions(
+            column_names=list(map(str, range(width))),
+            block_size=len(data) + 1,
+            use_threads=False,
+        ),
+        csv.ParseOptions(
+            delimiter=dialect.field_delim,
+            quote_char=dialect.use_quote_delim and '"',
+            newlines_in_values=rows.quotes.any,
+        ),
+        csv.ConvertOptions(
+            include_columns=list(map(str, types)),
+            column_types={str(index): kind for index, kind in types.items()},
+            null_values=list(dialect.missing),
+            check_utf8=False,
+        ),
+    )
+
+
+def _joined(rows: Rows, dialect: Dialect) -> Any:
+    """Copy the rows into pyarrow's memory, which its reading thread can free without the GIL."""
+    runs = rows.runs()
+    if dialect.trim_spaces and rows.quotes.any:
+        runs = [b"".join(_unpad_quotes(rows.row(index), dialect) for index in range(len(rows)))]
+    text = b"".join(runs)
+    if not text.isascii():
+        text.decode()  # pyarrow would check only the columns that are wanted.
+    data = pyarrow().BufferOutputStream()
+    # pyarrow drops one byte order mark, which must not be a cell's, and wants the last line ended.
+    data.writelines([codecs.BOM_UTF8, text, b"\n"])
+    return data.getvalue()
+
+
+def _unpad_quotes(row: bytes, dialect: Dialect) -> bytes:
+    """Drop the spaces before opening quotes, which pyarrow would take for a bare cell's start."""
+    mark = re.escape(dialect.field_delim.encode())
+    return re.sub(rb'(?<![^%b]) *("[^"]*(?:""[^"]*)*")' % mark, rb"\1", row)

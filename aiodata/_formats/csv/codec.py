@@ -1,0 +1,143 @@
+"""CSV files, as columns."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._checks import check_integer, require
+from aiodata._formats.codec import Block, Place
+from aiodata._formats.csv.cells import first_row, split_cells, why_not_split
+from aiodata._formats.csv.column import Column
+from aiodata._formats.csv.header import check_header, header_of
+from aiodata._formats.csv.quotes import Indices
+from aiodata._formats.csv.rows import RowCutter, Rows
+from aiodata._formats.csv.schema import MAX_RECORD_BYTES, Schema
+from aiodata._formats.csv.values import convert, convert_clean, parse_cell
+from aiodata._formats.io.ahead import map_ahead
+from aiodata._formats.io.file import File
+from aiodata._formats.io.text import excerpt
+from aiodata.errors import InvalidArgumentError
+
+
+@dataclass(frozen=True)
+class Csv:
+    """Messages count rows from 1, without the header, blank lines and comments."""
+
+    schema: Schema
+    ignore_errors: bool = False
+    max_record_bytes: int = field(default=MAX_RECORD_BYTES, repr=False)
+    block_bytes: int = field(default=1 << 20, repr=False)
+    parse_threads: int = field(default=1, repr=False)  # Above 1, they last as long as a `read`.
+
+    def __post_init__(self) -> None:
+        check_integer("parse_threads", self.parse_threads, minimum=1)
+        check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
+        check_integer("block_bytes", self.block_bytes, minimum=1)
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        count = start.record
+        with (
+            closing(self._rows(file, start)) as blocks,
+            closing(map_ahead(self._parse, blocks, self.parse_threads)) as parsed,
+        ):
+            for rows, columns, good in parsed:
+                if not self.ignore_errors:
+                    good = good[good == np.arange(len(good))]  # those before the first bad row
+                    columns = {name: values[: len(good)] for name, values in columns.items()}
+                skipped = len(rows) - len(good) if self.ignore_errors else 0
+                if len(good) or skipped:
+                    yield Block(Place(rows.offset_of(0), count), columns, skipped)
+                count += len(good)
+                if len(good) + skipped < len(rows):
+                    cause = self._explain(rows[len(good) :], file.path)
+                    raise InvalidArgumentError(f"{file.path}, row {count + 1}{cause}")
+
+    def _rows(self, file: File, start: Place) -> Generator[Rows, None, None]:
+        schema = self.schema
+        # A row of empty cells is a record only to a user who said what every cell defaults to.
+        declared = not any(column.inferred for column in schema.columns)
+        cutter = RowCutter(schema.dialect, self.max_record_bytes, self.block_bytes, declared)
+        header_due = schema.dialect.header and start.offset == 0
+        with closing(cutter.read(file, start.offset)) as blocks:
+            for rows in blocks:
+                if header_due:
+                    found = header_of(rows, schema.dialect, file.path)
+                    check_header(found, schema.width, schema.header, file.path)
+                    rows, header_due = rows[1:], False
+                if rows:
+                    yield rows
+
+    def _parse(self, rows: Rows) -> tuple[Rows, dict[str, NDArray[Any]], Indices]:
+        """Give the rows, the columns of the good ones, and which those are."""
+        schema = self.schema
+        converted, split = convert_clean(rows, schema), np.arange(len(rows))
+        if converted is None:
+            wanted = [column.index for column in schema.columns]
+            texts, split = split_cells(rows, schema.dialect, schema.width, wanted)
+            converted = convert(texts, schema)
+        values, misfits = zip(*converted, strict=True)
+        bad = np.any(misfits, axis=0)
+        if bad.any():
+            values = tuple(array[~bad] for array in values)
+        return rows, dict(zip(schema.names, values, strict=True)), split[~bad]
+
+    def _explain(self, rows: Rows, path: str) -> str:
+        """Say what is wrong with the first of the rows."""
+        dialect, width = self.schema.dialect, self.schema.width
+        skipping = "; to skip such rows, pass ignore_errors=True"
+        if len(split_cells(rows[:1], dialect, width, [0]).rows):
+            cells = first_row(rows, dialect, path)
+            for column in self.schema.columns:
+                try:
+                    parse_cell(cells[column.index], column, dialect)
+                except ValueError as error:
+                    cell = excerpt(cells[column.index])
+                    return f", column {column.name!r}: {cell} {error}: {_remedy(column)}{skipping}"
+        return f": {why_not_split(rows, 0, dialect, width)}{skipping}"
+
+
+@dataclass(frozen=True)
+class CsvPerFile:
+    """For files that are not known ahead. Each is typed by its own rows, and all must agree.
+
+    Reading them all with the first one's types would let a shuffle or a restore change the types.
+    """
+
+    options: str  # those of `codec_for` that change the rows
+    codec_for: Callable[[File], Csv] = field(repr=False)
+    _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict, repr=False)
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        codec = self.codec_for(file)
+        types = {column.name: column.type for column in codec.schema.columns}
+        with closing(codec.read(file, start)) as blocks:
+            for block in blocks:  # A file with no rows has no types to compare.
+                self._check(types, file.path)
+                yield block
+
+    def _check(self, types: dict[str, str], path: str) -> None:
+        other, expected = self._first.setdefault("file", (path, types))  # atomic among threads
+        require(
+            types.keys() == expected.keys(),
+            f"{path} has the columns {list(types)}, but {other} has {list(expected)}",
+        )
+        for name, kind in types.items():
+            require(
+                kind == expected[name],
+                f"{path}: column {name!r} is {kind}, but in {other} it is {expected[name]}: "
+                "give its type in column_defaults, or pass the files as a list or a glob",
+            )
+
+
+def _remedy(column: Column) -> str:
+    if not column.inferred:
+        return "change its entry in column_defaults, or pass na_value if it marks a missing value"
+    return (
+        f"the type came from the first rows, so pass column_defaults={{{column.name!r}: ''}} for "
+        "text or np.float64(0) for floats, a larger num_rows_for_inference, "
+        "or na_value if it marks a missing value"
+    )

@@ -1,0 +1,99 @@
+"""The first row of a CSV file: its names, and the signs that it is not what it was taken for."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aiodata._checks import require
+from aiodata._formats.csv.cells import DELIMITERS, first_row, split_cells, why_not_split
+from aiodata._formats.csv.column import FLOAT
+from aiodata._formats.csv.dialect import Dialect
+from aiodata._formats.csv.rows import Rows
+from aiodata._formats.io.text import excerpt
+from aiodata.errors import InvalidArgumentError
+
+_TITLE_ADVICE = "if lines stand above the header, pass their number as skip_rows"
+
+
+def header_of(rows: Rows, dialect: Dialect, path: str) -> tuple[str, ...]:
+    return tuple(cell.strip() for cell in first_row(rows, dialect, path))
+
+
+def check_header(found: Sequence[str], width: int, header: Sequence[str] | None, path: str) -> None:
+    """Compare a file's header with the first file's, or only its width if the user gave names."""
+    if header is not None and found != header:
+        pairs = zip((*found, None), (*header, None), strict=False)
+        index, (name, expected) = next((i, p) for i, p in enumerate(pairs) if p[0] != p[1])
+        raise InvalidArgumentError(
+            f"{path}: the header differs from the first file's: column {index} is {name!r}, "
+            f"not {expected!r}"
+        )
+    require(
+        len(found) == width,
+        f"{path}: column_names has {width} names, but the header has {len(found)} cells, the first "
+        f"being {excerpt(found[0])}: check field_delim, and {_TITLE_ADVICE}",
+    )
+
+
+def is_padded(rows: Rows, dialect: Dialect) -> bool:
+    """Tell whether the first row is written like `a, b, c`."""
+    row, delimiter = rows.row(0), dialect.field_delim.encode()
+    count = int(rows[:1].count(dialect.field_delim)[0])
+    if delimiter == b" " or count == 0 or row.count(delimiter + b" ") < count:
+        return False
+    # Without quotes, the count cannot have been made up by delimiters within cells.
+    bare = b"".join(row.split(b'"')[::2]) if dialect.use_quote_delim else row
+    return bare.count(delimiter) == bare.count(delimiter + b" ")
+
+
+def check_shape(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
+    """Refuse a file in which most of the first rows do not fit: the options are wrong for it."""
+    body = rows[1:] if dialect.header else rows
+    fitting = set(split_cells(body, dialect, width, [0]).rows.tolist())
+    if len(fitting) < len(body) / 2:
+        index = min(set(range(len(body))) - fitting)
+        cause = why_not_split(body, index, dialect, width)
+        if dialect.header and rows.row(0).startswith(b"#"):
+            cause += "; if the first line is a comment, pass comment='#'"
+        raise InvalidArgumentError(f"{path}, row {index + 1}: {cause}")
+
+
+def check_delimiter_used(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
+    """Refuse a table that some other character divides better."""
+    for other in (DELIMITERS + " ").replace(dialect.field_delim, ""):
+        counts = rows.count(other)
+        regular = len(rows) > 1 and counts[0] >= width and (counts == counts[0]).all()
+        if other == " ":
+            cells = rows.row(len(rows) - 1).decode(errors="replace").split()
+            likely = width == 1 and regular and any(map(FLOAT.fullmatch, cells))
+        else:
+            below_title = len(rows) > 2 and counts[-1] and (counts == counts[-1]).mean() > 0.6
+            likely = regular or (width == 1 and (counts[0] or below_title))
+        require(
+            not likely,
+            f"{path}: the cells seem to be separated by {other!r}: pass field_delim={other!r}, "
+            f"and {_TITLE_ADVICE}; if they are not, pass column_names",
+        )
+
+
+def names_from(rows: Rows, dialect: Dialect, path: str) -> dict[int, str]:
+    """Name the columns by their index, leaving out the empty ones that trailing delimiters make."""
+    header = header_of(rows, dialect, path)
+    names = {index: name for index, name in enumerate(header) if name}
+    unnamed = [index for index, name in enumerate(header) if not name]
+    trimmed = replace(dialect, trim_spaces=dialect.field_delim != " ")
+    columns = split_cells(rows[1:], trimmed, len(header), unnamed).columns if unnamed else []
+    for index, column in zip(unnamed, columns, strict=True):
+        if any(column.to_pylist()):
+            require(
+                index == 0,
+                f"{path}: column {index} has no name in the header: {_TITLE_ADVICE}; "
+                "otherwise pass column_names",
+            )
+            names[0] = "Unnamed: 0"  # pandas writes its index so, and reads it by this name.
+    numbers = [name for name in header if FLOAT.fullmatch(name) and name[-1].isdigit()]
+    counts_up = numbers == [str(index) for index in range(len(numbers))]
+    if not counts_up and (len(numbers) == len(header) or any("." in name for name in numbers)):
+        advice = "if the file has no header, pass header=False and column_names"
+        warnings.warn(f"{path}: a column is named {numbers[0]!r}: {advice}", stacklevel=2)
+    return dict(sorted(names.items()))

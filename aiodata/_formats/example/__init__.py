@@ -1,0 +1,1 @@
+"""Encoding and parsing `tf.train.Example` and `SequenceExample`."""

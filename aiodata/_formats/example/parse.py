@@ -1,0 +1,190 @@
+"""Parsing Examples and SequenceExamples into arrays, with the arguments and results of `tf.io`."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from types import UnionType
+from typing import Any, get_args
+
+import numpy as np
+
+from aiodata._checks import require
+from aiodata._formats.example.batch import read_columns
+from aiodata._formats.example.features import (
+    Feature,
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    SequenceFeature,
+)
+from aiodata._formats.example.record import (
+    CONTEXT,
+    SEQUENCES,
+    find_entries,
+    read_steps,
+    read_values,
+)
+from aiodata._formats.example.shape import only_row, shape_feature, shape_sequence
+from aiodata._formats.example.values import count_rows, join_rows
+from aiodata.errors import DataLossError, InvalidArgumentError
+
+Features = Mapping[str, Feature]
+SequenceFeatures = Mapping[str, SequenceFeature]
+Parsed = dict[str, Any]
+
+Record = bytes | bytearray | memoryview
+
+# With fewer records, or larger ones, it is quicker to parse them one by one.
+_MIN_VECTOR_RECORDS = 8
+_MAX_VECTOR_RECORD_BYTES = 16 << 10
+
+
+def parse_example(serialized: Iterable[Record] | Record, features: Features) -> Parsed:
+    """Parse a batch of serialized `tf.train.Example`s into a dict with the keys of `features`.
+
+    `serialized` is a list or object array of `bytes`, and each result's first dimension is the
+    batch. One `bytes` is parsed as `parse_single_example` does it. Parsing whole batches is many
+    times faster than parsing small records singly.
+
+    A damaged record is a `DataLossError`. A feature that is missing, or has the wrong type or
+    number of values, is an `InvalidArgumentError`. Both name the record's index in the batch.
+    """
+    if isinstance(serialized, Record):
+        return parse_single_example(serialized, features)
+    _check_features("features", features, Feature)
+    return _parse_context(_as_records(serialized), features)
+
+
+def parse_single_example(serialized: Record, features: Features) -> Parsed:
+    """Parse one serialized `tf.train.Example` into a dict with the keys of `features`.
+
+    A `FixedLenFeature` of shape `[]` gives a numpy scalar, or a `bytes`. Errors are those of
+    `parse_example`.
+    """
+    _check_features("features", features, Feature)
+    parsed = {}
+    for name, values in _read(_as_record(serialized), 0, CONTEXT, features).items():
+        feature = features[name]
+        if type(feature) is FixedLenFeature and values is not None and len(values) == feature._size:
+            parsed[name] = values.reshape(feature.shape) if feature.shape else values[0]
+        else:
+            column = join_rows([values], feature._kind)
+            parsed[name] = only_row(shape_feature(feature, column, partial(_locate, name)))
+    return parsed
+
+
+def parse_sequence_example(
+    serialized: Iterable[Record] | Record,
+    context_features: Features | None = None,
+    sequence_features: SequenceFeatures | None = None,
+) -> tuple[Parsed, Parsed, Parsed]:
+    """Parse a batch of serialized `tf.train.SequenceExample`s into (context, sequences, lengths).
+
+    The context is what `parse_example` gives. Among the sequences, a `FixedLenSequenceFeature`
+    gives a padded array of shape `[batch, steps, *shape]`, with each record's number of steps in
+    `lengths`, and a `VarLenFeature` gives a `SparseTensor` of shape `[batch, steps, values]`. For
+    one `bytes`, the results have no batch dimension.
+    """
+    if isinstance(serialized, Record):
+        batch = parse_sequence_example([serialized], context_features, sequence_features)
+        context, sequences, lengths = ({k: only_row(v) for k, v in p.items()} for p in batch)
+        return context, sequences, lengths
+    require(context_features or sequence_features, "name at least one context or sequence feature")
+    records = _as_records(serialized)
+    context, sequences, lengths = {}, {}, {}
+    if context_features:
+        _check_features("context_features", context_features, Feature)
+        context = _parse_context(records, context_features)
+    if sequence_features:
+        _check_features("sequence_features", sequence_features, SequenceFeature)
+        sequences, lengths = _parse_sequences(records, sequence_features)
+    return context, sequences, lengths
+
+
+def parse_single_sequence_example(
+    serialized: Record,
+    context_features: Features | None = None,
+    sequence_features: SequenceFeatures | None = None,
+) -> tuple[Parsed, Parsed]:
+    """Parse one serialized `tf.train.SequenceExample` into (context, sequences).
+
+    They are those of `parse_sequence_example`, without the batch dimension.
+    """
+    return parse_sequence_example(_as_record(serialized), context_features, sequence_features)[:2]
+
+
+def _parse_context(records: list[bytes], features: Features) -> Parsed:
+    columns = None
+    count = len(records)
+    if count >= _MIN_VECTOR_RECORDS and sum(map(len, records)) <= count * _MAX_VECTOR_RECORD_BYTES:
+        columns = read_columns(records, features)
+    if columns is None:
+        rows = [_read(record, i, CONTEXT, features) for i, record in enumerate(records)]
+        columns = {
+            name: join_rows([row[name] for row in rows], feature._kind)
+            for name, feature in features.items()
+        }
+    return {
+        name: shape_feature(feature, columns[name], partial(_locate, name))
+        for name, feature in features.items()
+    }
+
+
+def _parse_sequences(records: list[bytes], features: SequenceFeatures) -> tuple[Parsed, Parsed]:
+    rows = [_read(record, i, SEQUENCES, features) for i, record in enumerate(records)]
+    sequences, lengths = {}, {}
+    for name, feature in features.items():
+        lists = [row[name] for row in rows]
+        counts = count_rows(lists)
+        steps = join_rows([step for steps in lists for step in steps or ()], feature._kind)
+        sequences[name] = shape_sequence(feature, steps, counts, partial(_locate, name))
+        if isinstance(feature, FixedLenSequenceFeature):
+            lengths[name] = np.maximum(counts, 0, dtype=np.int64)
+    return sequences, lengths
+
+
+def _read(record: bytes, index: int, section: int, features: Features) -> dict[str, Any]:
+    """Decode each feature in one section of a record. A missing one gives None."""
+    read = read_values if section == CONTEXT else read_steps
+    name = None
+    try:
+        entries = find_entries(record, section)
+        row = {}
+        for name, feature in features.items():
+            parts = entries.get(name.encode())
+            row[name] = None if parts is None else read(record, parts, feature._kind)
+    except DataLossError as error:
+        raise DataLossError(f"{_locate(name, index)} is damaged: {error}") from None
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{_locate(name, index)}: {error}") from None
+    return row
+
+
+def _locate(name: str | None, index: int) -> str:
+    return f"record {index}" if name is None else f"feature {name!r} of record {index}"
+
+
+def _check_features(argument: str, features: object, allowed: UnionType) -> None:
+    if not isinstance(features, Mapping) or not features:
+        raise InvalidArgumentError(f"{argument} must be a dict of features, not {features!r}")
+    for name, feature in features.items():
+        if not isinstance(name, str) or not isinstance(feature, allowed):
+            listed = " or ".join(option.__name__ for option in get_args(allowed))
+            problem = f"must map each str to a {listed}, not {name!r} to {feature!r}"
+            raise InvalidArgumentError(f"{argument} {problem}")
+
+
+def _as_records(serialized: Iterable[Any]) -> list[bytes]:
+    # A fixed-width array has already lost the zeros at the end of each record.
+    fixed_width = isinstance(serialized, np.ndarray) and serialized.dtype.kind == "S"
+    require(not fixed_width, "an array of records must have dtype=object")
+    if not np.iterable(serialized):
+        raise InvalidArgumentError(f"expected a list of records, not {type(serialized).__name__}")
+    records = serialized.tolist() if isinstance(serialized, np.ndarray) else list(serialized)
+    return records if set(map(type, records)) == {bytes} else list(map(_as_record, records))
+
+
+def _as_record(serialized: object) -> bytes:
+    if type(serialized) is bytes:
+        return serialized
+    if not isinstance(serialized, Record):
+        raise InvalidArgumentError(f"a record must be bytes, not {type(serialized).__name__}")
+    return bytes(serialized)

@@ -1,0 +1,67 @@
+"""Binary files of records that all have one size, such as CIFAR-10's and MNIST's."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+from aiodata._checks import check_integer, require
+from aiodata._formats.codec import Block, Place
+from aiodata._formats.io.buffer import ReadBuffer
+from aiodata._formats.io.file import File
+from aiodata._formats.io.pieces import read_pieces
+from aiodata.errors import DataLossError
+
+_BLOCK_RECORDS = 1 << 14
+
+
+@dataclass(frozen=True)
+class FixedLength:
+    record_bytes: int
+    header_bytes: int = 0
+    footer_bytes: int = 0
+    max_record_bytes: int = field(default=1 << 30, repr=False)
+    block_bytes: int = field(default=1 << 20, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("record_bytes", "max_record_bytes", "block_bytes"):
+            check_integer(name, getattr(self, name), minimum=1)
+        for name in ("header_bytes", "footer_bytes"):
+            check_integer(name, getattr(self, name), minimum=0)
+        require(
+            self.record_bytes <= self.max_record_bytes,
+            f"record_bytes={self.record_bytes} is over max_record_bytes={self.max_record_bytes}",
+        )
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        size, count = self.record_bytes, start.record
+        block_bytes = min(self.block_bytes, size * _BLOCK_RECORDS)
+        with file.open(start.offset) as stream:
+            # Records may start with any bytes, so an explicit compression=None is believed.
+            if start.offset == 0 and file.compression == "auto":
+                file.refuse_compressed(stream.peek())
+            buffer = ReadBuffer(read_pieces(stream, block_bytes), start.offset, block_bytes)
+            if start.offset == 0:
+                self._skip_header(buffer, file)
+            while True:
+                buffer.fill_to(size + self.footer_bytes)
+                place = Place(buffer.offset, count)
+                data = buffer.take(max(len(buffer.data) - self.footer_bytes, 0) // size * size)
+                if not data:
+                    break
+                yield Block(place, [data[at : at + size] for at in range(0, len(data), size)])
+                count += len(data) // size
+        if len(buffer.data) != self.footer_bytes:
+            raise self._misfit(buffer, file, f"after {count} records")
+
+    def _skip_header(self, buffer: ReadBuffer, file: File) -> None:
+        buffer.fill_to(self.header_bytes)
+        if len(buffer.data) < self.header_bytes:
+            raise self._misfit(buffer, file, "for the header")
+        buffer.take(self.header_bytes)
+
+    def _misfit(self, buffer: ReadBuffer, file: File, where: str) -> DataLossError:
+        message = (
+            f"{len(buffer.data)} bytes are left {where}: the file is truncated, or does not have "
+            f"record_bytes={self.record_bytes}, header_bytes={self.header_bytes} "
+            f"and footer_bytes={self.footer_bytes}"
+        )
+        return DataLossError(message, file.path, buffer.offset)

@@ -1,0 +1,1 @@
+"""Files as bytes: paths, URLs, compression and text encodings."""

@@ -1,0 +1,101 @@
+"""WebDataset: a tar archive in which neighbouring files of one name make a sample."""
+
+import io
+import re
+import tarfile
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from aiodata._checks import check_integer
+from aiodata._formats.blocks import Found, in_blocks
+from aiodata._formats.codec import Block, Place
+from aiodata._formats.io.file import File
+from aiodata._formats.io.pieces import read_pieces
+from aiodata.errors import DataLossError
+
+_KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^/.]+)\.([^/]+)")
+
+
+@dataclass(frozen=True)
+class Tar:
+    """Gives `{"__key__": "a/1", "jpg": ..., "seg.png": ...}` for a/1.jpg and a/1.seg.png.
+
+    Hidden files, and files with no extension, belong to no sample.
+    """
+
+    max_record_bytes: int = field(default=1 << 30, repr=False)
+    block_bytes: int = field(default=1 << 20, repr=False)
+
+    def __post_init__(self) -> None:
+        check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
+        check_integer("block_bytes", self.block_bytes, minimum=1)
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        return in_blocks(self._samples(file, start.offset), start, self.block_bytes)
+
+    def _samples(self, file: File, offset: int) -> Generator[Found, None, None]:
+        sample: dict[str, Any] = {}
+        size = 0
+        with file.open(offset) as stream:
+            if not stream.peek():
+                return
+            if offset == 0:
+                file.refuse_compressed(stream.peek())
+            try:
+                archive = tarfile.TarFile(fileobj=stream, tarinfo=_StrictMember)
+                for member, key, extension in _sample_files(archive):
+                    if key != sample.get("__key__"):
+                        if sample:
+                            yield Found(offset, size, sample)
+                        offset, size, sample = member.offset, 0, {"__key__": key}
+                    size += member.size
+                    if extension in sample:
+                        raise tarfile.ReadError(f"{member.name} is in its sample twice")
+                    if size > self.max_record_bytes:
+                        limit = f"max_record_bytes={self.max_record_bytes}"
+                        raise tarfile.ReadError(f"sample {key} is larger than {limit}")
+                    sample[extension] = _content(archive, member)
+                if sample:
+                    yield Found(offset, size, sample)
+                offset = stream.tell()
+                _check_padding(stream)
+            except tarfile.TarError as error:
+                raise DataLossError(str(error), file.path, offset) from None
+
+
+class _StrictMember(tarfile.TarInfo):
+    """Raises on a damaged or missing header, which `tarfile` takes for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError(f"truncated, damaged or not a tar archive ({error})") from None
+
+
+def _sample_files(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
+    while member := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+        if not member.isdir() and (name := _KEY_AND_EXTENSION.fullmatch(member.name)):
+            yield member, name[1], name[2].lower()
+
+
+def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    content = archive.extractfile(member) if member.isfile() else None
+    if content is None:
+        advice = "make the archive with tar --dereference --hard-dereference"
+        raise tarfile.ReadError(f"{member.name} is not a regular file: {advice}")
+    try:
+        return content.read()
+    except tarfile.ReadError:
+        raise tarfile.ReadError(f"the archive is truncated in {member.name}") from None
+
+
+def _check_padding(stream: io.BufferedReader) -> None:
+    """Read to the end, which is also where compressed data has its checksum."""
+    if any(piece.strip(b"\0") for piece in read_pieces(stream, 1 << 16)):
+        raise tarfile.ReadError("data follows the end of the archive: it is damaged, or two joined")

@@ -1,0 +1,1 @@
+"""Counters, and the statistics that are made from them."""

@@ -1,0 +1,161 @@
+"""Running the jobs of a parallel map, as tasks or on an executor, at a fixed or tuned width."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter, thread_time
+from typing import Any, NamedTuple
+
+from aiodata._calls.failures import unless_cancelled
+from aiodata._calls.function import Outcome, UserFunction, discard
+from aiodata._checks import AUTOTUNE
+from aiodata._concurrency.signals import call_on
+from aiodata._parallel.executors import Executor
+from aiodata._parallel.lanes import Lanes
+from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
+from aiodata._resume.ledger import Entry, Hold
+from aiodata._runtime.context import Context
+
+_RUN_SECONDS = 0.02  # of work for each trip to a thread or a process
+_LONGEST_RUN = 1024
+_FIRST_TASKS = 8
+
+
+class Work(NamedTuple):
+    """What a parallel map runs, and where."""
+
+    function: UserFunction
+    executor: Executor | None  # None for tasks on the loop
+    width: int  # or AUTOTUNE
+    on_threads: bool  # a call occupies a thread, even if a task makes it
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """A span of an entry's elements. Its lane may stop early, and leave the `rest` to new jobs.
+
+    Thousands of jobs wait at once, so each is one object for the garbage collector to visit.
+    """
+
+    entry: Entry
+    start: int
+    stop: int
+    begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
+    hold: Hold | None = None
+    outcome: Outcome | None = None
+    fatal: BaseException | None = None  # the executor's own failure, which nothing may skip
+    rest: list["Job"] | None = None
+    nbytes: int = 0
+
+    @property
+    def number(self) -> int:
+        return self.entry.number + self.start
+
+    def is_one_result(self) -> bool:
+        """Whether it is finished, with a single result and nothing else to pass on."""
+        outcome = self.outcome
+        if outcome is None or outcome.error is not None:
+            return False
+        return len(outcome.results) == 1
+
+
+class Workforce:
+    """Calls `finished(job, outcome)` on the loop for each job submitted."""
+
+    def __init__(self, ctx: Context, work: Work, finished: Callable[[Job, Outcome], None]) -> None:
+        self.width = work.width
+        self.run_size = 1
+        self._ctx, self._work, self._finished = ctx, work, finished
+        self._closed = False
+        self._tuner: Tuner | None = None
+        self._tasks: Lanes[Job] = Lanes(lambda: ctx.spawn(self._task_lane()))
+        thread_lane = partial(self._thread_lane, work.executor)
+        self._threads: Lanes[Job] = Lanes(partial(ctx.resources.threads.submit, thread_lane))
+        self._choose_lanes(work)
+
+    def submit(self, jobs: list[Job], urgent: bool = False) -> None:
+        (self._threads if self._work.executor else self._tasks).submit(jobs, urgent)
+
+    def close(self) -> None:
+        """Start nothing more, and report nothing more."""
+        self._closed = True
+        for job in self._threads.withdraw() + self._tasks.withdraw():
+            discard(job.begun)
+
+    def _choose_lanes(self, work: Work) -> None:
+        self._work, cpus = work, self._ctx.resources.cpus
+        if work.width == AUTOTUNE:
+            first, ceiling = (cpus, MOST_THREADS) if work.on_threads else (_FIRST_TASKS, MOST_TASKS)
+            self._tuner = Tuner(max(first, self._ctx.meter.parallelism), ceiling, cpus, thread_time)
+        self._resize()
+
+    def _resize(self) -> None:
+        self.width = self._tuner.width if self._tuner else self._work.width
+        self._ctx.meter.parallelism = self.width
+        self._tasks.resize(self.width)
+        self._threads.resize(self.width)
+
+    async def _task_lane(self) -> None:
+        host, function, task = self._ctx.host, self._work.function, asyncio.current_task()
+        for job in self._tasks:
+            begun, job.begun = job.begun, None
+            started, rounds = host.loop.time(), host.watch_rounds()
+            try:
+                result = begun or function(job.entry.chunk.items[job.start])
+                outcome = Outcome([await result if hasattr(type(result), "__await__") else result])
+            except BaseException as error:
+                outcome = Outcome([], unless_cancelled(error))
+            if task is not None and task.cancelling():  # the function swallowed it
+                return
+            outcome.seconds = host.loop.time() - started
+            self._finish(job, outcome)
+            if host.rounds == rounds and perf_counter() > host.turn_ends:  # it never waited
+                await host.give_way()
+
+    def _thread_lane(self, executor: Executor | None) -> None:
+        assert executor is not None
+        for job in self._threads:
+            call_on(self._ctx.host.loop, self._finish, job, self._run(job, executor))
+
+    def _run(self, job: Job, executor: Executor) -> Outcome:
+        try:
+            items = job.entry.chunk.items[job.start : job.stop]
+            outcome = executor.call_each(items, 4 * _RUN_SECONDS)
+        except BaseException as error:
+            job.fatal = error
+            return Outcome([], error)
+        if self._closed:
+            discard(outcome.pending)
+        return outcome
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        if self._closed:
+            discard(outcome.pending)
+            return
+        if outcome.pending is not None and self._work.executor:
+            # The function is async after all.
+            self.run_size = 1
+            self._choose_lanes(self._work._replace(executor=None, on_threads=False))
+        try:
+            self._measure(outcome)
+            self._finished(job, outcome)
+        except Exception as error:  # the loop would only log it, and the job would never leave
+            self._ctx.resources.report(error)
+
+    def _measure(self, outcome: Outcome) -> None:
+        ctx, count, tuner = self._ctx, len(outcome.results), self._tuner
+        ctx.meter.busy_seconds += outcome.seconds
+        ctx.meter.saturated_seconds += max(
+            outcome.seconds / (self.width * ctx.scope.parallel_copies),
+            outcome.cpu_seconds / ctx.resources.cpus,
+        )
+        if count and self._work.executor:
+            fitting = int(_RUN_SECONDS * count / max(outcome.seconds, 1e-9))
+            self.run_size = max(1, min(fitting, max(2 * count, self.run_size), _LONGEST_RUN))
+        if tuner is not None:
+            tuner.record(ctx.host.loop.time(), count, outcome.seconds, outcome.cpu_seconds)
+            if tuner.width != self.width:
+                self._resize()
+            if tuner.holds_gil:
+                ctx.meter.remedy = 'its function holds the GIL: pass executor="process"'

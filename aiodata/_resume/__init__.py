@@ -1,0 +1,1 @@
+"""States: building them, storing them, and committing sources from them."""

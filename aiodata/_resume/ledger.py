@@ -1,0 +1,135 @@
+"""The position of a stage that passes elements on in another order than it reads them."""
+
+import math
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from aiodata._plan.chunk import Chunk, LazyState, Position, State, constant
+from aiodata._runtime.context import Input
+
+
+@dataclass(slots=True)
+class Entry:
+    """A chunk with the number of its first element, and the state before that element."""
+
+    number: int
+    before: LazyState
+    chunk: Chunk
+
+    def state_after(self, count: int) -> LazyState:
+        return self.chunk.state_after(count) if count else self.before
+
+    def slice(self, start: int, stop: int) -> "Entry":
+        return Entry(self.number + start, self.state_after(start), self.chunk.slice(start, stop))
+
+
+Entries = AsyncGenerator[Entry, None]
+
+
+async def entries(chunks: AsyncIterable[Chunk], state: State, number: int = 0) -> Entries:
+    before = constant(state)
+    async for chunk in chunks:
+        yield Entry(number, before, chunk)
+        number, before = number + chunk.size, chunk.end
+
+
+@dataclass(eq=False, slots=True)
+class Hold:
+    """Elements that a stage has read and not passed on. `numbers` may only grow."""
+
+    before: LazyState
+    numbers: Sequence[int]
+    released: float = math.inf  # the ledger's count of releases, with this one
+
+
+class Ledger:
+    """Tracks what a stage holds, so that no position passes it.
+
+    The state has the `input` before element number `first`, the oldest held. Of the elements
+    from there up to number `read`, those in `held` are still to do, and a restore drops the rest.
+    After an input that may not replay it drops nothing, and is not exact.
+    """
+
+    def __init__(self, source: Input, state: State) -> None:
+        self._source = source
+        self._saved = state or _START
+        self._holds: list[Hold] = []  # only appended to, so that positions can share it
+        self._open = self._releases = 0
+        self.frontier = constant(self._saved)  # the stage moves this over what it takes in
+
+    @staticmethod
+    def input_state(state: State) -> State:
+        return state and state["input"]
+
+    async def read(self, chunks: AsyncIterable[Chunk]) -> Entries:
+        """The entries that are still to do. Their own positions assume that nothing is held."""
+        saved, before = self._saved, self.frontier
+        number, held = saved["first"], set(saved["held"])
+        async for chunk in chunks:
+            if not self._source.repeatable:  # if it did before, then the numbers have shifted
+                saved = _START
+            entry = Entry(number, before, chunk.restate(self._save_read, saved, number))
+            if number >= saved["read"] or not chunk.size:
+                yield entry
+            else:
+                replayed = min(chunk.size, saved["read"] - number)
+                for start in range(replayed):
+                    if number + start in held:
+                        yield entry.slice(start, start + 1)
+                if replayed < chunk.size:
+                    yield entry.slice(replayed, chunk.size)
+            number, before = number + chunk.size, partial(entry.chunk.position, chunk.size)
+
+    def hold(self, before: LazyState, numbers: Sequence[int]) -> Hold:
+        hold = Hold(before, numbers)
+        self._holds.append(hold)
+        self._open += 1
+        return hold
+
+    def release(self, hold: Hold) -> Position:
+        """Let go of a hold. Returns the position as its elements are passed on, one by one."""
+        hold.released = self._releases = self._releases + 1
+        self._open -= 1
+        if len(self._holds) > 2 * self._open:
+            self._holds = _open_holds(self._holds, len(self._holds), self._releases)
+        return partial(self._save, self._snapshot(), self.frontier, hold)
+
+    def state(self) -> LazyState:
+        return partial(self._save, self._snapshot(), self.frontier, None, 0)
+
+    def _snapshot(self) -> Callable[[], list[Hold]]:
+        return partial(_open_holds, self._holds, len(self._holds), self._releases)
+
+    def _save_read(self, saved: State, number: int, state: State, k: int) -> State:
+        first = number + k
+        held = [later for later in saved["held"] if later >= first]
+        return self._state(state, first, max(first, saved["read"]), held)
+
+    def _save(
+        self, snapshot: Callable[[], list[Hold]], frontier: LazyState, leaving: Hold | None, k: int
+    ) -> State:
+        state, holds = frontier(), snapshot()
+        held = {number for hold in holds for number in hold.numbers if number < state["first"]}
+        if leaving is not None and k < len(leaving.numbers):
+            holds.append(leaving)
+            held.update(leaving.numbers[k:])
+        if not holds:
+            return state
+        oldest = min(holds, key=lambda hold: hold.numbers[0]).before()
+        held.update(state["held"])
+        return self._state(oldest["input"], oldest["first"], state["read"], sorted(held))
+
+    def _state(self, state: State, first: int, read: int, held: list[int]) -> State:
+        if len(held) == read - first:
+            return {"input": state, "first": first, "read": first, "held": []}
+        if self._source.repeatable:
+            return {"input": state, "first": first, "read": read, "held": held}
+        return {"input": state, "first": first, "read": first, "held": [], "exact": False}
+
+
+def _open_holds(holds: list[Hold], count: int, releases: int) -> list[Hold]:
+    return [hold for hold in holds[:count] if hold.released > releases]
+
+
+_START: State = {"input": None, "first": 0, "read": 0, "held": []}

@@ -1,0 +1,96 @@
+"""Calling a user's function on the loop, one element after another."""
+
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Any
+
+from aiodata._calls.failures import annotate, is_end, unless_cancelled, warn_of_end
+from aiodata._calls.function import UserFunction, discard, resolved
+from aiodata._elements.size import row_nbytes
+from aiodata._plan.chunk import Chunk
+from aiodata._runtime.context import Context
+from aiodata._runtime.pace import chunk_capacity
+
+_CHUNK_SECONDS = 0.001
+_LONG_CALL = 0.1
+
+Calls = AsyncGenerator[tuple[Chunk, list[Any]], None]
+
+
+def calls(
+    ctx: Context,
+    chunks: AsyncIterable[Chunk],
+    function: UserFunction,
+    on_error: UserFunction | None = None,
+) -> Calls:
+    """The input in pieces, each with the function's results for its elements.
+
+    A failed element becomes an empty piece, and the pieces end where the function ends the data.
+    """
+    return ctx.own(_calls(ctx, chunks, function, on_error))
+
+
+async def skip_or_raise(
+    ctx: Context,
+    failed: Chunk,
+    index: int,
+    error: BaseException,
+    on_error: UserFunction | None,
+) -> Chunk:
+    """Deal with the error of the one element in `failed`, and return what takes its place."""
+    if on_error is None or not isinstance(error, Exception):
+        return ctx.fail(error, index, failed.end)
+    annotate(error, ctx.node, index)
+    try:
+        await resolved(on_error.fn(failed.items[0], error))
+    except Exception as handler_error:
+        if is_end(handler_error):  # which must not pass for the end of the data
+            raise RuntimeError("on_error failed") from handler_error
+        raise
+    ctx.meter.skipped += 1
+    return Chunk.at(failed.end)
+
+
+async def _calls(
+    ctx: Context,
+    chunks: AsyncIterable[Chunk],
+    function: UserFunction,
+    on_error: UserFunction | None,
+) -> Calls:
+    index, most = 0, 1
+    async for chunk in chunks:
+        if not chunk.size:
+            yield chunk, []
+        start = 0
+        while start < chunk.size:
+            outcome = function.call_each(chunk.items[start : start + most], _CHUNK_SECONDS)
+            if outcome.seconds > _LONG_CALL and not ctx.host.background:
+                ctx.warn_once(
+                    "blocking",
+                    f"a call blocked the event loop for {outcome.seconds:.2f} s; "
+                    "map(..., num_parallel_calls=AUTOTUNE) runs such a function on threads",
+                )
+            results, error = outcome.results, outcome.error
+            if results:
+                most = min(2 * len(results), chunk_capacity(row_nbytes(results)))
+                try:
+                    yield chunk.slice(start, start + len(results)), results
+                except GeneratorExit:
+                    discard(outcome.pending)
+                    raise
+                start += len(results)
+            if outcome.pending is not None:
+                try:
+                    result = await outcome.pending
+                except BaseException as raised:
+                    error = unless_cancelled(raised)
+                else:
+                    yield chunk.slice(start, start + 1), [result]
+                    start += 1
+            if error is not None:
+                if is_end(error):
+                    warn_of_end(error, ctx.node)
+                    return
+                failed = chunk.slice(start, start + 1)
+                yield await skip_or_raise(ctx, failed, index + start, error, on_error), []
+                start += 1
+        index += chunk.places

@@ -1,0 +1,268 @@
+"""What the engine does for every stage: opening, closing, measuring and giving way."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+from aiodata._calls.failures import annotate, is_end, unless_cancelled, warn_of_end
+from aiodata._concurrency.host import Host, LoopThread
+from aiodata._concurrency.interrupt import RECANCEL, Interrupt, Watch
+from aiodata._concurrency.threads import Threads
+from aiodata._monitor.meter import Meter
+from aiodata._plan.chunk import Chunk, LazyState, State
+from aiodata._plan.node import Node, seeds_to_draw
+from aiodata._plan.seeds import Seed, derive_key
+from aiodata._resume.commits import Commits
+
+
+class Closable(Protocol):
+    async def aclose(self) -> object: ...
+
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Closable)
+
+
+@dataclass
+class RunResources:
+    """What all stages of a run share."""
+
+    seeds: dict[Seed, int]
+    commits: Commits
+    memory_limit: int
+    cpus: int
+    report: Callable[[BaseException], None]  # takes errors that have no place among the elements
+    local_reads: threading.Semaphore  # more threads than CPUs would only fight for the GIL
+    drain: Interrupt = field(default_factory=Interrupt)
+    threads: Threads = field(default_factory=Threads)
+    loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
+    buffers: set[Meter] = field(default_factory=set)
+
+    def memory_share(self) -> int:
+        """What one buffering stage may hold. A further share is left for elements in passing."""
+        return self.memory_limit // (len(self.buffers) + 1)
+
+
+class Scope(NamedTuple):
+    """What a stage inherits from those below it."""
+
+    epoch: int
+    laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
+    inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
+    skips_errors: bool = False  # there is an `ignore_errors` below
+    finishes: bool = False  # this is the rest of an accepted message, which a drain lets through
+    parallel_copies: int = 1  # how many copies of the stage run at once
+
+
+@dataclass(eq=False, slots=True)
+class Context:
+    """One opening of a node. It owns the stage's tasks and inputs, and closes them."""
+
+    resources: RunResources
+    host: Host
+    node: Node
+    meter: Meter
+    scope: Scope
+    consumer: "Context | None" = None
+    limit: int | None = None  # the consumer will take no more elements than this, from now on
+    wanted: int = 0  # the consumer is going to ask for this many
+    repeatable: bool = True  # the output would come again just the same
+    drained: bool = False  # the output was cut short by a drain
+    concurrent: bool = False  # its work is done by tasks, which report their own time
+    waited: float = 0.0
+    _tasks: dict[asyncio.Task[None], bool] = field(default_factory=dict)  # to "was cancelled"
+    _owned: dict[Closable, None] = field(default_factory=dict)
+
+    def open(self, node: Node, state: State, limit: int | None = None, **scope: Any) -> "Input":
+        """Start an input, to be read for at most `limit` elements. `scope` changes its scope."""
+        inputs = self.node.inputs
+        meter = self.meter.input(inputs.index(node) if node in inputs else -1, node)
+        inherited = self.scope._replace(**scope) if scope else self.scope
+        ctx = Context(self.resources, self.host, node, meter, inherited, self, limit)
+        if not node.repeatable:
+            ctx.mark_unrepeatable()
+        return self.own(Input(ctx, state))
+
+    def own(self, resource: C) -> C:
+        """Close `resource` with the stage. The last one owned is closed first."""
+        self._owned[resource] = None
+        return resource
+
+    def disown(self, resource: Closable) -> None:
+        self._owned.pop(resource, None)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start a task, which ends with the stage at the latest. It must pass on its errors."""
+        self.concurrent = True
+        task = self.host.group.create_task(work)
+        self._tasks[task] = False
+        task.add_done_callback(self._tasks.pop)
+
+    async def aclose(self) -> None:
+        """Stop the tasks, then close what is owned. If this is cancelled it can be called again."""
+        while self._tasks:
+            for task, cancelled in list(self._tasks.items()):
+                if not cancelled and not (self.host.shutting_down and task.cancelling()):
+                    self._tasks[task] = True
+                    self.host.cancel(task)
+            _, stubborn = await asyncio.wait(self._tasks, timeout=RECANCEL)
+            for task in stubborn:
+                self.host.cancel(task)
+        while self._owned:
+            resource = next(reversed(self._owned))
+            try:
+                await resource.aclose()
+            except Exception as error:
+                self.resources.report(error)
+            self.disown(resource)
+
+    @property
+    def exact_limit(self) -> int | None:
+        """`limit`, if no failed element can be dropped on the way: for a stage to pass it on."""
+        return None if self.scope.skips_errors else self.limit
+
+    def demand(self) -> int:
+        """How many elements a source may make at once, without reading ahead of its consumers."""
+        if self.wanted or self.consumer is None or not self.consumer.node.passes_demand:
+            count = self.wanted or 1
+        else:
+            count = self.consumer.demand()
+        return min(count, self.limit or count)
+
+    def fail(self, error: BaseException, index: int, after: LazyState) -> Chunk:
+        """The chunk that stands for a failed element, or raise if nothing below would skip it."""
+        annotate(error, self.node, index)
+        if not self.scope.skips_errors or not isinstance(error, Exception):
+            raise error
+        return Chunk.at(after, failure=error)
+
+    def mark_unrepeatable(self) -> None:
+        """Declare that this stage, and so each one below it, may not repeat its output."""
+        ctx: Context | None = self
+        while ctx is not None:
+            ctx.repeatable, ctx = False, ctx.consumer
+
+    def cut_short(self) -> None:
+        """Declare that this stage is stopping for a drain, before the end of its data."""
+        ctx: Context | None = self
+        while ctx is not None:
+            ctx.drained, ctx = True, ctx.consumer
+
+    def must_stop(self) -> bool:
+        """For a source to ask before each chunk: whether a drain has begun."""
+        stop = self.resources.drain.fired and not self.scope.finishes
+        if stop:
+            self.cut_short()
+        return stop
+
+    def watch(self, live: bool = False) -> Watch:
+        """For a source to read inside. A drain cancels the read, and ends the source's data."""
+        stops = live or not self.scope.finishes
+        return self.own(Watch(self.resources.drain if stops else Interrupt(), self.cut_short))
+
+    async def poll(self, read: Callable[[], Awaitable[T]], live: bool = False) -> T:
+        """Await one `read()` inside a `watch`."""
+        watch = self.watch(live)
+        try:
+            with watch:
+                return await read()
+        finally:
+            await watch.aclose()
+            self.disown(watch)
+
+    def random_key(self, seed: Seed) -> int:
+        value = self.resources.seeds.get(seed, seed.given)
+        if value is None:  # drawn inside a user's function, which will draw another on a restore
+            assert self.scope.inner is not None
+            plan, entropy = self.scope.inner
+            value = derive_key(entropy, seeds_to_draw(plan).index(seed))
+        when = (self.scope.epoch, self.scope.laps) if seed.each_epoch else ()
+        return derive_key(self.node.kind, value, when)
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self.meter.warned_of:
+            self.meter.warned_of.add(topic)
+            self.node.warn(message)
+
+
+class Input:
+    """The chunks of an open node. It closes itself at their end."""
+
+    __slots__ = ("_chunks", "_ctx")
+
+    def __init__(self, ctx: Context, state: State) -> None:
+        self._ctx = ctx
+        self._chunks = ctx.node.run(ctx, state)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a restore may read this input again and skip elements by count."""
+        return self._ctx.repeatable
+
+    @property
+    def drained(self) -> bool:
+        return self._ctx.drained
+
+    def want(self, count: int) -> None:
+        """Say that `count` more elements are going to be read."""
+        self._ctx.wanted = count
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        ctx, meter = self._ctx, self._ctx.meter
+        asked = started = perf_counter()
+        waited = ctx.waited
+        try:
+            if ctx.limit == 0:
+                raise StopAsyncIteration
+            if asked > ctx.host.turn_ends:
+                await ctx.host.give_way()
+                started = perf_counter()
+            chunk = await self._chunks.__anext__()
+        except BaseException as error:
+            if not isinstance(error, GeneratorExit):
+                await self.aclose()
+            raise self._explain(error)  # noqa: B904
+        finally:
+            now = perf_counter()
+            busy = 0.0 if ctx.concurrent else now - started - (ctx.waited - waited)
+            meter.busy_seconds += busy
+            meter.saturated_seconds += busy / ctx.scope.parallel_copies
+            meter.waiting_seconds += now - asked - busy
+            if ctx.consumer is not None:
+                ctx.consumer.waited += now - asked
+        if ctx.limit is not None:
+            chunk = chunk.slice(0, ctx.limit)
+            ctx.limit -= chunk.size
+        if chunk.failure is not None:
+            ctx.repeatable = False  # the element may not fail next time
+        meter.elements += chunk.size
+        return chunk
+
+    async def aclose(self) -> None:
+        await self._ctx.host.clean_up(self._close)
+
+    async def _close(self) -> None:
+        ctx = self._ctx
+        try:
+            await self._chunks.aclose()
+        except Exception as error:
+            ctx.resources.report(error)
+        await ctx.aclose()
+        if ctx.consumer is not None:
+            ctx.consumer.disown(self)
+
+    def _explain(self, error: BaseException) -> BaseException:
+        if type(error) is StopAsyncIteration:
+            return error
+        error = unless_cancelled(error)
+        if is_end(error):
+            warn_of_end(error, self._ctx.node)
+            return StopAsyncIteration()
+        annotate(error, self._ctx.node, self._ctx.meter.elements)
+        return error

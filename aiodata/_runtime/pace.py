@@ -1,0 +1,34 @@
+"""How a source cuts what it has into chunks."""
+
+from collections.abc import Iterator
+from time import perf_counter
+
+from aiodata._runtime.context import Context
+
+CHUNK_ELEMENTS = 4096
+CHUNK_BYTES = 1 << 20
+_ROUND_SECONDS = 0.01
+
+
+def chunk_capacity(element_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> int:
+    """How many elements of this size a chunk may have."""
+    return max(1, min(CHUNK_ELEMENTS, chunk_bytes // max(1, element_bytes)))
+
+
+def spans(
+    ctx: Context, start: int, stop: int | None, element_bytes: int = 1, drains: bool = True
+) -> Iterator[tuple[int, int]]:
+    """Cut the indices from `start` to `stop`, or without end, into the spans of chunks.
+
+    A span starts at one element and doubles while all that is below handles it quickly. So a
+    slow consumer has little read ahead of it, beyond what it wants. A drain ends the spans.
+    """
+    meter, most = ctx.meter, chunk_capacity(element_bytes)
+    while (stop is None or start < stop) and not (drains and ctx.must_stop()):
+        size = min(max(meter.chunk_size, ctx.wanted), most)
+        end = start + size if stop is None else min(start + size, stop)
+        yielded = perf_counter()
+        yield start, end
+        quick = perf_counter() - yielded < _ROUND_SECONDS
+        meter.chunk_size = 2 * size if quick else max(1, size // 2)
+        start = end

@@ -1,0 +1,220 @@
+"""A run: one opening of a plan, and the owner of every task, thread, process and file in it."""
+
+import asyncio
+import atexit
+import math
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from aiodata._calls.failures import unless_cancelled
+from aiodata._checks import check_integer
+from aiodata._concurrency.host import Host, start_loop_thread
+from aiodata._concurrency.interrupt import Interrupt
+from aiodata._concurrency.signals import Signal, call_on
+from aiodata._concurrency.threads import CLOSE_TIMEOUT, usable_cpus
+from aiodata._monitor.meter import Meter
+from aiodata._plan.chunk import LazyState, State
+from aiodata._plan.node import Node, seeds_to_draw
+from aiodata._resume import checkpoint
+from aiodata._resume.commits import Commits
+from aiodata._runtime.context import Context, RunResources, Scope
+from aiodata._runtime.outlet import Outlet
+from aiodata.errors import AiodataError, StateError
+
+DEFAULT_MEMORY_LIMIT = 2 << 30
+
+_running: set["Run"] = set()  # a loop keeps no strong reference to its tasks
+
+
+class Options(NamedTuple):
+    memory_limit: int | None = None
+    cpu_limit: int | None = None
+    auto_commit: bool = True
+
+    @classmethod
+    def checked(cls, memory_limit: int | None, cpu_limit: int | None, auto_commit: bool) -> Self:
+        for name, limit in (("memory_limit", memory_limit), ("cpu_limit", cpu_limit)):
+            if limit is not None:
+                check_integer(name, limit, 1)
+        return cls(memory_limit, cpu_limit, auto_commit)
+
+
+class Run:
+    """It holds no reference to its stream, so that dropping the stream can stop it."""
+
+    def __init__(self, plan: Node, scope: Scope, position: State, options: Options) -> None:
+        self.plan = plan
+        self.scope = scope
+        self.outlet = Outlet(position)
+        self.meter = Meter("consumer")
+        self.meter.input(-1, plan)
+        cpus = min(usable_cpus(), options.cpu_limit or usable_cpus())
+        self.resources = RunResources(
+            seeds={seed: seed.value for seed in seeds_to_draw(plan)},
+            commits=Commits(plan),
+            memory_limit=options.memory_limit or DEFAULT_MEMORY_LIMIT,
+            cpus=cpus,
+            report=self.abort,
+            local_reads=threading.Semaphore(cpus),
+        )
+        self.auto_commit = options.auto_commit and self.resources.commits.expected
+        self.aborted = Interrupt()  # fires when work in the consumer's hands is to stop too
+        self.drain_timed_out = False
+        self.demand = 1  # how many elements the consumer is sure to ask for
+        self.host: Host | None = None
+        self.runner: asyncio.Task[None] | threading.Thread | None = None
+        self.closed = False
+        self.changed = Signal()
+        self._position = position
+        self._stopping = False
+        self._drain_timeout = math.inf
+        self._drain_timers: list[asyncio.TimerHandle] = []
+
+    def start(self) -> None:
+        """Start on the running loop."""
+        if self.runner is None and not self.closed:
+            self.runner = asyncio.create_task(self._main(background=False))
+            self.runner.add_done_callback(lambda _: self._mark_closed())
+            _running.add(self)
+
+    def start_in_background(self) -> None:
+        async def main() -> None:
+            try:
+                await self._main(background=True)
+            finally:
+                self._mark_closed()
+
+        if self.runner is None and not self.closed:
+            _running.add(self)
+            self.runner = start_loop_thread(main)
+
+    def stop(self) -> None:
+        """Begin to close. Safe from any thread, a signal handler or a finalizer."""
+        self._stopping = True
+        if self.runner is None:
+            self.closed = True
+            self.outlet.end()
+        self._on_loop(self.changed.notify)
+
+    def abort(self, error: BaseException | None) -> None:
+        self.outlet.end(error)
+        self.aborted.fire()
+        self.stop()
+
+    def drain(self, timeout: float | None) -> None:
+        self.resources.drain.fire()
+        if timeout is not None and timeout < self._drain_timeout:
+            self._drain_timeout = timeout
+            self._on_loop(self._set_drain_timer)
+
+    @cached_property
+    def fingerprint(self) -> list[str]:
+        return checkpoint.fingerprint(self.plan)
+
+    def save(self, mark: LazyState) -> dict[str, Any]:
+        for node in self.plan.walk():
+            if not node.rereads:
+                raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
+        position = mark()
+        seeds = [self.resources.seeds[seed] for seed in seeds_to_draw(self.plan)]
+        return checkpoint.pack(self.fingerprint, self.scope.epoch, seeds, position)
+
+    async def _main(self, background: bool) -> None:
+        async with asyncio.TaskGroup() as group:
+            self.host = host = Host(group, background)
+            root = Context(self.resources, host, _CONSUMER, self.meter, self.scope)
+            committing = group.create_task(self._commit_as_finished())
+            root.spawn(self._pump(root))
+            self._set_drain_timer()
+            try:
+                await self.changed.until(lambda: self._stopping)
+            except asyncio.CancelledError:
+                host.shutting_down = True
+                if not self.outlet.ended:
+                    self.outlet.end(AiodataError("the stream's event loop has shut down"))
+            await self._close(root, committing)
+
+    async def _pump(self, root: Context) -> None:
+        chunks = root.open(self.plan, self._position)
+        chunks.want(self.demand)
+        try:
+            await self.outlet.pump(chunks)
+        except BaseException as error:
+            self.outlet.end(unless_cancelled(error))
+        finally:
+            await chunks.aclose()  # here, since a user's generator may have to close where it ran
+        self.outlet.end()
+
+    async def _commit_as_finished(self) -> None:
+        outlet = self.outlet
+        try:
+            while self.auto_commit and (outlet.has_moved or not self._stopping):
+                await outlet.moved.until(lambda: outlet.has_moved)
+                outlet.has_moved = False
+                await self.resources.commits.commit(outlet.finished()())
+        except Exception as error:
+            self.abort(error)
+
+    async def _close(self, root: Context, committing: asyncio.Task[None]) -> None:
+        """Every step is taken, even if the loop's owner cancels this task on the way."""
+        self._stopping = True
+        self.outlet.end()
+        self.outlet.touch()
+        steps = [root.aclose, lambda: self._await_commit(committing), self._end_threads]
+        while steps:
+            try:
+                await steps[0]()
+                del steps[0]
+            except asyncio.CancelledError:
+                root.host.shutting_down = True
+        for timer in self._drain_timers:
+            timer.cancel()
+
+    async def _await_commit(self, committing: asyncio.Task[None]) -> None:
+        while not committing.done():
+            await asyncio.wait([committing], timeout=CLOSE_TIMEOUT)
+            if self.drain_timed_out:
+                committing.cancel()
+
+    async def _end_threads(self) -> None:
+        for thread in list(self.resources.loop_threads.values()):
+            await thread.aclose()
+        await self.resources.threads.aclose()
+
+    def _mark_closed(self) -> None:
+        task = self.runner
+        if isinstance(task, asyncio.Task) and not task.cancelled():
+            self.outlet.end(task.exception())
+        self.outlet.end()
+        self.closed = True
+        _running.discard(self)
+        self.changed.notify()
+
+    def _set_drain_timer(self) -> None:
+        if self._drain_timeout < math.inf and self.host is not None and not self.closed:
+            timer = self.host.loop.call_later(self._drain_timeout, self._give_up_draining)
+            self._drain_timers.append(timer)
+
+    def _give_up_draining(self) -> None:
+        if not self.closed:
+            self.drain_timed_out = True
+            self.abort(None)
+
+    def _on_loop(self, callback: Callable[[], object]) -> None:
+        if self.host is not None:
+            call_on(self.host.loop, callback)
+
+
+_CONSUMER = Node()
+
+
+@atexit.register
+def _close_background_runs() -> None:
+    runs = [run for run in _running.copy() if isinstance(run.runner, threading.Thread)]
+    for run in runs:
+        run.stop()
+    for run in runs:
+        assert isinstance(run.runner, threading.Thread)
+        run.runner.join(CLOSE_TIMEOUT)

@@ -1,0 +1,331 @@
+import asyncio
+from contextlib import aclosing
+
+import pytest
+import redis
+import redis.asyncio
+
+from aiodata import Dataset, InvalidArgumentError, Retry
+from aiodata.connectors.redis import Message, StreamSource
+from tests.broker import Gate, ignore
+from tests.kit import Broken, nothing_left, through_json
+
+DIALECTS = [
+    {"decode_responses": decode, **protocol}
+    for decode in (False, True)
+    for protocol in ({}, {"protocol": 2}, {"protocol": 3})
+]
+if redis.VERSION >= (8,):
+    DIALECTS.append({"legacy_responses": False})
+
+
+class Client(redis.asyncio.Redis):
+    """Passes each reply through the next of `hooks[command]`, if there is one."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.hooks = {}
+        self.polling = asyncio.Event()
+
+    async def execute_command(self, command, *arguments, **options):
+        if command == "XREADGROUP":
+            self.polling.set()
+        reply = await super().execute_command(command, *arguments, **options)
+        if self.hooks.get(command):
+            return await self.hooks[command].pop(0)(reply)
+        return reply
+
+    async def send(self, *numbers):
+        async with self.pipeline() as sending:
+            for number in numbers:
+                sending.xadd("s", {"n": number}, id=f"1-{number}")
+            await sending.execute()
+
+    async def abandon(self, consumer, *numbers, idle=0):
+        """Send messages, and leave them pending for `consumer` since `idle` seconds."""
+        await self.send(*numbers)
+        if not await self.xinfo_groups("s"):
+            await self.xgroup_create("s", "g", id="0")
+        await self.xreadgroup("g", consumer, {"s": ">"})
+        ids = [f"1-{number}" for number in numbers]
+        await self.xclaim("s", "g", consumer, 0, ids, idle=idle * 1000)
+
+    async def pending(self):
+        entries = await self.xpending_range("s", "g", "-", "+", 10_000)
+        return [int(entry["message_id"][2:]) for entry in entries]
+
+
+@pytest.fixture
+async def client(redis_server, request):
+    options = getattr(request, "param", {})
+    pool = redis.asyncio.ConnectionPool.from_url(redis_server.url, **options)
+    async with aclosing(pool), aclosing(Client(connection_pool=pool)) as client:
+        yield client
+
+
+def source_of(client, **options):
+    return StreamSource(client, "s", "g", "me", **options)
+
+
+def numbers(source, retry=None):
+    return Dataset.from_source(source, retry=retry).map(lambda message: int(message.id[2:]))
+
+
+async def pull(stream, count):
+    return [await anext(stream) for _ in range(count)]
+
+
+async def disconnected(reply):
+    raise redis.ConnectionError("the reply was lost")
+
+
+@pytest.mark.parametrize("client", DIALECTS, indirect=True, ids=str)
+async def test_own_then_abandoned_then_new_entries_arrive_and_are_acknowledged(client):
+    await client.abandon("dead", 1, 2, idle=3600)
+    await client.abandon("alive", 3)
+    await client.abandon("me", 4, 5)
+    await client.send(6, 7)
+    await client.xdel("s", "1-1", "1-4")
+    source = source_of(client, claim_idle=600)
+    messages = await Dataset.from_source(source).take(4).to_list()
+    text = str if client.get_encoder().decode_responses else str.encode
+    assert messages == [Message(f"1-{n}", {text("n"): text(str(n))}) for n in (5, 2, 6, 7)]
+    assert (await client.pending(), source.deleted) == ([3], 2)
+
+
+async def test_a_new_group_starts_with_what_the_stream_already_holds(client):
+    await client.send(1, 2)
+    assert await numbers(source_of(client)).take(2).to_list() == [1, 2]
+
+
+async def test_a_missing_stream_is_created_and_waited_on(client):
+    reading = asyncio.create_task(numbers(source_of(client)).take(1).to_list())
+    await client.polling.wait()
+    await client.send(1)
+    assert await reading == [1]
+
+
+async def test_a_key_of_another_type_is_an_error(client):
+    await client.set("s", "text")
+    with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
+        await numbers(source_of(client)).take(1).to_list()
+
+
+async def test_nothing_is_claimed_without_claim_idle(client):
+    await client.abandon("dead", 1, idle=3600)
+    await client.send(2)
+    assert await numbers(source_of(client)).take(1).to_list() == [2]
+    assert await client.pending() == [1]
+
+
+async def test_backlogs_of_many_pages_arrive_once_each(client):
+    await client.abandon("me", *range(600))
+    await client.abandon("dead", *range(600, 1200), idle=3600)
+    await client.send(*range(1200, 1800))
+    assert await numbers(source_of(client, claim_idle=600)).take(1800).to_list() == [*range(1800)]
+    assert await client.pending() == []
+
+
+async def test_a_page_of_deleted_entries_does_not_hide_the_next(client):
+    await client.abandon("me", *range(600))
+    await client.xtrim("s", maxlen=1, approximate=False)
+    source = source_of(client)
+    assert await numbers(source).take(1).to_list() == [599]
+    assert (await client.pending(), source.deleted) == ([], 599)
+
+
+async def test_a_stalled_consumer_takes_one_page_and_commits_free_its_ids(client):
+    await client.send(*range(2000))
+    source = source_of(client)
+    async with numbers(source).open() as stream:
+        await pull(stream, 1000)
+    assert await client.pending() == list(range(999, 1024))
+    assert list(source._deliveries.unacked) == ["1-999"]
+
+
+async def test_entries_that_go_idle_later_are_claimed_but_its_own_are_not_repeated(client):
+    await client.send(1)
+    async with numbers(source_of(client, claim_idle=0.02)).open(auto_commit=False) as stream:
+        assert await anext(stream) == 1
+        await client.abandon("dead", 2)
+        assert await anext(stream) == 2
+        await client.abandon("dead", 3)
+        assert await anext(stream) == 3
+
+
+async def test_an_entry_that_another_consumer_claims_first_is_left_to_it(client):
+    async def rival_claims(reply):
+        await client.xclaim("s", "g", "rival", 0, ["1-1"])
+        return reply
+
+    await client.abandon("dead", 1, 2, idle=3600)
+    client.hooks["XPENDING"] = [Gate(), rival_claims]
+    source = source_of(client, claim_idle=600)
+    assert await numbers(source).take(1).to_list() == [2]
+    assert (await client.pending(), source.deleted) == ([1], 0)
+
+
+async def test_a_commit_acknowledges_in_order_of_delivery_not_of_id(client):
+    await client.abandon("dead", 1, idle=3600)
+    await client.abandon("me", 2)
+    async with numbers(source_of(client, claim_idle=600)).open() as stream:
+        assert await pull(stream, 2) == [2, 1]
+    assert await client.pending() == [1]
+
+
+async def test_a_retry_recovers_a_lost_reply_and_repeats_nothing_in_flight(client):
+    await client.send(1, 2)
+    dataset = numbers(source_of(client), Retry(2, backoff=0))
+    async with dataset.open(auto_commit=False) as stream:
+        assert await anext(stream) == 1
+        before = stream.state()
+        assert await anext(stream) == 2
+        await client.send(3, 4)
+        client.hooks["XREADGROUP"] = [disconnected]
+        assert await pull(stream, 2) == [3, 4]
+        assert stream.stats().stages[0].retries == 1
+        await stream.commit(before)
+        assert await client.pending() == [2, 3, 4]
+        await stream.commit(stream.state())
+    assert await client.pending() == []
+
+
+async def test_a_reply_that_the_client_lost_silently_is_recovered(client):
+    async def resent(reply):
+        return []
+
+    await client.send(1)
+    client.hooks["XREADGROUP"] = [resent]
+    assert await numbers(source_of(client, claim_idle=0.02)).take(1).to_list() == [1]
+
+
+async def test_a_retry_outlasts_a_restart_of_the_server(client, redis_server):
+    await client.send(1)
+    dataset = numbers(source_of(client), Retry(3, backoff=0))
+    async with dataset.open(auto_commit=False) as stream:
+        assert await anext(stream) == 1
+        redis_server.close()
+        redis_server.start()
+        with redis.from_url(redis_server.url) as producer:
+            producer.xadd("s", {"n": 2}, id="1-2")
+        assert await anext(stream) == 2
+        await stream.commit(stream.state())
+    assert await client.pending() == []
+
+
+async def test_a_retry_creates_a_destroyed_group_again(client):
+    await client.send(1)
+    async with numbers(source_of(client), Retry(2, backoff=0)).open(auto_commit=False) as stream:
+        assert await anext(stream) == 1
+        await client.delete("s")
+        await client.send(2)
+        assert await anext(stream) == 2
+
+
+async def test_a_failed_acknowledgement_can_be_made_again(client):
+    await client.send(1, 2, 3)
+    async with numbers(source_of(client)).open(auto_commit=False) as stream:
+        await pull(stream, 2)
+        client.hooks["XACK"] = [disconnected]
+        with pytest.raises(redis.ConnectionError):
+            await stream.commit(stream.state())
+        await stream.commit(stream.state())
+    assert await client.pending() == [3]
+
+
+async def test_a_state_from_another_process_acknowledges_nothing(client):
+    await client.send(1, 2, 3)
+    async with numbers(source_of(client)).open(auto_commit=False) as stream:
+        await pull(stream, 2)
+    saved = through_json(stream.state())
+    async with numbers(source_of(client)).open(state=saved, auto_commit=False) as stream:
+        assert await pull(stream, 3) == [1, 2, 3]
+        await stream.commit(saved)
+    assert await client.pending() == [1, 2, 3]
+    async with numbers(source_of(client)).open(state=saved) as stream:
+        assert await pull(stream, 2) == [1, 2]
+    assert await client.pending() == [2, 3]
+
+
+async def test_a_second_run_starts_with_what_the_first_left_unfinished(client):
+    await client.send(1, 2, 3)
+    dataset = numbers(source_of(client))
+    with pytest.raises(Broken):
+        async with dataset.open() as stream:
+            await pull(stream, 2)
+            raise Broken
+    assert await dataset.take(2).to_list() == [2, 3]
+    assert await client.pending() == []
+
+
+async def test_two_runs_at_once_are_an_error(client):
+    await client.send(1)
+    dataset = numbers(source_of(client, claim_idle=0.02))
+    async with dataset.open() as first, dataset.open() as second:
+        assert (await anext(first), await anext(second)) == (1, 1)
+        with pytest.raises(InvalidArgumentError, match="another run"):
+            await anext(first)
+    assert await client.pending() == [1]
+
+
+async def test_a_drain_cancels_the_poll_and_acknowledges_the_partial_batch(client):
+    await client.abandon("me", 1, 2, 3)
+    client.polling.clear()
+    gate = Gate()
+    async with nothing_left():
+        stream = numbers(source_of(client)).batch(100, collate=list).open()
+        running = asyncio.create_task(stream.for_each(gate))
+        await client.polling.wait()
+        stream.drain()
+        await running
+    assert (gate.passed, await client.pending()) == ([[1, 2, 3]], [])
+    await client.send(4)
+    assert await numbers(source_of(client)).take(1).to_list() == [4]
+
+
+async def test_a_drain_at_any_moment_ends_the_run_and_loses_nothing(client):
+    gate = Gate()
+    for turns in range(60):
+        await client.send(turns)
+        stream = numbers(source_of(client)).open()
+        running = asyncio.create_task(stream.for_each(gate))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        stream.drain()
+        await running
+    await client.send(60)
+    await numbers(source_of(client)).take(61 - len(gate.passed)).for_each(gate)
+    assert (sorted(gate.passed), await client.pending()) == (list(range(61)), [])
+
+
+async def test_a_drain_ends_the_run_even_if_the_client_swallows_the_cancellation(client):
+    async def swallow(reply):
+        stream.drain()
+        with pytest.raises(asyncio.CancelledError):
+            await asyncio.Future()
+        return reply
+
+    client.hooks["XPENDING"] = [swallow]
+    stream = numbers(source_of(client)).open()
+    await stream.for_each(ignore)
+    assert not client.hooks["XPENDING"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"client": None},
+        {"client": redis.Redis()},
+        {"stream": ""},
+        {"group": None},
+        {"consumer": 1},
+        {"claim_idle": 0},
+        {"claim_idle": "60"},
+        {"claim_idle": float("inf")},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_bad_arguments_are_refused(change):
+    good = {"client": redis.asyncio.Redis(), "stream": "s", "group": "g", "consumer": "me"}
+    with pytest.raises(InvalidArgumentError, match=next(iter(change))):
+        StreamSource(**good | change)

@@ -1,0 +1,161 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from aiodata._formats.csv.codec import Csv
+from aiodata._formats.csv.dialect import Dialect
+from aiodata._formats.csv.schema import infer_schema
+from aiodata.errors import AiodataError, InvalidArgumentError
+from tests.formats.reading import read, saved
+
+TABLE = "a,b,c\n1,2,3\n4,5,6\n"
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "values"),
+    [
+        (["1", "", "-3"], "int64", [1, 0, -3]),
+        (["9007199254740993", ""], "int64", [9007199254740993, 0]),
+        (["1", "18446744073709551617", ""], "str", ["1", "18446744073709551617", ""]),
+        (["007", "12"], "str", ["007", "12"]),
+        (["0", "0.5", "1e3", "-inf"], "float32", [0, 0.5, 1000, -np.inf]),
+        (["17031081001.0", ""], "float64", [17031081001, 0]),
+        (["9007199254740993.0"], "str", ["9007199254740993.0"]),
+        (["1e300", "0.5"], "float64", [1e300, 0.5]),
+        (["NA", "US", " x "], "str", ["NA", "US", " x "]),
+        (["2020-01-02", "1.2.3"], "str", ["2020-01-02", "1.2.3"]),
+        (["", ""], "str", ["", ""]),
+        ([""] * 50_000 + ["5", "2.5"], "float32", [0] * 50_000 + [5, 2.5]),
+    ],
+)
+def test_types(tmp_path, cells, kind, values):
+    file = saved(tmp_path / "a", "n,x\n" + "".join(f"1,{cell}\n" for cell in cells))
+    schema = infer_schema([file])
+    assert schema.columns[1].type == kind
+    assert [row["x"] for row in read(Csv(schema), file)] == values
+
+
+def test_how_far_inference_looks(tmp_path):
+    files = [saved(tmp_path / str(n), text) for n, text in enumerate(["", "x\n1\n2\n", "x\n2.5\n"])]
+
+    def kind(**options):
+        return infer_schema(files, **options).columns[0].type
+
+    assert kind(num_rows_for_inference=2) == "int64"
+    assert kind(num_rows_for_inference=None) == "float32"
+    assert kind(default_float_type=np.float64) == "float64"
+
+
+@pytest.mark.parametrize(
+    ("content", "dialect", "options", "first"),
+    [
+        (TABLE, {}, {"select_columns": ["c", 0]}, {"a": 1, "c": 3}),
+        (TABLE, {}, {"select_columns": [1], "column_defaults": [""]}, {"b": "2"}),
+        (TABLE, {}, {"column_defaults": {"b": ""}}, {"a": 1, "b": "2", "c": 3}),
+        (TABLE, {}, {"column_names": list("xyz")}, {"x": 1, "y": 2, "z": 3}),
+        ("1,2\n", {"header": False}, {"column_names": ["x", "y"]}, {"x": 1, "y": 2}),
+        (",a\n0,5\n", {}, {}, {"Unnamed: 0": 0, "a": 5}),
+        ("0,1\n5,6\n", {}, {}, {"0": 5, "1": 6}),
+        ("full name\nAda King\n", {}, {}, {"full name": "Ada King"}),
+        ("a;b\n1;2\n", {}, {"column_names": ["line"]}, {"line": "1;2"}),
+        ('a,b\n"x,y"\n', {"use_quote_delim": False}, {}, {"a": '"x', "b": 'y"'}),
+        ('a\n"1,234.5"\n', {"thousands": ","}, {}, {"a": 1234.5}),
+        (
+            "a\n1.234,5\n",
+            {"field_delim": "\t", "thousands": ".", "decimal": ","},
+            {"column_names": ["a"]},
+            {"a": 1234.5},
+        ),
+    ],
+)
+def test_options(tmp_path, content, dialect, options, first):
+    file = saved(tmp_path / "a", content)
+    row = read(Csv(infer_schema([file], Dialect(**dialect), **options)), file)[0]
+    assert list(row.items()) == list(first.items())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TABLE.replace(",", ";"), "field_delim=';'"),
+        (TABLE.replace(",", "\t"), r"field_delim='\\t'"),
+        (TABLE.replace(",", " "), "field_delim=' '"),
+        ('"a";"b"\n1;2\n', "field_delim=';'"),
+        ("a;b;price, net\n1;2;3,5\n", "field_delim=';'"),
+        ("Report\n" + TABLE, "skip_rows"),
+        ("Report,,\n" + TABLE, "skip_rows"),
+        ("Report\n" + TABLE.replace(",", ";"), "field_delim=';'.*skip_rows"),
+        ("# made today\n" + TABLE, "comment='#'"),
+        (TABLE.encode("utf-16"), "encoding="),
+        (TABLE.encode("utf-16-le"), "encoding="),
+        ("é,b\n1,2\n".encode("cp1252"), "encoding="),
+        (gzip.compress(TABLE.encode(), mtime=0), "compression='gzip'"),
+        ("a,b\n1,2\n3,NA\n", "row 2, column 'b'.*na_value='NA'"),
+        ('a,b\n1,"2,5"\n', "row 1, column 'b'.*decimal="),
+        ("", "no header"),
+    ],
+)
+def test_file_that_needs_an_argument_names_it(tmp_path, content, message):
+    file = saved(tmp_path / "a", content)
+    with pytest.raises(AiodataError, match=message) as raised:
+        infer_schema([file])
+    assert file.path in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a\n$5\n7%\n", "has a unit"),
+        ("1.5,x\n2.5,y\n", "header=False"),
+        ("a\nkg\n1\n2\n3\n", "row 1, column 'a': 'kg'.*text"),
+    ],
+)
+def test_doubtful_reading_warns(tmp_path, content, message):
+    with pytest.warns(UserWarning, match=message):
+        infer_schema([saved(tmp_path / "a", content)])
+
+
+@pytest.mark.parametrize(
+    ("contents", "options", "message"),
+    [
+        (["a,a\n1,2\n"], {}, "duplicate column names"),
+        ([TABLE], {"column_names": list("xxy")}, "duplicate column names"),
+        ([TABLE], {"column_names": list("xy")}, "2 names, but the header has 3"),
+        ([TABLE], {"column_names": "xyz"}, "must be a list"),
+        ([TABLE], {"dialect": Dialect(header=False)}, "pass column_names"),
+        ([TABLE, "a,c,b\n"], {}, "header differs.*column 1 is 'c', not 'b'"),
+        ([TABLE, "a,b\n"], {}, "header differs"),
+        ([TABLE], {"select_columns": ["z"]}, "no column 'z'"),
+        ([TABLE], {"select_columns": [3]}, "no column 3"),
+        ([TABLE], {"select_columns": ["a", 0]}, "twice"),
+        ([TABLE], {"column_defaults": [0]}, "1 entries for the 3 columns"),
+        ([TABLE], {"column_defaults": {"z": 0}}, "'z'"),
+        ([TABLE], {"default_float_type": np.int32}, "float dtype"),
+        ([TABLE], {"num_rows_for_inference": 0}, "at least 1"),
+    ],
+)
+def test_arguments_that_do_not_fit(tmp_path, contents, options, message):
+    files = [saved(tmp_path / str(n), content) for n, content in enumerate(contents)]
+    with pytest.raises(InvalidArgumentError, match=message):
+        infer_schema(files, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("comment", "//"),
+        ("comment", ""),
+        ("field_delim", '"'),
+        ("field_delim", "\\t"),
+        ("encoding", "klingon"),
+        ("skip_rows", -1),
+        ("header", 0),
+        ("na_value", -1),
+        ("decimal", ";"),
+        ("thousands", "."),
+    ],
+)
+def test_dialect_arguments(name, value):
+    with pytest.raises(InvalidArgumentError, match=name):
+        Dialect(**{name: value})

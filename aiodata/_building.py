@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from aiodata._calls.function import UserFunction
 from aiodata._checks import AUTOTUNE, check_integer, check_tunable, require
-from aiodata._concurrency.threads import usable_cpus
+from aiodata._concurrency.machine import usable_cpus
 from aiodata._elements.collate import collate
 from aiodata._elements.columns import read_only
 from aiodata._parallel.tuner import MOST_TASKS

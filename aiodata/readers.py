@@ -21,7 +21,7 @@ from numpy.typing import DTypeLike
 from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Retry, check_retry
 from aiodata._checks import AUTOTUNE, check_tunable, on_by_default, require
-from aiodata._concurrency.threads import usable_cpus
+from aiodata._concurrency.machine import usable_cpus
 from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
 from aiodata._formats.codec import Codec
 from aiodata._formats.csv.codec import Csv, CsvPerFile

@@ -2,11 +2,9 @@
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -15,20 +13,6 @@ from aiodata._concurrency.signals import Signal, call_on
 T = TypeVar("T")
 
 CLOSE_TIMEOUT = 1.0  # seconds that closing waits for code on a thread, which cannot be cancelled
-
-
-def usable_cpus() -> int:
-    """The CPUs of this process's affinity, or of its cgroup's quota if that is smaller."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            text = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files)
-            quota, period = map(int, text.split())
-        except (OSError, ValueError):  # no such cgroup version, or no limit
-            continue
-        if quota > 0:
-            return min(count or 1, -(-quota // period))
-    return count or 1
 
 
 class WorkerThread:

@@ -12,8 +12,9 @@ from aiodata._calls.failures import unless_cancelled
 from aiodata._checks import check_integer
 from aiodata._concurrency.host import Host, start_loop_thread
 from aiodata._concurrency.interrupt import Interrupt
+from aiodata._concurrency.machine import usable_cpus
 from aiodata._concurrency.signals import Signal, call_on
-from aiodata._concurrency.threads import CLOSE_TIMEOUT, usable_cpus
+from aiodata._concurrency.threads import CLOSE_TIMEOUT
 from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import LazyState, State
 from aiodata._plan.node import Node, seeds_to_draw

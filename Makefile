@@ -1,6 +1,10 @@
 # Each command makes its own virtual environment under .venvs/.
 PYTHON ?= python3
 
+# pip compiles nothing here, which saves minutes, so Python must keep what it compiles. Otherwise
+# each program that a test starts would compile numpy again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo: .venvs/demo/ready

@@ -1,29 +1,107 @@
-"""Elements as keys."""
+"""Hashable keys for elements, which `unique` and the keyed stages compare."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiodata._elements.nest import children
 from aiodata._elements.sparse import SparseTensor
+from aiodata._elements.tensors import to_numpy
+
+_PACKED_FROM = 64  # numbers; fewer are quicker to keep as tuples
+_INTEGERS = [np.iinfo(name) for name in ("uint8", "int16", "int32", "int64", "uint64")]
 
 
 def identity(element: Any) -> Any:
-    """Hashable, and equal for equal contents. A scalar array or tensor gives its number."""
+    """A key that is equal for equal contents.
+
+    Arrays, tensors, lists and tuples are equal if their numbers are, whatever the dtypes.
+    """
     if isinstance(element, str | bytes | int | float | np.generic):
         return element
     if isinstance(element, dict):
         return frozenset((key, identity(part)) for key, part in element.items())
     if type(element) in (list, tuple):
-        return tuple(map(identity, element))
+        parts = tuple(map(identity, element))
+        return parts if _count_numbers(parts) < _PACKED_FROM else _pack_parts(parts) or parts
     if hasattr(element, "__array__"):  # a tensor's own hash is its address
-        return identity(np.asarray(element).tolist())
+        array = to_numpy(element)
+        if array.size < _PACKED_FROM or not _can_pack(array):
+            return identity(array.tolist())
+        return _pack(array) or object()  # with a NaN in it, an array equals no other
     if isinstance(element, SparseTensor):
         return identity((element.indices, element.values, element.dense_shape))
-    parts = children(element)
-    if parts is not None and not _hashes_by_value(element):
-        return type(element), identity(parts)
+    fields = children(element)
+    if fields is not None and not _hashes_by_value(element):
+        return type(element), identity(fields)
     return element
+
+
+@dataclass(frozen=True, slots=True)
+class _Packed:
+    """An array as bytes. The values alone choose the dtype, so equal values give equal bytes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    data: bytes
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+def _can_pack(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biufc" and array.dtype.char not in "gG"  # long doubles have padding
+
+
+def _pack(array: NDArray[Any]) -> _Packed | None:
+    """`None` if there is a NaN."""
+    if array.dtype.kind in "fc":
+        with np.errstate(invalid="ignore"):
+            array = array + 0.0  # turns -0.0 into 0.0
+        if np.isnan(array).any():
+            return None
+        if array.dtype.kind == "c" and not array.imag.any():
+            array = array.real
+    dtype = np.dtype(_narrowest_dtype(array))
+    return _Packed(array.shape, dtype, array.astype(dtype, copy=False).tobytes())
+
+
+def _narrowest_dtype(array: NDArray[Any]) -> Any:
+    if array.dtype.kind == "c":
+        return np.complex128
+    if array.dtype.kind != "f" or (np.trunc(array) == array).all():
+        low, high = array.min().item(), array.max().item()
+        for integer in _INTEGERS:
+            if integer.min <= low and high <= integer.max:
+                return integer.dtype
+    with np.errstate(over="ignore", under="ignore"):
+        return np.float32 if (array.astype(np.float32) == array).all() else np.float64
+
+
+def _pack_parts(parts: tuple[Any, ...]) -> _Packed | None:
+    """The key of the array that has exactly these rows, if there is such an array."""
+    for dtype in (None, np.int64, np.uint64):
+        with suppress(ValueError, OverflowError, TypeError), np.errstate(invalid="ignore"):
+            array = np.array(parts, dtype)
+            if not _can_pack(array):
+                return None
+            # numpy rounds large integers when it makes floats of them.
+            is_exact = dtype is None and not (abs(array) >= 2.0**53).any()
+            if is_exact or (np.array(parts, object) == array.astype(object)).all():
+                return _pack(array)
+    return None
+
+
+def _count_numbers(key: Any) -> int:
+    """The size of the array that a key would make, judged by its first row."""
+    if isinstance(key, tuple):
+        return len(key) and len(key) * _count_numbers(key[0])
+    if isinstance(key, _Packed):
+        return _PACKED_FROM
+    return isinstance(key, (int, float, complex, np.number, np.bool_))
 
 
 def _hashes_by_value(element: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The parent's hold on one worker process: starting it, talking to it and ending it."""
+"""The parent's side of one worker process: starting it, talking to it and ending it."""
 
 import contextlib
 import io
@@ -25,7 +25,7 @@ serve(*numbers)
 # The parent may have found this package through a directory that it has since left.
 _PACKAGE_PARENT = str(Path(__file__).absolute().parents[2])
 
-# How long a process that has been hung up on may take to exit in good order.
+# How long a process may take to exit by itself, once its connection is closed.
 GRACE_SECONDS = 0.5
 
 
@@ -35,7 +35,7 @@ class Child:
     def __init__(self) -> None:
         if os.name != "posix":
             raise WorkerError("worker processes need Linux or macOS; use threads here")
-        # Held during an exchange, so that no other thread closes the descriptors under it.
+        # Held during an exchange, so that no other thread closes the descriptors meanwhile.
         self.in_use = threading.RLock()
         try:
             self._start()
@@ -68,7 +68,7 @@ class Child:
                 return self._pipe.receive()
         except (EOFError, OSError):
             self.stop(GRACE_SECONDS)
-            raise WorkerError(self._obituary()) from None
+            raise WorkerError(self._describe_exit()) from None
         except BaseException:
             self.kill()  # its reply would be taken for the answer to the next request
             raise
@@ -113,7 +113,7 @@ class Child:
         self._pipe.close()
         self._lifeline.close()
 
-    def _obituary(self) -> str:
+    def _describe_exit(self) -> str:
         pid, code = self._process.pid, self._process.returncode
         if code >= 0:
             return f"worker process {pid} exited with code {code}"
@@ -125,11 +125,21 @@ class Child:
         return f"worker process {pid} was killed by {name}{hint}"
 
 
+def _interpreter_flags() -> list[str]:
+    """This interpreter's options, such as -O and -W, which change what a function does."""
+    # `multiprocessing` uses the same helper. It knows only some of the -X options.
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    options = sys._xoptions.items()
+    return flags + [
+        f"-X{name}" if value is True else f"-X{name}={value}" for name, value in options
+    ]
+
+
 def _spawn(descriptors: list[int]) -> subprocess.Popen[bytes]:
     path, _, environment = Surroundings.capture()
     numbers = " ".join(map(str, (os.getpid(), *descriptors)))
     return subprocess.Popen(
-        [sys.executable, "-c", _BOOTSTRAP, numbers, *path, _PACKAGE_PARENT],
+        [sys.executable, *_interpreter_flags(), "-c", _BOOTSTRAP, numbers, *path, _PACKAGE_PARENT],
         stdin=subprocess.DEVNULL,
         env=environment,
         pass_fds=descriptors,

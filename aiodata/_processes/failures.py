@@ -1,4 +1,4 @@
-"""Exceptions on their way from a worker to its parent."""
+"""Sending an exception from a worker process to its parent."""
 
 import traceback
 from typing import Any
@@ -15,7 +15,7 @@ class RemoteTraceback(Exception):
 def portable(error: BaseException) -> BaseException:
     """Return a stand-in for `error` that always pickles, and unpickles as `error`.
 
-    Notes and traceback come along. An exception that cannot make the trip arrives as a
+    Notes and traceback come along. An exception that cannot be pickled arrives as a
     `WorkerError` that gives its type and message.
     """
     if isinstance(error, _StandIn):

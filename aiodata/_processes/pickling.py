@@ -1,4 +1,4 @@
-"""How objects become messages: cloudpickle, with care for arrays, exceptions and classes."""
+"""Pickling with cloudpickle, and special cases for arrays, tensors, exceptions and classes."""
 
 import builtins
 import contextlib
@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from aiodata._elements.tensors import is_plain_tensor
 from aiodata._processes.pipe import Message
 from aiodata.errors import InvalidArgumentError
 
@@ -46,7 +47,7 @@ def encode_request(request: object) -> Message:
 
 
 def encode_plan(plan: object) -> Message:
-    """A request whose read-only arrays stay so, as a source's must."""
+    """Like `encode_request`, but read-only arrays stay read-only, which protects a source."""
     return _PlanPickler().encode(plan)
 
 
@@ -73,7 +74,7 @@ def describe(error: BaseException) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Makes one message."""
+    """Makes one message. Large buffers go beside the pickle ("out of band"), with no copy."""
 
     def __init__(self, out_of_band: bool = True) -> None:
         buffers: list[memoryview] = []
@@ -99,14 +100,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # A read-only array would arrive read-only, and a strided one would stay in band.
             usable = obj.flags.writeable and obj.flags.forc
             return (obj if usable else obj.copy("A")).__reduce_ex__(5)
-        if isinstance(obj, BaseException) and _init_is_in_the_way(obj):
+        if is_plain_tensor(obj) and obj.untyped_storage().nbytes() > obj.nbytes:
+            return obj.clone().__reduce_ex__(5)  # or a row would take its whole batch along
+        if isinstance(obj, BaseException) and _init_breaks_copies(obj):
             return _reduce_without_init(obj)
         return super().reducer_override(obj)
 
 
 class _RequestPickler(_Pickler):
     def encode(self, obj: object) -> Message:
-        # The dict fills up while `obj` is pickled, which is before its own turn comes.
+        # Pickling `obj` fills the dict, so the dict must come second in the pair.
         self._classes: dict[type, int] = {}
         return super().encode((obj, self._classes))
 
@@ -137,8 +140,8 @@ def _sent_class(number: int) -> type:
     return _sent_classes[number]
 
 
-def _init_is_in_the_way(error: BaseException) -> bool:
-    """By default pickle and copy call `type(error)(*error.args)`, which `__init__` may not suit."""
+def _init_breaks_copies(error: BaseException) -> bool:
+    """By default pickle and copy call `type(error)(*error.args)`, which `__init__` may refuse."""
     if type(error).__reduce__ is not _builtin_base(type(error)).__reduce__:
         return False
     try:

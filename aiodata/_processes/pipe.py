@@ -24,7 +24,7 @@ class Message(NamedTuple):
 
 
 def create_shared_memory() -> io.FileIO | None:
-    """Open a file with no name, which goes when its last holder does. `None` if none can be had."""
+    """Open a file with no name, which is freed when all have closed it. `None` if that fails."""
     if hasattr(os, "memfd_create"):
         with contextlib.suppress(OSError):
             return io.FileIO(os.memfd_create("aiodata"), "r+")

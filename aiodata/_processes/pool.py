@@ -12,10 +12,10 @@ _SWEEP_SECONDS = 1.0
 
 
 class ProcessPool:
-    """Lends processes. One thread, alive while any of them is, clears the dead and the unused.
+    """Lends out processes. While there are any, a thread removes those that are dead or long idle.
 
-    It is the parent that decides when a process has been idle for too long, under the same lock
-    as lending, so a process is never lent as it leaves.
+    A worker never times itself out. The parent decides that, under the lock that `borrow` takes,
+    so a process that is about to exit is never lent out.
     """
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class ProcessPool:
     def borrow(self) -> Child:
         with self._lock:
             while self._idle_since:
-                child, _ = self._idle_since.popitem()  # the latest, so that a surplus expires
+                child, _ = self._idle_since.popitem()  # the latest, so that spare ones time out
                 if child.is_alive():
                     return child
         child = Child()

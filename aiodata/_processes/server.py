@@ -29,7 +29,7 @@ def serve(parent: int, lifeline: int, connection: int, memory: int | None = None
     for descriptor in (lifeline, connection, memory):
         if descriptor is not None:
             os.set_inheritable(descriptor, False)
-    _exit_when_cut(lifeline)
+    _exit_when_closed(lifeline)
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
@@ -104,7 +104,7 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _exit_when_cut(lifeline: int) -> None:
+def _exit_when_closed(lifeline: int) -> None:
     """Have the kernel end this process when the parent's end of the pipe closes.
 
     The handler is C's `_exit`, since no Python code can run while a call holds the GIL.
@@ -119,7 +119,7 @@ def _exit_when_cut(lifeline: int) -> None:
 
 
 def _exit_when_orphaned(parent: int) -> None:
-    """Cover what the lifeline misses: a parent that died first, or a fork that holds its end."""
+    """The pipe gives no signal if the parent died during start-up, or if its fork has the pipe."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)

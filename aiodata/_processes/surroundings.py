@@ -1,4 +1,4 @@
-"""What a worker takes over from its parent: import path, working directory and environment."""
+"""What a worker inherits from its parent: import path, working directory and environment."""
 
 import importlib
 import os
@@ -27,7 +27,8 @@ class Surroundings(NamedTuple):
             directory = os.getcwd()
         except FileNotFoundError:
             directory = None
-        # The other limits take precedence over OpenMP's, so they would override the user's choice.
+        # One thread for each worker, or they would compete for the CPUs. If the user has set
+        # OpenMP's limit, the others are left unset, since they would override it.
         limits = {} if "OMP_NUM_THREADS" in os.environ else dict.fromkeys(_THREAD_LIMITS, "1")
         path = [entry for entry in sys.path if isinstance(entry, str)]
         return cls(path, directory, {**limits, **os.environ})

@@ -1,4 +1,4 @@
-"""A worker process, as its borrower sees it."""
+"""A worker process that is borrowed from the pool, to load a function and call it."""
 
 import threading
 from typing import Any, Self
@@ -20,7 +20,7 @@ class WorkerProcess:
 
     def __init__(self, child: Child) -> None:
         self._child = child
-        self._ended = threading.Lock()  # taken for good by whoever ends the loan
+        self._ended = threading.Lock()  # acquired by whoever ends the loan, and never released
 
     @classmethod
     def borrow(cls) -> Self:
@@ -28,11 +28,11 @@ class WorkerProcess:
         return cls(POOL.borrow())
 
     def load(self, payload: bytes) -> None:
-        """Make a callable from `pack` resident, under the present path, directory and environ."""
+        """Send a callable from `pack`, with the current import path, directory and environment."""
         self._request("load", (Surroundings.capture(), payload))
 
     def call(self, *args: object) -> Any:
-        """Call the resident callable. Its exception is raised here, caused by its traceback."""
+        """Call the loaded callable. Its exception is raised here, with the worker's traceback."""
         return self._request("call", args)
 
     def release(self) -> None:

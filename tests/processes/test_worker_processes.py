@@ -567,3 +567,13 @@ def test_a_fork_has_a_pool_of_its_own(script):
         print((borrowed.call(), start(os.getpid).call()) == pids)
     """
     assert output_of(script(source)) == "True\n"
+
+
+def test_a_worker_has_the_interpreters_flags(script):
+    python, *rest = script("""
+        def flags():
+            return tuple(sys.flags), sys.warnoptions, sys._xoptions
+        print(start(flags).call() == flags(), sys.flags.optimize)
+    """)
+    options = ["-O", "-b", "-X", "utf8", "-X", "int_max_str_digits=999"]
+    assert output_of([python, *options, *rest]) == "True 1\n"

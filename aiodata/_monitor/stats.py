@@ -12,8 +12,8 @@ class StageStats:
     """One stage's figures since the stream was opened.
 
     `elements` counts its output, `skipped` what it lost to errors, and `in_flight` what it has
-    started or buffered. `busy_seconds` is its own work, summed over its parallel calls, and
-    `waiting_seconds` is how long its consumer waited for anything else.
+    started or buffered. `busy_seconds` is the time of its own work, summed over its parallel calls.
+    `waiting_seconds` is the rest of the time that the next stage downstream waited for it.
     """
 
     name: str
@@ -29,7 +29,7 @@ class StageStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """The stages from the sources down, the slowest one or `"consumer"`, and what to do."""
+    """Each stage, upstream first; the name of the slowest, or `"consumer"`; and what to try."""
 
     stages: tuple[StageStats, ...]
     bottleneck: str

@@ -19,7 +19,7 @@ __all__ = ["Message", "StreamSource"]
 
 _PAGE = 256  # entries in one request
 _POLL_SECONDS = 1.0  # must stay below the client's socket timeout
-_SWEEP_SECONDS = 5.0  # between looks at the pending entries
+_SWEEP_SECONDS = 5.0  # between checks of the group's pending entries
 
 
 class Message(NamedTuple):
@@ -32,8 +32,8 @@ class Message(NamedTuple):
 class _Deliveries:
     """The ids that one run has been given and has not committed, in the order given.
 
-    Claimed entries arrive out of id order, so a position is a count. The token that goes with it
-    keeps the position of another run from acknowledging anything here.
+    Claimed entries arrive out of id order, so a position is a count of messages and not an id. It
+    also has this run's token, so that a position from another run acknowledges nothing.
     """
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class StreamSource:
         self._deliveries = _Deliveries()
 
     async def read(self, position: Any) -> AsyncGenerator[tuple[Message, Any], None]:
-        """Go on from the last position given. From any other, start with all that is pending."""
+        """Continue if `position` is the latest one yielded. Else start with the pending entries."""
         if position != self._deliveries.position():
             self._deliveries = _Deliveries()
         deliveries = self._deliveries
@@ -117,9 +117,10 @@ class StreamSource:
                 raise
 
     async def _pages(self, deliveries: _Deliveries) -> AsyncGenerator[list[Message], None]:
-        """Pending entries and new ones, in turns.
+        """Alternate between pending entries and new ones.
 
-        Its own are swept again and again: a client that reconnects by itself may lose a reply.
+        This consumer's pending entries are checked every time: a client that reconnects by itself
+        may lose a reply, whose entries are then pending but were never delivered.
         """
         clock = asyncio.get_running_loop().time
         period = min(_SWEEP_SECONDS, self._claim_idle or math.inf)
@@ -153,7 +154,7 @@ class StreamSource:
         return messages
 
     async def _drop_deleted(self, ids: list[str]) -> None:
-        """Those of `ids` that are still in the stream went to another consumer, and must stay."""
+        """Acknowledge the ids that have left the stream. Another consumer has claimed the rest."""
         async with self._client.pipeline(transaction=False) as lookups:
             for id in ids:
                 lookups.xrange(self._stream, id, id)

@@ -15,7 +15,7 @@ from aiodata._checks import import_extra
 
 __all__ = ["as_iterable_dataset", "to_device"]
 
-_MOST_LOADER_WORKERS = 256
+_MAX_LOADER_WORKERS = 256
 _TENSOR_TYPES = frozenset("?bBhHiIlLqQefdFD")  # numpy's codes for the types that torch has
 
 
@@ -23,7 +23,7 @@ def to_device(device: Any) -> Callable[[Dataset[Any]], Dataset[Any]]:
     """For `Dataset.apply`: the arrays and tensors in each element become tensors on `device`.
 
     On the CPU a tensor shares the memory of its array, unless that is read-only. For a GPU it is
-    pinned and copied on a side stream, ahead of its turn. Text and other objects stay as they are.
+    pinned, and copied ahead on a separate CUDA stream. Text and other objects stay as they are.
     """
     torch = _torch()
     try:
@@ -49,7 +49,7 @@ def as_iterable_dataset(dataset: Dataset[Any]) -> Any:
     if not isinstance(dataset, Dataset):
         raise InvalidArgumentError(f"expected a Dataset, not {dataset!r:.80}")
     torch = _torch()
-    slots = _slot(_MOST_LOADER_WORKERS + 1, 0)
+    slots = _slot(_MAX_LOADER_WORKERS + 1, 0)
     return _iterable_class()(dataset, torch.zeros(slots, dtype=torch.int64).share_memory_())
 
 
@@ -66,12 +66,12 @@ class _Iterable:
     def __iter__(self) -> Iterator[Any]:
         worker = _torch().utils.data.get_worker_info()
         count, index = (1, 0) if worker is None else (worker.num_workers, worker.id)
-        if count > _MOST_LOADER_WORKERS:
-            raise InvalidArgumentError(f"a loader may have {_MOST_LOADER_WORKERS} workers at most")
+        if count > _MAX_LOADER_WORKERS:
+            raise InvalidArgumentError(f"a loader may have {_MAX_LOADER_WORKERS} workers at most")
         epoch = int(self._epochs[_slot(count, index)])
         self._epochs[_slot(count, index)] = epoch + 1
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* has no seed")  # the copies have the same ones
+            warnings.filterwarnings("ignore", ".* has no seed")  # all workers share the drawn seeds
             shard = self._dataset.auto_shard(count, index)
         return shard.open(epoch=epoch)
 
@@ -90,7 +90,7 @@ def _iterable_class() -> type:
 
 
 def _slot(count: int, index: int) -> int:
-    """Loaders of each size have counters of their own, so that their workers always agree."""
+    """The index of a worker's epoch counter. Loaders with other worker counts use other ones."""
     return count * (count - 1) // 2 + index
 
 

@@ -40,12 +40,11 @@ def make_csv_dataset(
     num_rows_for_inference: int | None = 100,
     **options: Any,
 ) -> Dataset[Any]:
-    """Batches as dicts of columns, or as `(features, label)`, for `num_epochs` or else for ever.
+    """Batches as dicts of columns, or as `(features, label)`, for `num_epochs` (`None`: for ever).
 
-    Names come from the header and types from the first rows, as in `read_csv`. `options` are its
-    others: `skip_rows`, `decimal`, `thousands`, `trim_spaces`, `max_record_bytes`,
-    `storage_options` and `retry`. Without a `compression_type`, the suffix decides. `shuffle`
-    shuffles the files as well as the rows. A `prefetch_buffer_size` of 0 is none.
+    Names come from the header and types from the first rows, as in `read_csv`. `options`, such as
+    `skip_rows`, go to `read_csv`. Without a `compression_type`, the file's suffix decides.
+    `shuffle` shuffles the files as well as the rows. `prefetch_buffer_size=0` turns prefetch off.
     """
     if compression_type is not None:
         options["compression"] = compression_type

@@ -23,10 +23,10 @@ def parallel_read(
     capacity: int = 256,
     min_after_dequeue: int = 128,
 ) -> Keyed:
-    """`(key, value)` from `num_readers` files at once, for `num_epochs` or else for ever.
+    """`(key, value)` from `num_readers` files at once, for `num_epochs` (`None`: for ever).
 
-    Each file is read by `reader(path, **reader_kwargs)`. `shuffle` shuffles the files, and keeps
-    `min_after_dequeue` of the `capacity` buffered pairs back to mix with.
+    Each file is read by `reader(path, **reader_kwargs)`. Up to `capacity` pairs are buffered.
+    `shuffle` shuffles the files, and the pairs in a buffer of at least `min_after_dequeue`.
     """
     check_integer("num_readers", num_readers, 1)
     check_integer("capacity", capacity, 1)
@@ -56,7 +56,7 @@ def read_keyed_batch_examples(
     read_batch_size: int = 1,
     parse_fn: Callable[[Any], Any] | None = None,
 ) -> Dataset[tuple[Any, Any]]:
-    """Batches of `(keys, examples)`, for `num_epochs` or else for ever.
+    """Batches of `(keys, examples)`, for `num_epochs` (`None`: for ever).
 
     `num_threads` files are read at once, `read_batch_size` records from each in turn, and as many
     calls of `parse_fn(record)` run at once. Without `randomize_input` the files are sorted.

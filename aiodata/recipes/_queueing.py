@@ -15,7 +15,7 @@ def string_input_producer(
     shuffle: bool = True,
     seed: int | None = None,
 ) -> Dataset[T]:
-    """Each string once an epoch, for `num_epochs` or else for ever."""
+    """Each string once an epoch, for `num_epochs` (`None`: for ever)."""
     several = isinstance(string_tensor, Iterable) and not isinstance(string_tensor, str | bytes)
     require(several, f"string_tensor must be a list of strings, not {string_tensor!r:.80}")
     strings = Dataset.from_iterable(list(string_tensor))
@@ -52,7 +52,7 @@ def shuffle_batch_join(
     enqueue_many: bool = False,
     allow_smaller_final_batch: bool = False,
 ) -> Dataset[Any]:
-    """`batch_join` in a random order: `min_after_dequeue` elements are kept back to mix with."""
+    """`batch_join` in a random order, from a shuffle buffer of at least `min_after_dequeue`."""
     elements = shuffle_queue(_joined(datasets, enqueue_many), capacity, min_after_dequeue, seed)
     return elements.batch(batch_size, drop_remainder=not allow_smaller_final_batch)
 

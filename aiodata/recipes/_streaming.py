@@ -1,10 +1,11 @@
 """Files that another process or host reads."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, Literal
 
 from aiodata import Dataset, InvalidArgumentError, Workers, read_text_lines, read_tfrecord
+from aiodata._checks import check_integer
+from aiodata.recipes._queueing import repeated
 
 _READERS: dict[str, Callable[[Any], Dataset[Any]]] = {
     "tfrecord": read_tfrecord,
@@ -22,7 +23,7 @@ def streaming_files_dataset(
     sloppy: bool = True,
     on: Literal["process"] | Workers = "process",
 ) -> Dataset[Any]:
-    """The records of `files`, read by one worker. They cross in batches and come out singly.
+    """The records of `files`, read by one worker, which sends them over in batches.
 
     `files` is a pattern, a list or a dataset of paths, and `filetype` is `"tfrecord"`, `"text"` or
     a reader. `num_epochs=None` is for ever. A shuffle or transfer size of 0 turns that step off.
@@ -32,20 +33,15 @@ def streaming_files_dataset(
         raise InvalidArgumentError(
             f"filetype must be 'tfrecord', 'text' or a reader, not {filetype!r}"
         )
-    for name, value, least in (
-        ("num_epochs", 1 if num_epochs is None else num_epochs, 1),
-        ("filename_shuffle_buffer_size", filename_shuffle_buffer_size, 0),
-        ("num_parallel_reads", num_parallel_reads, 1),
-        ("batch_transfer_size", batch_transfer_size, 0),
-    ):
-        if not isinstance(value, int | Integral) or value < least:
-            raise InvalidArgumentError(f"{name} must be an integer from {least} up, not {value!r}")
+    check_integer("filename_shuffle_buffer_size", filename_shuffle_buffer_size, 0)
+    check_integer("num_parallel_reads", num_parallel_reads, 1)
+    check_integer("batch_transfer_size", batch_transfer_size, 0)
 
     paths = files if isinstance(files, Dataset) else Dataset.list_files(files, shuffle=False)
     if filename_shuffle_buffer_size:
         paths = paths.shuffle(filename_shuffle_buffer_size)
     records = paths.parallel_interleave(reader, num_parallel_reads, sloppy=sloppy)
-    records = records.repeat(num_epochs)
+    records = repeated(records, num_epochs)
     if not batch_transfer_size:
         return records.distribute(1, on=on)
     return records.batch(batch_transfer_size, collate=list).distribute(1, on=on).unbatch()

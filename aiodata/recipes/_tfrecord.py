@@ -23,10 +23,10 @@ def make_tf_record_dataset(
     drop_final_batch: bool = False,
     **options: Any,
 ) -> Dataset[Any]:
-    """Batches of the records, or of `parser_fn(record)`, for `num_epochs` or else for ever.
+    """Batches of the records, or of `parser_fn(record)`, for `num_epochs` (`None`: for ever).
 
-    `shuffle` shuffles the files as well as the records. A `prefetch_buffer_size` of 0 is none.
-    `options` go to `read_tfrecord`.
+    `shuffle` shuffles the files as well as the records. `options` go to `read_tfrecord`.
+    `prefetch_buffer_size=0` turns prefetch off.
     """
     storage = options.get("storage_options")
     files = Dataset.list_files(file_pattern, bool(shuffle), shuffle_seed, storage_options=storage)

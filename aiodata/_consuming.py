@@ -1,13 +1,14 @@
 """Running a stream to its end: into a function, a value or files."""
 
+import warnings
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-from aiodata._calls.failures import is_end
+from aiodata._calls.failures import STOP_ITERATION, is_end, stop_in
 from aiodata._calls.function import UserFunction, then
 from aiodata._checks import check_tunable, require
-from aiodata._concurrency.interrupt import Interrupt, Watch
+from aiodata._concurrency.interrupt import Interrupt, interruptible
 from aiodata._formats.io.file import File
 from aiodata._formats.tfrecord import frame
 from aiodata._plan.chunk import LazyState
@@ -30,7 +31,7 @@ async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int
         await _call_until(consumer.run.aborted, consumer, fn)
         return
     # A second run maps over the first, which it reads as an acknowledged source.
-    source, resources = FromSource(_Handover(consumer)), consumer.run.resources
+    source, resources = FromSource(_RunAsSource(consumer)), consumer.run.resources
     plan = Map(source, fn, num_parallel_calls, deterministic=False, name="for_each")
     run = Run(plan, Scope(0), None, Options(resources.memory_limit, resources.cpus))
     async with aclosing(Consumer(run)) as calls:
@@ -41,12 +42,12 @@ async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int
 async def _fold(consumer: Consumer, take: Callable[[Any], Any], finish: Any = None) -> None:
     """Give every element to `take`, then await `finish()`. Only then are they committed."""
     outlet = consumer.run.outlet
-    outlet.held_back = outlet.received()
+    outlet.finished_up_to = outlet.received()
     await _drive(consumer, take)
     outlet.raise_error()
     if finish is not None:
         await finish()
-    outlet.held_back = None
+    outlet.finished_up_to = None
 
 
 async def to_list(consumer: Consumer) -> list[Any]:
@@ -80,8 +81,12 @@ async def reduce(consumer: Consumer, initial: T, function: UserFunction) -> T:
 
 
 async def write_records(consumer: Consumer, files: list[File]) -> None:
-    """Deal the records out to the files in turn."""
+    """Write the records to the files in turn."""
     consumer.run.demand = CHUNK_ELEMENTS
+    await consumer.on_asyncio(lambda: _write_records(consumer, files))
+
+
+async def _write_records(consumer: Consumer, files: list[File]) -> None:
     records: list[bytes] = []
     written = nbytes = 0
 
@@ -122,16 +127,16 @@ async def _drive(consumer: Consumer, take: Callable[[Any], Any]) -> None:
 
 async def _call_until(stop: Interrupt, consumer: Consumer, fn: Callable[[Any], Any]) -> None:
     try:
-        async with aclosing(Watch(stop)) as watch:
-            with watch:
-                await _drive(consumer, fn)
+        await interruptible(stop, lambda: _drive(consumer, fn))
     except Exception as error:
         if not is_end(error):
             raise
+        if isinstance(stop_in(error), StopIteration):
+            warnings.warn(f"for_each: {STOP_ITERATION}", RuntimeWarning, stacklevel=4)
 
 
-class _Handover:
-    """The elements of a run, each with the run's own mark as its position."""
+class _RunAsSource:
+    """A run as an acknowledged source: an element's position is the run's state after it."""
 
     def __init__(self, consumer: Consumer) -> None:
         self._consumer, self._outlet = consumer, consumer.run.outlet
@@ -140,13 +145,13 @@ class _Handover:
     async def read(self, _: None) -> AsyncGenerator[tuple[Any, LazyState], None]:
         outlet = self._outlet
         while self._consumer.has_next() or await self._consumer.wait():
-            outlet.held_back = outlet.held_back or outlet.received()
+            outlet.finished_up_to = outlet.finished_up_to or outlet.received()
             element, self._last = outlet.take(), outlet.received()
             yield element, self._last
 
     async def commit(self, finished: LazyState) -> None:
         if finished is self._last:
-            self._outlet.held_back, self._outlet.in_hand = None, False
+            self._outlet.finished_up_to, self._outlet.in_hand = None, False
         else:
-            self._outlet.held_back = finished
-        self._outlet.touch()
+            self._outlet.finished_up_to = finished
+        self._outlet.request_commit()

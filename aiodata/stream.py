@@ -1,6 +1,5 @@
 """`Stream`: the handle on one run of a dataset."""
 
-import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, Self, TypeVar
 
@@ -22,7 +21,8 @@ class Stream(Generic[T_co]):
 
     A cancelled wait loses no element, and several tasks may pull at once. The stream closes at
     its end, after an error, and soon after it is dropped. `async with` and `with` also wait
-    until its cleanup and its last commit are done.
+    until its cleanup and its last commit are done. A stream that is running cannot be read in a
+    forked child.
     """
 
     def __init__(self, _run: Run) -> None:
@@ -30,7 +30,6 @@ class Stream(Generic[T_co]):
         self._outlet = _run.outlet
         self._consumer = Consumer(_run)
         self._needs_one_task = _run.auto_commit and _run.resources.commits.binding
-        self._lock = threading.Lock()
 
     @property
     def epoch(self) -> int:
@@ -54,7 +53,9 @@ class Stream(Generic[T_co]):
     async def commit(self, state: dict[str, Any]) -> None:
         """Acknowledge the sources up to a state of this stream."""
         checkpoint.check(state, self._run.fingerprint)
-        await self._run.resources.commits.commit(state["position"])
+        await self._consumer.on_asyncio(
+            lambda: self._run.resources.commits.commit(state["position"])
+        )
 
     def stats(self) -> Stats:
         """Each stage's figures, and the bottleneck. It prints as a table with a line of advice."""
@@ -100,7 +101,7 @@ class Stream(Generic[T_co]):
         return self
 
     def __next__(self) -> T_co:
-        with self._lock:
+        with self._outlet.lock:
             if self._consumer.block():
                 return self._outlet.take()  # type: ignore[no-any-return]
         self.close()

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from aiodata._plan.node import Node
 
 _NOTE = "raised in aiodata "
+STOP_ITERATION = "StopIteration ended the data here; raise OutOfRangeError if that is meant"
 
 Ending = BaseException | type[StopAsyncIteration]
 
@@ -17,11 +18,11 @@ def is_end(error: BaseException) -> bool:
 
 def warn_of_end(error: BaseException, node: Node) -> None:
     if isinstance(stop_in(error), StopIteration):
-        node.warn("StopIteration ended the data here; raise OutOfRangeError if that is meant")
+        node.warn(STOP_ITERATION)
 
 
 def annotate(error: BaseException, node: Node, index: int) -> None:
-    """Name the stage where an error began. The stages that it passes add nothing."""
+    """Name the stage where an error began. The stages downstream of it add nothing."""
     if not any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
         notes = vars(error).setdefault("__notes__", [])  # `add_note` fails on a frozen dataclass
         notes.append(f"{_NOTE}{node.label()}, at element {index}")
@@ -39,7 +40,7 @@ def unless_cancelled(error: BaseException) -> BaseException:
     task = asyncio.current_task()
     if task is None or task.cancelling():
         raise error
-    failure = RuntimeError("something that this stage awaited was cancelled")
+    failure = RuntimeError("something that the dataset awaited was cancelled")
     failure.__cause__ = error
     return failure
 
@@ -61,7 +62,7 @@ def stop_in(error: BaseException) -> BaseException | None:
 
 @asynccontextmanager
 async def time_limit(seconds: float | None) -> AsyncIterator[None]:
-    """`asyncio.timeout`, whose own error has no message."""
+    """`asyncio.timeout`, with a message on its error."""
     try:
         async with asyncio.timeout(seconds) as limit:
             yield

@@ -14,25 +14,29 @@ from aiodata._concurrency.signals import Signal
 from aiodata._concurrency.threads import CLOSE_TIMEOUT
 
 if sys.platform == "win32":
-    from asyncio import run
+    from asyncio import new_event_loop
 else:
-    from uvloop import run
+    from uvloop import new_event_loop
 
 TURN = 0.002  # seconds of work on the loop, after which other tasks get a turn
 
 
 class Host:
-    """The group is asyncio's, which cancels once: awaits in users' `finally` blocks complete."""
+    """An event loop, and the task group that holds a run's tasks on it.
+
+    The group is asyncio's, which cancels once, so awaits in users' `finally` blocks complete.
+    """
 
     def __init__(self, group: asyncio.TaskGroup, background: bool) -> None:
         self.loop = asyncio.get_running_loop()
         self.group = group
-        self.background = background  # the loop is our own, so blocking it holds nobody up
+        self.background = background  # the loop is the run's own, so a function may block it
         self.shutting_down = False  # the loop's owner has cancelled every task
         self.turn_ends = perf_counter() + TURN
         self.rounds = 0
         self._watching = False
-        self._cleaning: dict[asyncio.Task[Any] | None, bool] = {}  # to "is to be cancelled"
+        # The tasks that are in `clean_up`, and whether each is to be cancelled after it.
+        self._cleaning: dict[asyncio.Task[Any] | None, bool] = {}
 
     def cancel(self, task: asyncio.Task[Any]) -> None:
         if task in self._cleaning:
@@ -41,7 +45,7 @@ class Host:
             task.cancel()
 
     async def clean_up(self, cleanup: Callable[[], Awaitable[None]]) -> None:
-        """Await `cleanup()`. A `cancel` of the running task meanwhile comes after it."""
+        """Await `cleanup()`. A `cancel` of this task meanwhile takes effect afterwards."""
         task = asyncio.current_task()
         if task is None or task in self._cleaning:
             return await cleanup()
@@ -55,7 +59,7 @@ class Host:
         return None
 
     def watch_rounds(self) -> int:
-        """A number that `rounds` will have passed, once the loop has run its other tasks."""
+        """Return `rounds`, which goes up as soon as the loop has run its other tasks."""
         if not self._watching:
             self._watching = True
             self.loop.call_soon(self._count_round)
@@ -71,6 +75,7 @@ class Host:
 
 
 async def give_way() -> None:
+    """Let the loop's other tasks run, and other threads too."""
     if threading.active_count() > 1:
         # A loop that only polls takes the GIL back before any other thread gets it.
         time.sleep(1e-6)
@@ -79,14 +84,26 @@ async def give_way() -> None:
 
 def start_loop_thread(main: Callable[[], Coroutine[Any, Any, None]]) -> threading.Thread:
     """Run `main` on a uvloop of its own, with the caller's context variables."""
+    loop = new_event_loop()  # here, so that running out of descriptors is the caller's error
+
+    def serve() -> None:
+        if sniffio := sys.modules.get("sniffio"):  # or anyio would take this loop for the caller's
+            sniffio.current_async_library_cvar.set(None)
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(main())
+
     in_context = contextvars.copy_context().run
-    thread = threading.Thread(None, in_context, "aiodata-loop", [lambda: run(main())], daemon=True)
-    thread.start()
+    thread = threading.Thread(None, in_context, "aiodata-loop", [serve], daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        loop.close()
+        raise
     return thread
 
 
 class LoopThread:
-    """A host on a thread of its own."""
+    """A `Host` on a thread of its own."""
 
     def __init__(self) -> None:
         self._host: Future[Host] = Future()

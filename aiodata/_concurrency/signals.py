@@ -1,4 +1,4 @@
-"""Waking waiters, from any thread."""
+"""Waking tasks of asyncio or trio, and threads, from any thread."""
 
 import asyncio
 import threading
@@ -8,15 +8,36 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import anyio
 
-def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
-    """Schedule a callback from any thread or signal handler. A closed loop has nobody to tell."""
+
+class TrioLoop:
+    """The running trio loop, with the method by which other threads reach an asyncio loop."""
+
+    def __init__(self) -> None:
+        from trio import lowlevel
+
+        self.call_soon_threadsafe = lowlevel.current_trio_token().run_sync_soon
+        self.spawn = lowlevel.spawn_system_task  # a plain `async for` has no nursery to offer
+        self.current_task = lowlevel.current_task
+
+
+Loop = asyncio.AbstractEventLoop | TrioLoop
+
+
+def on_trio() -> bool:
+    """For async code to ask: whether it runs under trio, and not under asyncio."""
+    return asyncio._get_running_loop() is None
+
+
+def call_on(loop: Loop, callback: Callable[..., object], *args: Any) -> None:
+    """Schedule a callback from any thread or signal handler. A closed loop ignores it."""
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(callback, *args)
 
 
 class Signal:
-    """Tells waiters to look at their condition again. A cancelled waiter consumes nothing."""
+    """A condition variable with no lock: `notify` makes every waiter test its condition again."""
 
     def __init__(self) -> None:
         self._waiters: deque[Callable[[], object]] = deque()
@@ -33,7 +54,10 @@ class Signal:
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            future = asyncio.get_running_loop().create_future()
+            if (loop := asyncio._get_running_loop()) is None:
+                await self._wait_on_trio(condition)
+                continue
+            future = loop.create_future()
             wake = partial(_wake, future, threading.get_ident())
             self._waiters.append(wake)
             try:
@@ -44,13 +68,23 @@ class Signal:
                     self._forget(wake)
 
     def block_until(self, condition: Callable[[], object], timeout: float = -1) -> None:
-        """`until` for a thread with no loop. Gives up after `timeout` seconds without news."""
+        """`until` for a thread with no loop. Gives up after `timeout` seconds with no `notify`."""
         while not condition():
             lock = threading.Lock()
             lock.acquire()
             self._waiters.append(lock.release)
             if not condition() and not lock.acquire(timeout=timeout):
                 return
+
+    async def _wait_on_trio(self, condition: Callable[[], object]) -> None:
+        event = anyio.Event()
+        wake = partial(call_on, TrioLoop(), event.set)
+        self._waiters.append(wake)
+        try:
+            if not condition():
+                await event.wait()
+        finally:
+            self._forget(wake)
 
     def _forget(self, wake: Callable[[], object]) -> None:
         with suppress(ValueError, IndexError):

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -45,21 +46,29 @@ class WorkerThread:
 
 
 class Threads:
-    """A pool that grows on demand. Each stage bounds its own demand."""
+    """A pool that grows on demand. Each stage bounds its own demand.
 
-    def __init__(self) -> None:
+    A thread that cannot start is also given to `report`, which ends the run. Raising alone could
+    leave work queued for ever, or pass for the failure of one element and be skipped.
+    """
+
+    def __init__(self, report: Callable[[BaseException], None] = lambda error: None) -> None:
+        self._report = report
         self._workers: list[WorkerThread] = []
         self._idle: list[WorkerThread] = []
         self._exited = Signal()
         self._close_timeout = CLOSE_TIMEOUT
 
     def lease(self) -> WorkerThread:
-        try:
+        with suppress(IndexError):
             return self._idle.pop()
-        except IndexError:
+        try:
             worker = WorkerThread(self._exited)
-            self._workers.append(worker)
-            return worker
+        except RuntimeError as error:
+            self._report(error)
+            raise
+        self._workers.append(worker)
+        return worker
 
     def release(self, worker: WorkerThread) -> None:
         """Take a worker back, once it has done all that it was given."""
@@ -90,11 +99,9 @@ class Threads:
             return
         for worker in self._workers:
             worker.stop()
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(self._close_timeout or 0.05):
                 await self._exited.until(lambda: not any(w.running for w in self._workers))
-        except TimeoutError:
-            pass
         for worker in self._workers:
             if not worker.running:
                 worker.thread.join()

@@ -1,15 +1,18 @@
 """The consumer's side of a run: waiting for elements, and telling when they are finished."""
 
 import asyncio
+import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from time import perf_counter
 from typing import Any, NoReturn, TypeVar
 
-import anyio
+import anyio.lowlevel
 
 from aiodata._checks import require
+from aiodata._concurrency.bridge import on_asyncio
 from aiodata._concurrency.host import TURN, give_way
+from aiodata._concurrency.signals import TrioLoop, on_trio
 from aiodata._concurrency.threads import CLOSE_TIMEOUT
 from aiodata._monitor.stats import Stats, summarise
 from aiodata._runtime.run import Run
@@ -24,21 +27,22 @@ class Consumer:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._turn_ends = 0.0
-        self._last_pull: tuple[asyncio.Task[Any] | None, Any] | None = None
+        self._last_pull: tuple[Any, Any] | None = None  # the task that asked, and its pull
         self._started: float | None = None
         self._ended: float | None = None
         self._waited = self._blocked = 0.0
         self._loop_stopped: float | None = None  # since when the loop has not had a turn
+        self._pinged = False  # the background loop has yet to answer `_is_stuck`
 
     def alone(self, pull: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """`pull`, or one that fails if another task may still be at work on an element.
 
         The task that counts is the one that asks, since `wait_for` runs the pull in another.
         """
-        task = asyncio.current_task()
+        task = TrioLoop().current_task() if on_trio() else asyncio.current_task()
         if self._last_pull is not None:
             asker, last = self._last_pull
-            if last.cr_frame is not None or (asker and asker is not task and not asker.done()):
+            if last.cr_frame is not None or (asker is not task and _is_running(asker)):
                 pull.close()
                 return _refuse_concurrent_pull()
         self._last_pull = task, pull
@@ -46,48 +50,66 @@ class Consumer:
 
     def has_next(self) -> bool:
         """Finish the last element. True if the next is there, and the loop needs no turn yet."""
-        page = self.run.outlet.page
+        current = self.run.outlet.current
         if self.run.auto_commit:
             self._finish_last()
-        return page.taken < page.size and perf_counter() < self._turn_ends
+        return current.taken < current.size and perf_counter() < self._turn_ends
 
     async def wait(self) -> bool:
         """Wait for an element, after `has_next`. False at the end, and before an error."""
         outlet, asked = self.run.outlet, self._ask()
-        self.run.start()
+        loop = asyncio._get_running_loop()
+        self._start()
         try:
-            if outlet.ready():
+            if loop is None:
+                await anyio.lowlevel.checkpoint()
+            elif outlet.ready():
                 await give_way()
             await outlet.filled.until(outlet.ready)
         finally:
             now = perf_counter()
             self._waited += now - asked
         self._turn_ends = now + TURN
-        self._loop_stopped = now
-        asyncio.get_running_loop().call_soon(self._loop_turned)
-        return outlet.page.taken < outlet.page.size
+        if loop is not None:
+            self._loop_stopped = now
+            loop.call_soon(self._loop_turned)
+        return outlet.current.taken < outlet.current.size
 
     def block(self) -> bool:
         """`wait`, for a thread with no loop."""
         outlet = self.run.outlet
         self._finish_last()
-        if outlet.page.taken >= outlet.page.size:
-            self._start_in_background()
+        if outlet.current.taken >= outlet.current.size:
+            self.run.refuse_if_forked()
+            self._refuse_if_async()
+            self.run.start_in_background()
             asked = self._ask()
             outlet.filled.block_until(outlet.ready)
             self._waited += perf_counter() - asked
-        return outlet.page.taken < outlet.page.size
+        return outlet.current.taken < outlet.current.size
+
+    async def on_asyncio(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Await `work()`, which needs asyncio, whichever library the consumer uses."""
+        self.run.refuse_if_forked()
+        if not on_trio():
+            return await work()
+        self._start()
+        return await on_asyncio(work, self.run.caller)
 
     async def aclose(self) -> None:
         self._stop()
-        with anyio.CancelScope(shield=True):  # a cancelled scope would cut every wait short
-            await self.run.changed.until(lambda: self.run.closed)
+        timeout = CLOSE_TIMEOUT if isinstance(self.run.runner, threading.Thread) else None
+        while not self.run.closed and not self._is_stuck():
+            # Shielded, since a cancelled scope around this would cancel every wait.
+            with anyio.move_on_after(timeout, shield=True):
+                await self.run.changed.until(lambda: self.run.closed)
         self._join()
 
     def close(self) -> None:
         self._stop()
-        self._start_in_background()
-        self.run.changed.block_until(lambda: self.run.closed)
+        self._refuse_if_async()
+        while not self.run.closed and not self._is_stuck():
+            self.run.changed.block_until(lambda: self.run.closed, CLOSE_TIMEOUT)
         self._join()
 
     def stats(self) -> Stats:
@@ -102,7 +124,7 @@ class Consumer:
         if outlet.in_hand and not self._ended:
             outlet.in_hand = False
             if self.run.auto_commit:
-                outlet.touch()
+                outlet.request_commit()
 
     def _ask(self) -> float:
         now = perf_counter()
@@ -116,20 +138,57 @@ class Consumer:
     def _loop_turned(self) -> None:
         self._loop_stopped = None
 
-    def _start_in_background(self) -> None:
+    def _start(self) -> None:
+        run = self.run
+        if run.runner is not None or run.closed:
+            run.refuse_if_forked()
+        elif on_trio():
+            run.start_in_background(trio := TrioLoop())
+            trio.spawn(self._close_before_trio_ends)
+        else:
+            run.start()
+
+    async def _close_before_trio_ends(self) -> None:
+        """Trio cancels this when its main task ends, and stays up for the users' cleanup."""
+        try:
+            await self.run.changed.until(lambda: self.run.closed)
+        except anyio.get_cancelled_exc_class():
+            self.run.end_with_loop()
+            await self.aclose()
+            raise
+
+    def _refuse_if_async(self) -> None:
         require(
-            self.run.closed or not isinstance(self.run.runner, asyncio.Task),
+            self.run.closed or not (self.run.caller or isinstance(self.run.runner, asyncio.Task)),
             "this stream runs on an event loop: use async for and aclose() with it",
         )
-        self.run.start_in_background()
+
+    def _is_stuck(self) -> bool:
+        """Whether to stop waiting for the run to close.
+
+        That is only during Ctrl-C, an exit or a cancellation, and only if a function has blocked
+        the background loop since this was last asked. Cleanup that is merely slow is waited for.
+        """
+        if isinstance(sys.exception(), Exception | GeneratorExit | None):
+            return False
+        stuck, self._pinged = self._pinged, True
+        self.run.call_soon(lambda: setattr(self, "_pinged", False))
+        return stuck and isinstance(self.run.runner, threading.Thread)
 
     def _stop(self) -> None:
         self._ended = self._ended or perf_counter()
         self.run.stop()
 
     def _join(self) -> None:
-        if isinstance(self.run.runner, threading.Thread):
+        self.run.outlet.current.rows = iter(())  # frees the elements that were not taken
+        if self.run.closed and isinstance(self.run.runner, threading.Thread):
             self.run.runner.join(CLOSE_TIMEOUT)
+
+
+def _is_running(task: Any) -> bool:
+    if isinstance(task, asyncio.Task):
+        return not task.done()
+    return task is not None and task.coro.cr_frame is not None
 
 
 async def _refuse_concurrent_pull() -> NoReturn:

@@ -21,9 +21,9 @@ def off_loop(
 ) -> AsyncGenerator[list[T], None]:
     """Iterate `start()` on demand, with every step and the closing on one thread.
 
-    Each trip to the thread reads `wanted()` items, which come back in lists as they are ready.
-    With `ahead`, the next trip starts while the last one's items are in use. A drain drops
-    what that trip finds, so the iterator must be one that can be read again.
+    Each job on the thread reads `wanted()` items, which come back in lists as they are ready.
+    With `ahead`, the next job starts while the last one's items are in use. A drain drops
+    what that job reads, so the iterator must be one that can be read again.
     """
     return ctx.own(_Reader(ctx, start).lists(wanted, ahead))
 
@@ -38,43 +38,43 @@ class _Reader(Generic[T]):
 
     async def lists(self, wanted: Callable[[], int], ahead: bool) -> AsyncGenerator[list[T], None]:
         threads, ready = self._ctx.resources.threads, self._ready
-        worker, trip = threads.lease(), None
+        worker, job = threads.lease(), None
 
-        def set_out() -> asyncio.Future[bool]:
-            trip = worker.run(self._read, wanted())
-            trip.add_done_callback(lambda _: self._arrived.notify())
-            return trip
+        def start_job() -> asyncio.Future[bool]:
+            job = worker.run(self._read, wanted())
+            job.add_done_callback(lambda _: self._arrived.notify())
+            return job
 
         try:
             while not self._ctx.must_stop():
-                trip = set_out()
-                while ready or not (trip.done() or self._stopped):
+                job = start_job()
+                while ready or not (job.done() or self._stopped):
                     if not ready:
-                        await self._wait(trip)
+                        await self._wait(job)
                         continue
                     items = [ready.popleft() for _ in range(len(ready))]
-                    if ahead and _has_more(trip):
-                        trip = set_out()
+                    if ahead and _has_more(job):
+                        job = start_job()
                     yield items
                     del items
                     if ahead and self._ctx.must_stop():
                         return
-                if self._stopped or not trip.result():
+                if self._stopped or not job.result():
                     return
         finally:
             self._stopped = True
-            if trip is not None and not trip.cancel():
-                trip.exception()  # or the loop would log it
+            if job is not None and not job.cancel():
+                job.exception()  # or the loop would log it
             closing = worker.run(self._iterator.close)
             threads.release(worker)
             await threads.wait_for(closing)
 
-    async def _wait(self, trip: asyncio.Future[bool]) -> None:
+    async def _wait(self, job: asyncio.Future[bool]) -> None:
         try:
-            await self._ctx.poll(partial(self._arrived.until, lambda: self._ready or trip.done()))
-        except StopAsyncIteration:  # a drain, which should not lose the item that is under way
+            await self._ctx.poll(partial(self._arrived.until, lambda: self._ready or job.done()))
+        except StopAsyncIteration:  # a drain, which should not lose the item that is being read
             self._stopped = True
-            await asyncio.wait([trip], timeout=CLOSE_TIMEOUT)
+            await asyncio.wait([job], timeout=CLOSE_TIMEOUT)
 
     def _read(self, count: int) -> bool:
         """On the thread. False at the end of the iterator."""
@@ -90,5 +90,5 @@ class _Reader(Generic[T]):
         yield from start()  # which passes `close` on
 
 
-def _has_more(trip: asyncio.Future[bool]) -> bool:
-    return trip.done() and trip.exception() is None and trip.result()
+def _has_more(job: asyncio.Future[bool]) -> bool:
+    return job.done() and job.exception() is None and job.result()

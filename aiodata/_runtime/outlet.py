@@ -1,5 +1,6 @@
 """Where a run hands its chunks to consumers, and what they have received and finished."""
 
+import threading
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any
@@ -8,10 +9,10 @@ from aiodata._concurrency.signals import Signal
 from aiodata._plan.chunk import Chunk, LazyState, State, constant
 
 
-class Page:
-    """The chunk that consumers are taking from."""
+class CurrentChunk:
+    """The chunk that consumers are taking from, and how far they have come."""
 
-    __slots__ = ("before", "position", "rows", "size", "taken")
+    __slots__ = ("before", "next_wanted", "position", "rows", "size", "taken")
 
     def __init__(self, chunk: Chunk, before: LazyState) -> None:
         self.rows: Iterator[Any] = iter(chunk.items)
@@ -19,87 +20,85 @@ class Page:
         self.taken = 0
         self.position = chunk.position
         self.before = before if chunk.size else chunk.end
+        self.next_wanted = not chunk.size  # a consumer is waiting for the chunk after this one
 
     def state_after(self, count: int) -> LazyState:
         return partial(self.position, count) if count else self.before
 
 
 class Outlet:
-    """Consumers never drive a generator: they ask, wait, and take only after waking.
+    """The downstream end of a run, which holds one chunk for consumers to take elements from.
 
-    So a cancelled wait loses nothing, and any number of tasks may pull at once.
+    Consumers never drive a generator: they ask, wait, and take only after waking. So a cancelled
+    wait loses nothing, and any number of tasks may pull at once, also from another thread.
     """
 
     def __init__(self, state: State) -> None:
-        self.page = Page(Chunk.at(constant(state)), constant(state))
-        self.in_hand = False  # the last element taken is not finished
-        self.held_back: LazyState | None = (
-            None  # what is finished, where that is not for us to tell
-        )
+        self.current = CurrentChunk(Chunk.at(constant(state)), constant(state))
+        self.current.next_wanted = False
+        self.lock = threading.Lock()  # for threads that share a stream
+        self.in_hand = False  # the consumer is still at work on the last element that it took
+        # Set by a consumer that takes further elements before it has finished the earlier ones.
+        self.finished_up_to: LazyState | None = None
         self.ended = False
         self.error: BaseException | None = None
         self.filled = Signal()
-        self.moved = Signal()  # what is finished may have changed
-        self.has_moved = False
+        self.commit_due = False
+        self.commit_requested = Signal()
         self._asked = Signal()
-        self._wanted = False
 
     def received(self) -> LazyState:
-        page = self.page
-        return page.state_after(page.taken)
+        current = self.current
+        return current.state_after(current.taken)
 
     def finished(self) -> LazyState:
-        page = self.page
-        return self.held_back or page.state_after(max(0, page.taken - self.in_hand))
+        current = self.current
+        count = max(0, current.taken - self.in_hand)
+        return self.finished_up_to or current.state_after(count)
 
     def ready(self) -> bool:
-        """Whether there is an element to take or an end to see. If not, ask for more."""
-        page = self.page
-        if page.taken < page.size or self.ended:
+        """Whether there is an element to take, or the run has ended. If not, ask for a chunk."""
+        current = self.current
+        if current.taken < current.size or self.ended:
             return True
-        self._wanted = True
+        current.next_wanted = True
         self._asked.notify()
         return False
 
     def take(self) -> Any:
-        """The next element of the page, which must have one."""
-        page = self.page
-        element = next(page.rows)
-        page.taken += 1
-        self.in_hand = True
+        """The next element of the current chunk, which must have one."""
+        current = self.current
+        element = next(current.rows)
+        self.in_hand = True  # first, or a commit on another thread could count it as finished
+        current.taken += 1
         return element
 
     def raise_error(self) -> None:
-        """Raise the error that ended the run, if there is one and nobody has had it."""
+        """Raise the error that ended the run, if there is one and it has not been raised yet."""
         error, self.error = self.error, None
         if error is not None:
             raise error
 
-    def touch(self) -> None:
-        self.has_moved = True
-        self.moved.notify()
+    def request_commit(self) -> None:
+        self.commit_due = True
+        self.commit_requested.notify()
 
     def end(self, error: BaseException | None = None) -> None:
-        """Deliver nothing more, not even the rest of the page."""
-        self.page.size, self.page.rows = 0, iter(())
+        """Deliver nothing more, not even the rest of the current chunk."""
         self.error = self.error or error
-        self.ended = True
+        self.current.size, self.ended = 0, True
         self.filled.notify()
 
     async def pump(self, chunks: AsyncIterator[Chunk]) -> None:
-        """Turn the page whenever a consumer asks, until the chunks end."""
+        """Fetch the next chunk whenever a consumer asks, until the chunks end."""
         while True:
-            await self._asked.until(self._is_wanted)
+            await self._asked.until(lambda: self.current.next_wanted)
             chunk = await anext(chunks, None)
             if chunk is None or self.ended:
                 return
-            self._wanted = not chunk.size
-            self.page = Page(chunk, self.received())
+            self.current = CurrentChunk(chunk, self.received())
             if chunk.size:
                 self.filled.notify()
             else:
-                self.touch()
+                self.request_commit()
             del chunk
-
-    def _is_wanted(self) -> bool:
-        return self._wanted and self.page.taken >= self.page.size

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import math
+import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple, Self
 
 from aiodata._calls.failures import unless_cancelled
 from aiodata._checks import check_integer
+from aiodata._concurrency.bridge import CALLER
 from aiodata._concurrency.host import Host, start_loop_thread
-from aiodata._concurrency.interrupt import Interrupt
+from aiodata._concurrency.interrupt import Interrupt, complete
 from aiodata._concurrency.machine import usable_cpus
-from aiodata._concurrency.signals import Signal, call_on
-from aiodata._concurrency.threads import CLOSE_TIMEOUT
+from aiodata._concurrency.signals import Signal, TrioLoop, call_on
+from aiodata._concurrency.threads import CLOSE_TIMEOUT, Threads
 from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import LazyState, State
 from aiodata._plan.node import Node, seeds_to_draw
@@ -27,6 +29,7 @@ from aiodata.errors import AiodataError, StateError
 DEFAULT_MEMORY_LIMIT = 2 << 30
 
 _running: set["Run"] = set()  # a loop keeps no strong reference to its tasks
+_inherited: list["Run"] = []  # kept after a fork, so that no finalizer touches the parent's files
 
 
 class Options(NamedTuple):
@@ -45,6 +48,9 @@ class Options(NamedTuple):
 class Run:
     """It holds no reference to its stream, so that dropping the stream can stop it."""
 
+    caller: TrioLoop | None = None  # where users' async code runs, if not on the run's loop
+    forked = False  # this is a child process's copy, which has none of the run's threads
+
     def __init__(self, plan: Node, scope: Scope, position: State, options: Options) -> None:
         self.plan = plan
         self.scope = scope
@@ -58,10 +64,11 @@ class Run:
             memory_limit=options.memory_limit or DEFAULT_MEMORY_LIMIT,
             cpus=cpus,
             report=self.abort,
+            threads=Threads(self.abort),
             local_reads=threading.Semaphore(cpus),
         )
         self.auto_commit = options.auto_commit and self.resources.commits.expected
-        self.aborted = Interrupt()  # fires when work in the consumer's hands is to stop too
+        self.aborted = Interrupt()  # cancels the calls of `for_each` too
         self.drain_timed_out = False
         self.demand = 1  # how many elements the consumer is sure to ask for
         self.host: Host | None = None
@@ -80,7 +87,7 @@ class Run:
             self.runner.add_done_callback(lambda _: self._mark_closed())
             _running.add(self)
 
-    def start_in_background(self) -> None:
+    def start_in_background(self, caller: TrioLoop | None = None) -> None:
         async def main() -> None:
             try:
                 await self._main(background=True)
@@ -89,7 +96,12 @@ class Run:
 
         if self.runner is None and not self.closed:
             _running.add(self)
-            self.runner = start_loop_thread(main)
+            self.caller = caller
+            try:
+                self.runner = start_loop_thread(main)
+            except Exception as error:
+                self.outlet.end(error)
+                self._mark_closed()
 
     def stop(self) -> None:
         """Begin to close. Safe from any thread, a signal handler or a finalizer."""
@@ -97,7 +109,22 @@ class Run:
         if self.runner is None:
             self.closed = True
             self.outlet.end()
-        self._on_loop(self.changed.notify)
+        self.call_soon(self.changed.notify)
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        if self.host is not None:
+            call_on(self.host.loop, callback)
+
+    def end_with_loop(self) -> None:
+        if not self.outlet.ended:
+            self.outlet.end(AiodataError("the stream's event loop has shut down"))
+
+    def refuse_if_forked(self) -> None:
+        if self.forked:
+            raise AiodataError(
+                "this stream was running when the process forked, and belongs to the parent: "
+                "open the dataset again in the child"
+            )
 
     def abort(self, error: BaseException | None) -> None:
         self.outlet.end(error)
@@ -105,10 +132,11 @@ class Run:
         self.stop()
 
     def drain(self, timeout: float | None) -> None:
-        self.resources.drain.fire()
+        if not self.forked:
+            self.resources.drain.fire()
         if timeout is not None and timeout < self._drain_timeout:
             self._drain_timeout = timeout
-            self._on_loop(self._set_drain_timer)
+            self.call_soon(self._set_drain_timer)
 
     @cached_property
     def fingerprint(self) -> list[str]:
@@ -123,6 +151,7 @@ class Run:
         return checkpoint.pack(self.fingerprint, self.scope.epoch, seeds, position)
 
     async def _main(self, background: bool) -> None:
+        CALLER.set(self.caller)
         async with asyncio.TaskGroup() as group:
             self.host = host = Host(group, background)
             root = Context(self.resources, host, _CONSUMER, self.meter, self.scope)
@@ -133,8 +162,7 @@ class Run:
                 await self.changed.until(lambda: self._stopping)
             except asyncio.CancelledError:
                 host.shutting_down = True
-                if not self.outlet.ended:
-                    self.outlet.end(AiodataError("the stream's event loop has shut down"))
+                self.end_with_loop()
             await self._close(root, committing)
 
     async def _pump(self, root: Context) -> None:
@@ -151,9 +179,9 @@ class Run:
     async def _commit_as_finished(self) -> None:
         outlet = self.outlet
         try:
-            while self.auto_commit and (outlet.has_moved or not self._stopping):
-                await outlet.moved.until(lambda: outlet.has_moved)
-                outlet.has_moved = False
+            while self.auto_commit and (outlet.commit_due or not self._stopping):
+                await outlet.commit_requested.until(lambda: outlet.commit_due)
+                outlet.commit_due = False
                 await self.resources.commits.commit(outlet.finished()())
         except Exception as error:
             self.abort(error)
@@ -162,14 +190,17 @@ class Run:
         """Every step is taken, even if the loop's owner cancels this task on the way."""
         self._stopping = True
         self.outlet.end()
-        self.outlet.touch()
-        steps = [root.aclose, lambda: self._await_commit(committing), self._end_threads]
-        while steps:
+        self.outlet.request_commit()
+
+        async def close_stages() -> None:
             try:
-                await steps[0]()
-                del steps[0]
+                await root.aclose()
             except asyncio.CancelledError:
                 root.host.shutting_down = True
+                raise
+
+        for step in (close_stages, lambda: self._await_commit(committing), self._end_threads):
+            await complete(step)
         for timer in self._drain_timers:
             timer.cancel()
 
@@ -203,10 +234,6 @@ class Run:
             self.drain_timed_out = True
             self.abort(None)
 
-    def _on_loop(self, callback: Callable[[], object]) -> None:
-        if self.host is not None:
-            call_on(self.host.loop, callback)
-
 
 _CONSUMER = Node()
 
@@ -219,3 +246,15 @@ def _close_background_runs() -> None:
     for run in runs:
         assert isinstance(run.runner, threading.Thread)
         run.runner.join(CLOSE_TIMEOUT)
+
+
+def _disown_runs() -> None:
+    """In a forked child, mark each run as closed, without waking anything of the parent's."""
+    while _running:
+        _inherited.append(run := _running.pop())
+        run.forked, run.closed, run.auto_commit, run.host = True, True, False, None
+        run.outlet.current.size, run.outlet.error, run.outlet.lock = 0, None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_runs)

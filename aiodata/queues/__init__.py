@@ -1,4 +1,4 @@
-"""TensorFlow's queues and coordinator, for the tasks of one event loop. Not thread-safe."""
+"""TensorFlow's queues and coordinator, for the tasks of one asyncio loop. Not thread-safe."""
 
 from aiodata.queues._coordinator import Coordinator
 from aiodata.queues._queues import FIFOQueue, QueueBase, RandomShuffleQueue

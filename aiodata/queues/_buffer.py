@@ -7,22 +7,28 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from aiodata.errors import OutOfRangeError, QueueClosedError
+from aiodata.errors import AiodataError, OutOfRangeError, QueueClosedError
 from aiodata.queues._stores import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
+def running_loop() -> asyncio.AbstractEventLoop:
+    if (loop := asyncio._get_running_loop()) is None:
+        raise AiodataError("aiodata.queues needs asyncio: on trio, use an anyio memory stream")
+    return loop
+
+
 class _Waiter:
-    """A call that stands in line. `wanted` is the number of elements it is waiting for."""
+    """A call that waits for its turn. `wanted` is the number of elements it is waiting for."""
 
     def __init__(self, wanted: int) -> None:
         self.wanted = wanted
         self._woken: asyncio.Future[None] | None = None
 
     async def sleep(self) -> None:
-        self._woken = asyncio.get_running_loop().create_future()
+        self._woken = running_loop().create_future()
         await self._woken
 
     def wake(self) -> None:
@@ -31,7 +37,7 @@ class _Waiter:
 
 
 class Buffer(Generic[T]):
-    """Putters and takers each stand in a line, and only the first in a line may act.
+    """Puts wait in one line and takes in another, and only the first call in a line may act.
 
     Nothing is handed to a sleeping call: it wakes, looks again, and moves its elements with no
     await in between. So a cancellation, whenever it lands, finds no element in transit.
@@ -68,7 +74,7 @@ class Buffer(Generic[T]):
     async def put(self, elements: Iterable[T]) -> None:
         """Add the elements as room allows, with no other putter's in between."""
         self._check_open()
-        with self._standing_in(self._putters) as waiter:
+        with self._waiting_in(self._putters) as waiter:
             for element in elements:
                 while self._putters[0] is not waiter or not self._has_room(element):
                     await waiter.sleep()
@@ -87,8 +93,8 @@ class Buffer(Generic[T]):
 
         If `finish` raises, they stay.
         """
-        with self._standing_in(self._takers, count) as waiter:
-            self._wake()  # wanting many may have made room
+        with self._waiting_in(self._takers, count) as waiter:
+            self._wake()  # a take of more than the capacity raises the limit for puts
             while self._takers[0] is not waiter or not self._can_answer(count):
                 await waiter.sleep()
             self._check_supply(at_least)
@@ -105,7 +111,7 @@ class Buffer(Generic[T]):
 
     async def wait_for_size(self, size: int) -> None:
         """Wait until that many elements are held, without holding up any taker."""
-        with self._standing_in(self._watchers) as waiter:
+        with self._waiting_in(self._watchers) as waiter:
             while len(self) < size:
                 await waiter.sleep()
 
@@ -166,7 +172,7 @@ class Buffer(Generic[T]):
         return result
 
     @contextlib.contextmanager
-    def _standing_in(self, line: deque[_Waiter], wanted: int = 0) -> Iterator[_Waiter]:
+    def _waiting_in(self, line: deque[_Waiter], wanted: int = 0) -> Iterator[_Waiter]:
         waiter = _Waiter(wanted)
         line.append(waiter)
         try:

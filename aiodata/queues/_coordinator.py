@@ -3,11 +3,15 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar
 
+from aiodata._calls.failures import stop_in, unless_cancelled
 from aiodata._checks import require
+from aiodata._concurrency.interrupt import Interrupt, Watch, complete, interruptible
 from aiodata.errors import OutOfRangeError, QueueClosedError
+from aiodata.queues._buffer import running_loop
 from aiodata.queues._queues import QueueBase
 
 T = TypeVar("T")
@@ -28,12 +32,10 @@ class Coordinator:
     """
 
     def __init__(self) -> None:
-        self._block: asyncio.Task[Any] | None = None
-        self._block_cancelled = False
+        self._block: Watch | None = None
         self._producers: set[asyncio.Task[None]] = set()
-        self._cleaning_up: set[asyncio.Task[None]] = set()
         self._producer_counts: Counter[QueueBase[Any]] = Counter()
-        self._stopping = False
+        self._stop = Interrupt()
         self._error: BaseException | None = None
 
     def feed(self, queue: QueueBase[T], *datasets: AsyncIterable[T]) -> None:
@@ -47,7 +49,7 @@ class Coordinator:
                 isinstance(dataset, AsyncIterable),
                 f"feed needs datasets or other async iterables, not a {type(dataset).__name__}",
             )
-        if self._stopping:
+        if self._stop.fired:
             queue._abort(self._error)
             return
         if queue.is_closed():
@@ -56,26 +58,26 @@ class Coordinator:
         for dataset in datasets:
             task = asyncio.create_task(self._produce(queue, dataset), name="aiodata-feed")
             self._producers.add(task)
-            task.add_done_callback(self._forget)
+            task.add_done_callback(self._producers.discard)
 
     def request_stop(self) -> None:
         """Stop the producers and close their queues. The block goes on, and may empty them."""
-        if self._stopping:
+        if self._stop.fired:
             return
-        self._stopping = True
+        self._stop.fire()
         for queue in self._producer_counts:
             queue._abort(self._error)
-        for task in self._producers - self._cleaning_up:
-            task.cancel()
 
     def should_stop(self) -> bool:
         """Whether a stop was requested, a producer has failed or the block has ended."""
-        return self._stopping
+        return self._stop.fired
 
     async def __aenter__(self) -> Self:
-        if self._block is not None or self._stopping:
+        if self._block is not None or self._stop.fired:
             raise RuntimeError("a Coordinator can be entered only once, and before any stop")
-        self._block = asyncio.current_task()
+        running_loop()
+        self._block = Watch(Interrupt(), recancel=False)
+        self._block.__enter__()
         return self
 
     async def __aexit__(
@@ -85,81 +87,57 @@ class Coordinator:
         traceback: TracebackType | None,
     ) -> bool:
         block, self._block = self._block, None
-        if block is not None and self._block_cancelled:
-            block.uncancel()
+        assert block is not None
+        with suppress(StopAsyncIteration):  # a producer failed, and its error is raised below
+            block.__exit__(kind, error, traceback)
         self.request_stop()
         quiet = error is None or isinstance(error, OutOfRangeError | asyncio.CancelledError)
         # KeyboardInterrupt and SystemExit are never hidden behind a producer's error.
         if not quiet and (self._error is None or not isinstance(error, Exception)):
             self._error = error
-        cancellation = await self._join()
+        cancellation = await complete(self._join)
         outcome = cancellation if self._error is None else self._error
         if outcome is not None and outcome is not error:
             _raise_unchanged(outcome)
         return isinstance(error, OutOfRangeError)
 
-    async def _join(self) -> asyncio.CancelledError | None:
-        """Wait for every producer, and put off until then a cancellation that comes meanwhile."""
-        cancellation = None
-        while self._producers:
-            try:
-                await asyncio.wait(self._producers)
-            except asyncio.CancelledError as error:
-                cancellation = error
-        return cancellation
+    async def _join(self) -> None:
+        if self._producers:
+            await asyncio.wait(self._producers)
 
     async def _produce(self, queue: QueueBase[T], dataset: AsyncIterable[T]) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        iterator = None
+        iterator: AsyncIterator[T] | None = None
+
+        async def copy() -> None:
+            nonlocal iterator
+            async for element in (iterator := aiter(dataset)):
+                try:
+                    await queue.enqueue(element)
+                except QueueClosedError:
+                    return
+
         try:
-            iterator = aiter(dataset)
-            await _copy(iterator, queue)
-        except asyncio.CancelledError as error:
-            if not task.cancelling():  # it comes from something that the dataset awaited
-                failure = RuntimeError("something that a producer waited for was cancelled")
-                failure.__cause__ = error
-                self._fail(failure, task)
-        except Exception as error:
-            if not _is_end_of_input(error):
-                self._fail(error, task)
-        self._cleaning_up.add(task)
-        try:
-            if iterator is not None and hasattr(iterator, "aclose"):
-                await iterator.aclose()
-        except Exception as error:
-            self._fail(error, task)
+            await interruptible(self._stop, copy, recancel=False)
+        except (Exception, asyncio.CancelledError) as error:
+            if not isinstance(stop_in(error), StopAsyncIteration):
+                self._fail(unless_cancelled(error))
         finally:
+            try:
+                if iterator is not None and hasattr(iterator, "aclose"):
+                    await iterator.aclose()
+            except Exception as error:
+                self._fail(error)
             self._producer_counts[queue] -= 1
             if not self._producer_counts[queue]:
                 del self._producer_counts[queue]
                 queue.close()
 
-    def _fail(self, error: Exception, producer: asyncio.Task[None]) -> None:
-        if self._error is not None:
-            return
-        self._error = error
-        self._cleaning_up.add(producer)
-        self.request_stop()
-        if self._block is not None:
-            self._block_cancelled = self._block.cancel()
-
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        self._producers.discard(task)
-        self._cleaning_up.discard(task)
-
-
-async def _copy(iterator: AsyncIterator[T], queue: QueueBase[T]) -> None:
-    async for element in iterator:
-        try:
-            await queue.enqueue(element)
-        except QueueClosedError:
-            return
-
-
-def _is_end_of_input(error: Exception) -> bool:
-    """Python turns an `OutOfRangeError` that leaves an async generator into a `RuntimeError`."""
-    return type(error) is RuntimeError and isinstance(error.__cause__, StopAsyncIteration)
+    def _fail(self, error: BaseException) -> None:
+        if self._error is None:
+            self._error = error
+            self.request_stop()
+            if self._block is not None:
+                self._block.cancel()
 
 
 def _raise_unchanged(error: BaseException) -> NoReturn:

@@ -341,3 +341,9 @@ async def test_a_finished_stage_frees_its_elements_without_the_collector(stage):
         assert [element() is None for element in made[:-6]] == [True] * 54
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+async def test_for_each_warns_when_stop_iteration_ends_it(calls):
+    with pytest.warns(RuntimeWarning, match="StopIteration"):
+        await Dataset.range(5).for_each(lambda _: next(iter(())), calls)

@@ -92,12 +92,14 @@ class _RemoteTask:
             await self.changed.until(lambda: self.done)
         except anyio.get_cancelled_exc_class():
             self.cancelled.fire()
-            await self.join()
+            with suppress(Exception):  # which must not take the place of the cancellation
+                await self.join()
             raise
         self.raise_error()
         return self._value
 
     async def join(self) -> None:
+        """Wait for the work even in a cancelled scope, and raise its error, if it has one."""
         with anyio.CancelScope(shield=True):
             await self.changed.until(lambda: self.done)
         with suppress(StopAsyncIteration):  # which is how `interruptible` reports a cancellation

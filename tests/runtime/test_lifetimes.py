@@ -6,12 +6,15 @@ import sys
 import textwrap
 import threading
 import weakref
+from contextlib import aclosing
 
 import anyio
 import numpy as np
 import pytest
 
 from aiodata import AUTOTUNE, AiodataError, Dataset, InvalidArgumentError
+from aiodata._plan.chunk import Chunk, constant
+from aiodata._runtime.outlet import Outlet
 from tests.kit import Broken, failing_at, nothing_left, read
 from tests.virtual_clock import on_virtual_clock
 
@@ -347,3 +350,23 @@ async def test_a_finished_stage_frees_its_elements_without_the_collector(stage):
 async def test_for_each_warns_when_stop_iteration_ends_it(calls):
     with pytest.warns(RuntimeWarning, match="StopIteration"):
         await Dataset.range(5).for_each(lambda _: next(iter(())), calls)
+
+
+async def test_a_late_request_from_another_thread_does_not_finish_the_element_in_hand():
+    async def chunks():
+        for count in (1, 2):
+            yield Chunk.at(constant(count), [count])
+
+    outlet = Outlet(0)
+    used_up = outlet.current
+    async with aclosing(chunks()) as source:
+        pumping = asyncio.create_task(outlet.pump(source))
+        await outlet.filled.until(outlet.ready)
+        # The consumer looked at the old chunk just before its thread was switched out.
+        fetched, outlet.current = outlet.current, used_up
+        assert not outlet.ready()
+        outlet.current = fetched
+        assert outlet.take() == 1
+        await asyncio.sleep(0)
+        assert outlet.finished()() == 0
+        pumping.cancel()

@@ -1,4 +1,4 @@
-"""From elements to a batch, and back."""
+"""Stacking elements into a batch, and splitting a batch into elements."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.nest import Path, children, leaves, map_leaves, name_component, zip_leaves
 from aiodata._elements.sparse import SparseTensor, stack_sparse
+from aiodata._elements.tensors import is_masked, is_tensor, stack
 from aiodata.errors import InvalidArgumentError
 
 _TEXT = {str, bytes}
@@ -16,7 +17,7 @@ _NUMBERS = {bool, int, float, complex}
 
 
 def collate(rows: Items) -> Any:
-    """Stack each leaf of the rows. Columns are not copied, so they must be the caller's own."""
+    """Stack each leaf of the rows. Columns are returned uncopied, so pass none that are shared."""
     if isinstance(rows, Columns):
         return map_leaves(lambda a: a if _is_stacked(a) else collate(a.tolist()), rows.arrays)
     if type(rows[0]) in _TEXT and set(map(type, rows)) <= _TEXT:  # records, in one pass
@@ -25,7 +26,7 @@ def collate(rows: Items) -> Any:
 
 
 def as_columns(rows: Items) -> Columns | None:
-    """The rows as columns, if any slice of those is exactly what `collate` would give."""
+    """The rows as columns, provided that every slice of them equals `collate` of its rows."""
     if isinstance(rows, Columns):
         return rows if all(map(_is_stacked, leaves(rows.arrays))) else None
     try:
@@ -43,7 +44,7 @@ def split(batch: Any) -> Items:
         return batch
     lengths: dict[int, Path] = {}
 
-    def column(values: Sequence[Any], path: Path) -> NDArray[Any]:
+    def column(values: Sequence[Any], path: Path) -> Any:
         array = _as_column(values[0], path)
         lengths.setdefault(len(array), path)
         return array
@@ -55,14 +56,20 @@ def split(batch: Any) -> Items:
     return Columns(arrays, next(iter(lengths)))
 
 
-def as_array(value: Any) -> NDArray[Any] | None:
-    """A number, an array or a list of numbers as an array. `None` for any other object."""
+def as_array(value: Any) -> Any:
+    """Numbers, or a list of them, as an array. Tensors and masks stay. `None` for other objects."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, str | bytes):
         return None
     if hasattr(value, "__array__"):
-        return np.asarray(value)
+        return value if is_tensor(value) or is_masked(value) else np.asarray(value)
     if not isinstance(value, list | int | float | complex):
         return None
+    if is_tensor(first := _first_item(value)) or is_masked(first):
+        rows = list(map(as_array, value))  # type: ignore[arg-type]
+        is_regular = all(row is not None and row.shape == rows[0].shape for row in rows)
+        return stack(rows) if is_regular else None
     try:
         array = np.asarray(value)
     except ValueError:  # lists of unequal lengths
@@ -89,14 +96,12 @@ def _stack(values: Sequence[Any], path: Path) -> Any:
     if kinds == {SparseTensor}:
         check_alike([len(value.shape) for value in values], "ranks", path)
         return stack_sparse(values)
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
-        return np.ma.stack(values)
     arrays = values if kinds == {np.ndarray} else [as_array(value) for value in values]
     if any(array is None for array in arrays):
         return objects(values)
-    shapes = [array.shape for array in arrays]  # type: ignore[union-attr]
+    shapes = [array.shape for array in arrays]
     check_alike(shapes, "shapes", path, "; padded_batch and collate=list take unequal shapes")
-    return np.stack(arrays)  # type: ignore[arg-type]
+    return stack(arrays)
 
 
 def _stack_alike(values: Sequence[Any], path: Path) -> NDArray[Any]:
@@ -128,15 +133,12 @@ def _is_stacked(column: NDArray[Any]) -> bool:
     return column.dtype != object or column.ndim > 1 or set(map(type, column.tolist())) <= _TEXT
 
 
-def _is_special(leaf: Any) -> bool:
-    """Whether a plain array would lose something of it."""
-    return type(leaf) is not np.ndarray and isinstance(leaf, SparseTensor | np.ma.MaskedArray)
-
-
-def _as_column(leaf: Any, path: Path) -> NDArray[Any]:
-    if isinstance(leaf, list | range) or (_is_special(leaf) and leaf.shape):
+def _as_column(leaf: Any, path: Path) -> Any:
+    # A plain array would lose a part of these, so their rows are kept as objects.
+    is_special = isinstance(leaf, SparseTensor) or is_masked(leaf) or is_tensor(leaf)
+    if isinstance(leaf, list | range) or (is_special and leaf.shape):
         return objects(list(leaf))
-    array = np.asarray(leaf) if hasattr(leaf, "__array__") else None
+    array = np.asarray(leaf) if hasattr(leaf, "__array__") and not is_special else None
     if array is None or array.ndim == 0:
         raise InvalidArgumentError(
             f"{name_component(path)} is a scalar ({type(leaf).__name__}), so it has no rows"
@@ -153,11 +155,11 @@ def as_tensors(nest: Any) -> Any:
     if not isinstance(nest, list | range):
         return nest
     array = as_array(list(nest))
-    if array is None and _starts_with_text(nest):
+    if array is None and type(_first_item(nest)) in _TEXT:
         array = np.array(nest, object)
         return array if set(map(type, array.flat)) <= _TEXT else nest
     return nest if array is None else array
 
 
-def _starts_with_text(value: Any) -> bool:
-    return _starts_with_text(value[0]) if type(value) is list and value else type(value) in _TEXT
+def _first_item(value: Any) -> Any:
+    return _first_item(value[0]) if type(value) is list and value else value

@@ -1,4 +1,4 @@
-"""Runs of elements, held as a list or as columns, and what can be done to either."""
+"""Consecutive elements, held as a list or as columns, and the operations that work on both."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,14 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aiodata._elements.nest import children, leaves, map_leaves, rebuild, zip_leaves
+from aiodata._elements.nest import (
+    children,
+    leaves,
+    map_leaves,
+    map_parts,
+    rebuild,
+    zip_leaves,
+)
+from aiodata._elements.tensors import is_plain_tensor, is_tensor, torch
 
 Items = Sequence[Any]  # a list, a range or Columns
 IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
+PLAIN_ARRAYS = (np.ndarray, np.memmap)  # a memmap differs only in where its data lies
 
 
 class Columns(Sequence[Any]):
-    """Elements as one nest of arrays. Rows are built only when somebody iterates."""
+    """Elements as one nest of arrays or tensors. Rows are built only when they are needed."""
 
     __slots__ = ("arrays", "length")
 
@@ -51,14 +60,14 @@ class Columns(Sequence[Any]):
         return _schema(self.arrays)
 
     def nbytes(self) -> int:
-        """The size of the arrays, less that of any objects that they point to."""
+        """The size of the arrays, not counting any objects that they point to."""
         return sum(array.nbytes for array in leaves(self.arrays))
 
 
 def _schema(nest: Any) -> Any:
     parts = children(nest)
     if parts is None:
-        return nest.dtype, nest.shape[1:]
+        return type(nest), nest.dtype, nest.shape[1:]
     return {key: (type(nest), _schema(part)) for key, part in parts.items()}
 
 
@@ -81,12 +90,15 @@ def concatenate(pieces: Sequence[Items]) -> Items:
         schema = columns[0].schema()
         if all(piece.schema() == schema for piece in columns[1:]):
             nests = [piece.arrays for piece in columns]
-            joined = zip_leaves(lambda arrays, _: np.concatenate(arrays), nests)
-            return Columns(joined, sum(map(len, pieces)))
+            return Columns(zip_leaves(_join, nests), sum(map(len, pieces)))
     rows: list[Any] = []
     for piece in pieces:
         rows += piece
     return rows
+
+
+def _join(arrays: Sequence[Any], _: object) -> Any:
+    return torch().cat(list(arrays)) if is_tensor(arrays[0]) else np.concatenate(arrays)
 
 
 def read_only(value: Any) -> Any:
@@ -98,21 +110,24 @@ def read_only(value: Any) -> Any:
 
 
 def protected(element: Any) -> Any:
-    """A stand-in for an element that is kept: changing it leaves the original as it was."""
-    return map_leaves(_protect_leaf, element)
+    """A copy or a read-only view, so that downstream code cannot change an element that is kept."""
+    if isinstance(element, IMMUTABLE):
+        return element
+    nest = map_parts(protected, element)
+    return _protect_leaf(element) if nest is element else nest
 
 
 def _protect_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, IMMUTABLE):
-        return leaf
-    if isinstance(leaf, np.ndarray):
+    if type(leaf) in PLAIN_ARRAYS:
         if leaf.dtype == object and not are_immutable(leaf.flat):
             leaf = objects(list(map(protected, leaf.flat))).reshape(leaf.shape)
         return read_only(leaf)
     if type(leaf) is list:
         return leaf.copy() if are_immutable(leaf) else list(map(protected, leaf))
-    if isinstance(leaf, set | bytearray) or hasattr(leaf, "__array__"):
-        return fresh_copy(leaf)  # a tensor cannot be made read-only
+    if isinstance(leaf, np.ndarray):  # a view would share what the subclass adds, such as a mask
+        return leaf if leaf is np.ma.masked else read_only(fresh_copy(leaf))
+    if isinstance(leaf, list | set | bytearray) or hasattr(leaf, "__array__"):
+        return fresh_copy(leaf)  # none of these can be made read-only
     return leaf
 
 
@@ -128,6 +143,8 @@ def protected_items(items: Items) -> Items:
 
 def fresh_copy(value: Any) -> Any:
     """A deep copy, or the value itself if it refuses to be copied."""
+    if is_plain_tensor(value):
+        return value.clone()  # `deepcopy` of one row would copy the whole tensor that it views
     try:
         return copy.deepcopy(value)
     except (TypeError, RuntimeError):

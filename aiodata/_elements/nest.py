@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from aiodata.errors import InvalidArgumentError
@@ -16,8 +18,8 @@ def children(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return value
     if isinstance(value, tuple) and (kind is tuple or hasattr(kind, "_fields")):
-        return dict(enumerate(value))
-    if hasattr(kind, "__dataclass_fields__"):
+        return dict(enumerate(value)) if kind is tuple or not isinstance(value, Enum) else None
+    if hasattr(kind, "__dataclass_fields__") and not isinstance(value, Enum):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
 
@@ -33,14 +35,41 @@ def rebuild(like: Any, parts: Iterable[Any]) -> Any:
         return kind._make(parts)
     if isinstance(like, dict):
         mapping = copy.copy(like)
+        if getattr(like, "__dict__", None) is like:  # a dict whose keys are also its attributes
+            mapping.__dict__ = mapping
         for key, part in zip(like, parts, strict=True):
             mapping[key] = part
         return mapping
-    # The constructor is passed by: its checks are for one element, and this may be a batch.
+    # The constructor is not called: its checks are for one element, and this may be a batch.
     instance = object.__new__(kind)
     for field, part in zip(dataclasses.fields(like), parts, strict=True):
         object.__setattr__(instance, field.name, part)
     return instance
+
+
+def extra_attributes(nest: Any) -> dict[str, Any]:
+    """What a dataclass or a named tuple holds besides its fields. `rebuild` leaves that out."""
+    kind = type(nest)
+    if isinstance(nest, dict) or not hasattr(nest, "__dict__"):
+        return {}
+    return {
+        name: value
+        for name, value in vars(nest).items()
+        if name not in getattr(kind, "__dataclass_fields__", ())
+        and not name.startswith("__")
+        and not isinstance(getattr(kind, name, None), cached_property)
+    }
+
+
+def map_parts(fn: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of a nest with `fn` applied to its parts and extra attributes. A leaf is kept."""
+    parts = children(value)
+    if parts is None:
+        return value
+    nest = rebuild(value, map(fn, parts.values()))
+    if type(nest) not in (tuple, dict) and (extra := extra_attributes(value)):
+        vars(nest).update(zip(extra, map(fn, extra.values()), strict=True))
+    return nest
 
 
 def leaves(nest: Any) -> list[Any]:

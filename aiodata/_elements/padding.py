@@ -1,6 +1,7 @@
 """Batches of elements whose shapes differ: padded, or sparse."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,15 @@ from aiodata._elements.columns import Items, objects
 from aiodata._elements.nest import Path, children, name_component, zip_leaves
 from aiodata._elements.sparse import SparseTensor, stack_sparse
 from aiodata._elements.spec import Shape
+from aiodata._elements.tensors import (
+    dtype_name,
+    is_masked,
+    is_tensor,
+    one_of_each_type,
+    to_numpy,
+    to_tensor,
+    torch,
+)
 from aiodata.errors import InvalidArgumentError
 
 
@@ -27,12 +37,15 @@ def pad(rows: Items, shapes: Any, values: Any, unknown_size: int | None = None) 
         if not shape:
             return collate(column)
         sizes = _fit(arrays, [unknown_size if size is None else size for size in shape], path)
-        # An empty list has no type of its own.
-        typed = [array for array in arrays if array.size] or arrays
-        batch = np.empty([len(arrays), *sizes], np.result_type(*{a.dtype for a in typed}))
-        batch.fill(_filler(_look_up(values, path, "padding_values"), typed[0], batch.dtype, path))
-        for row, array in zip(batch, arrays, strict=True):
-            row[tuple(map(slice, array.shape))] = array
+        kinds = one_of_each_type(arrays)
+        value = _look_up(values, path, "padding_values")
+        if any(map(is_tensor, kinds)):
+            arrays = list(map(to_tensor, arrays))
+        batch = _filled([len(arrays), *sizes], arrays, value, path)
+        if any(map(is_masked, kinds)):
+            batch = np.ma.array(batch)
+        for index, array in enumerate(arrays):
+            batch[index, *map(slice, array.shape)] = array
         return batch
 
     return zip_leaves(pad_leaf, list(rows))
@@ -41,6 +54,10 @@ def pad(rows: Items, shapes: Any, values: Any, unknown_size: int | None = None) 
 def to_sparse(rows: Items, row_shape: Any) -> SparseTensor:
     """Stack dense rows of one rank as a sparse tensor."""
     arrays = _as_arrays(list(rows), ())
+    require(
+        not any(map(np.ma.is_masked, arrays)), "a sparse batch has no mask: call filled() first"
+    )
+    arrays = list(map(to_numpy, arrays))
     sizes = _fit(arrays, padded_shape(row_shape, (), arrays[0].ndim), ())
     return stack_sparse(
         [SparseTensor(np.argwhere(np.ones(a.shape, bool)), a.ravel(), sizes) for a in arrays]
@@ -61,7 +78,7 @@ def padded_shape(shapes: Any, path: Path, rank: int) -> Shape:
 
 
 def _look_up(nest: Any, path: Path, argument: str) -> Any:
-    """The part of `nest` at `path`. A leaf on the way stands for all that would be below it."""
+    """The part of `nest` at `path`. A leaf that is met on the way applies to all inside it."""
     for key in path:
         parts = dict(enumerate(nest)) if isinstance(nest, list) else children(nest)
         if parts is None:
@@ -99,7 +116,21 @@ def _fit(arrays: list[NDArray[Any]], shape: Sequence[int | None], path: Path) ->
     return sizes
 
 
-def _filler(value: Any, sample: NDArray[Any], dtype: np.dtype[Any], path: Path) -> Any:
+def _filled(shape: list[int], arrays: list[Any], value: Any, path: Path) -> Any:
+    """An array or a tensor full of the padding value, with a dtype that holds all of `arrays`."""
+    typed = [array for array in arrays if 0 not in array.shape] or arrays  # [] has no real dtype
+    dtypes = {array.dtype for array in typed}
+    if is_tensor(typed[0]):
+        dtype = reduce(torch().promote_types, dtypes)
+        checked_as = np.dtype(float if dtype.is_floating_point else dtype_name(dtype))
+        value = np.asarray(_filler(value, None, checked_as, path)).item()
+        return typed[0].new_full(shape, value, dtype=dtype)
+    batch = np.empty(shape, np.result_type(*dtypes))
+    batch.fill(_filler(value, typed[0], batch.dtype, path))
+    return batch
+
+
+def _filler(value: Any, sample: Any, dtype: np.dtype[Any], path: Path) -> Any:
     if dtype.kind in "OSU":
         is_bytes = sample.size and isinstance(sample.flat[0], bytes)
         return (b"" if is_bytes else "") if value is None else value

@@ -1,4 +1,4 @@
-"""Storage for rows that come in runs and leave in any order."""
+"""The storage of a shuffle buffer: rows arrive in chunks, and leave in any order."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._elements.columns import Columns, Items, objects
-from aiodata._elements.nest import zip_leaves
+from aiodata._elements.nest import leaves, zip_leaves
 
 Places = NDArray[np.intp]
 
@@ -51,7 +51,8 @@ class RowStore:
 
     def _fits(self, items: Columns) -> bool:
         if self._columns is None:
-            return items.nbytes() <= _LARGEST_ROW * len(items)
+            is_numpy = all(isinstance(array, np.ndarray) for array in leaves(items.arrays))
+            return is_numpy and items.nbytes() <= _LARGEST_ROW * len(items)
         return bool(items.schema() == self._columns.schema())
 
     def _claim(self, count: int) -> Places:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from aiodata._checks import require
 from aiodata._elements.collate import as_array
@@ -18,6 +17,14 @@ from aiodata._elements.nest import (
     zip_leaves,
 )
 from aiodata._elements.sparse import SparseTensor
+from aiodata._elements.tensors import (
+    dtype_name,
+    is_tensor,
+    is_tensor_dtype,
+    to_numpy,
+    to_tensor,
+    torch,
+)
 from aiodata.errors import InvalidArgumentError
 
 Shape = tuple[int | None, ...]
@@ -26,15 +33,19 @@ Shape = tuple[int | None, ...]
 class TensorSpec:
     """A leaf's shape, with `None` for a dimension that varies, and its dtype.
 
-    Text and other Python objects have the dtype `object`.
+    Text and other Python objects have the dtype `object`, and a torch tensor has torch's dtype.
     """
 
     __slots__ = ("dtype", "shape")
 
-    def __init__(self, shape: Iterable[int | None], dtype: DTypeLike = np.float32) -> None:
+    def __init__(self, shape: Iterable[int | None], dtype: Any = np.float32) -> None:
         require(shape is not None, "a shape must have a rank: use None for each unknown size")
         self.shape: Shape = tuple(shape)
-        self.dtype: np.dtype[Any] = np.dtype(object if dtype in (str, bytes) else dtype)
+        if not is_tensor_dtype(dtype):
+            dtype = np.dtype(object if dtype in (str, bytes) else dtype)
+        elif isinstance(self, SparseTensorSpec):  # whose values are always numpy's
+            dtype = to_numpy(torch().empty(0, dtype=dtype)).dtype
+        self.dtype: Any = dtype
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and (self.shape, self.dtype) == (other.shape, other.dtype)
@@ -97,18 +108,34 @@ def conform(spec: Any, element: Any, path: Path = ()) -> Any:
         raise InvalidArgumentError(f"{element!r:.80} does not fit the output_signature's {spec}")
     if spec.dtype == object or isinstance(element, SparseTensor):
         return element
-    given = np.asarray(element)
+    if (given := as_array(element)) is None:
+        given = np.asarray(element)
     sizes = zip(spec.shape, given.shape, strict=False)
     fits = given.ndim == len(spec.shape) and all(size in (None, got) for size, got in sizes)
-    if fits and given.dtype.kind in "biufc" + spec.dtype.kind:
-        with np.errstate(invalid="ignore"):
-            array = given.astype(spec.dtype, copy=False)
-        if array is given or spec.dtype.kind in "fc" or (array == given).all():
-            return array[()]
+    if fits and (array := _cast(given, spec.dtype)) is not None:
+        return array
     raise InvalidArgumentError(
         f"{name_component(path)} has shape {given.shape} and dtype {given.dtype}, "
         f"which does not fit the output_signature's {spec}"
     )
+
+
+def _cast(given: Any, dtype: Any) -> Any:
+    """`None` if the cast would change a value, other than by rounding it to a float."""
+    if is_tensor(given) or is_tensor_dtype(dtype):
+        dtype = vars(torch()).get(dtype_name(dtype))
+        if dtype is None or not (is_tensor(given) or given.dtype.kind in "biufc"):
+            return None
+        given = to_tensor(given)
+        tensor = given.to(dtype)
+        may_round = dtype.is_floating_point or dtype.is_complex
+        is_kept = tensor is given or may_round or (to_numpy(tensor) == to_numpy(given)).all()
+        return tensor if is_kept else None
+    if given.dtype.kind not in "biufc" + dtype.kind:
+        return None
+    with np.errstate(invalid="ignore"):
+        array = given.astype(dtype, copy=False)
+    return array[()] if array is given or dtype.kind in "fc" or (array == given).all() else None
 
 
 def check_signature(signature: Any) -> None:

@@ -1,7 +1,7 @@
 """PyTorch's tensors, handled without importing torch: whoever holds a tensor has imported it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,16 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 def stack(arrays: Sequence[Any]) -> Any:
     """A tensor if any of the arrays is one, and a masked array if any has a mask."""
-    samples = {type(array): array for array in arrays}.values()
+    samples = one_of_each_type(arrays)
     if any(map(is_masked, samples)):
         return np.ma.stack(arrays)
     if any(map(is_tensor, samples)):
         return torch().stack(list(map(to_tensor, arrays)))
     return np.stack(arrays)
+
+
+def one_of_each_type(values: Sequence[Any]) -> Iterable[Any]:
+    return dict(zip(map(type, values), values, strict=True)).values()
 
 
 def is_masked(value: Any) -> bool:

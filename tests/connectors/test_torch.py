@@ -117,3 +117,11 @@ def test_the_ddp_example(torch, tmp_path):
     assert "the weights equal an unbroken run's" in done.stdout
     assert "evaluated 201 of 201 points" in done.stdout
     assert float(done.stdout.rpartition("mean squared error ")[2]) < 0.01
+
+
+def test_to_device_does_not_drop_a_mask(torch):
+    ds = ad.Dataset.from_iterable([np.ma.array([1, 2], mask=[0, 1])])
+    with pytest.raises(ad.InvalidArgumentError, match="filled"):
+        list(ds.apply(to_device("cpu")))
+    [tensor] = ds.map(lambda x: x.filled(0)).apply(to_device("cpu"))
+    assert tensor.tolist() == [1, 0]

@@ -12,7 +12,6 @@ LAYERS = [
     ["readers"],
     ["dataset", "stream", "queues"],
     ["_building", "_consuming", "_describing", "_distribute"],
-    ["_rewrites"],
     ["_stages"],
     ["_sources"],
     ["_parallel"],
@@ -32,8 +31,8 @@ def part_of(module):
 
 
 def imports(path, modules):
-    """What a module imports from the package when it is loaded."""
-    for node in ast.parse(path.read_text()).body:
+    """What a module imports from the package anywhere, even for types alone."""
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name in modules)
         elif isinstance(node, ast.ImportFrom) and node.module in modules:

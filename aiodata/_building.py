@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import field
+from functools import partial
 from typing import Any, NamedTuple
 
 from aiodata._calls.function import UserFunction
@@ -10,7 +12,7 @@ from aiodata._concurrency.machine import usable_cpus
 from aiodata._elements.collate import collate
 from aiodata._elements.columns import read_only
 from aiodata._parallel.tuner import MOST_TASKS
-from aiodata._plan.node import Node
+from aiodata._plan.node import Node, Shards, frozen
 from aiodata._plan.seeds import Seed
 from aiodata._sources.iterables import FromIterable
 from aiodata._sources.memory import Elements
@@ -19,6 +21,7 @@ from aiodata._stages.batch import Batch, ListBatch
 from aiodata._stages.grouped import FlexibleBatch
 from aiodata._stages.map import Map
 from aiodata._stages.mixing import Sample, WeightedChoices, checked_weights, choose_by_weight
+from aiodata._stages.unbatch import Unbatch
 from aiodata._stages.zip import Zip
 
 _THREADS_PER_CPU = 8
@@ -80,7 +83,20 @@ def batch(
     )
 
 
-def cut_rows(sizes: list[int], drop_remainder: bool, rows: list[Any]) -> list[Any]:
+def rebatch(rows: Node, sizes: list[int], drop_remainder: bool, name: str | None) -> Node:
+    rounds = ListBatch(rows, sum(sizes), False)
+    cut = UserFunction(partial(_cut_rows, sizes, drop_remainder), "collate")
+    batches = _CutRows(rounds, cut, sizes=sizes, drop_remainder=drop_remainder, name="collate")
+    return Unbatch(batches, name=name)
+
+
+@frozen
+class _CutRows(Map):
+    sizes: list[int] = field(kw_only=True)
+    drop_remainder: bool = field(kw_only=True)
+
+
+def _cut_rows(sizes: list[int], drop_remainder: bool, rows: list[Any]) -> list[Any]:
     """Batches of these sizes in turn, as far as the rows go."""
     remaining = iter(rows)
     parts = [(size, list(itertools.islice(remaining, size))) for size in sizes]
@@ -113,10 +129,12 @@ def sample(
         return choose_by_weight(checked_weights(row, count), bits / 2**32)
 
     chooser: Node
+    shards: Shards = frozenset().union(*(branch.shards for branch in branches))
     if isinstance(weights, Node):
-        chooser = Map(Zip((weights, Random(seed)), (0, 1)), UserFunction(choose, "weights"))
-    else:
-        chooser = WeightedChoices(
-            checked_weights([1] * count if weights is None else weights, count), seed
+        chooser = Map(
+            Zip((weights, Random(seed, for_shards=shards)), (0, 1)), UserFunction(choose, "weights")
         )
+    else:
+        chances = checked_weights([1] * count if weights is None else weights, count)
+        chooser = WeightedChoices(seed, chances, for_shards=shards)
     return Sample((*branches, chooser), stop_on_empty, name=name)

@@ -3,14 +3,15 @@
 from typing import Any
 
 from aiodata._elements.spec import Shape, reshaped, spec_of
+from aiodata._plan.fingerprint import as_call, entry_of
 from aiodata._plan.node import Node, Stage
-from aiodata._stages.batch import Batch, EvenShard, PaddedBatch, SparseBatch
+from aiodata._stages.batch import Batch, PaddedBatch, SparseBatch
 from aiodata._stages.grouped import Buckets, FlexibleBatch
 
 
 def spec_from(plan: Node, element: Any) -> Any:
     """The spec of an element, less the sizes that differ from one batch to the next."""
-    while isinstance(plan, Stage) and (type(plan).spec is Stage.spec or type(plan) is EvenShard):
+    while isinstance(plan, Stage) and plan.traits.keeps_elements:
         plan = plan.input
     spec = spec_of(element)
     if not isinstance(plan, Batch | FlexibleBatch | Buckets):
@@ -28,7 +29,7 @@ def spec_from(plan: Node, element: Any) -> Any:
 
 def show(node: Node) -> str:
     """The plan as a chain of calls."""
-    own = node.describe() + (f" {node.name!r}" if node.name else "")
+    own = as_call(entry_of(node)) + (f" {node.name!r}" if node.name else "")
     if isinstance(node, Stage):
         return f"{show(node.input)} -> {own}"
     return f"{own}: [{', '.join(map(show, node.inputs))}]" if node.inputs else own

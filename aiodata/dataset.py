@@ -19,12 +19,11 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from numpy.typing import DTypeLike
 
-from aiodata import _building, _consuming, _describing, _rewrites
+from aiodata import _building, _consuming, _describing
 from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Retry
 from aiodata._checks import (
     AUTOTUNE,
-    check_choice,
     check_integer,
     check_tunable,
     on_by_default,
@@ -34,12 +33,13 @@ from aiodata._distribute.node import Distribute
 from aiodata._distribute.workers import Workers
 from aiodata._elements.collate import as_tensors
 from aiodata._elements.columns import read_only
+from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves, map_leaves, zip_leaves
 from aiodata._elements.sparse import SparseTensor
 from aiodata._formats.io.file import File
 from aiodata._formats.io.paths import match_files, shard_paths
 from aiodata._parallel.executors import ExecutorChoice
-from aiodata._plan.node import INFINITE, Node, rereadable
+from aiodata._plan.node import INFINITE, Node, is_rereadable
 from aiodata._plan.seeds import Seed
 from aiodata._resume.epochs import Epochs
 from aiodata._runtime.context import Scope
@@ -50,11 +50,12 @@ from aiodata._sources.iterables import FromGenerator
 from aiodata._sources.memory import Constant, Elements, Slices
 from aiodata._sources.numbers import Indices, Random, Range
 from aiodata._sources.queue import FromQueue, QueueAdapter
-from aiodata._stages.batch import EvenShard, PaddedBatch, SparseBatch
+from aiodata._stages.batch import PaddedBatch, SparseBatch
 from aiodata._stages.cache import Cache
 from aiodata._stages.filter import Filter, IgnoreErrors, TakeWhile, Unique
 from aiodata._stages.grouped import Buckets, KeyedWindows, bucket_key, integers
 from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, FlatMap, Interleave
+from aiodata._stages.load import Load, Loader
 from aiodata._stages.map import Map
 from aiodata._stages.mixing import Choose, Merge
 from aiodata._stages.pacing import Progress, Throttle
@@ -63,8 +64,9 @@ from aiodata._stages.random_map import Seeded, with_generators
 from aiodata._stages.repeat import Concatenate, Repeat
 from aiodata._stages.resample import Resample, distribution
 from aiodata._stages.scan import Scan
+from aiodata._stages.sharding import Shard, auto_shard, check_cuts, check_shard, checked
 from aiodata._stages.shuffle import Shuffle
-from aiodata._stages.slicing import Enumerate, Shard, Skip, Take, check_shard
+from aiodata._stages.slicing import Enumerate, Skip, Take, checked_cut
 from aiodata._stages.transform import Transform
 from aiodata._stages.unbatch import Unbatch
 from aiodata._stages.window import Windows
@@ -95,7 +97,9 @@ class Dataset(Generic[T_co]):
         self._epochs = _epochs or Epochs()
 
     def _then(self, node: Node) -> Dataset[Any]:
-        return Dataset(_rewrites.fuse(node), self._epochs)
+        node = node.simplified()
+        node.check_depth()
+        return Dataset(node, self._epochs)
 
     # Sources
 
@@ -154,7 +158,14 @@ class Dataset(Generic[T_co]):
             "in place of output_types and output_shapes, pass output_signature or nothing",
         )
         start = partial(generator, *args) if args and callable(generator) else generator
-        return Dataset(FromGenerator(start, output_signature, name=name))
+        return Dataset(
+            FromGenerator(
+                start,
+                output_signature,
+                digest(args, skip_mutable=True) if args else None,
+                name=name,
+            )
+        )
 
     @staticmethod
     def from_iterable(iterable: Elemental[U], *, name: str | None = None) -> Dataset[U]:
@@ -183,11 +194,9 @@ class Dataset(Generic[T_co]):
             hasattr(obj, "__len__") and hasattr(obj, "__getitem__"),
             f"from_indexable needs an object with __len__ and __getitem__, not {obj!r:.80}",
         )
-        indices: Dataset[int] = Dataset(Indices(range(len(obj)), Seed(seed) if shuffle else None))
-        name = name or "from_indexable"
-        return indices.map(
-            read_only(obj).__getitem__, num_parallel_calls, executor=executor, name=name
-        )
+        indices = Indices(range(len(obj)), Seed(seed) if shuffle else None)
+        loader, name = Loader(read_only(obj)), name or "from_indexable"
+        return Dataset(Load(indices, loader, num_parallel_calls, executor=executor, name=name))
 
     @staticmethod
     def from_queue(queue: Any, *, name: str | None = None) -> Dataset[Any]:
@@ -221,7 +230,7 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[str]:
         """The paths that match now: shuffled in each epoch, or sorted with `shuffle=False`."""
         paths = match_files(file_pattern, storage_options)
-        files: Dataset[str] = Dataset(Files(paths, name=name))
+        files: Dataset[str] = Dataset(Files.of(paths, name))
         return files.shuffle(len(paths), seed) if on_by_default(shuffle) else files
 
     @staticmethod
@@ -232,7 +241,7 @@ class Dataset(Generic[T_co]):
         nest = tuple(nest) if isinstance(nest, list) else nest
         numbers = iter(range(len(leaves(nest))))
         structure = map_leaves(lambda _: next(numbers), nest)
-        return _join(leaves(nest), partial(Zip, structure=structure, name=name))
+        return _join(leaves(nest), lambda nodes: Zip(nodes, structure, name=name).checked())
 
     @staticmethod
     def merge(*datasets: Dataset[U], name: str | None = None) -> Dataset[U]:
@@ -374,7 +383,7 @@ class Dataset(Generic[T_co]):
         To be saved, the state must be made of numbers, text, bytes, arrays, lists, sets and nests.
         """
         function = UserFunction(scan_func, "scan_func")
-        return self._then(Scan(self._node, initial_state, function, name=name))
+        return self._then(Scan(self._node, initial_state, function, name=name).checked())
 
     def unique(self, name: str | None = None) -> Dataset[T_co]:
         """Keep the first of equal elements. It remembers them all."""
@@ -452,7 +461,7 @@ class Dataset(Generic[T_co]):
 
     def take(self, count: int, name: str | None = None) -> Dataset[T_co]:
         """The first `count` elements, or all for -1."""
-        return self._then(Take(self._node, count, name=name))
+        return self._then(checked_cut(Take(self._node, count, name=name)))
 
     def take_while(self, predicate: Function, name: str | None = None) -> Dataset[T_co]:
         """End before the first element for which `predicate` is false."""
@@ -460,7 +469,7 @@ class Dataset(Generic[T_co]):
 
     def skip(self, count: int, name: str | None = None) -> Dataset[T_co]:
         """All but the first `count` elements, or none for -1."""
-        return self._then(Skip(self._node, count, name=name))
+        return self._then(checked_cut(Skip(self._node, count, name=name)))
 
     def concatenate(self, dataset: Dataset[U], name: str | None = None) -> Dataset[T_co | U]:
         """These elements, and then those of `dataset`."""
@@ -479,22 +488,17 @@ class Dataset(Generic[T_co]):
         With `"drop"` or `"pad"` all shards are equally long: a last round that is short is left
         out, or is filled up with its own elements again.
         """
-        check_choice("remainder", remainder, "keep", "drop", "pad")
-        node = (
-            Shard(self._node, num_shards, index, name=name)
-            if remainder == "keep"
-            else EvenShard(self._node, num_shards, remainder == "drop", index, name=name)
-        )
-        return self._then(_rewrites.checked_shard(node))
+        return self._then(checked(Shard(self._node, num_shards, index, remainder, name=name)))
 
     def auto_shard(self, num_shards: int, index: int, *, name: str | None = None) -> Dataset[T_co]:
         """Shard at the sources, before any shuffle: by file if there are enough, else by element.
 
-        The cut is made below a stage that needs all of its input, such as `take` or `enumerate`.
+        The cut comes after a stage that needs all of its input, such as `take` or `enumerate`.
         Each shard has its own `scan`, `transform` and groups.
         """
         check_shard(num_shards, index)
-        return self._then(_rewrites.auto_shard(self._node, int(num_shards), int(index), name))
+        sharded = auto_shard(self._node, int(num_shards), int(index), name)
+        return self._then(check_cuts(self._node, sharded))
 
     def cache(
         self, filename: str | os.PathLike[str] = "", name: str | None = None
@@ -652,8 +656,7 @@ class Dataset(Generic[T_co]):
         if not isinstance(batch_size, Iterable):
             return self.unbatch().batch(batch_size, drop_remainder, name=name)
         sizes = integers("batch_size", batch_size, 1)
-        cut = partial(_building.cut_rows, sizes, drop_remainder)
-        return self.unbatch().batch(sum(sizes), collate=cut).unbatch(name)
+        return self._then(_building.rebatch(self.unbatch()._node, sizes, drop_remainder, name))
 
     # Datasets of datasets
 
@@ -787,7 +790,7 @@ class Dataset(Generic[T_co]):
         that dies starts again from its last delivered position, up to `max_restarts` times.
         """
         settings = (num_workers, on, deterministic, sharding, max_restarts)
-        return self._then(Distribute(self._node, *settings, name=name))
+        return self._then(Distribute(self._node, *settings, name=name).checked())
 
     def throttle(self, rate: float, burst: int = 1, *, name: str | None = None) -> Dataset[T_co]:
         """Give at most `rate` elements a second. After a pause, `burst` may pass at once."""
@@ -815,8 +818,8 @@ class Dataset(Generic[T_co]):
         acknowledges a source.
         """
         options = Options.checked(memory_limit, cpu_limit, auto_commit)
-        epoch, position = self._epochs.begin(self._node, state, epoch)
-        return Stream(Run(self._node, Scope(epoch), position, options))
+        start = self._epochs.begin(self._node, state, epoch)
+        return Stream(Run(self._node, Scope(start.epoch, start.format_1), start.position, options))
 
     def __aiter__(self) -> Stream[T_co]:
         return self.open()
@@ -880,7 +883,10 @@ class Dataset(Generic[T_co]):
         """`element_spec`, or else the spec of the first element. It does not count as an epoch."""
         if (spec := self.element_spec) is not None:
             return spec
-        require(rereadable(self._node), "infer_spec would use up an element of a one-pass source")
+        require(
+            is_rereadable(self._node.walk()),
+            "infer_spec would use up an element of a one-pass source",
+        )
         first = Take(self._node, 1)
         run = Run(first, Scope(self._epochs.next), None, Options(auto_commit=False))
         async with Stream[Any](run) as stream:

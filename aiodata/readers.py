@@ -11,7 +11,6 @@ fsspec URL, a list of those, or a dataset of paths. Every reader takes these opt
 - `with_keys=True`: give `(key, record)`, where the key is `path:index`.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -20,13 +19,13 @@ from numpy.typing import DTypeLike
 
 from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Retry, check_retry
-from aiodata._checks import AUTOTUNE, check_tunable, on_by_default, require
+from aiodata._checks import AUTOTUNE, check_tunable, on_by_default
 from aiodata._concurrency.machine import usable_cpus
 from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
 from aiodata._formats.codec import Codec
-from aiodata._formats.csv.codec import Csv, CsvPerFile
+from aiodata._formats.csv.codec import CsvPerFile
 from aiodata._formats.csv.dialect import Dialect
-from aiodata._formats.csv.schema import MAX_RECORD_BYTES, infer_schema
+from aiodata._formats.csv.schema import MAX_RECORD_BYTES
 from aiodata._formats.fixed_length import FixedLength
 from aiodata._formats.io.file import File, check_compression
 from aiodata._formats.lines import JsonLines, TextLines
@@ -34,10 +33,9 @@ from aiodata._formats.lmdb import Lmdb
 from aiodata._formats.parquet import Parquet
 from aiodata._formats.tar import Tar
 from aiodata._formats.tfrecord import TFRecord
-from aiodata._plan.node import Node, Stage
-from aiodata._sources.files import ReadFile, RetriedFile
+from aiodata._plan.node import Node
+from aiodata._sources.files import RetriedFile, checked_path
 from aiodata._sources.memory import Elements
-from aiodata._stages.filter import Filter, TakeWhile
 from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
 from aiodata.dataset import Dataset
 
@@ -165,29 +163,21 @@ def read_csv(
         trim_spaces,
     )
 
-    def codec_for(*samples: File) -> Csv:
-        schema = infer_schema(
-            samples,
-            dialect,
-            column_names=column_names,
-            column_defaults=column_defaults,
-            select_columns=columns,
-            default_float_type=default_float_type,
-            num_rows_for_inference=num_rows_for_inference,
-            max_record_bytes=max_record_bytes,
-        )
-        return Csv(schema, ignore_errors, max_record_bytes, parse_threads=threads)
-
+    typing = CsvPerFile(
+        dialect,
+        columns,
+        ignore_errors,
+        column_names,
+        column_defaults,
+        np.dtype(default_float_type),
+        num_rows_for_inference,
+        max_record_bytes,
+        threads,
+    )
     reading = _Reading("read_csv", files, **options)
     if not (known := reading.known_files()):
-        typing = (
-            column_names,
-            column_defaults,
-            np.dtype(default_float_type),
-            num_rows_for_inference,
-        )
-        return reading.using(CsvPerFile(repr((dialect, columns, ignore_errors, typing)), codec_for))
-    codec = codec_for(*known)
+        return reading.using(typing)
+    codec = typing.codec_for(*known)
     types = {c.name: object if c.type in ("str", "bytes") else c.type for c in codec.schema.columns}
     return reading.using(codec, {name: TensorSpec((), dtype) for name, dtype in types.items()})
 
@@ -243,6 +233,7 @@ class _Reading:
         check_retry(retry)
         if not isinstance(files, Dataset):
             files = Dataset.list_files(files, shuffle=False, storage_options=storage_options)
+        self._reader = reader
         self._paths: Dataset[Any] = files
         self._reads = DEFAULT_CYCLE_LENGTH if num_parallel_reads == AUTOTUNE else num_parallel_reads
         self._sloppy = not on_by_default(deterministic)
@@ -264,34 +255,33 @@ class _Reading:
         return [RetriedFile(f.path, f.compression, f.storage_options, self._retry) for f in files]
 
     def using(self, codec: Codec, spec: Any = None) -> Dataset[Any]:
-        def plan(path: Any) -> ReadFile:
-            file = self._file(path)
-            return ReadFile(file, codec, self._retry, self._with_keys, origin=node.origin)
-
         reads = self._reads or 1
         # The next file is opened ahead, unless that would read ahead in a user's iterator.
         ahead = int(bool(self._known_paths()) and self._paths.cardinality() not in range(reads + 1))
-        node: Read = Read(
+        node = Read(
             self._paths._node,
-            UserFunction(plan, "files"),
+            UserFunction(lambda path: path, "files"),
             as_node=lambda node: node,
             cycle_length=reads,
             num_parallel_calls=reads + ahead if reads + ahead > 1 else None,
             prefetch_input_elements=ahead,
             sloppy=self._sloppy,
             seed=None,
-            format=repr(codec),
+            reader=self._reader,
+            codec=codec,
+            with_keys=self._with_keys,
+            compression=self._compression,
+            storage_options=self._storage_options,
+            retry=self._retry,
             record_spec=(SCALAR_OBJECT, spec) if spec and self._with_keys else spec,
             name=self._name,
         )
         return self._paths._then(node)
 
     def _file(self, path: Any) -> File:
-        is_path = isinstance(path, str | bytes | os.PathLike)
-        require(is_path, f"a dataset of files must give paths, not {path!r:.80}")
-        return File(os.fsdecode(path), self._compression, self._storage_options)
+        return File(checked_path(path), self._compression, self._storage_options)
 
 
 def _keeps_paths(stage: Node) -> bool:
     """Whether it may give any path of its input, and no other. A filter may be weeding some out."""
-    return type(stage).spec is Stage.spec and not isinstance(stage, Filter | TakeWhile)
+    return stage.traits.keeps_elements and not stage.traits.filters

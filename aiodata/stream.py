@@ -52,10 +52,8 @@ class Stream(Generic[T_co]):
 
     async def commit(self, state: dict[str, Any]) -> None:
         """Acknowledge the sources up to a state of this stream."""
-        checkpoint.check(state, self._run.fingerprint)
-        await self._consumer.on_asyncio(
-            lambda: self._run.resources.commits.commit(state["position"])
-        )
+        position = checkpoint.unpack(state, self._run.plan).position
+        await self._consumer.on_asyncio(lambda: self._run.resources.commits.commit(position))
 
     def stats(self) -> Stats:
         """Each stage's figures, and the bottleneck. It prints as a table with a line of advice."""

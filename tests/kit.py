@@ -23,7 +23,15 @@ CHUNKINGS = [(1,), (1000,), (3, 0, 1, 7, 0, 2)]
 
 @frozen
 class _CutRange(Range):
+    free = ("sizes", "dtype")
+
     sizes: tuple = (1,)
+
+    def settings(self):
+        return {}
+
+    def picked(self, places, count):
+        return None
 
     async def run(self, ctx, state):
         start, sizes = state or 0, itertools.cycle(self.sizes)

@@ -1,14 +1,10 @@
-"""Retries and timeouts around a call."""
+"""When to try again, and after how long."""
 
-import asyncio
 from dataclasses import dataclass
-from typing import Any
 
-from aiodata._calls.failures import is_end, time_limit
-from aiodata._calls.function import UserFunction
+from aiodata._calls.failures import is_end
 from aiodata._checks import check_integer, require
 from aiodata._monitor.meter import Meter
-from aiodata._parallel.executors import Executor
 
 
 @dataclass(frozen=True)
@@ -43,43 +39,20 @@ def check_retry(retry: object) -> None:
     )
 
 
-def next_delay(retry: Retry | None, error: Exception, failures: int, meter: Meter) -> float:
-    """Count a retry and return the wait before it, or raise `error` if there is to be none."""
-    if not retry or failures >= retry.attempts or is_end(error) or not isinstance(error, retry.on):
-        raise error
-    meter.retries += 1
-    return min(retry.backoff * 2.0 ** min(failures - 1, 64), retry.max_backoff)
+class Backoff:
+    """Counts the failures in a row of one piece of work."""
 
+    def __init__(self, retry: Retry | None, meter: Meter | None = None) -> None:
+        self._retry, self._meter = retry, meter
+        self.failures = 0
 
-def guard(
-    function: UserFunction,
-    executor: Executor | None,
-    retry: Retry | None,
-    timeout: float | None,
-    meter: Meter,
-) -> UserFunction:
-    """An async function that calls `function` under the policy, on `executor` or on the loop."""
-
-    async def attempt(element: Any) -> Any:
-        if executor is None:
-            async with time_limit(timeout):
-                return await function.call(element)
-        outcome = await executor.call_one(element, timeout)
-        if outcome.error is not None:
-            raise outcome.error
-        if outcome.pending is None:
-            return outcome.results[0]
-        async with time_limit(timeout):
-            return await outcome.pending
-
-    async def call(element: Any) -> Any:
-        failures = 0
-        while True:
-            try:
-                return await attempt(element)
-            except Exception as error:
-                failures += 1
-                delay = next_delay(retry, error, failures, meter)
-            await asyncio.sleep(delay)
-
-    return UserFunction(call, "map_func", spread=False)
+    def delay_after(self, error: Exception) -> float:
+        """The wait before the next attempt. Raises `error` if there is to be none."""
+        retry, self.failures = self._retry, self.failures + 1
+        if not retry or self.failures >= retry.attempts:
+            raise error
+        if is_end(error) or not isinstance(error, retry.on):
+            raise error
+        if self._meter is not None:
+            self._meter.retries += 1
+        return min(retry.backoff * 2.0 ** min(self.failures - 1, 64), retry.max_backoff)

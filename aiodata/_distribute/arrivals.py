@@ -8,6 +8,7 @@ from itertools import accumulate
 from aiodata._distribute.messages import Packet, Parcel, decode_result
 from aiodata._elements.columns import Columns, concatenate
 from aiodata._plan.chunk import Chunk, Position, State
+from aiodata._resume.state import Inexact, unmarked
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import CHUNK_BYTES
 
@@ -23,7 +24,7 @@ class Arrivals:
         self.state: State = state or {"input": None, "skip": 0}
 
     def chunks(self, packets: list[Packet]) -> Iterator[Chunk]:
-        """Small parcels are joined, so that the stages below pay for one chunk."""
+        """Small parcels are joined, so that the stages downstream pay for one chunk."""
         small: list[Chunk] = []
         nbytes = 0
         while packets:
@@ -43,7 +44,10 @@ class Arrivals:
     def _chunk(self, parcel: Parcel) -> Chunk:
         if not parcel.repeatable:
             self._ctx.mark_unrepeatable()
-        before, self.state = self.state, {"input": parcel.after, "skip": 0}
+        if parcel.diverged:
+            self._ctx.mark_diverged()
+        after = parcel.after if parcel.exact else Inexact(parcel.after)
+        before, self.state = self.state, {"input": after, "skip": 0}
         position = partial(_within, before, self.state, len(parcel.items), parcel.repeatable)
         return Chunk(parcel.items, position, parcel.failure)
 
@@ -53,7 +57,7 @@ def _within(before: State, after: State, size: int, repeatable: bool, k: int) ->
         return after
     if repeatable:
         return {"input": before["input"], "skip": before["skip"] + k}
-    return {"input": before["input"], "skip": 0, "exact": False}
+    return {"input": Inexact(unmarked(before["input"])), "skip": 0}
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:

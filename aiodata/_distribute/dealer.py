@@ -1,7 +1,7 @@
 """In the parent: the shared queue of files for dynamic sharding, and who has claimed which."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from aiodata._plan.chunk import LazyState, State
 from aiodata._plan.node import Node
 from aiodata._resume.cursor import Cursor
+from aiodata._resume.state import Inexact, from_json, sources_in, unmarked
 from aiodata._runtime.context import Context
 
 
@@ -30,7 +31,7 @@ class Dealer:
     """Its state has the `input` before file number `first`, the oldest that a worker needs.
 
     Of the files from there up to number `read`, each worker gets its `claims` again, and a restore
-    drops the rest. After an input that may not replay, all are dealt anew, and it is not exact.
+    drops the rest. After an input that is not repeatable, all are dealt anew, and it is not exact.
     """
 
     def __init__(self, ctx: Context, files: Node, count: int) -> None:
@@ -46,7 +47,7 @@ class Dealer:
         self._open(saved, workers)
         while self._read < saved["read"]:
             owner = self._hands[owners[self._read]] if self._read in owners else _Hand()
-            if await self._deal(owner) is not True or not self._source.repeatable:
+            if await self._deal(owner) is not True or self._source.replay.diverged:
                 await self._source.aclose()
                 workers = [None] * self._count
                 self._open(saved, workers)
@@ -73,8 +74,8 @@ class Dealer:
     def saver(self) -> Callable[[list[State]], State]:
         """A function from the workers' states to the stage's, given the claims up to now."""
         hands = [(hand.first, hand.claims, len(hand.claims)) for hand in self._hands]
-        frontier = _Claim(self._read, self._cursor.mark)
-        return partial(_save, hands, frontier, self._source.repeatable)
+        frontier = _Claim(self._read, self._cursor.state)
+        return partial(_save, hands, frontier, self._source.replay.repeatable)
 
     def _open(self, saved: State, workers: list[State]) -> None:
         self._source = self._ctx.open(self._files, saved["input"])
@@ -96,7 +97,7 @@ class Dealer:
             except Exception as error:
                 self._error = error
                 raise
-        before, chunk = cursor.mark, cursor.take(1)
+        before, chunk = cursor.state, cursor.take(1)
         if chunk.failure is not None:
             return chunk.failure
         hand.claims.append(_Claim(self._read, before))
@@ -120,20 +121,11 @@ def _save(
     if repeatable or oldest is frontier:
         numbers = [[claim.number for claim in claims] for claims in needed]
         return {"workers": workers, "files": {**files, "read": frontier.number, "claims": numbers}}
-    files |= {"read": oldest.number, "claims": [], "exact": False}
-    return {"workers": [None] * len(workers), "files": files}
+    files |= {"read": oldest.number, "claims": []}
+    return Inexact({"workers": [None] * len(workers), "files": files})
 
 
 def _oldest_claim(state: State) -> int:
     """The claim that a worker starts from, which is the state of its source."""
-    return min(_claims_in(state), default=0)
-
-
-def _claims_in(state: State) -> Iterator[int]:
-    if isinstance(state, dict):
-        if "claim" in state:
-            yield state["claim"]
-        # A user's value, and the workers of an inner dataset, have no claim of ours.
-        state = [part for key, part in state.items() if key not in ("value", "workers")]
-    for part in state if isinstance(state, list) else ():
-        yield from _claims_in(part)
+    sources = sources_in(from_json(unmarked(state["input"]))) if state else ()
+    return min((source.count for source in sources if source.source == "claims"), default=0)

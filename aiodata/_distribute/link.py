@@ -18,6 +18,7 @@ from aiodata._distribute.messages import (
 )
 from aiodata._distribute.workers import Workers
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._resume.state import unmarked
 from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
 
@@ -56,7 +57,7 @@ class Link:
 
     async def _one_life(self, connection: Connection, assignment: Packet) -> Chunks:
         ctx, state = self._ctx, self._arrivals.state
-        request: Start | Fetch = Start(assignment, state["input"], state["skip"])
+        request: Start | Fetch = Start(assignment, unmarked(state["input"]), state["skip"])
         with suppress(StopAsyncIteration):  # a drain
             await ctx.poll(partial(connection.open, self._workers, self._index))
             while True:

@@ -8,8 +8,12 @@ from aiodata._calls.failures import unless_cancelled
 from aiodata._concurrency.signals import Signal
 from aiodata._distribute.messages import Packet, Parcel
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
-from aiodata._plan.node import Node, frozen
+from aiodata._plan.node import Node, Shards, frozen
+from aiodata._plan.traits import (
+    REREADABLE,
+)
 from aiodata._processes import describe, encode_reply, portable
+from aiodata._resume.state import SourcePosition, from_json, to_json
 from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
 
@@ -69,15 +73,22 @@ class Claims(Node):
     """The files that the parent deals to this worker. Its state is the number of the next."""
 
     kind = "claims"
+    traits = REREADABLE
 
+    num_workers: int
+    index: int
     mailbox: Mailbox = field(default_factory=Mailbox)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         ctx.concurrent = True  # waiting for the parent is no work of its own
-        number = state["claim"] if state else 0
+        number = state.count if state else 0
         while claim := await self.mailbox.claim(number):
             number += 1
-            yield Chunk.at(constant({"claim": number}), claim)
+            yield Chunk.at(constant(SourcePosition("claims", number)), claim)
+
+    @property
+    def own_shards(self) -> Shards:
+        return frozenset([(self.num_workers, self.index)])
 
 
 @frozen
@@ -85,6 +96,7 @@ class Export(Node):
     """Posts the chunks of a plan, less its first `skip` elements. Its own output is empty."""
 
     kind = "export"
+    traits = REREADABLE
 
     plan: Node
     skip: int
@@ -99,15 +111,22 @@ class Export(Node):
         yield Chunk.at(constant(None))
 
     async def _post_all(self, ctx: Context, state: State) -> None:
-        source, skip = ctx.open(self.plan, state), self.skip
+        source, skip = ctx.open(self.plan, from_json(state)), self.skip
         source.want(_MOST_PARCELS)
+        replay = source.replay
         async for chunk in source:
-            skip = skip if source.repeatable else 0
+            skip = replay.to_skip(skip)
             if skip and skip >= chunk.size:
                 skip -= chunk.size
                 continue
             failure = None if chunk.failure is None else portable(chunk.failure)
-            parcel = Parcel(chunk.items[skip:], chunk.end(), source.repeatable, failure)
+            parcel = Parcel(
+                chunk.items[skip:],
+                *to_json(chunk.end()),
+                replay.repeatable,
+                replay.diverged,
+                failure,
+            )
             try:
                 packet = Packet.of(encode_reply(tuple(parcel)))  # which is quicker to pickle
             except Exception as error:

@@ -6,29 +6,29 @@ from functools import partial
 from aiodata._concurrency.signals import Signal
 from aiodata._distribute.dealer import Dealer
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
-from aiodata._resume.cursor import Cursor, states, weave
+from aiodata._resume.cursor import Cursors, states
 from aiodata._runtime.channel import Channel
 from aiodata._runtime.context import Context
 
 
 async def in_turn(ctx: Context, channels: list[Channel], workers: list[State], turn: int) -> Chunks:
     """An element from each worker that has more. A failed element uses up its turn."""
-    cursors = dict(enumerate(map(Cursor, channels, workers)))
-    going = list(cursors)
+    cursors = Cursors.of(channels, workers)
+    going = list(range(len(channels)))
     while going:
         order = sorted(going, key=lambda number: number < turn)
         cursor = cursors[order[0]]
         if cursor.available:
             choices = _choices(order, [cursors[number].available for number in order])
-            woven, turn = weave(cursors, choices), choices[-1] + 1
+            woven, turn = cursors.weave(choices), choices[-1] + 1
             yield Chunk(woven.items, partial(_after_turns, woven.position, choices))
         elif cursor.left:
             failure, turn = cursor.take(1).failure, order[0] + 1
-            yield Chunk.at(_mark(cursors, turn), failure=failure)
+            yield Chunk.at(_state(cursors, turn), failure=failure)
         elif await cursor.refill():
             if not cursor.left:
-                yield Chunk.at(_mark(cursors, turn))
-        elif ctx.drained:
+                yield Chunk.at(_state(cursors, turn))
+        elif ctx.replay.drained:
             return
         else:
             going.remove(order[0])
@@ -38,7 +38,7 @@ async def as_ready(
     channels: list[Channel], workers: list[State], arrived: Signal, dealer: Dealer | None
 ) -> Chunks:
     """A chunk from each worker that has one."""
-    going, marks = dict(enumerate(channels)), list(map(constant, workers))
+    going, reached = dict(enumerate(channels)), list(map(constant, workers))
     while going:
         await arrived.until(lambda: any(channel.ready() for channel in going.values()))
         for number, channel in list(going.items()):
@@ -48,8 +48,8 @@ async def as_ready(
                 del going[number]
                 continue
             save = dealer.saver() if dealer else _without_turn
-            yield chunk.restate(_after_one, save, tuple(marks), number)
-            marks[number] = chunk.end
+            yield chunk.restate(_after_one, save, tuple(reached), number)
+            reached[number] = chunk.end
             if dealer:
                 dealer.release(number, chunk.end())
 
@@ -60,9 +60,9 @@ def _choices(order: list[int], available: list[int]) -> list[int]:
     return order * rounds + order[: available.index(rounds)]
 
 
-def _mark(cursors: dict[int, Cursor], turn: int) -> LazyState:
-    marks = [cursor.mark for cursor in cursors.values()]
-    return lambda: {"workers": states(marks), "turn": turn}
+def _state(cursors: Cursors, turn: int) -> LazyState:
+    workers = cursors.state()
+    return lambda: {"workers": list(workers().values()), "turn": turn}
 
 
 def _after_turns(woven: Position, choices: list[int], k: int) -> State:
@@ -75,11 +75,11 @@ def _without_turn(workers: list[State]) -> State:
 
 def _after_one(
     save: Callable[[list[State]], State],
-    marks: tuple[LazyState, ...],
+    reached: tuple[LazyState, ...],
     number: int,
     state: State,
     _: int,
 ) -> State:
-    workers = states(marks)
+    workers = states(reached)
     workers[number] = state
     return save(workers)

@@ -71,8 +71,10 @@ class Parcel(NamedTuple):
     """A chunk, with the state after it in place of its lazy position."""
 
     items: Items
-    after: State
+    after: Any  # as JSON values, which the parent's commits do not look into
+    exact: bool
     repeatable: bool
+    diverged: bool
     failure: Any = None
 
 
@@ -89,7 +91,7 @@ def encode_work(work: object) -> Packet:
         return Packet.of(encode_plan(work))
     except Exception as error:
         raise InvalidArgumentError(
-            f"what is above distribute cannot be pickled for its workers ({describe(error)}). "
+            f"the input of distribute cannot be pickled for its workers ({describe(error)}). "
             "Create locks, connections and open files inside the functions that use them"
         ) from error
 

@@ -10,13 +10,17 @@ from aiodata._distribute.link import Link
 from aiodata._distribute.local import LocalWorkers
 from aiodata._distribute.merging import as_ready, in_turn
 from aiodata._distribute.messages import Assignment
-from aiodata._distribute.sharding import dealt_files, dynamic_shard, static_shard, unsteady_stage
+from aiodata._distribute.sharding import dealt_files, dynamic_shard, static_shard
 from aiodata._distribute.workers import Workers
 from aiodata._plan.chunk import Chunks, State
-from aiodata._plan.node import INFINITE, UNKNOWN, Node, Stage, frozen, seeds_to_draw
+from aiodata._plan.node import INFINITE, UNKNOWN, Node, Stage, frozen, is_one_pass, seeds_to_draw
+from aiodata._plan.traits import (
+    SHARDABLE,
+)
 from aiodata._runtime.channel import Channel, read_ahead
 from aiodata._runtime.context import Context
 from aiodata._runtime.run import Options
+from aiodata._stages.sharding import check_cuts
 
 
 @frozen
@@ -24,7 +28,8 @@ class Distribute(Stage):
     """Its state has those of the `workers`, and whose `turn` it is or the dealer's `files`."""
 
     kind = "distribute"
-    fixed = ("num_workers", "deterministic", "sharding")
+    traits = SHARDABLE._replace(keeps_elements=True)
+    free = ("on", "max_restarts")
 
     num_workers: int
     on: Literal["process"] | Workers
@@ -45,18 +50,18 @@ class Distribute(Stage):
         self.refuse_acknowledged("its workers could not commit what the consumer has finished")
         for node in self.input.walk():
             require(
-                node.rereads,
+                not is_one_pass(node),
                 f"{node.label()} can be read only once, so workers cannot share it: use "
                 "from_generator with a function, or map(..., executor='process')",
             )
         if self.sharding == "dynamic":
             dealt_files(self.input)
-        elif unsteady := unsteady_stage(self.input, self.num_workers):
-            self.warn(
-                f"each worker runs all of {unsteady.label()}, whose output may differ between "
-                "them, so their shards may overlap: move take, skip, enumerate and the like "
-                "after distribute"
-            )
+        self.amend_traits(repeatable=self.deterministic and self.sharding == "static")
+
+    def checked(self) -> "Distribute":
+        if self.sharding == "static":
+            check_cuts(self.input, self._shard(0))
+        return self
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         count = ctx.meter.parallelism = int(self.num_workers)
@@ -67,7 +72,7 @@ class Distribute(Stage):
             positions = await dealer.restore(state)
         arrived = Signal()
         channels = [self._start(ctx, i, positions[i], dealer, arrived) for i in range(count)]
-        if self.repeatable:
+        if self.traits.repeatable:
             chunks = in_turn(ctx, channels, positions, state["turn"] if state else 0)
         else:
             chunks = as_ready(channels, positions, arrived, dealer)
@@ -95,10 +100,6 @@ class Distribute(Stage):
     def _shard(self, index: int) -> Node:
         shard = dynamic_shard if self.sharding == "dynamic" else static_shard
         return shard(self.input, int(self.num_workers), index)
-
-    @property
-    def repeatable(self) -> bool:
-        return self.deterministic and self.sharding == "static"
 
     def cardinality(self) -> int:
         """That of the shards, since each may end in a short batch."""

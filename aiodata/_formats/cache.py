@@ -18,7 +18,7 @@ from aiodata._formats.io.file import File
 from aiodata._formats.tfrecord import TFRecord, frame
 from aiodata.errors import DataLossError
 
-FORMAT = 1
+FORMAT = 2
 
 _MAGIC = b"aiodata cache\n"
 _PAIR = struct.Struct("<QQ")
@@ -29,10 +29,11 @@ _CODEC = TFRecord(max_record_bytes=1 << 40)
 class Contents(NamedTuple):
     size: int
     fill: int  # tells one order of the elements from another
-    plan: list[str]
+    plan: list[Any]  # the fingerprint of what filled it
+    format: int
 
 
-def header(plan: list[str]) -> bytes:
+def header(plan: list[Any]) -> bytes:
     return _MAGIC + frame(json.dumps({"format": FORMAT, "plan": plan}).encode())
 
 
@@ -63,7 +64,7 @@ def inspect(path: str) -> Contents | None:
         head = json.loads(_record_at(path, len(_MAGIC)))
         if head["format"] <= FORMAT:
             size, fill = _PAIR.unpack(_record_at(path, os.path.getsize(path) - _FOOTER_BYTES))
-            return Contents(size, fill, head["plan"])
+            return Contents(size, fill, head["plan"], head["format"])
     except (DataLossError, OSError, StopIteration, struct.error) as error:
         raise DataLossError("the cache is damaged or cut short: delete it", path) from error
     raise DataLossError(f"the cache has format {head['format']}, from a newer release", path)

@@ -1,14 +1,11 @@
 """What a file format must provide to be read, resumed and retried by the shared reader."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from aiodata._formats.io.file import File
+from aiodata._formats.io.file import File
 
 
 class Place(NamedTuple):
@@ -27,7 +24,7 @@ class Block(NamedTuple):
 
 
 class Codec(Protocol):
-    """A frozen dataclass. The fields that its `repr` shows must match when a state is restored."""
+    """A frozen dataclass. A state records its fields, but for those that it lists in `free`."""
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         """Yield the records from `start` on. On damage, yield the good ones first, then raise."""

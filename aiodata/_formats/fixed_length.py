@@ -1,7 +1,7 @@
 """Binary files of records that all have one size, such as CIFAR-10's and MNIST's."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
@@ -15,11 +15,13 @@ _BLOCK_RECORDS = 1 << 14
 
 @dataclass(frozen=True)
 class FixedLength:
+    free = ("max_record_bytes", "block_bytes")
+
     record_bytes: int
     header_bytes: int = 0
     footer_bytes: int = 0
-    max_record_bytes: int = field(default=1 << 30, repr=False)
-    block_bytes: int = field(default=1 << 20, repr=False)
+    max_record_bytes: int = 1 << 30
+    block_bytes: int = 1 << 20
 
     def __post_init__(self) -> None:
         for name in ("record_bytes", "max_record_bytes", "block_bytes"):

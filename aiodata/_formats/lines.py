@@ -3,7 +3,7 @@
 import json
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
@@ -15,9 +15,11 @@ from aiodata.errors import DataLossError
 
 @dataclass(frozen=True)
 class _Lines:
+    free = ("max_line_bytes", "block_bytes")
+
     encoding: str = "utf-8"
-    max_line_bytes: int = field(default=64 << 20, repr=False)
-    block_bytes: int = field(default=1 << 17, repr=False)
+    max_line_bytes: int = 64 << 20
+    block_bytes: int = 1 << 17
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -31,8 +31,10 @@ class Lmdb:
     An offset is a count of records.
     """
 
-    max_record_bytes: int = field(default=1 << 30, repr=False)
-    block_bytes: int = field(default=1 << 20, repr=False)
+    free = ("max_record_bytes", "block_bytes")
+
+    max_record_bytes: int = 1 << 30
+    block_bytes: int = 1 << 20
 
     def __post_init__(self) -> None:
         check_integer("max_record_bytes", self.max_record_bytes, minimum=1)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -31,9 +31,11 @@ class Parquet:
     array in a column of objects, and a list of fixed size is one more dimension.
     """
 
+    free = ("max_record_bytes", "block_bytes")
+
     columns: Sequence[str] | None = None
-    max_record_bytes: int = field(default=1 << 30, repr=False)
-    block_bytes: int = field(default=1 << 20, repr=False)
+    max_record_bytes: int = 1 << 30
+    block_bytes: int = 1 << 20
 
     def __post_init__(self) -> None:
         check_integer("max_record_bytes", self.max_record_bytes, minimum=1)

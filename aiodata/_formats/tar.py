@@ -4,7 +4,7 @@ import io
 import re
 import tarfile
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 from aiodata._checks import check_integer
@@ -24,8 +24,10 @@ class Tar:
     Hidden files, and files with no extension, belong to no sample.
     """
 
-    max_record_bytes: int = field(default=1 << 30, repr=False)
-    block_bytes: int = field(default=1 << 20, repr=False)
+    free = ("max_record_bytes", "block_bytes")
+
+    max_record_bytes: int = 1 << 30
+    block_bytes: int = 1 << 20
 
     def __post_init__(self) -> None:
         check_integer("max_record_bytes", self.max_record_bytes, minimum=1)

@@ -6,7 +6,7 @@ import struct
 import sys
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 from typing import Literal
@@ -46,9 +46,11 @@ class TFRecord:
     header counts as one skipped record, since nothing tells how many it held.
     """
 
+    free = ("max_record_bytes", "block_bytes")
+
     on_corrupt: Literal["raise", "skip"] = "raise"
-    max_record_bytes: int = field(default=1 << 30, repr=False)
-    block_bytes: int = field(default=1 << 20, repr=False)
+    max_record_bytes: int = 1 << 30
+    block_bytes: int = 1 << 20
 
     def __post_init__(self) -> None:
         check_choice("on_corrupt", self.on_corrupt, "raise", "skip")

@@ -10,7 +10,7 @@ from typing import Any
 
 from aiodata._elements.columns import Items, take
 
-State = Any  # JSON values, from which a stage goes on. `None` is its start.
+State = Any  # from which a stage goes on; `None` is its start. See `_resume/state.py`.
 LazyState = Callable[[], State]
 Position = Callable[[int], State]  # the state after a chunk's first k elements
 

@@ -1,27 +1,32 @@
 """Nodes: the frozen parts of a plan."""
 
+from __future__ import annotations
+
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiodata._checks import require
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.seeds import Seed
-
-if TYPE_CHECKING:
-    from aiodata._runtime.context import Context
+from aiodata._plan.traits import Traits
 
 INFINITE = -1
 UNKNOWN = -2
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_FRAMES_PER_STAGE = 4  # of Python's stack, while a stage waits for its input
 
 T = TypeVar("T")
+Shards = frozenset[tuple[int, int]]  # each as (count, index)
+Places = Callable[[NDArray[np.int64]], NDArray[np.int64]]
 
 
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
@@ -46,24 +51,36 @@ def frozen(cls: type[T]) -> type[T]:
 
 
 def _calling_line() -> tuple[str, int]:
-    frame = sys._getframe(2)  # above the `__init__` that dataclasses generate
+    frame = sys._getframe(2)  # the caller of the `__init__` that dataclasses generate
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+class Partition(NamedTuple):
+    """Part `number` of `total`. Both functions make the plan for that part of another plan."""
+
+    total: int
+    number: int
+    of: Callable[[Node], Node]  # cuts as near to the sources as it can
+    of_output: Callable[[Node], Node]  # runs the whole plan, and keeps every `total`-th element
+    seeds_shared: bool = False  # all parts run with the same drawn seeds
 
 
 @frozen
 class Node:
     """One operator with its arguments. `run` is its only code that runs with the data."""
 
-    kind: ClassVar[str]  # part of the stored format of states, as are the names in `fixed`
-    fixed: ClassVar[tuple[str, ...]] = ()  # the attributes that a restore must find unchanged
-    passes_demand: ClassVar[bool] = False  # each element of its output takes one or more of input
+    kind: ClassVar[str]  # stored in states, as are the names and defaults of fields
+    traits: ClassVar[Traits] = Traits()
+    free: ClassVar[tuple[str, ...]] = ()  # the fields that may change before a restore
+    optional: ClassVar[bool] = False  # the whole node may be added or removed before a restore
 
     name: str | None = field(default=None, kw_only=True)
     origin: tuple[str, int] = field(default_factory=_calling_line, kw_only=True)
 
-    def run(self, ctx: "Context", state: State) -> Chunks:
+    def run(self, ctx: Any, state: State) -> Chunks:
+        """Give the output from `state` on. `ctx` is a `Context` of the layer that runs plans."""
         raise NotImplementedError
 
     def cardinality(self) -> int:
@@ -72,46 +89,87 @@ class Node:
     def spec(self) -> Any:
         return None
 
+    def settings(self) -> dict[str, Any]:
+        """What the fingerprint records besides the fields, or in place of one."""
+        return {}
+
+    def amend_traits(self, **traits: bool) -> None:
+        """For `__post_init__`, to declare the traits that depend on an argument."""
+        object.__setattr__(self, "traits", self.traits._replace(**traits))
+
+    # Rewrites. The defaults go by the traits.
+
+    def simplified(self) -> Node:
+        """This node merged with its input, where the two do better as one."""
+        return self
+
+    def partitioned(self, part: Partition) -> Node:
+        """The plan for one part of the output."""
+        return part.of_output(self)
+
+    def has_fewer_than(self, count: int) -> bool:
+        """Whether some of `count` partitions would get no element from the sources."""
+        if self.inputs:
+            return all(node.has_fewer_than(count) for node in self.inputs)
+        return 0 <= self.cardinality() < count
+
+    def picked(self, places: Places, count: int) -> Node | None:
+        """A plan that makes only the elements at `places(arange(count))`, if there is one."""
+        return None
+
+    def check_upstream(self, node: Node) -> None:
+        """Warn of a node upstream. Those of inner datasets come here when they are opened."""
+
+    # What is upstream
+
     @property
-    def inputs(self) -> tuple["Node", ...]:
+    def inputs(self) -> tuple[Node, ...]:
         return ()
 
     @property
-    def repeatable(self) -> bool:
-        """Whether the same input always gives the same output, in the same order."""
-        return True
-
-    @property
-    def rereads(self) -> bool:
-        """False for a source whose elements are gone once they are read."""
-        return True
-
-    @property
-    def restarts(self) -> bool:
-        """Whether a second pass has elements to give."""
-        return self.rereads and all(node.restarts for node in self.inputs)
-
-    @property
-    def acknowledged(self) -> bool:
-        """True for a source that is told what the consumer has finished."""
-        return False
-
-    def walk(self) -> Iterator["Node"]:
-        """This node and all above it, sources first."""
-        for node in self.inputs:
-            yield from node.walk()
-        yield self
-
     def own_seed(self) -> Seed | None:
         return getattr(self, "seed", None)
 
-    def describe(self) -> str:
-        settings = ", ".join(f"{name}={getattr(self, name)}" for name in self.fixed)
-        return f"{self.kind}({settings})"
+    @property
+    def own_shards(self) -> Shards:
+        """The shards that this node takes."""
+        return frozenset()
 
-    def fingerprint(self) -> str | None:
-        """What a state records of this node, or `None` if it may come and go between runs."""
-        return self.describe()
+    @property
+    def consumes(self) -> object:
+        """The iterator or the queue that reading this source uses up."""
+        return None
+
+    @cached_property
+    def shards(self) -> Shards:
+        """The shards taken here and upstream. Each has random draws of its own."""
+        return frozenset().union(*(node.own_shards for node in self.walk()))
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((node.depth for node in self.inputs), default=0)
+
+    def check_depth(self) -> None:
+        most = sys.getrecursionlimit() // _FRAMES_PER_STAGE
+        require(
+            self.depth <= most,
+            f"a chain of over {most} stages would overflow Python's stack: join functions into "
+            "fewer stages, or raise sys.setrecursionlimit",
+        )
+
+    def walk(self, stop: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+        """This node and all upstream of it, sources first. It leaves out what `stop` is true of."""
+        nodes, pending = [], [self]
+        while pending:
+            node = pending.pop()
+            if not (stop and stop(node)):
+                nodes.append(node)
+                pending += node.inputs
+        return reversed(nodes)
+
+    def walk_each_pass(self) -> Iterator[Node]:
+        """The nodes that every pass runs, which are not those whose output is cached."""
+        return self.walk(stop=lambda node: node.traits.stores_pass)
 
     def label(self) -> str:
         return f"stage {self.name or self.kind!r} (built at {self.origin[0]}:{self.origin[1]})"
@@ -123,7 +181,7 @@ class Node:
 
 @frozen
 class Stage(Node):
-    """A node with one input, whose elements it leaves as they are unless it says otherwise."""
+    """A node with one input."""
 
     input: Node
 
@@ -131,56 +189,95 @@ class Stage(Node):
     def inputs(self) -> tuple[Node, ...]:
         return (self.input,)
 
-    def spec(self) -> Any:
-        return self.input.spec()
+    def cardinality(self) -> int:
+        return self.input.cardinality() if self.traits.keeps_places else UNKNOWN
 
     def cardinality_through(self, change: Callable[[int], int]) -> int:
         """The input's cardinality, changed if it is a count."""
         count = self.input.cardinality()
         return count if count < 0 else change(count)
 
+    def spec(self) -> Any:
+        return self.input.spec() if self.traits.keeps_elements else None
+
+    def partitioned(self, part: Partition) -> Node:
+        if self.traits.shardable:
+            return replace(self, input=part.of(self.input))
+        return part.of_output(self)
+
+    def picked(self, places: Places, count: int) -> Node | None:
+        picked = self.input.picked(places, count) if self.traits.skippable else None
+        return picked and replace(self, input=picked)
+
     def refuse_acknowledged(self, reason: str = "it would hold commits back without bound") -> None:
         require(
-            not any(node.acknowledged for node in self.walk()),
+            not is_acknowledged(self.walk()),
             f"{self.kind} cannot follow an acknowledged source: {reason}",
         )
-
-
-@frozen
-class OneToOne(Stage):
-    """A stage that gives one element for each of its input."""
-
-    def cardinality(self) -> int:
-        return self.input.cardinality()
 
 
 @frozen
 class Junction(Node):
     """A node with several inputs."""
 
+    shares_queues: ClassVar[bool] = True  # its inputs may compete for the elements of one queue
+
     branches: tuple[Node, ...]
 
     def __post_init__(self) -> None:
         require(self.branches, f"{self.kind} needs at least one dataset")
+        used: set[int] = set()
+        for branch in self.branches:
+            sources = {
+                id(node.consumes): node
+                for node in branch.walk_each_pass()
+                if is_one_pass(node) and node.consumes is not None
+                if not (node.traits.shared and self.shares_queues)
+            }
+            for key in used & sources.keys():
+                require(
+                    False,
+                    f"{sources[key].label()} can be read only once, so two inputs of {self.kind} "
+                    "would each get some of its elements: make both parts in one map, or use "
+                    "from_generator with a function that makes the iterator",
+                )
+            used |= sources.keys()
 
     @property
     def inputs(self) -> tuple[Node, ...]:
         return self.branches
 
-    def describe(self) -> str:
-        return f"{super().describe()} of {len(self.branches)}"
+    def settings(self) -> dict[str, Any]:
+        return {"inputs": len(self.branches)}
+
+    def partitioned(self, part: Partition) -> Node:
+        if self.traits.shardable:
+            return replace(self, branches=tuple(map(part.of, self.branches)))
+        return part.of_output(self)
 
 
-def rereadable(plan: Node) -> bool:
-    return all(node.rereads for node in plan.walk())
+def is_one_pass(node: Node) -> bool:
+    return not node.inputs and not node.traits.rereadable
 
 
-def is_live(plan: Node) -> bool:
-    """Whether it takes in messages, which a drain must see through to the consumer."""
-    return any(node.acknowledged or not node.rereads for node in plan.walk())
+def is_rereadable(nodes: Iterable[Node]) -> bool:
+    return not any(map(is_one_pass, nodes))
+
+
+def is_repeatable(nodes: Iterable[Node]) -> bool:
+    return all(node.traits.repeatable for node in nodes)
+
+
+def is_acknowledged(nodes: Iterable[Node]) -> bool:
+    return any(node.traits.acknowledged for node in nodes)
+
+
+def is_live(nodes: Iterable[Node]) -> bool:
+    """Whether they take in messages, which a drain must see through to the consumer."""
+    return any(node.traits.acknowledged or is_one_pass(node) for node in nodes)
 
 
 def seeds_to_draw(plan: Node) -> list[Seed]:
     """The seeds of a plan that the user left open, in a fixed order."""
-    seeds = (node.own_seed() for node in plan.walk())
+    seeds = (node.own_seed for node in plan.walk())
     return [seed for seed in seeds if seed is not None and seed.given is None]

@@ -24,6 +24,7 @@ class Seed:
         self.value = secrets.randbits(52) if self.given is None else self.given
 
     def __repr__(self) -> str:
+        # Part of format 1's fingerprints.
         return f"{self.given}" if self.each_epoch else f"{self.given} in every epoch"
 
 
@@ -41,13 +42,13 @@ def random_floats(key: int, start: int, count: int) -> NDArray[np.float64]:
     return (random_bits(key, start, count) >> np.uint64(11)) * 2.0**-53
 
 
-def permuted(key: int, size: int, start: int, count: int) -> NDArray[np.int64]:
-    """Part of a random permutation of `range(size)`, in memory that does not depend on `size`.
+def permuted(key: int, size: int, places: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What a random permutation of `range(size)` has at `places`, without making all of it.
 
     A Feistel network permutes a larger range, and values outside ours go through it again.
     """
     if size <= 4096:  # such a network mixes small ranges unevenly, and a sort is quick there
-        return np.argsort(random_bits(key, 0, size), kind="stable")[start : start + count]
+        return np.argsort(random_bits(key, 0, size), kind="stable")[places]
     width = ((size - 1).bit_length() + 1) // 2
     half, mask = np.uint64(width), np.uint64(2**width - 1)
     round_keys = random_bits(key, 0, 8).tolist()
@@ -58,7 +59,7 @@ def permuted(key: int, size: int, start: int, count: int) -> NDArray[np.int64]:
             left, right = right, (left + _scramble(round_key, right)) & mask
         return (left << half) | right
 
-    values: NDArray[np.uint64] = shuffle(np.arange(start, start + count, dtype=np.uint64))
+    values: NDArray[np.uint64] = shuffle(places.astype(np.uint64))
     while (outside := values >= size).any():
         values[outside] = shuffle(values[outside])
     return values.astype(np.int64)

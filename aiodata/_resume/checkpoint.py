@@ -1,53 +1,69 @@
-"""The stored form of a state, and the checks that one belongs to a plan.
-
-Inside a position, `"exact": False` marks a stage that may repeat elements, and `"value"` holds
-data of the user's, which is never looked into.
-"""
+"""The stored form of a state, and the checks that one is whole and belongs to a plan."""
 
 import itertools
 import json
-from collections.abc import Iterator
-from typing import Any
+import re
+import zlib
+from typing import Any, NamedTuple
 
 from aiodata._plan.chunk import State
-from aiodata._plan.node import Node
+from aiodata._plan.fingerprint import Entry, as_call, fingerprint
+from aiodata._plan.node import Node, seeds_to_draw
+from aiodata._resume import format_1
+from aiodata._resume.state import Inexact, from_json, to_json
 from aiodata.errors import StateError
 
-FORMAT = 1
+FORMAT = 2
 
 _CONTENT = {"epoch": int, "seeds": list, "plan": list, "exact": bool, "position": object}
+_CHECKED = (*_CONTENT, "format", "began_in_format")
+_WHOLE_FLOAT = re.compile(r"\.0(?=[,\]}])")  # which some stores of JSON turn into an integer
 
 
-def fingerprint(plan: Node) -> list[str]:
-    return [text for node in plan.walk() if (text := node.fingerprint())]
+class Checkpoint(NamedTuple):
+    """Where a run starts, or has got to."""
+
+    epoch: int
+    seeds: list[int]  # those of `seeds_to_draw`
+    position: State = None
+    format_1: bool = False  # the epoch began in a state of format 1, and ends as it would have
 
 
-def parts_of(state: State) -> Iterator[dict[str, Any]]:
-    """The state of every stage within a state."""
-    if isinstance(state, dict):
-        yield state
-        state = [part for key, part in state.items() if key != "value"]
-    for part in state if isinstance(state, list) else ():
-        if isinstance(part, dict | list):
-            yield from parts_of(part)
-
-
-def is_exact(position: State) -> bool:
-    return all(part.get("exact", True) for part in parts_of(position))
-
-
-def pack(plan: list[str], epoch: int, seeds: list[int], position: State) -> dict[str, Any]:
-    exact = is_exact(position)
-    content = {"epoch": epoch, "seeds": seeds, "plan": plan, "exact": exact, "position": position}
+def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
+    position, exact = to_json(checkpoint.position)
+    state = {
+        "format": FORMAT,
+        "epoch": checkpoint.epoch,
+        "seeds": checkpoint.seeds,
+        "plan": plan,
+        "exact": exact,
+        "position": position,
+        **({"began_in_format": 1} if checkpoint.format_1 else {}),
+    }
     try:
-        content = json.loads(json.dumps(content))
+        state = json.loads(json.dumps(state))
     except (TypeError, ValueError) as error:
         raise StateError(f"a position of from_source must be a JSON value: {error}") from None
-    return {"format": FORMAT, **content}
+    return {**state, "checksum": _checksum(state)}
 
 
-def check(state: Any, plan: list[str]) -> None:
+def unpack(state: Any, plan: Node) -> Checkpoint:
     """Raise `StateError` unless `pack` made this state, for this plan."""
+    _check_whole(state)
+    if state["format"] == 1:
+        _check_plan(state["plan"], format_1.fingerprint(plan))
+        position = format_1.upgrade(state["position"])
+    else:
+        _check_plan(state["plan"], fingerprint(plan))
+        position = from_json(state["position"])
+    if [type(seed) for seed in state["seeds"]] != [int] * len(seeds_to_draw(plan)):
+        raise StateError("the state is damaged: its seeds are not those of this pipeline")
+    position = position if state["exact"] else Inexact(position)
+    began_in = state.get("began_in_format", state["format"])
+    return Checkpoint(state["epoch"], state["seeds"], position, began_in == 1)
+
+
+def _check_whole(state: Any) -> None:
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
         hint = "; pass it through json.loads first" if isinstance(state, str | bytes) else ""
         raise StateError(f"this is not what stream.state() returns: {state!r:.80}{hint}")
@@ -58,10 +74,25 @@ def check(state: Any, plan: list[str]) -> None:
     for key, kind in _CONTENT.items():
         if key not in state or not isinstance(state[key], kind):
             raise StateError(f"the state is damaged: its {key!r} is missing or of a wrong type")
-    for saved, here in itertools.zip_longest(state["plan"], plan, fillvalue="nothing"):
-        if saved != here:
-            both_list_files = all(str(part).startswith("list_files(") for part in (saved, here))
+    if state["format"] != 1 and state.get("checksum") != _checksum(state):
+        raise StateError("the state is damaged: it has been changed since it was saved")
+
+
+def _check_plan(saved: list[Any], plan: list[Any]) -> None:
+    for pair in itertools.zip_longest(saved, plan, fillvalue="nothing"):
+        if pair[0] != pair[1]:
+            old, new = (as_call(part) if isinstance(part, dict) else str(part) for part in pair)
+            both_list_files = old.startswith("list_files(") and new.startswith("list_files(")
             raise StateError(
-                f"the state is from another pipeline, which has {saved} where this one has {here}"
+                f"the state is from another pipeline, which has {old} where this one has {new}"
                 + (": the input files have changed" if both_list_files else "")
             )
+
+
+def _checksum(state: dict[str, Any]) -> str:
+    """Keys that the user has added do not count, and nor does the order of keys."""
+    try:
+        text = json.dumps({key: state.get(key) for key in _CHECKED}, sort_keys=True)
+    except (TypeError, ValueError):
+        return "not JSON"
+    return f"{zlib.crc32(_WHOLE_FLOAT.sub('', text).encode()):08x}"

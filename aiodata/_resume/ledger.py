@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from aiodata._plan.chunk import Chunk, LazyState, Position, State, constant
-from aiodata._runtime.context import Input
+from aiodata._resume.replay import Replay
+from aiodata.errors import StateError
 
 
 @dataclass(slots=True)
@@ -48,11 +49,11 @@ class Ledger:
 
     The state has the `input` before element number `first`, the oldest held. Of the elements
     from there up to number `read`, those in `held` are still to do, and a restore drops the rest.
-    After an input that may not replay it drops nothing, and is not exact.
+    After an input that is not repeatable it drops nothing, and is not exact.
     """
 
-    def __init__(self, source: Input, state: State) -> None:
-        self._source = source
+    def __init__(self, replay: Replay, state: State) -> None:
+        self._replay = replay
         self._saved = state or _START
         self._holds: list[Hold] = []  # only appended to, so that positions can share it
         self._open = self._releases = 0
@@ -67,7 +68,7 @@ class Ledger:
         saved, before = self._saved, self.frontier
         number, held = saved["first"], set(saved["held"])
         async for chunk in chunks:
-            if not self._source.repeatable:  # if it did before, then the numbers have shifted
+            if self._replay.diverged:  # so the numbers may have shifted
                 saved = _START
             entry = Entry(number, before, chunk.restate(self._save_read, saved, number))
             if number >= saved["read"] or not chunk.size:
@@ -80,6 +81,8 @@ class Ledger:
                 if replayed < chunk.size:
                     yield entry.slice(replayed, chunk.size)
             number, before = number + chunk.size, partial(entry.chunk.position, chunk.size)
+        if number < saved["read"] and not (self._replay.diverged or self._replay.drained):
+            raise StateError("the state points past the end of the data, which must have changed")
 
     def hold(self, before: LazyState, numbers: Sequence[int]) -> Hold:
         hold = Hold(before, numbers)
@@ -121,11 +124,10 @@ class Ledger:
         return self._state(oldest["input"], oldest["first"], state["read"], sorted(held))
 
     def _state(self, state: State, first: int, read: int, held: list[int]) -> State:
+        plain = {"input": state, "first": first, "read": first, "held": []}
         if len(held) == read - first:
-            return {"input": state, "first": first, "read": first, "held": []}
-        if self._source.repeatable:
-            return {"input": state, "first": first, "read": read, "held": held}
-        return {"input": state, "first": first, "read": first, "held": [], "exact": False}
+            return plain
+        return self._replay.choose({**plain, "read": read, "held": held}, plain)
 
 
 def _open_holds(holds: list[Hold], count: int, releases: int) -> list[Hold]:

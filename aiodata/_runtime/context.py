@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -13,9 +13,10 @@ from aiodata._concurrency.interrupt import RECANCEL, Interrupt, Watch
 from aiodata._concurrency.threads import Threads
 from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import Chunk, LazyState, State
-from aiodata._plan.node import Node, seeds_to_draw
+from aiodata._plan.node import Node, Shards, is_rereadable, seeds_to_draw
 from aiodata._plan.seeds import Seed, derive_key
 from aiodata._resume.commits import Commits
+from aiodata._resume.replay import Replay
 
 
 class Closable(Protocol):
@@ -39,6 +40,7 @@ class RunResources:
     drain: Interrupt = field(default_factory=Interrupt)
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
+    inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     buffers: set[Meter] = field(default_factory=set)
 
     def memory_share(self) -> int:
@@ -47,12 +49,15 @@ class RunResources:
 
 
 class Scope(NamedTuple):
-    """What a stage inherits from those below it."""
+    """What a stage inherits from those downstream of it."""
 
     epoch: int
+    format_1: bool = False  # the epoch began in a state of format 1, and ends as it would have
     laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
     inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
-    skips_errors: bool = False  # there is an `ignore_errors` below
+    shards: Shards = frozenset()  # those taken of the element that this inner plan came from
+    skips_errors: bool = False  # there is an `ignore_errors` downstream
+    paired: bool = False  # a `zip` downstream pairs the output with that of other stages
     finishes: bool = False  # this is the rest of an accepted message, which a drain lets through
     parallel_copies: int = 1  # how many copies of the stage run at once
 
@@ -69,8 +74,8 @@ class Context:
     consumer: "Context | None" = None
     limit: int | None = None  # the consumer will take no more elements than this, from now on
     wanted: int = 0  # the consumer is going to ask for this many
-    repeatable: bool = True  # the output would come again just the same
-    drained: bool = False  # the output was cut short by a drain
+    replay: Replay = field(default_factory=Replay)
+    inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     concurrent: bool = False  # its work is done by tasks, which report their own time
     waited: float = 0.0
     _tasks: dict[asyncio.Task[None], bool] = field(default_factory=dict)  # to "was cancelled"
@@ -82,9 +87,14 @@ class Context:
         meter = self.meter.input(inputs.index(node) if node in inputs else -1, node)
         inherited = self.scope._replace(**scope) if scope else self.scope
         ctx = Context(self.resources, self.host, node, meter, inherited, self, limit)
-        if not node.repeatable:
+        if not node.traits.repeatable:
             ctx.mark_unrepeatable()
         return self.own(Input(ctx, state))
+
+    def open_rewritten(self, plan: Node, state: State, limit: int | None = None) -> "Input":
+        """`open`, for a plan that runs in place of the stage's input."""
+        self.meter.inputs.pop((0, self.node.inputs[0].kind), None)
+        return self.open(plan, state, limit)
 
     def own(self, resource: C) -> C:
         """Close `resource` with the stage. The last one owned is closed first."""
@@ -126,30 +136,49 @@ class Context:
 
     def demand(self) -> int:
         """How many elements a source may make at once, without reading ahead of its consumers."""
-        if self.wanted or self.consumer is None or not self.consumer.node.passes_demand:
+        if self.wanted or self.consumer is None or not self.consumer.node.traits.passes_demand:
             count = self.wanted or 1
         else:
             count = self.consumer.demand()
         return min(count, self.limit or count)
 
     def fail(self, error: BaseException, index: int, after: LazyState) -> Chunk:
-        """The chunk that stands for a failed element, or raise if nothing below would skip it."""
+        """The chunk that stands for a failed element, or raise unless errors are ignored."""
         annotate(error, self.node, index)
         if not self.scope.skips_errors or not isinstance(error, Exception):
             raise error
         return Chunk.at(after, failure=error)
 
     def mark_unrepeatable(self) -> None:
-        """Declare that this stage, and so each one below it, may not repeat its output."""
-        ctx: Context | None = self
-        while ctx is not None:
-            ctx.repeatable, ctx = False, ctx.consumer
+        """Declare that this stage, and so each one downstream, may not repeat its output."""
+        for ctx in self._downstream():
+            ctx.replay.repeatable = False
+
+    def mark_diverged(self) -> None:
+        """Declare that the output may differ from that of the run whose state is restored."""
+        for ctx in self._downstream():
+            ctx.replay.repeatable, ctx.replay.diverged = False, True
 
     def cut_short(self) -> None:
         """Declare that this stage is stopping for a drain, before the end of its data."""
+        for ctx in self._downstream():
+            ctx.replay.drained = True
+
+    def add_inner_node(self, node: Node) -> None:
+        """Show a node of an inner dataset to the stages downstream. They keep one of each sort."""
+        seed = node.own_seed
+        sort = node.kind, node.traits, seed and seed.given is None
+        for ctx in self._downstream():
+            if sort in ctx.inner_nodes:
+                return
+            ctx.inner_nodes[sort] = self.resources.inner_nodes[sort] = node
+            ctx.node.check_upstream(node)
+
+    def _downstream(self) -> "Iterable[Context]":
         ctx: Context | None = self
         while ctx is not None:
-            ctx.drained, ctx = True, ctx.consumer
+            yield ctx
+            ctx = ctx.consumer
 
     def must_stop(self) -> bool:
         """For a source to ask before each chunk: whether a drain has begun."""
@@ -173,14 +202,21 @@ class Context:
             await watch.aclose()
             self.disown(watch)
 
-    def random_key(self, seed: Seed) -> int:
+    def random_key(self, node: Node) -> int:
+        """The key of a node's draws in this epoch, lap and shard."""
+        seed = node.own_seed
+        assert seed is not None
         value = self.resources.seeds.get(seed, seed.given)
         if value is None:  # drawn inside a user's function, which will draw another on a restore
             assert self.scope.inner is not None
             plan, entropy = self.scope.inner
             value = derive_key(entropy, seeds_to_draw(plan).index(seed))
         when = (self.scope.epoch, self.scope.laps) if seed.each_epoch else ()
-        return derive_key(self.node.kind, value, when)
+        return derive_key(node.kind, value, when, *self.salt(node))
+
+    def salt(self, node: Node) -> list[tuple[int, int]]:
+        """What makes the draws of one shard differ from those of another."""
+        return [] if self.scope.format_1 else sorted(self.scope.shards | node.shards)
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self.meter.warned_of:
@@ -191,20 +227,24 @@ class Context:
 class Input:
     """The chunks of an open node. It closes itself at their end."""
 
-    __slots__ = ("_chunks", "_ctx")
+    __slots__ = ("_chunks", "_ctx", "replay")
 
     def __init__(self, ctx: Context, state: State) -> None:
-        self._ctx = ctx
+        self._ctx, self.replay = ctx, ctx.replay
         self._chunks = ctx.node.run(ctx, state)
 
     @property
-    def repeatable(self) -> bool:
-        """Whether a restore may read this input again and skip elements by count."""
-        return self._ctx.repeatable
+    def drained(self) -> bool:
+        return self.replay.drained
 
     @property
-    def drained(self) -> bool:
-        return self._ctx.drained
+    def inner_nodes(self) -> Iterable[Node]:
+        """One of each sort, of the inner datasets that have been opened upstream."""
+        return list(self._ctx.inner_nodes.values())
+
+    @property
+    def rereadable(self) -> bool:
+        return is_rereadable([*self._ctx.node.walk(), *self.inner_nodes])
 
     def want(self, count: int) -> None:
         """Say that `count` more elements are going to be read."""
@@ -240,7 +280,8 @@ class Input:
             chunk = chunk.slice(0, ctx.limit)
             ctx.limit -= chunk.size
         if chunk.failure is not None:
-            ctx.repeatable = False  # the element may not fail next time
+            # The element may not fail in another run.
+            self.replay.repeatable, self.replay.diverged = False, True
         meter.elements += chunk.size
         return chunk
 

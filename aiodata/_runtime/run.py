@@ -19,9 +19,11 @@ from aiodata._concurrency.signals import Signal, TrioLoop, call_on
 from aiodata._concurrency.threads import CLOSE_TIMEOUT, Threads
 from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import LazyState, State
-from aiodata._plan.node import Node, seeds_to_draw
+from aiodata._plan.fingerprint import Entry, fingerprint
+from aiodata._plan.node import Node, is_one_pass, seeds_to_draw
 from aiodata._resume import checkpoint
 from aiodata._resume.commits import Commits
+from aiodata._resume.state import unmarked
 from aiodata._runtime.context import Context, RunResources, Scope
 from aiodata._runtime.outlet import Outlet
 from aiodata.errors import AiodataError, StateError
@@ -75,7 +77,7 @@ class Run:
         self.runner: asyncio.Task[None] | threading.Thread | None = None
         self.closed = False
         self.changed = Signal()
-        self._position = position
+        self._position = unmarked(position)
         self._stopping = False
         self._drain_timeout = math.inf
         self._drain_timers: list[asyncio.TimerHandle] = []
@@ -139,16 +141,19 @@ class Run:
             self.call_soon(self._set_drain_timer)
 
     @cached_property
-    def fingerprint(self) -> list[str]:
-        return checkpoint.fingerprint(self.plan)
+    def fingerprint(self) -> list[Entry]:
+        return fingerprint(self.plan)
 
     def save(self, mark: LazyState) -> dict[str, Any]:
-        for node in self.plan.walk():
-            if not node.rereads:
+        for node in (*self.plan.walk(), *self.resources.inner_nodes.copy().values()):
+            if is_one_pass(node):
                 raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
         position = mark()
         seeds = [self.resources.seeds[seed] for seed in seeds_to_draw(self.plan)]
-        return checkpoint.pack(self.fingerprint, self.scope.epoch, seeds, position)
+        return checkpoint.pack(
+            checkpoint.Checkpoint(self.scope.epoch, seeds, position, self.scope.format_1),
+            self.fingerprint,
+        )
 
     async def _main(self, background: bool) -> None:
         CALLER.set(self.caller)

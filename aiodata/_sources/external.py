@@ -1,16 +1,21 @@
 """The source that a user writes: it resumes from its own positions, and may be acknowledged."""
 
-import asyncio
-import copy
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from aiodata._calls.function import resolved
-from aiodata._calls.retry import Retry, check_retry, next_delay
+from aiodata._calls.retry import Retry, check_retry
 from aiodata._checks import require
+from aiodata._elements.snapshot import json_snapshot
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, frozen
+from aiodata._plan.traits import (
+    REREADABLE,
+)
+from aiodata._resume.state import SourcePosition
 from aiodata._runtime.context import Context
+from aiodata._sources.retrying import retrying
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -29,6 +34,8 @@ class Source(Protocol[T_co]):
 @frozen
 class FromSource(Node):
     kind = "from_source"
+    traits = REREADABLE
+    free = ("source", "retry")
 
     source: Any
     retry: Retry | None = None
@@ -39,50 +46,39 @@ class FromSource(Node):
             f"a source needs a method read(position), which {self.source!r:.80} lacks",
         )
         check_retry(self.retry)
+        acknowledged = hasattr(self.source, "commit")
+        repeatable = bool(getattr(self.source, "replays", not acknowledged))
+        self.amend_traits(acknowledged=acknowledged, repeatable=repeatable)
 
-    async def run(self, ctx: Context, state: State) -> Chunks:
+    def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input, or else its read() is slow"
-        number = ctx.resources.commits.register(self, self._commit) if self.acknowledged else None
-        count, position = (state["count"], state["value"]) if state else (0, None)
-        failures, watch = 0, ctx.watch(live=self.acknowledged)
+        acknowledged = self.traits.acknowledged
+        number = ctx.resources.commits.register(self, self._commit) if acknowledged else None
+        return retrying(ctx, self.retry, partial(self._read, ctx, number), state)
+
+    async def _read(self, ctx: Context, number: int | None, state: State) -> Chunks:
+        count, position = (state.count, state.value) if state else (0, None)
+        watch = ctx.watch(live=self.traits.acknowledged)
+        pairs = self.source.read(json_snapshot(position))
+        require(hasattr(pairs, "__anext__"), "a source's read() must be an async generator")
+        if hasattr(pairs, "aclose"):
+            ctx.own(pairs)
         while True:
-            pairs = self._open(ctx, position)
             try:
-                while True:
-                    with watch:
-                        pair = await anext(pairs)
-                    if type(pair) is not tuple or len(pair) != 2:
-                        break
-                    count, position, failures = count + 1, _own_copy(pair[1]), 0
-                    after = {"source": number, "count": count, "value": position}
-                    yield Chunk.at(constant(after), [pair[0]])
+                with watch:
+                    pair = await anext(pairs)
             except StopAsyncIteration:
                 return
-            except Exception as error:
-                failures += 1
-                delay = next_delay(self.retry, error, failures, ctx.meter)
-            else:
+            except Exception:  # or each retry would leave these behind
+                ctx.disown(pairs)
+                await watch.aclose()
+                ctx.disown(watch)
+                raise
+            if type(pair) is not tuple or len(pair) != 2:
                 require(False, f"read() must yield (element, position), not {pair!r:.80}")
-            ctx.disown(pairs)
-            with watch:
-                await asyncio.sleep(delay)
-
-    def _open(self, ctx: Context, position: Any) -> Any:
-        pairs = self.source.read(_own_copy(position))
-        require(hasattr(pairs, "__anext__"), "a source's read() must be an async generator")
-        return ctx.own(pairs) if hasattr(pairs, "aclose") else pairs
+            count += 1
+            after = SourcePosition(number, count, json_snapshot(pair[1]))
+            yield Chunk.at(constant(after), [pair[0]])
 
     async def _commit(self, position: Any, _: int) -> None:
         await resolved(self.source.commit(position))
-
-    @property
-    def acknowledged(self) -> bool:
-        return hasattr(self.source, "commit")
-
-    @property
-    def repeatable(self) -> bool:
-        return bool(getattr(self.source, "replays", not self.acknowledged))
-
-
-def _own_copy(position: Any) -> Any:
-    return copy.deepcopy(position) if isinstance(position, dict | list) else position

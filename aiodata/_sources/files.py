@@ -1,18 +1,20 @@
 """A list of files, and the one way in which every format is read, retried and resumed."""
 
-import asyncio
 import hashlib
 import io
+import json
 import os
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
-from aiodata._calls.retry import Retry, next_delay
+from aiodata._calls.retry import Backoff, Retry
+from aiodata._checks import require
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.codec import Block, Codec, Place
@@ -20,13 +22,16 @@ from aiodata._formats.io.file import File
 from aiodata._formats.io.paths import records_path
 from aiodata._formats.io.pieces import PieceReader, Pieces, read_pieces
 from aiodata._formats.io.remote import is_url, without_query
-from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import Chunk, Chunks, State
 from aiodata._plan.node import Node, frozen
+from aiodata._plan.traits import (
+    REREADABLE,
+)
 from aiodata._runtime.context import Context
 from aiodata._runtime.off_loop import off_loop
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata._sources.memory import Elements
+from aiodata._sources.retrying import retrying
 from aiodata.errors import StateError
 
 _STAMPED_BYTES = 1 << 16  # past both of LMDB's meta pages, which its commits write in turn
@@ -35,15 +40,28 @@ _STAMPED_BYTES = 1 << 16  # past both of LMDB's meta pages, which its commits wr
 @frozen
 class Files(Elements):
     kind = "list_files"
+    free = ("elements", "sizes")
 
-    def fingerprint(self) -> str:
-        """Names and local sizes, but no folders, so that the files may move."""
-        listing = [
-            (os.path.basename(without_query(path)), os.path.isfile(path) and os.path.getsize(path))
-            for path in self.elements
-        ]
-        digest = hashlib.blake2b(repr(listing).encode(), digest_size=8).hexdigest()
-        return f"list_files({self.size} files, whose names and sizes hash to {digest})"
+    sizes: list[int | None]  # of the local ones, when they were listed
+
+    @classmethod
+    def of(cls, paths: list[str], name: str | None) -> "Files":
+        sizes = [os.path.getsize(path) if os.path.isfile(path) else None for path in paths]
+        return cls(paths, sizes, name=name)
+
+    def settings(self) -> dict[str, Any]:
+        return {"of": f"{self.size} files", "names and sizes": self._listing}
+
+    @cached_property
+    def _listing(self) -> str:
+        """The folder that all share is left out, so that they may move. Partitions stay in."""
+        paths = [without_query(path).split("/") for path in self.elements]
+        folders = zip(*(path[:-1] for path in paths), strict=False)
+        shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+        while shared and "=" in paths[0][shared - 1]:
+            shared -= 1
+        listing = json.dumps([[path[shared:] for path in paths], self.sizes])
+        return hashlib.blake2b(listing.encode(), digest_size=8).hexdigest()
 
     def spec(self) -> Any:
         return SCALAR_OBJECT
@@ -54,41 +72,33 @@ class ReadFile(Node):
     """Its position is a place where the codec can start, and how many records to skip there."""
 
     kind = "read_file"
+    traits = REREADABLE
 
     file: File
     codec: Codec
     retry: Retry | None
     with_keys: bool
 
-    async def run(self, ctx: Context, state: State) -> Chunks:
+    def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
-        state = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
+        start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
+        return retrying(ctx, self.retry, partial(self._chunks, ctx), start)
+
+    async def _chunks(self, ctx: Context, state: State) -> Chunks:
         gate = nullcontext() if is_url(self.file.path) else ctx.resources.local_reads
         # A read from a pipe or a server may stall, and closing would have to wait for it.
-        ahead, failures = os.path.isfile(self.file.path), 0
-        while True:
-            blocks = off_loop(ctx, partial(self._read, state, gate), ahead=ahead)
-            skip = state["skip"]
-            try:
-                async for [(block, stamp)] in blocks:
-                    items = self._items(block)
-                    place = {"offset": block.start.offset, "record": block.start.record}
-                    at = partial(_state, {**place, "stamp": stamp})
-                    if not skip:
-                        ctx.meter.skipped += block.skipped
-                    for start in range(skip, len(items), CHUNK_ELEMENTS):
-                        chunk = Chunk(items[start : start + CHUNK_ELEMENTS], partial(at, start))
-                        state, failures = chunk.end(), 0
-                        yield chunk
-                    skip = max(0, skip - len(items))
-                return
-            except StateError:
-                raise
-            except Exception as error:
-                failures += 1
-                delay = next_delay(self.retry, error, failures, ctx.meter)
-            ctx.disown(blocks)
-            await ctx.poll(partial(asyncio.sleep, delay))
+        ahead, skip = os.path.isfile(self.file.path), state["skip"]
+        blocks = off_loop(ctx, partial(self._read, state, gate), ahead=ahead)
+        async for [(block, stamp)] in blocks:
+            items = self._items(block)
+            place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
+            if not skip:
+                ctx.meter.skipped += block.skipped
+            for start in range(skip, len(items), CHUNK_ELEMENTS):
+                yield Chunk(items[start : start + CHUNK_ELEMENTS], partial(_state, place, start))
+            skip = max(0, skip - len(items))
+        if skip and not ctx.replay.drained:
+            raise StateError(f"{self.file.path} has become shorter since it was read")
 
     def _read(self, state: State, gate: AbstractContextManager[Any]) -> Iterator[tuple[Block, Any]]:
         stamp = _stamp(self.file.path)
@@ -122,17 +132,22 @@ class RetriedFile(File):
         return io.BufferedReader(PieceReader(self._pieces_from))
 
     def _pieces_from(self, offset: int) -> Pieces:
-        failures = 0
+        backoff = Backoff(self.retry)
         while True:
             try:
                 with File(self.path, None, self.storage_options).open(offset) as stream:
                     for piece in read_pieces(stream, 1 << 17):
-                        offset, failures = offset + len(piece), 0
+                        offset, backoff.failures = offset + len(piece), 0
                         yield piece
                 return
             except Exception as error:
-                failures += 1
-                time.sleep(next_delay(self.retry, error, failures, Meter(self.path)))
+                time.sleep(backoff.delay_after(error))
+
+
+def checked_path(path: Any) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        require(False, f"a dataset of files must give paths, not {path!r:.80}")
+    return os.fsdecode(path)
 
 
 def _state(place: dict[str, Any], start: int, k: int) -> State:

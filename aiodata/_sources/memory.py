@@ -1,24 +1,28 @@
 """Sources of elements that are already in memory."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from aiodata._elements.collate import as_tensors, split
-from aiodata._elements.columns import Columns, Items, protected, protected_items
+from aiodata._elements.columns import Columns, Items, protected, protected_items, take
+from aiodata._elements.digest import digest
 from aiodata._elements.nest import children
 from aiodata._elements.size import nbytes, row_nbytes
 from aiodata._elements.spec import reshaped, spec_of
 from aiodata._plan.node import frozen
 from aiodata._runtime.context import Context
-from aiodata._sources.numbers import Indexed
+from aiodata._sources.indexed import Indexed, RandomAccess
 
 
 @frozen
-class Elements(Indexed):
+class Elements(RandomAccess):
     """The elements of a sequence, as they are."""
 
     kind = "from_iterable"
-    fixed = ("size",)
+    free: ClassVar[tuple[str, ...]] = ("elements",)  # `settings` has a digest
 
     elements: Sequence[Any]
 
@@ -29,19 +33,23 @@ class Elements(Indexed):
     def items(self, ctx: Context, start: int, stop: int) -> Items:
         return self.elements[start:stop]
 
+    def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
+        return take(self.elements, indices.tolist())
+
     def element_bytes(self) -> int:
         return row_nbytes(self.elements[:16])
 
     def cardinality(self) -> int:
         return self.size
 
-    def spec(self) -> Any:
-        return None
+    def settings(self) -> dict[str, Any]:
+        return {"size": self.size, "contents": digest(self.elements, skip_mutable=True)}
 
 
 @frozen
 class Slices(Elements):
     kind = "from_tensor_slices"
+    free = ("elements", "row_spec")
 
     row_spec: Any
 
@@ -56,6 +64,9 @@ class Slices(Elements):
     def items(self, ctx: Context, start: int, stop: int) -> Items:
         return protected_items(self.elements[start:stop])
 
+    def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
+        return protected_items(super().items_at(ctx, indices))
+
     def spec(self) -> Any:
         return self.row_spec
 
@@ -65,7 +76,6 @@ class Constant(Indexed):
     """One element, `count` times over."""
 
     kind = "from_tensors"
-    fixed = ("count",)
 
     element: Any
     count: int = 1
@@ -83,3 +93,6 @@ class Constant(Indexed):
 
     def spec(self) -> Any:
         return spec_of(self.element)
+
+    def settings(self) -> dict[str, Any]:
+        return {"element": digest(self.element)}

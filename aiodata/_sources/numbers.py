@@ -1,45 +1,23 @@
 """Sources of numbers that follow from their index."""
 
-from functools import partial
-from operator import add
-from typing import Any
+from dataclasses import field, replace
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiodata._checks import check_integer, require
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.spec import SCALAR_INT, TensorSpec
-from aiodata._plan.chunk import Chunk, Chunks, State
-from aiodata._plan.node import INFINITE, Node, frozen
+from aiodata._plan.node import INFINITE, Node, Partition, Shards, frozen
 from aiodata._plan.seeds import Seed, permuted, random_bits
 from aiodata._runtime.context import Context
-from aiodata._runtime.pace import spans
+from aiodata._sources.indexed import Indexed, RandomAccess
 
 
 @frozen
-class Indexed(Node):
-    """A source that can make any span of its elements. Its position is an index."""
-
-    def items(self, ctx: Context, start: int, stop: int) -> Items:
-        raise NotImplementedError
-
-    def element_bytes(self) -> int:
-        return 8
-
-    async def run(self, ctx: Context, state: State) -> Chunks:
-        size = self.cardinality()
-        end = None if size == INFINITE else size
-        for start, stop in spans(ctx, state or 0, end, self.element_bytes()):
-            yield Chunk(self.items(ctx, start, stop), partial(add, start))
-
-    def spec(self) -> Any:
-        return SCALAR_INT
-
-
-@frozen
-class Range(Indexed):
+class Range(RandomAccess):
     kind = "range"
-    fixed = ("start", "stop", "step")
 
     start: int
     stop: int | None
@@ -47,13 +25,19 @@ class Range(Indexed):
     dtype: Any = None
 
     def __post_init__(self) -> None:
-        for name in self.fixed:
+        for name in ("start", "stop", "step"):
             if name != "stop" or self.stop is not None:
                 check_integer(name, getattr(self, name))
         require(self.step, "step must not be zero")
 
     def items(self, ctx: Context, start: int, stop: int) -> Items:
         numbers = range(self.start + start * self.step, self.start + stop * self.step, self.step)
+        return self._typed(numbers)
+
+    def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
+        return self._typed([self.start + index * self.step for index in indices.tolist()])
+
+    def _typed(self, numbers: Items) -> Items:
         if self.dtype is None:
             return numbers
         return Columns(np.array(numbers, self.dtype), len(numbers))
@@ -66,37 +50,72 @@ class Range(Indexed):
     def spec(self) -> Any:
         return SCALAR_INT if self.dtype is None else TensorSpec((), self.dtype)
 
+    def settings(self) -> dict[str, Any]:
+        return {"dtype": None if self.dtype is None else np.dtype(self.dtype)}
+
 
 @frozen
-class Random(Indexed):
-    kind = "random"
-    fixed = ("seed",)
+class Draws(Indexed):
+    """An endless stream of random values."""
+
+    free: ClassVar[tuple[str, ...]] = ("for_shards",)
 
     seed: Seed
+    for_shards: Shards = field(default=frozenset(), kw_only=True)  # of the data that they go with
 
-    def items(self, ctx: Context, start: int, stop: int) -> Items:
-        bits = random_bits(ctx.random_key(self.seed), start, stop - start)
-        return (bits >> np.uint64(32)).tolist()  # type: ignore[no-any-return]
+    @property
+    def own_shards(self) -> Shards:
+        return self.for_shards
 
     def cardinality(self) -> int:
         return INFINITE
 
+    def spec(self) -> Any:
+        return SCALAR_INT
+
 
 @frozen
-class Indices(Indexed):
+class Random(Draws):
+    kind = "random"
+
+    def items(self, ctx: Context, start: int, stop: int) -> Items:
+        bits = random_bits(ctx.random_key(self), start, stop - start)
+        return (bits >> np.uint64(32)).tolist()  # type: ignore[no-any-return]
+
+
+@frozen
+class Indices(RandomAccess):
     """The numbers of a range, in a random order if there is a seed."""
 
     kind = "indices"
-    fixed = ("numbers", "seed")
 
     numbers: range
     seed: Seed | None = None
 
+    def __post_init__(self) -> None:
+        self.amend_traits(permutes=self.seed is not None)
+
     def items(self, ctx: Context, start: int, stop: int) -> Items:
         if self.seed is None:
             return self.numbers[start:stop]
-        order = permuted(ctx.random_key(self.seed), len(self.numbers), start, stop - start)
-        return (self.numbers.start + order * self.numbers.step).tolist()  # type: ignore[no-any-return]
+        return self.items_at(ctx, np.arange(start, stop))
+
+    def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
+        if self.seed is not None:
+            indices = permuted(ctx.random_key(self), len(self.numbers), indices)
+        return (self.numbers.start + indices * self.numbers.step).tolist()  # type: ignore[no-any-return]
+
+    def partitioned(self, part: Partition) -> Node:
+        """It is cut before it is shuffled, so that the shards need not agree on a seed."""
+        return replace(self, numbers=self.numbers[part.number :: part.total])
+
+    @property
+    def own_shards(self) -> Shards:
+        step = self.numbers.step
+        return frozenset([(step, self.numbers.start)] if step > 1 else [])
 
     def cardinality(self) -> int:
         return len(self.numbers)
+
+    def spec(self) -> Any:
+        return SCALAR_INT

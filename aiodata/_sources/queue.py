@@ -8,6 +8,10 @@ import anyio
 
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, frozen
+from aiodata._plan.traits import (
+    Traits,
+)
+from aiodata._resume.state import SourcePosition
 from aiodata._runtime.context import Context
 from aiodata.errors import InvalidArgumentError
 
@@ -22,6 +26,7 @@ _CLOSED = (
 class QueueAdapter(NamedTuple):
     """The methods of a queue, whatever its kind calls them."""
 
+    queue: Any
     get: Callable[[], Any]
     get_nowait: Callable[[], Any]
     size: Callable[[], int]
@@ -30,13 +35,13 @@ class QueueAdapter(NamedTuple):
     @classmethod
     def of(cls, queue: Any) -> "QueueAdapter":
         if isinstance(queue, asyncio.Queue):
-            return cls(queue.get, queue.get_nowait, queue.qsize, queue.task_done)
+            return cls(queue, queue.get, queue.get_nowait, queue.qsize, queue.task_done)
         if hasattr(queue, "dequeue_nowait"):
-            return cls(queue.dequeue, queue.dequeue_nowait, queue.size)
+            return cls(queue, queue.dequeue, queue.dequeue_nowait, queue.size)
         if hasattr(queue, "receive_nowait"):
             statistics = queue.statistics
             return cls(
-                queue.receive, queue.receive_nowait, lambda: statistics().current_buffer_used
+                queue, queue.receive, queue.receive_nowait, lambda: statistics().current_buffer_used
             )
         raise InvalidArgumentError(
             "from_queue needs an aiodata queue, an asyncio.Queue or an anyio memory stream, "
@@ -47,8 +52,14 @@ class QueueAdapter(NamedTuple):
 @frozen
 class FromQueue(Node):
     kind = "from_queue"
+    traits = Traits(shared=True)
+    free = ("queue",)
 
     queue: QueueAdapter
+
+    @property
+    def consumes(self) -> object:
+        return self.queue.queue
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input"
@@ -78,7 +89,7 @@ class FromQueue(Node):
             except _CLOSED:
                 return
             count += len(taken)
-            yield Chunk.at(constant({"source": number, "count": count, "value": None}), taken)
+            yield Chunk.at(constant(SourcePosition(number, count)), taken)
             if is_inner:
                 await finish(None, len(taken))
 
@@ -92,11 +103,3 @@ class FromQueue(Node):
             if not ctx.resources.drain.fired:
                 return [await self.queue.get()]
         return []
-
-    @property
-    def repeatable(self) -> bool:
-        return False
-
-    @property
-    def rereads(self) -> bool:
-        return False

@@ -13,9 +13,12 @@ from aiodata._elements.padding import pad, padded_shape, to_sparse
 from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
-from aiodata._plan.node import Stage, frozen
-from aiodata._runtime.context import Context
-from aiodata._stages.slicing import check_shard
+from aiodata._plan.node import Stage, frozen, is_live
+from aiodata._plan.traits import (
+    SHARDABLE,
+)
+from aiodata._resume.state import Inexact
+from aiodata._runtime.context import Context, Input
 
 _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 
@@ -23,7 +26,7 @@ _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 @frozen
 class Batch(Stage):
     kind = "batch"
-    fixed = ("batch_size", "drop_remainder")
+    traits = SHARDABLE
     copies: ClassVar[bool] = True
 
     batch_size: int
@@ -75,11 +78,11 @@ class Batch(Stage):
                     yield await self._finish(ctx, whole, passed)
                     del whole
             source.want(missing)
-        if pieces and self.keeps_remainder(source.drained):
-            if source.drained:
-                ctx.mark_unrepeatable()
-            yield await self._finish(ctx, pieces, end)
-        elif pieces and not source.drained:
+        if not pieces or (source.drained and not may_flush(ctx, source)):
+            return
+        if self.keeps_remainder(source.drained):
+            yield await self._finish(ctx, pieces, flusher(ctx)(end) if source.drained else end)
+        elif not source.drained:
             yield Chunk.at(end)
 
     async def _finish(self, ctx: Context, pieces: list[Items], after: LazyState) -> Chunk:
@@ -111,6 +114,9 @@ class ListBatch(Batch):
 
     def spec(self) -> Any:
         return None
+
+    def settings(self) -> dict[str, Any]:
+        return {"as_list": True}
 
 
 @frozen
@@ -165,36 +171,6 @@ class SparseBatch(Batch):
         )
 
 
-@frozen
-class EvenShard(Batch):
-    """One element from each round of `batch_size`. A short last round is dropped, or reused."""
-
-    kind = "shard"
-    copies = False
-
-    index: int
-
-    def __post_init__(self) -> None:
-        check_shard(self.batch_size, self.index)
-
-    def one(self, pieces: list[Items]) -> Any:
-        rows = list(chain.from_iterable(pieces))
-        return rows[self.index % len(rows)]
-
-    def several(self, pieces: list[Items], count: int) -> Items:
-        return concatenate(pieces)[self.index :: self.batch_size]
-
-    def keeps_remainder(self, drained: bool) -> bool:
-        return not self.drop_remainder and not drained
-
-    def describe(self) -> str:
-        remainder = "drop" if self.drop_remainder else "pad"
-        return f"shard(num_shards={self.batch_size}, index={self.index}, remainder={remainder})"
-
-    def spec(self) -> Any:
-        return self.input.spec()
-
-
 async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: LazyState) -> Chunk:
     """The chunk of one batch, or of its failure. A large batch is built off the loop."""
     try:
@@ -202,6 +178,18 @@ async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: L
     except Exception as error:
         return ctx.fail(error, ctx.meter.elements, after)
     return Chunk.at(after, [batch])
+
+
+def may_flush(ctx: Context, source: Input) -> bool:
+    """Whether a drain may deliver a short batch. In a `zip`, its partner may have another size."""
+    return not ctx.scope.paired or is_live([*ctx.node.walk(), *source.inner_nodes])
+
+
+def flusher(ctx: Context) -> Callable[[LazyState], LazyState]:
+    """Marks the states after batches that a drain cut short, since later ones are cut elsewhere."""
+    was_repeatable = ctx.replay.repeatable
+    ctx.mark_unrepeatable()
+    return lambda after: (lambda: Inexact(after())) if was_repeatable else after
 
 
 def _every(position: Position, first: int, size: int, k: int) -> State:

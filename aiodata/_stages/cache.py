@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 
 from aiodata._checks import require
@@ -11,9 +11,14 @@ from aiodata._elements.size import items_nbytes
 from aiodata._formats import cache as cache_file
 from aiodata._formats.io.file import File
 from aiodata._plan.chunk import Chunk, Chunks, State
-from aiodata._plan.node import OneToOne, frozen, rereadable, seeds_to_draw
+from aiodata._plan.fingerprint import fingerprint
+from aiodata._plan.node import Node, Partition, Stage, frozen, is_rereadable, seeds_to_draw
 from aiodata._plan.seeds import derive_key
-from aiodata._resume import checkpoint
+from aiodata._plan.traits import (
+    PASSES_THROUGH,
+)
+from aiodata._resume import format_1
+from aiodata._resume.state import Inexact, past_the_end
 from aiodata._runtime.context import Context
 from aiodata._runtime.file_writer import FileWriter
 from aiodata._runtime.off_loop import off_loop
@@ -23,11 +28,12 @@ _UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has th
 
 
 @frozen
-class Cache(OneToOne):
+class Cache(Stage):
     """Its state is `{"input": ...}` while it fills, and then an `index` into one `fill`."""
 
     kind = "cache"
-    passes_demand = True
+    traits = PASSES_THROUGH._replace(stores_pass=True)
+    free = ("path", "memory", "begun")
 
     path: str = ""
     memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
@@ -51,7 +57,7 @@ class Cache(OneToOne):
                 ctx.warn_once(
                     "refill", "the state is from another filling, so this pass starts again"
                 )
-            ctx.mark_unrepeatable()
+            ctx.mark_diverged()
             index, fill = 0, None
         if found is not None and fill in (None, found):
             return self._read(ctx, store, found, index)
@@ -61,6 +67,8 @@ class Cache(OneToOne):
         exact = bool(self.path) or fill == self._fill_id(ctx)
         if not exact:
             ctx.mark_unrepeatable()
+        if index > store.size:
+            raise past_the_end(self)
         async for items in ctx.own(store.read(index)):
             if ctx.must_stop():
                 return
@@ -71,7 +79,7 @@ class Cache(OneToOne):
         self, ctx: Context, position: State, store: "_Store | None", skip: int
     ) -> Chunks:
         require(
-            not self.begun or rereadable(self.input),
+            not self.begun or is_rereadable(self.input.walk()),
             "an earlier run stopped part of the way through an iterator or a queue, which can be "
             "read only once, so the cache cannot be filled",
         )
@@ -89,31 +97,39 @@ class Cache(OneToOne):
                 if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
                     await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
                     pieces, count, nbytes = [], 0, 0
-            start = min(skip, chunk.size) if source.repeatable else 0
+            start = min(skip := source.replay.to_skip(skip), chunk.size)
             skip -= start
             if start < chunk.size or not skip:
                 rest = chunk.slice(start, chunk.size) if start < chunk.size else chunk.select(())
                 yield rest.replace(protected_items(rest.items)).restate(_filling)
+        if skip and not source.drained:
+            raise past_the_end(self)
         if store is not None and not source.drained:
             if pieces:
                 await store.append(concatenate(pieces))
             await store.seal(
-                self._fill_id(ctx) if source.repeatable else secrets.randbits(52) | _UNREPEATABLE
+                self._fill_id(ctx)
+                if source.replay.repeatable
+                else secrets.randbits(52) | _UNREPEATABLE
             )
 
     def _fill_id(self, ctx: Context) -> int:
         seeds = [ctx.resources.seeds.get(seed) for seed in seeds_to_draw(self.input)]
-        return derive_key(seeds) % _UNREPEATABLE
+        return derive_key(seeds, *ctx.salt(self)) % _UNREPEATABLE
 
-    @property
-    def restarts(self) -> bool:
-        return True
+    def partitioned(self, part: Partition) -> Node:
+        path = self.path and f"{self.path}-{part.number:05d}-of-{part.total:05d}"
+        return replace(self, input=part.of(self.input), path=path)
 
 
 class _MemoryStore:
     def __init__(self, memory: list[tuple[list[Items], int]]) -> None:
         self._memory = memory  # at most one sealed filling, shared by all runs
         self._runs: list[Items] = []
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._memory[0][0]))
 
     async def find(self) -> int | None:
         return self._memory[0][1] if self._memory else None
@@ -135,37 +151,41 @@ class _MemoryStore:
 class _FileStore:
     def __init__(self, ctx: Context, node: Cache) -> None:
         self._ctx, self._path = ctx, node.path
-        self._plan = checkpoint.fingerprint(node.input)
+        self._input = node.input
         self._sink: FileWriter | None = None
-        self._size = 0
+        self.size = 0
 
     async def find(self) -> int | None:
         contents = await self._ctx.resources.threads.run(cache_file.inspect, self._path)
-        if contents is not None and contents.plan != self._plan:
+        if contents is None:
+            return None
+        describe = format_1.fingerprint if contents.format == 1 else fingerprint
+        if contents.plan != describe(self._input):
             self._ctx.warn_once(
                 "foreign file",
                 f"{self._path} was filled by another pipeline or from other files, and is read "
                 "as it is: delete it to fill it again",
             )
-        return None if contents is None else contents.fill
+        self.size = contents.size
+        return contents.fill
 
     async def read(self, skip: int) -> AsyncGenerator[Items, None]:
         async for [items] in off_loop(self._ctx, partial(cache_file.read, self._path, skip)):
             yield items
 
     async def append(self, items: Items) -> None:
-        self._size += len(items)
+        self.size += len(items)
         await self._write(partial(cache_file.block, items))
 
     async def seal(self, fill: int) -> None:
-        sink = await self._write(partial(cache_file.footer, self._size, fill))
+        sink = await self._write(partial(cache_file.footer, self.size, fill))
         await sink.finish()
 
     async def _write(self, make: Callable[[], bytes]) -> FileWriter:
         if self._sink is None:
             file = File(self._path, None).create()
             self._sink = self._ctx.own(FileWriter(self._ctx.resources.threads, [file]))
-            await self._write(partial(cache_file.header, self._plan))
+            await self._write(partial(cache_file.header, fingerprint(self._input)))
         await self._sink.write(lambda: [(0, make())])
         return self._sink
 
@@ -178,4 +198,5 @@ def _filling(state: State, _: int) -> State:
 
 
 def _at_index(fill: int, exact: bool, start: int, k: int) -> State:
-    return {"index": start + k, "fill": fill, "exact": exact}
+    state = {"index": start + k, "fill": fill, "exact": exact}
+    return state if exact else Inexact(state)

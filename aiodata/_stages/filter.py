@@ -6,9 +6,15 @@ from collections.abc import Hashable
 from aiodata._calls.function import UserFunction, then
 from aiodata._elements.identity import identity
 from aiodata._plan.chunk import Chunk, Chunks, State
-from aiodata._plan.node import Stage, frozen
+from aiodata._plan.node import Stage, frozen, is_repeatable
+from aiodata._plan.traits import (
+    REPEATABLE,
+    SELECTS,
+)
+from aiodata._resume.replay import Replay
+from aiodata._resume.state import past_the_end
 from aiodata._runtime.calls import calls
-from aiodata._runtime.context import Context, Input
+from aiodata._runtime.context import Context
 from aiodata.errors import OutOfRangeError
 
 _log = logging.getLogger("aiodata")
@@ -17,7 +23,7 @@ _log = logging.getLogger("aiodata")
 @frozen
 class Filter(Stage):
     kind = "filter"
-    passes_demand = True
+    traits = SELECTS._replace(shardable=True, filters=True)
 
     predicate: UserFunction
 
@@ -29,6 +35,7 @@ class Filter(Stage):
 @frozen
 class TakeWhile(Stage):
     kind = "take_while"
+    traits = REPEATABLE._replace(keeps_elements=True, filters=True)
 
     predicate: UserFunction
 
@@ -45,7 +52,8 @@ class TakeWhile(Stage):
 @frozen
 class IgnoreErrors(Stage):
     kind = "ignore_errors"
-    passes_demand = True
+    traits = SELECTS._replace(shardable=True, repeatable=False)
+    free = ("log_warning",)
 
     log_warning: bool = False
 
@@ -55,13 +63,10 @@ class IgnoreErrors(Stage):
                 yield chunk
                 continue
             ctx.meter.skipped += 1
+            ctx.mark_diverged()
             if self.log_warning:
                 _log.warning("ignore_errors skipped an element", exc_info=chunk.failure)
             yield Chunk.at(chunk.end)
-
-    @property
-    def repeatable(self) -> bool:
-        return False
 
 
 @frozen
@@ -69,9 +74,10 @@ class Unique(Stage):
     """A restore reads `count` elements from `start` again, to learn what has been seen."""
 
     kind = "unique"
+    traits = REPEATABLE._replace(keeps_elements=True)
 
     def __post_init__(self) -> None:
-        if all(node.repeatable for node in self.walk()):
+        if is_repeatable(self.walk()):
             self.refuse_acknowledged()
 
     async def run(self, ctx: Context, state: State) -> Chunks:
@@ -80,17 +86,18 @@ class Unique(Stage):
         seen: set[Hashable] = set()
         count = 0
         async for chunk in source:
-            known = known if source.repeatable else 0
+            known = source.replay.to_skip(known)
             fresh = []
             for index, key in enumerate(map(identity, chunk.items)):
                 if key not in seen and count + index >= known:
                     fresh.append(index)
                 seen.add(key)
-            yield chunk.restate(self._save, source, start, count, known).select(fresh)
+            yield chunk.restate(self._save, source.replay, start, count, known).select(fresh)
             count += chunk.size
+        if count < known and not source.drained:
+            raise past_the_end(self)
 
     @staticmethod
-    def _save(source: Input, start: State, count: int, known: int, now: State, k: int) -> State:
-        if source.repeatable:
-            return {"start": start, "count": max(count + k, known)}
-        return {"start": now, "count": 0, "exact": False}
+    def _save(replay: Replay, start: State, count: int, known: int, now: State, k: int) -> State:
+        replaying = {"start": start, "count": max(count + k, known)}
+        return replay.choose(replaying, {"start": now, "count": 0})

@@ -17,7 +17,6 @@ from aiodata._stages.groups import Grouping
 @frozen
 class FlexibleBatch(Grouping):
     kind = "flexible_batch"
-    fixed = ("batch_size", "drop_remainder", "max_weight")
     sorts_last_groups = False
 
     batch_size: int
@@ -54,7 +53,6 @@ class KeyedWindows(Grouping):
     """Gives `(key, rows)`."""
 
     kind = "group_by_window"
-    fixed = ("window_size",)
 
     window_size: int | None
     window_size_func: UserFunction | None
@@ -84,7 +82,6 @@ class KeyedWindows(Grouping):
 @frozen
 class Buckets(Grouping):
     kind = "bucket_by_sequence_length"
-    fixed = ("boundaries", "batch_sizes", "drop_remainder")
 
     boundaries: list[int]
     batch_sizes: list[int]

@@ -12,18 +12,24 @@ from aiodata._calls.function import UserFunction
 from aiodata._checks import require
 from aiodata._elements.identity import identity
 from aiodata._elements.size import items_nbytes
+from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
 from aiodata._plan.node import INFINITE, UNKNOWN, Stage, frozen
+from aiodata._plan.traits import SHARDABLE
 from aiodata._resume.ledger import Hold, Ledger
 from aiodata._runtime.channel import Channel
 from aiodata._runtime.context import Context
-from aiodata._stages.batch import assemble
+from aiodata._stages.batch import assemble, flusher, may_flush
+
+_LONGEST_REPLAY = 10_000  # elements that a restore may read again with no warning
 
 
 @frozen
 class Grouping(Stage):
     """The base of the stages that group. Their states are a ledger's."""
 
+    traits = SHARDABLE
+    free = ("max_wait",)
     sorts_last_groups: ClassVar[bool] = True  # by key, as tf.data does
 
     key: UserFunction | None = field(kw_only=True)
@@ -33,6 +39,7 @@ class Grouping(Stage):
     max_wait: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        self.amend_traits(repeatable=self.max_wait is None)
         if self.key is not None and self.max_wait is None:
             self.refuse_acknowledged(
                 "a rare key would hold commits back without bound; use batch(key=, max_wait=)"
@@ -55,15 +62,8 @@ class Grouping(Stage):
                 chunk = await assemble(ctx, build, self.copied_bytes(rows), chunk.end)
             yield chunk
 
-    @property
-    def repeatable(self) -> bool:
-        return self.max_wait is None
-
     def cardinality(self) -> int:
         return INFINITE if self.input.cardinality() == INFINITE else UNKNOWN
-
-    def spec(self) -> Any:
-        return None
 
 
 @dataclass(slots=True)
@@ -83,7 +83,7 @@ class _Collector:
     def __init__(self, node: Grouping, ctx: Context, state: State) -> None:
         self._node, self._ctx = node, ctx
         self._source = ctx.open(node.input, Ledger.input_state(state))
-        self._ledger = Ledger(self._source, state)
+        self._ledger = Ledger(self._source.replay, state)
         self._groups: dict[Any, _Group] = {}
         self._channel: Channel | None = None
 
@@ -100,13 +100,13 @@ class _Collector:
             async for chunk in self._ctx.own(self._fill()):
                 yield chunk
             drained = self._source.drained
-            if drained and self._groups:
-                self._ctx.mark_unrepeatable()
-            if not (drained and self._node.drop_remainder):
-                self._stop_timers()
-                for key in self._last_keys():
-                    chunk = self._close(key)
-                    yield Chunk.at(chunk.end) if self._node.drop_remainder else chunk
+            if drained and (self._node.drop_remainder or not may_flush(self._ctx, self._source)):
+                return
+            self._stop_timers()
+            flush = flusher(self._ctx) if drained and self._groups else None
+            for chunk in map(self._close, self._last_keys()):
+                after = flush(chunk.end) if flush else chunk.end
+                yield Chunk.at(after, () if self._node.drop_remainder else chunk.items)
         finally:
             self._stop_timers()
             await self._source.aclose()
@@ -159,10 +159,12 @@ class _Collector:
         if group.timer is not None:
             group.timer.cancel()
         after = partial(self._ledger.release(group.hold), len(group.rows))
-        return Chunk.at(after, [(group.label, group.rows)])
+        checked = partial(_warn_if_far_behind, self._node, self._ctx.meter, after)
+        return Chunk.at(checked, [(group.label, group.rows)])
 
     def _expire(self, key: Any) -> None:
         assert self._channel is not None
+        self._ctx.mark_diverged()
         self._channel.put(self._close(key))
 
     def _stop_timers(self) -> None:
@@ -175,6 +177,20 @@ class _Collector:
             return sorted(self._groups) if self._node.sorts_last_groups else list(self._groups)
         except TypeError:  # keys that have no order
             return list(self._groups)
+
+
+def _warn_if_far_behind(node: Grouping, meter: Meter, lazy: LazyState) -> State:
+    state = lazy()
+    if isinstance(state, dict) and "far behind" not in meter.warned_of:
+        span = state["read"] - state["first"]
+        if span > _LONGEST_REPLAY + 100 * len(state["held"]):
+            meter.warned_of.add("far behind")
+            node.warn(
+                f"a restore from this state would read {span} elements again, since a rare key or "
+                "bucket has waited that long for its group to fill: make that group smaller, or "
+                "filter its elements out"
+            )
+    return state
 
 
 def _checked(weight: Any) -> Any:

@@ -1,21 +1,46 @@
 """Opening the inner datasets of an `interleave`."""
 
 import asyncio
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 from aiodata._calls.failures import is_end, warn_of_end
+from aiodata._calls.function import UserFunction
 from aiodata._checks import AUTOTUNE, require
 from aiodata._concurrency.signals import Signal
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
-from aiodata._plan.node import Node, is_live
-from aiodata._resume.cursor import Cursor
+from aiodata._plan.node import Node, Stage, frozen, is_live, is_one_pass
+from aiodata._plan.seeds import Seed
 from aiodata._resume.ledger import Entry, Hold, Ledger
 from aiodata._runtime.channel import Channel, read_ahead
 from aiodata._runtime.context import Context, Input
+from aiodata._stages.sharding import auto_shard
 
-if TYPE_CHECKING:
-    from aiodata._stages.interleave import Interleave
+
+@frozen
+class Interleaving(Stage):
+    """The arguments of `interleave`, `flat_map` and the readers."""
+
+    free: ClassVar[tuple[str, ...]] = (
+        *("num_parallel_calls", "buffer_output_elements", "prefetch_input_elements"),
+        *("seed", "seeds_shared"),
+    )
+
+    function: UserFunction
+    as_node: Callable[[Any], Node]  # takes what the function returns
+    cycle_length: int = 1
+    block_length: int = 1
+    num_parallel_calls: int | None = None
+    sloppy: bool = False
+    buffer_output_elements: int | None = None
+    prefetch_input_elements: int | None = None
+    seed: Seed | None = field(default_factory=lambda: Seed(None))  # for inner datasets with none
+    inner_shards: tuple[tuple[int, int], ...] = ()  # taken of each inner dataset, in this order
+    seeds_shared: bool = False  # by all that take those shards
+
+    def inner_plan(self, result: Any) -> Node:
+        return self.as_node(result)
 
 
 @dataclass(slots=True)
@@ -24,27 +49,30 @@ class Inner:
 
     number: int
     before: LazyState
+    state: State  # that it was opened with
     source: Input
-    cursor: Cursor
-    channel: Channel | None
+    chunks: Input | Channel
     hold: Hold | None = None
 
 
 class Inners:
     """Gives a chunk of one `Inner` for each element of the input.
 
-    In parallel, tasks open and read them ahead, and tell `arrived` of all news.
+    In parallel, tasks open and read them ahead, and notify `arrived` when a chunk is ready.
     """
 
-    def __init__(self, node: "Interleave", ctx: Context, state: State) -> None:
+    def __init__(self, node: Interleaving, ctx: Context, state: State) -> None:
         self._node, self._ctx = node, ctx
         self.outer = ctx.open(node.input, Ledger.input_state(state and state["input"]))
-        self.ledger = Ledger(self.outer, state and state["input"])
+        self.ledger = Ledger(self.outer.replay, state and state["input"])
         self.arrived = Signal()
         # What comes of a message that was accepted must be delivered, even in a drain.
-        self.finishes = ctx.scope.finishes or is_live(node.input)
+        self._finishes = ctx.scope.finishes or is_live(node.input.walk())
         self._saved = {part["number"]: part["input"] for part in (state["open"] if state else ())}
-        self._entropy = ctx.random_key(node.seed) if node.seed else 0
+        # Where each inner dataset is sharded, all shards must draw alike up to that cut.
+        self._entropy = ctx.random_key(replace(node, inner_shards=())) if node.seed else 0
+        self._shards = ctx.scope.shards | node.input.shards
+        self._last_iterators: list[object] = []
         self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
         self._vacated = Signal()
         self._gate = None
@@ -55,9 +83,20 @@ class Inners:
             ctx.meter.parallelism = calls if self._gate else self._vacancies
             self.chunks = read_ahead(ctx, self._open_each(), self._vacancies, self.arrived)
 
+    @property
+    def finishes(self) -> bool:
+        """Whether a drain lets the open datasets run to their ends."""
+        return self._finishes or is_live(self.outer.inner_nodes)
+
+    def hold(self, inner: Inner, after: LazyState) -> None:
+        """Keep every position before this dataset's element, until `close`."""
+        inner.hold = self.ledger.hold(inner.before, [inner.number])
+        self.ledger.frontier = after
+
     def close(self, inner: Inner) -> None:
-        if inner.channel is not None:
-            self._ctx.disown(inner.channel)
+        assert inner.hold is not None
+        self.ledger.release(inner.hold)
+        self._ctx.disown(inner.chunks)
         self._vacancies += 1
         self._vacated.notify()
 
@@ -72,7 +111,7 @@ class Inners:
                         await self._vacated.until(lambda: self._vacancies)
                     after = entry.chunk.state_after(index + 1)
                     try:
-                        plan = node.as_node(await node.function.call(element))
+                        plan = node.inner_plan(await node.function.call(element))
                     except Exception as error:
                         if is_end(error):
                             warn_of_end(error, ctx.node)
@@ -85,26 +124,38 @@ class Inners:
 
     def _open(self, plan: Node, entry: Entry, index: int) -> Inner:
         node, ctx, number = self._node, self._ctx, entry.number + index
-        require(
-            not any(above.acknowledged for above in plan.walk()),
-            "an acknowledged source cannot be an inner dataset: use Dataset.merge",
-        )
-        state = self._saved.pop(number, None) if self.outer.repeatable else None
+        for shard in node.inner_shards:
+            plan = auto_shard(plan, *shard, seeds_shared=node.seeds_shared)
+        self._announce(plan)
+        state = None if self.outer.replay.diverged else self._saved.pop(number, None)
         source = ctx.open(
             plan,
             state,
             ctx.exact_limit,
             laps=(*ctx.scope.laps, number),
             inner=(plan, self._entropy),
+            shards=self._shards,
             finishes=self.finishes,
             parallel_copies=ctx.scope.parallel_copies * ctx.meter.parallelism,
         )
         self._vacancies -= 1
-        channel = None
+        chunks: Input | Channel = source
         if node.num_parallel_calls:
             tuned = node.num_parallel_calls == AUTOTUNE
             capacity = node.buffer_output_elements or (AUTOTUNE if tuned else 2 * node.block_length)
-            channel = read_ahead(ctx, source, capacity, self.arrived, self._gate)
-        return Inner(
-            number, entry.state_after(index), source, Cursor(channel or source, state), channel
-        )
+            chunks = read_ahead(ctx, source, capacity, self.arrived, self._gate)
+        return Inner(number, entry.state_after(index), state, source, chunks)
+
+    def _announce(self, plan: Node) -> None:
+        """Put the plan's nodes before the checks that the outer plan has had."""
+        earlier, self._last_iterators = self._last_iterators, []
+        for node in plan.walk():
+            if node.traits.acknowledged:
+                require(
+                    False, "an acknowledged source cannot be an inner dataset: use Dataset.merge"
+                )
+            if is_one_pass(node) and not node.traits.shared and node.consumes is not None:
+                self._last_iterators.append(node.consumes)
+                if not any(node.consumes is iterator for iterator in earlier):
+                    continue  # the function made it for this element, and would make it again
+            self._ctx.add_inner_node(node)

@@ -1,34 +1,28 @@
-"""`interleave`, and `flat_map`, which is its case of one dataset at a time."""
+"""`interleave`, and its special cases: `flat_map`, and reading files."""
 
-from collections.abc import Callable
-from dataclasses import field
+from collections.abc import Mapping
+from dataclasses import field, replace
 from typing import Any
 
-from aiodata._calls.function import UserFunction
+from aiodata._calls.retry import Retry
 from aiodata._checks import check_integer, check_tunable
+from aiodata._formats.codec import Codec
+from aiodata._formats.io.file import File
 from aiodata._plan.chunk import Chunks, State
-from aiodata._plan.node import Node, Stage, frozen
-from aiodata._plan.seeds import Seed
+from aiodata._plan.node import Node, Partition, Shards, frozen
+from aiodata._plan.traits import SHARDABLE
 from aiodata._runtime.context import Context
+from aiodata._sources.files import ReadFile, checked_path
 from aiodata._stages.cycle import Cycle
+from aiodata._stages.inners import Interleaving
 
 DEFAULT_CYCLE_LENGTH = 8
 
 
 @frozen
-class Interleave(Stage):
+class Interleave(Interleaving):
     kind = "interleave"
-    fixed = ("cycle_length", "block_length", "sloppy")
-
-    function: UserFunction
-    as_node: Callable[[Any], Node]  # takes what the function returns
-    cycle_length: int = 1
-    block_length: int = 1
-    num_parallel_calls: int | None = None
-    sloppy: bool = False
-    buffer_output_elements: int | None = None
-    prefetch_input_elements: int | None = None
-    seed: Seed | None = field(default_factory=lambda: Seed(None))  # for inner datasets with none
+    traits = SHARDABLE._replace(opens_datasets=True)
 
     def __post_init__(self) -> None:
         check_integer("cycle_length", self.cycle_length, 1)
@@ -36,24 +30,28 @@ class Interleave(Stage):
         check_tunable("num_parallel_calls", self.num_parallel_calls)
         check_tunable("buffer_output_elements", self.buffer_output_elements)
         check_tunable("prefetch_input_elements", self.prefetch_input_elements, 0)
+        self.amend_traits(repeatable=not self.sloppy)
 
     def run(self, ctx: Context, state: State) -> Chunks:
         return Cycle(self, ctx, state).run()
 
-    @property
-    def repeatable(self) -> bool:
-        return not self.sloppy
+    def partitioned(self, part: Partition) -> Node:
+        if not self.input.has_fewer_than(part.total):
+            return super().partitioned(part)
+        shards = (*self.inner_shards, (part.total, part.number))
+        return replace(self, inner_shards=shards, seeds_shared=part.seeds_shared)
 
-    def spec(self) -> Any:
-        return None
+    def has_fewer_than(self, count: int) -> bool:
+        return False
+
+    @property
+    def own_shards(self) -> Shards:
+        return frozenset(self.inner_shards)
 
 
 @frozen
 class FlatMap(Interleave):
     kind = "flat_map"
-
-    def describe(self) -> str:
-        return "flat_map()"
 
 
 @frozen
@@ -61,12 +59,22 @@ class Read(Interleave):
     """The records of the files that its input names."""
 
     kind = "read"
+    free = (*Interleave.free, "storage_options", "retry", "record_spec", "compression")
 
-    format: str = ""  # with every setting that changes the records
+    reader: str = field(kw_only=True)
+    codec: Codec = field(kw_only=True)
+    with_keys: bool = False
+    compression: str | None = "auto"  # which only says how to get at the same bytes
+    storage_options: Mapping[str, Any] | None = None
+    retry: Retry | None = None
     record_spec: Any = None
 
-    def describe(self) -> str:
-        return f"read({self.format}, num_parallel_reads={self.cycle_length}, sloppy={self.sloppy})"
+    def inner_plan(self, result: Any) -> Node:
+        file = File(checked_path(result), self.compression, self.storage_options)
+        return ReadFile(file, self.codec, self.retry, self.with_keys, origin=self.origin)
 
     def spec(self) -> Any:
         return self.record_spec
+
+    def settings(self) -> dict[str, Any]:
+        return {"cycle_length": None, "num_parallel_reads": self.cycle_length}

@@ -1,17 +1,21 @@
 """`map`: one call at a time on the loop, or many in a window."""
 
 import concurrent.futures
-from typing import Any
+from typing import Any, ClassVar
 
 from aiodata._calls.function import UserFunction
-from aiodata._calls.retry import Retry, check_retry, guard
+from aiodata._calls.retry import Retry, check_retry
 from aiodata._checks import AUTOTUNE, check_choice, check_positive, check_tunable, require
 from aiodata._elements.spec import check_signature
 from aiodata._parallel.executors import ExecutorChoice, open_executor
+from aiodata._parallel.guard import guard
 from aiodata._parallel.window import Window
 from aiodata._parallel.workforce import Work
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import UNKNOWN, Stage, frozen
+from aiodata._plan.traits import (
+    MAPS,
+)
 from aiodata._resume.ledger import Ledger, entries
 from aiodata._runtime.calls import calls
 from aiodata._runtime.context import Context
@@ -20,8 +24,11 @@ from aiodata._runtime.context import Context
 @frozen
 class Map(Stage):
     kind = "map"
-    fixed = ("deterministic",)
-    passes_demand = True
+    traits = MAPS
+    free: ClassVar[tuple[str, ...]] = (
+        *("num_parallel_calls", "executor", "buffer_size"),
+        *("retry", "timeout", "on_error", "signature"),
+    )
 
     function: UserFunction
     num_parallel_calls: int | None = None
@@ -46,6 +53,8 @@ class Map(Stage):
             self.executor is None or not self.function.is_async,
             "an async function runs as tasks on the loop, so it takes no executor",
         )
+        in_place = self.deterministic and self.on_error is None
+        self.amend_traits(repeatable=in_place, keeps_places=in_place)
 
     @property
     def width(self) -> int | None:
@@ -64,19 +73,20 @@ class Map(Stage):
             ledger, pending = None, entries(source, state)
         else:
             source = ctx.open(self.input, Ledger.input_state(state))
-            ledger = Ledger(source, state)
+            ledger = Ledger(source.replay, state)
             pending = ledger.read(source)
         ctx.own(pending)
+        on_error = self.on_error and _diverging(ctx, self.on_error)
         if self.width is None:
             inputs = source if ledger is None else ctx.own(e.chunk async for e in pending)
             function = self._work(ctx, 1, on_loop=True).function
-            async for chunk, results in calls(ctx, inputs, function, self.on_error):
+            async for chunk, results in calls(ctx, inputs, function, on_error):
                 yield chunk.replace(results)
         else:
             work = self._work(ctx, self.width, on_loop=self.function.is_async)
             capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size
             window = Window(ctx, work, capacity, ledger)
-            async for chunk in ctx.own(window.map(pending, source, self.on_error)):
+            async for chunk in ctx.own(window.map(pending, source, on_error)):
                 yield chunk
 
     def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
@@ -93,12 +103,18 @@ class Map(Stage):
             return "it is as parallel as pays: make its function cheaper, or cache() its results"
         return "give it num_parallel_calls=AUTOTUNE"
 
-    @property
-    def repeatable(self) -> bool:
-        return self.deterministic and self.on_error is None
-
     def cardinality(self) -> int:
         return UNKNOWN if self.on_error else self.input.cardinality()
 
     def spec(self) -> Any:
         return self.signature
+
+
+def _diverging(ctx: Context, on_error: UserFunction) -> UserFunction:
+    """`on_error`, which also tells the stages downstream that an element is missing."""
+
+    def handle(element: Any, error: Exception) -> Any:
+        ctx.mark_diverged()
+        return on_error.fn(element, error)
+
+    return UserFunction(handle, "on_error")

@@ -1,6 +1,7 @@
 """Stages that make one stream of several: by choice, by chance, or as elements arrive."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,17 @@ from aiodata._concurrency.signals import Signal
 from aiodata._elements.columns import Items
 from aiodata._elements.spec import common_spec
 from aiodata._plan.chunk import Chunk, Chunks, Position, State
-from aiodata._plan.node import INFINITE, UNKNOWN, Junction, frozen
-from aiodata._plan.seeds import Seed, random_floats
-from aiodata._resume.cursor import Cursor, states, weave
+from aiodata._plan.node import INFINITE, UNKNOWN, Junction, Node, Partition, frozen
+from aiodata._plan.seeds import random_floats
+from aiodata._plan.traits import (
+    REPEATABLE,
+    REREADABLE,
+    Traits,
+)
+from aiodata._resume.cursor import Cursors
 from aiodata._runtime.channel import read_ahead
 from aiodata._runtime.context import Context
-from aiodata._sources.numbers import Indexed
+from aiodata._sources.numbers import Draws
 from aiodata._stages.repeat import total_cardinality
 from aiodata.errors import InvalidArgumentError
 
@@ -26,12 +32,13 @@ class Choose(Junction):
     """The last branch gives the numbers of the others."""
 
     kind = "choose_from_datasets"
-    fixed = ("stop_on_empty_dataset",)
+    traits = REPEATABLE
 
     stop_on_empty_dataset: bool
 
     def __post_init__(self) -> None:
         require(len(self.branches) > 1, f"{self.kind} needs at least one dataset")
+        super().__post_init__()
 
     def reachable(self) -> set[int]:
         return set(range(len(self.branches) - 1))
@@ -39,13 +46,13 @@ class Choose(Junction):
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions = state or [None] * len(self.branches)
         sources = [ctx.open(*pair) for pair in zip(self.branches, positions, strict=True)]
-        *cursors, chooser = map(Cursor, sources, positions)
-        going = self.reachable()
+        cursors, last = Cursors.of(sources, positions), len(sources) - 1
+        chooser, going = cursors[last], self.reachable()
         while going:
-            choices, places, blocker = self._plan(chooser.peek(), cursors, going)
+            choices, places, blocker = _ready_choices(chooser.peek(), cursors, last, going)
             if places[-1]:
                 chosen = chooser.take(places[-1]).select(places[:-1])
-                woven = weave(dict(enumerate(cursors)), choices)
+                woven = cursors.weave(choices)
                 yield Chunk(woven.items, partial(_listed, woven.position, chosen.position))
                 continue
             cursor, failure = chooser if blocker is None else cursors[blocker], None
@@ -58,30 +65,7 @@ class Choose(Junction):
                     return
                 going.remove(blocker)
             if not cursor.left:
-                yield Chunk.at(partial(states, [c.mark for c in (*cursors, chooser)]), (), failure)
-
-    @staticmethod
-    def _plan(
-        wishes: Items, cursors: list[Cursor], going: set[int]
-    ) -> tuple[list[int], list[int], int | None]:
-        """The wishes that can be met now, their places and the next place, and who blocks that."""
-        left: dict[Any, int] = {number: cursor.available for number, cursor in enumerate(cursors)}
-        choices: list[int] = []
-        places: list[int] = []
-        for place, wish in enumerate(wishes):
-            if not isinstance(wish, int | np.integer) or wish not in left:
-                if place:
-                    return choices, [*places, place], None
-                raise InvalidArgumentError(
-                    f"a choice must be from 0 to {len(left) - 1}, not {wish!r}"
-                )
-            if wish in going:
-                if not left[wish]:
-                    return choices, [*places, place], int(wish)
-                left[wish] -= 1
-                choices.append(int(wish))
-                places.append(place)
-        return choices, [*places, len(wishes)], None
+                yield _moved(cursors, failure)
 
     def cardinality(self) -> int:
         return INFINITE if all(b.cardinality() == INFINITE for b in self.branches) else UNKNOWN
@@ -105,21 +89,24 @@ class Sample(Choose):
         goes_on = all(endless) if self.stop_on_empty_dataset else any(endless)
         return INFINITE if goes_on and isinstance(self.branches[-1], WeightedChoices) else UNKNOWN
 
+    def partitioned(self, part: Partition) -> Node:
+        *branches, chooser = self.branches
+        if not isinstance(chooser, WeightedChoices):  # then each weight is for one place
+            return part.of_output(self)
+        chooser = replace(chooser, for_shards=chooser.for_shards | {(part.total, part.number)})
+        return replace(self, branches=(*map(part.of, branches), chooser))
+
 
 @frozen
-class WeightedChoices(Indexed):
+class WeightedChoices(Draws):
     kind = "choices"
-    fixed = ("weights", "seed")
+    traits = REREADABLE._replace(permutes=True)
 
     weights: list[float]
-    seed: Seed
 
     def items(self, ctx: Context, start: int, stop: int) -> Items:
-        draws = random_floats(ctx.random_key(self.seed), start, stop - start)
+        draws = random_floats(ctx.random_key(self), start, stop - start)
         return choose_by_weight(self.weights, draws).tolist()  # type: ignore[no-any-return]
-
-    def cardinality(self) -> int:
-        return INFINITE
 
 
 def checked_weights(weights: Any, count: int) -> list[float]:
@@ -143,6 +130,7 @@ def choose_by_weight(weights: Sequence[float], draws: Any) -> Any:
 @frozen
 class Merge(Junction):
     kind = "merge"
+    traits = Traits(shardable=True)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions, arrived = state or [None] * len(self.branches), Signal()
@@ -150,7 +138,7 @@ class Merge(Junction):
             number: read_ahead(ctx, ctx.open(branch, positions[number]), 1, arrived)
             for number, branch in enumerate(self.branches)
         }
-        cursors = dict(enumerate(map(Cursor, channels.values(), positions)))
+        cursors = Cursors.of(channels.values(), positions)
 
         def has_news() -> bool:
             return any(cursors[number].left or channels[number].ready() for number in channels)
@@ -165,15 +153,11 @@ class Merge(Junction):
                     del channels[number]
                 elif not cursor.available:
                     failure = cursor.take(1).failure if cursor.left else None
-                    yield Chunk.at(partial(states, [c.mark for c in cursors.values()]), (), failure)
+                    yield _moved(cursors, failure)
             if turns := [number for number in channels if cursors[number].left]:
                 rounds = min(cursors[number].left for number in turns)
-                woven = weave(cursors, turns * rounds)
+                woven = cursors.weave(turns * rounds)
                 yield Chunk(woven.items, partial(_listed, woven.position, None))
-
-    @property
-    def repeatable(self) -> bool:
-        return False
 
     def cardinality(self) -> int:
         return total_cardinality(self)
@@ -182,5 +166,35 @@ class Merge(Junction):
         return common_spec([branch.spec() for branch in self.branches])
 
 
+def _ready_choices(
+    wanted: Items, cursors: Cursors, count: int, going: set[int]
+) -> tuple[list[int], list[int], int | None]:
+    """Take choices while the chosen input has an element ready, passing over those that ended.
+
+    Returns the choices, their places followed by the next place, and the input to wait for.
+    """
+    left: dict[Any, int] = {number: cursors[number].available for number in range(count)}
+    choices: list[int] = []
+    places: list[int] = []
+    for place, choice in enumerate(wanted):
+        if not isinstance(choice, int | np.integer) or choice not in left:
+            if place:
+                return choices, [*places, place], None
+            raise InvalidArgumentError(f"a choice must be from 0 to {count - 1}, not {choice!r}")
+        if choice in going:
+            if not left[choice]:
+                return choices, [*places, place], int(choice)
+            left[choice] -= 1
+            choices.append(int(choice))
+            places.append(place)
+    return choices, [*places, len(wanted)], None
+
+
+def _moved(cursors: Cursors, failure: Exception | None) -> Chunk:
+    state = cursors.state()
+    return Chunk.at(lambda: list(state().values()), (), failure)
+
+
 def _listed(woven: Position, chooser: Position | None, k: int) -> State:
-    return [*woven(k).values(), *([chooser(k)] if chooser else [])]
+    parts = list(woven(k).values())
+    return [*parts[:-1], chooser(k)] if chooser else parts

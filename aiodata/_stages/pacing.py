@@ -7,17 +7,22 @@ from typing import Any
 
 from aiodata._checks import check_integer, check_positive
 from aiodata._plan.chunk import Chunks, State
-from aiodata._plan.node import OneToOne, frozen
+from aiodata._plan.node import Stage, frozen
+from aiodata._plan.traits import (
+    PASSES_THROUGH,
+)
 from aiodata._runtime.context import Context
 
 _TIMER_SLACK = 0.004  # seconds
 
 
 @frozen
-class Throttle(OneToOne):
+class Throttle(Stage):
     """A bucket of `burst` tokens that fills at `rate`. Each element takes one."""
 
     kind = "throttle"
+    traits = PASSES_THROUGH._replace(passes_demand=False)
+    optional = True
 
     rate: float
     burst: int
@@ -45,17 +50,13 @@ class Throttle(OneToOne):
             if not chunk.size:
                 yield chunk
 
-    def describe(self) -> str:
-        return f"throttle(rate={self.rate}, burst={self.burst})"
-
-    def fingerprint(self) -> None:
-        return None
-
 
 @frozen
-class Progress(OneToOne):
+class Progress(Stage):
     kind = "progress"
-    passes_demand = True
+    traits = PASSES_THROUGH
+    optional = True
+    free = ("options",)
 
     options: Mapping[str, Any]
 
@@ -69,6 +70,3 @@ class Progress(OneToOne):
             async for chunk in ctx.open(self.input, state, ctx.exact_limit):
                 bar.update(chunk.size)
                 yield chunk
-
-    def fingerprint(self) -> None:
-        return None

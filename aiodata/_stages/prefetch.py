@@ -7,15 +7,19 @@ from functools import partial
 from aiodata._checks import check_choice, check_tunable, require
 from aiodata._concurrency.host import LoopThread
 from aiodata._plan.chunk import Chunk, Chunks, State
-from aiodata._plan.node import OneToOne, frozen
+from aiodata._plan.node import Stage, frozen
+from aiodata._plan.traits import (
+    PASSES_THROUGH,
+)
 from aiodata._runtime.channel import Channel, read_ahead
 from aiodata._runtime.context import Context
-from aiodata._sources.queue import FromQueue
 
 
 @frozen
-class Prefetch(OneToOne):
+class Prefetch(Stage):
     kind = "prefetch"
+    traits = PASSES_THROUGH._replace(passes_demand=False, skippable=True)
+    optional = True
 
     buffer_size: int
     on: str
@@ -24,7 +28,7 @@ class Prefetch(OneToOne):
         check_tunable("buffer_size", self.buffer_size, 0)
         check_choice("on", self.on, "task", "thread")
         require(
-            self.on == "task" or not any(isinstance(node, FromQueue) for node in self.walk()),
+            self.on == "task" or not any(node.traits.shared for node in self.walk()),
             "a queue belongs to the caller's loop, so it cannot be read under on='thread'",
         )
 
@@ -50,12 +54,6 @@ class Prefetch(OneToOne):
         opened = partial(far.open, self.input, state, ctx.exact_limit)
         host.loop.call_soon_threadsafe(lambda: far.spawn(channel.feed(opened())))
         return channel
-
-    def describe(self) -> str:
-        return f"prefetch(buffer_size={self.buffer_size}, on={self.on})"
-
-    def fingerprint(self) -> None:
-        return None
 
 
 class _Far:

@@ -9,31 +9,36 @@ import numpy as np
 
 from aiodata._calls.function import UserFunction
 from aiodata._plan.chunk import Chunks, State, resume_count
-from aiodata._plan.node import Node, OneToOne, frozen
+from aiodata._plan.node import Node, Partition, Stage, frozen
 from aiodata._plan.seeds import Seed, derive_key, random_bits
+from aiodata._plan.traits import (
+    MAPS,
+)
 from aiodata._runtime.context import Context
 from aiodata._stages.map import Map
 
 
 @frozen
-class Seeded(OneToOne):
-    """Gives `(element, seed)`. Shards differ, so that ranks do not draw the same numbers."""
+class Seeded(Stage):
+    """Gives `(element, seed)`."""
 
     kind = "seeded"
-    fixed = ("seed", "shard")
-    passes_demand = True
+    traits = MAPS
 
     seed: Seed
-    shard: int = 0
+    shard: int = 0  # its number in `auto_shard`, which alone told shards apart in format 1
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, count = resume_count(state)
-        key = derive_key(ctx.random_key(self.seed), self.shard)
+        key = derive_key(ctx.random_key(self), self.shard)
         async for chunk in ctx.open(self.input, position, ctx.exact_limit):
             seeds = random_bits(key, count, chunk.size).tolist()
             pairs = list(zip(chunk.items, seeds, strict=True))
             yield chunk.replace(pairs).counted(count + chunk.places - chunk.size)
             count += chunk.places
+
+    def partitioned(self, part: Partition) -> Node:
+        return replace(self, input=part.of(self.input), shard=self.shard * part.total + part.number)
 
 
 def _draw(fn: Callable[..., Any], element: Any, seed: int) -> Any:

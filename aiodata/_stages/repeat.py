@@ -1,21 +1,35 @@
 """Stages that read one pass after another."""
 
+from dataclasses import replace
 from typing import Any
 
 from aiodata._checks import check_integer, require
 from aiodata._elements.nest import zip_leaves
 from aiodata._elements.spec import common_spec
 from aiodata._plan.chunk import Chunks, LazyState, State, constant
-from aiodata._plan.node import INFINITE, UNKNOWN, Junction, Stage, frozen
+from aiodata._plan.node import (
+    INFINITE,
+    UNKNOWN,
+    Junction,
+    Node,
+    Partition,
+    Stage,
+    frozen,
+    is_rereadable,
+)
+from aiodata._plan.traits import (
+    SELECTS,
+    SHARDABLE,
+)
 from aiodata._resume.cursor import states
 from aiodata._runtime.context import Context
+from aiodata._sources.memory import Constant
 
 
 @frozen
 class Repeat(Stage):
     kind = "repeat"
-    fixed = ("count",)
-    passes_demand = True
+    traits = SELECTS._replace(shardable=True, repeats_input=True)
 
     count: int  # or INFINITE
 
@@ -23,7 +37,7 @@ class Repeat(Stage):
         check_integer("count", self.count, INFINITE)
         self.refuse_acknowledged("it has no start to go back to")
         require(
-            self.input.restarts or self.count in (0, 1),
+            is_rereadable(self.input.walk_each_pass()) or self.count in (0, 1),
             "an iterator or a queue can be read only once, so it cannot repeat: "
             "use from_generator with a function that makes the iterator, or cache() it first",
         )
@@ -48,15 +62,26 @@ class Repeat(Stage):
             return INFINITE
         return size if size < 0 else size * self.count
 
+    def simplified(self) -> Node:
+        if isinstance(self.input, Constant) and self.input.count == 1:
+            return replace(self.input, count=self.count, name=self.name or self.input.name)
+        return self
+
+    def partitioned(self, part: Partition) -> Node:
+        if self.count == INFINITE and self.input.has_fewer_than(part.total):
+            return part.of_output(self)  # or some partition would be empty, and end
+        return super().partitioned(part)
+
 
 @frozen
 class Concatenate(Junction):
     """Its state is a list, of the inputs that have begun. Commits need those that have ended."""
 
     kind = "concatenate"
-    passes_demand = True
+    traits = SHARDABLE._replace(passes_demand=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         specs = [branch.spec() for branch in self.branches]
         if None not in specs:
             zip_leaves(lambda *_: None, specs)  # which raises if the structures differ
@@ -73,6 +98,12 @@ class Concatenate(Junction):
                 return
             position = None
             ended.append(end)
+
+    def simplified(self) -> Node:
+        first, *rest = self.branches
+        if isinstance(first, Concatenate) and first.name is None:
+            return replace(self, branches=(*first.branches, *rest))
+        return self
 
     def cardinality(self) -> int:
         return total_cardinality(self)

@@ -11,6 +11,9 @@ from aiodata._elements.spec import SCALAR_INT
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import Stage, frozen
 from aiodata._plan.seeds import Seed, random_floats
+from aiodata._plan.traits import (
+    SHARDABLE,
+)
 from aiodata._runtime.calls import calls
 from aiodata._runtime.context import Context
 
@@ -22,8 +25,7 @@ _ENOUGH_TO_WARN = 200
 @frozen
 class Resample(Stage):
     kind = "rejection_resample"
-    fixed = ("target", "initial", "seed")
-    passes_demand = True
+    traits = SHARDABLE._replace(passes_demand=True)
 
     class_func: UserFunction
     target: list[float]
@@ -38,7 +40,7 @@ class Resample(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         counts = np.array(state["value"] if state else [0] * len(self.target), np.int64)
-        key, seen, kept = ctx.random_key(self.seed), 0, 0
+        key, seen, kept = ctx.random_key(self), 0, 0
         classify = UserFunction(
             lambda x: then(self.class_func(x), self._check), "class_func", False
         )

@@ -11,10 +11,15 @@ from aiodata._elements.columns import Items
 from aiodata._elements.row_store import Places, RowStore, grown
 from aiodata._elements.size import row_nbytes
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
-from aiodata._plan.node import UNKNOWN, OneToOne, frozen, rereadable
+from aiodata._plan.node import UNKNOWN, Stage, frozen
 from aiodata._plan.seeds import Seed, derive_key, permuted, random_bits
+from aiodata._plan.traits import (
+    SHARDABLE,
+)
 from aiodata._resume.ledger import entries
-from aiodata._runtime.context import Context, Input
+from aiodata._resume.replay import Replay
+from aiodata._resume.state import past_the_end
+from aiodata._runtime.context import Context
 from aiodata._runtime.pace import CHUNK_ELEMENTS, spans
 
 _START: State = {"input": None, "first": 0, "count": 0}
@@ -22,7 +27,7 @@ _VACANT = -1  # in a slot whose element came before the place where a restore be
 
 
 @frozen
-class Shuffle(OneToOne):
+class Shuffle(Stage):
     """Its state has the `input` before element number `first`, and the `count` of the output.
 
     No element in the buffer is older than `first`. A restore reads from there, and drops the
@@ -30,7 +35,7 @@ class Shuffle(OneToOne):
     """
 
     kind = "shuffle"
-    fixed = ("buffer_size", "seed")
+    traits = SHARDABLE._replace(keeps_elements=True, permutes=True)
 
     buffer_size: int
     seed: Seed
@@ -43,17 +48,17 @@ class Shuffle(OneToOne):
     async def run(self, ctx: Context, state: State) -> Chunks:
         state = state or _START
         size = sys.maxsize if self.buffer_size == UNKNOWN else self.buffer_size
-        key = ctx.random_key(self.seed)
+        key = ctx.random_key(self)
         source = ctx.open(self.input, state["input"])
         buffer = _Buffer(size, key, state["first"], constant(state["input"]))
         delivered, end = state["count"], constant(state["input"])
 
         def position(count: int) -> partial[State]:
-            return partial(_save, source, *buffer.oldest(), max(count, delivered))
+            return partial(_save, source.replay, *buffer.oldest(), max(count, delivered))
 
         source.want(min(size, CHUNK_ELEMENTS))
         async for entry in ctx.own(entries(source, state["input"])):
-            delivered, end = delivered if source.repeatable else 0, entry.chunk.end
+            delivered, end = source.replay.to_skip(delivered), entry.chunk.end
             if entry.chunk.failure is not None:
                 yield Chunk((), position(buffer.count), entry.chunk.failure)
             if entry.chunk.size:
@@ -62,16 +67,21 @@ class Shuffle(OneToOne):
                     yield Chunk(items, after)
             source.want(min(max(size - buffer.read, ctx.demand()), CHUNK_ELEMENTS))
 
-        stops = rereadable(self)
+        stops = source.rereadable
         if source.drained and stops:
             return
         if source.drained:
             ctx.mark_unrepeatable()
         first, held = buffer.count, buffer.filled
-        last = partial(_last, partial(_save, source, *buffer.oldest(), 0), first + held, end)
+        if delivered > first + held:
+            raise past_the_end(self)
+        last = partial(_last, partial(_save, source.replay, *buffer.oldest(), 0), first + held, end)
         for start, stop in spans(ctx, max(0, delivered - first), held, buffer.row_bytes, stops):
-            items = buffer.rows(permuted(derive_key(key), held, start, stop - start))
+            items = buffer.rows(permuted(derive_key(key), held, np.arange(start, stop)))
             yield Chunk(items, partial(last, first + stop - len(items)))
+
+    def cardinality(self) -> int:
+        return self.input.cardinality()
 
 
 class _Buffer:
@@ -153,10 +163,9 @@ class _Buffer:
                 marks.popleft()
 
 
-def _save(source: Input, first: int, before: LazyState, count: int, k: int) -> State:
-    if source.repeatable or not count + k:
-        return {"input": before(), "first": first, "count": count + k}
-    return {"input": before(), "first": 0, "count": 0, "exact": False}
+def _save(replay: Replay, first: int, before: LazyState, count: int, k: int) -> State:
+    state = {"input": before(), "first": first, "count": count + k}
+    return replay.choose(state, {**_START, "input": state["input"]}) if count + k else state
 
 
 def _last(inside: partial[State], total: int, end: LazyState, count: int, k: int) -> State:

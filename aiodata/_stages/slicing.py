@@ -1,24 +1,64 @@
 """Stages that go by an element's place."""
 
+from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from aiodata._checks import check_integer, require
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._checks import check_integer
 from aiodata._elements.spec import SCALAR_INT
 from aiodata._plan.chunk import Chunk, Chunks, State, resume_count
-from aiodata._plan.node import INFINITE, OneToOne, Stage, frozen
+from aiodata._plan.node import INFINITE, Node, Partition, Places, Stage, frozen
+from aiodata._plan.traits import MAPS, SELECTS
 from aiodata._runtime.context import Context
+
+_LARGEST_PLACE = 2**62
+_cuts: WeakKeyDictionary[Node, set[str]] = WeakKeyDictionary()  # the kinds made of each order
 
 
 @frozen
-class Take(Stage):
+class Selection(Stage):
+    """Keeps the elements at some places. Of an indexed source, the others are never made."""
+
+    traits = SELECTS
+
+    def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where the output's elements at `places` are in the input."""
+        raise NotImplementedError
+
+    def select(self, ctx: Context, state: State) -> Chunks:
+        """`run`, by reading all of the input."""
+        raise NotImplementedError
+
+    def picked(self, places: Places, count: int) -> Node | None:
+        if not 0 <= self.input.cardinality() < _LARGEST_PLACE:
+            return None
+        return self.input.picked(lambda numbers: self.input_places(places(numbers)), count)
+
+    def run(self, ctx: Context, state: State) -> Chunks:
+        # A state of format 1 is always one of `select`.
+        may_pick = state is None or (isinstance(state, dict) and "picked" in state)
+        plan = self.picked(lambda numbers: numbers, self.cardinality()) if may_pick else None
+        return self._pick(ctx, plan, state and state["picked"]) if plan else self.select(ctx, state)
+
+    async def _pick(self, ctx: Context, plan: Node, state: State) -> Chunks:
+        async for chunk in ctx.open_rewritten(plan, state, ctx.exact_limit):
+            yield chunk.restate(_picked)
+
+
+@frozen
+class Take(Selection):
     kind = "take"
-    fixed = ("count",)
-    passes_demand = True
 
     count: int
 
     def __post_init__(self) -> None:
         check_integer("count", self.count, -1)
+
+    def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        return places
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, taken = resume_count(state)
@@ -34,19 +74,29 @@ class Take(Stage):
             return size
         return self.count if size == INFINITE or not self.count else min(size, self.count)
 
+    def partitioned(self, part: Partition) -> Node:
+        if self.count < 0 or self.input.cardinality() != INFINITE:
+            return part.of_output(self)
+        share = len(range(part.number, self.count, part.total))
+        return replace(self, input=part.of(self.input), count=share)
+
+    def has_fewer_than(self, count: int) -> bool:
+        return 0 <= self.count < count or super().has_fewer_than(count)
+
 
 @frozen
-class Skip(Stage):
+class Skip(Selection):
     kind = "skip"
-    fixed = ("count",)
-    passes_demand = True
 
     count: int
 
     def __post_init__(self) -> None:
         check_integer("count", self.count, -1)
 
-    async def run(self, ctx: Context, state: State) -> Chunks:
+    def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        return places + self.count
+
+    async def select(self, ctx: Context, state: State) -> Chunks:
         position, seen = resume_count(state)
         limit = ctx.exact_limit and ctx.exact_limit + max(0, self.count - seen)
         async for chunk in ctx.open(self.input, position, limit if self.count >= 0 else 0):
@@ -62,37 +112,9 @@ class Skip(Stage):
 
 
 @frozen
-class Shard(Stage):
-    kind = "shard"
-    fixed = ("num_shards", "index")
-    passes_demand = True
-
-    num_shards: int
-    index: int
-
-    def __post_init__(self) -> None:
-        check_shard(self.num_shards, self.index)
-
-    async def run(self, ctx: Context, state: State) -> Chunks:
-        position, seen = resume_count(state)
-        limit = ctx.exact_limit and ctx.exact_limit * self.num_shards
-        async for chunk in ctx.open(self.input, position, limit):
-            ours = range((self.index - seen) % self.num_shards, chunk.places, self.num_shards)
-            if chunk.failure is None:
-                yield chunk.counted(seen).select(ours)
-            else:
-                yield Chunk.at(chunk.counted(seen + 1).end, failure=chunk.failure if ours else None)
-            seen += chunk.places
-
-    def cardinality(self) -> int:
-        return self.cardinality_through(lambda n: len(range(self.index, n, self.num_shards)))
-
-
-@frozen
-class Enumerate(OneToOne):
+class Enumerate(Stage):
     kind = "enumerate"
-    fixed = ("start",)
-    passes_demand = True
+    traits = MAPS._replace(shardable=False)
 
     start: int
 
@@ -111,7 +133,28 @@ class Enumerate(OneToOne):
         return None if spec is None else (SCALAR_INT, spec)
 
 
-def check_shard(num_shards: int, index: int) -> None:
-    check_integer("num_shards", num_shards, 1)
-    check_integer("index", index, 0)
-    require(index < num_shards, f"index must be below num_shards={num_shards}, not {index}")
+def checked_cut(cut: Take | Skip) -> Node:
+    """Warn once both a `take` and a `skip` are made of an order that changes between passes."""
+    upstream = list(cut.input.walk_each_pass())
+    changing = [node for node in upstream if _changes_order(node)]
+    if changing and cut.count > 0 and cut.input.cardinality() != INFINITE:
+        # Stages in between may differ, as when only the training set is augmented.
+        order = [node for node in upstream if node in changing or isinstance(node, Selection)][-1]
+        kinds = _cuts.setdefault(order, set())
+        kinds.add(cut.kind)
+        if len(kinds) > 1:
+            cut.warn(
+                f"{changing[-1].label()} gives another order in each pass, so sets that take and "
+                "skip cut from it overlap: cut them before it, or give shuffle a seed and "
+                "reshuffle_each_iteration=False"
+            )
+    return cut
+
+
+def _changes_order(node: Node) -> bool:
+    seed = node.own_seed
+    return bool(node.traits.permutes and seed and seed.each_epoch) or not node.traits.repeatable
+
+
+def _picked(state: State, _: int) -> State:
+    return {"picked": state}

@@ -7,8 +7,13 @@ from typing import Any
 
 from aiodata._checks import require
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
-from aiodata._plan.node import Stage, frozen, rereadable
-from aiodata._runtime.context import Context, Input
+from aiodata._plan.node import Stage, frozen
+from aiodata._plan.traits import (
+    SHARDABLE,
+)
+from aiodata._resume.replay import Replay
+from aiodata._resume.state import past_the_end
+from aiodata._runtime.context import Context
 
 
 class _Drained(BaseException):
@@ -20,6 +25,7 @@ class Transform(Stage):
     """Its position is a count of its output. A restore starts again, and discards that many."""
 
     kind = "transform"
+    traits = SHARDABLE
 
     function: Callable[[Any], Any]
 
@@ -28,8 +34,9 @@ class Transform(Stage):
         self.refuse_acknowledged()
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        source, resumes = ctx.open(self.input, None), rereadable(self)
+        source = ctx.open(self.input, None)
         failures: deque[Exception] = deque()
+        resumes = source.rereadable  # if not, its queue only has to hear what was taken from it
         read, count, delivered = constant(None), 0, state["count"] if state else 0
 
         async def elements() -> AsyncGenerator[Any, None]:
@@ -40,30 +47,28 @@ class Transform(Stage):
                 for element in chunk.items:
                     yield element
                 read = chunk.end
-            if source.drained and resumes:
+            if source.drained and source.rereadable:
                 raise _Drained
 
-        def mark() -> LazyState:
-            # A queue cannot resume, and has only to hear what was taken from it.
-            return partial(_save, source, max(count, delivered)) if resumes else read
+        def position() -> LazyState:
+            return partial(_save, source.replay, max(count, delivered)) if resumes else read
 
         outputs = self.function(ctx.own(elements()))
         require(hasattr(outputs, "__anext__"), "fn must be an async generator function")
         try:
             async for element in ctx.own(outputs) if hasattr(outputs, "aclose") else outputs:
                 while failures:
-                    yield Chunk.at(mark(), failure=failures.popleft())
+                    yield Chunk.at(position(), failure=failures.popleft())
                 count += 1
-                is_new = count > delivered or not source.repeatable
-                yield Chunk.at(mark(), [element] if is_new else ())
+                is_new = count > source.replay.to_skip(delivered)
+                yield Chunk.at(position(), [element] if is_new else ())
         except _Drained:
             pass
+        if count < source.replay.to_skip(delivered) and not source.drained:
+            raise past_the_end(self)
         for failure in (*failures, None):
-            yield Chunk.at(mark(), failure=failure)
-
-    def spec(self) -> Any:
-        return None
+            yield Chunk.at(position(), failure=failure)
 
 
-def _save(source: Input, count: int) -> State:
-    return {"count": count} if source.repeatable or not count else {"count": 0, "exact": False}
+def _save(replay: Replay, count: int) -> State:
+    return replay.choose({"count": count}, {"count": 0}) if count else {"count": 0}

@@ -12,8 +12,13 @@ from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import reshaped
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
 from aiodata._plan.node import UNKNOWN, Stage, frozen
+from aiodata._plan.traits import (
+    SHARDABLE,
+)
 from aiodata._resume.ledger import Entry, entries
-from aiodata._runtime.context import Context, Input
+from aiodata._resume.replay import Replay
+from aiodata._resume.state import past_the_end
+from aiodata._runtime.context import Context
 from aiodata._runtime.pace import chunk_capacity
 from aiodata.errors import InvalidArgumentError
 
@@ -23,6 +28,7 @@ class Unbatch(Stage):
     """Its state has the `input` before the open element, and the `offset` of a row in it."""
 
     kind = "unbatch"
+    traits = SHARDABLE
 
     def __post_init__(self) -> None:
         sizes = self._leading_sizes()
@@ -33,29 +39,33 @@ class Unbatch(Stage):
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
         source = ctx.open(self.input, position)
         async for entry in ctx.own(entries(source, position)):
-            skip = skip if source.repeatable else 0
+            skip = source.replay.to_skip(skip)
             if not entry.chunk.size:
                 yield Chunk.at(
-                    partial(_save, source, entry.chunk.end, skip), (), entry.chunk.failure
+                    partial(_save, source.replay, entry.chunk.end, skip), (), entry.chunk.failure
                 )
             flat = _flatten(entry.chunk.items)
             parts = [entry] if flat else (entry.slice(i, i + 1) for i in range(entry.chunk.size))
             for part in parts:
-                after = partial(_save, source, part.chunk.end, 0)
+                after = partial(_save, source.replay, part.chunk.end, 0)
                 try:
                     rows = flat or split(part.chunk.items[0])
                 except InvalidArgumentError as error:
                     yield ctx.fail(error, part.number, after)
                     continue
+                if skip and skip >= len(rows) // part.chunk.size:
+                    raise past_the_end(self)
                 if not rows:
                     yield Chunk.at(after)
                 within = partial(
-                    _within, source, replace(part, chunk=_hollow(part.chunk)), len(rows)
+                    _within, source.replay, replace(part, chunk=_hollow(part.chunk)), len(rows)
                 )
                 most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
                 for start in range(skip, len(rows), most):
                     yield Chunk(rows[start : start + most], partial(within, start))
                 skip = 0
+        if skip and not source.drained:
+            raise past_the_end(self)
 
     def _leading_sizes(self) -> dict[int, Path]:
         """The first dimensions that the spec shows, each with a component that has it."""
@@ -100,12 +110,11 @@ def _hollow(chunk: Chunk) -> Chunk:
     return chunk.replace(range(chunk.size))
 
 
-def _within(source: Input, entry: Entry, rows: int, start: int, k: int) -> State:
+def _within(replay: Replay, entry: Entry, rows: int, start: int, k: int) -> State:
     whole, offset = divmod(start + k, rows // entry.chunk.size)
-    return _save(source, entry.state_after(whole), offset)
+    return _save(replay, entry.state_after(whole), offset)
 
 
-def _save(source: Input, before: LazyState, offset: int) -> State:
-    if offset and not source.repeatable:
-        return {"input": before(), "offset": 0, "exact": False}
-    return {"input": before(), "offset": offset}
+def _save(replay: Replay, before: LazyState, offset: int) -> State:
+    state = {"input": before(), "offset": offset}
+    return replay.choose(state, {**state, "offset": 0}) if offset else state

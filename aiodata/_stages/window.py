@@ -9,7 +9,11 @@ from typing import Any
 from aiodata._checks import check_integer
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._plan.node import Stage, frozen
-from aiodata._runtime.context import Context, Input
+from aiodata._plan.traits import (
+    REPEATABLE,
+)
+from aiodata._resume.replay import Replay
+from aiodata._runtime.context import Context
 
 
 @frozen
@@ -17,7 +21,7 @@ class Windows(Stage):
     """Its state has the `input` before the next window, or as far before it as `skip` says."""
 
     kind = "window"
-    fixed = ("size", "shift", "stride", "drop_remainder")
+    traits = REPEATABLE
 
     size: int
     shift: int
@@ -39,8 +43,8 @@ class Windows(Stage):
         held: deque[tuple[Any, LazyState]] = deque()
         overlaps = False
 
-        def mark() -> LazyState:
-            return partial(_save, source, passed, skip, overlaps)
+        def reached() -> LazyState:
+            return partial(_save, source.replay, passed, skip, overlaps)
 
         def next_window() -> Chunk:
             nonlocal passed, skip, overlaps
@@ -49,7 +53,7 @@ class Windows(Stage):
             for _ in range(count):
                 passed = held.popleft()[1]
             skip, overlaps = self.shift - count, bool(held)
-            return Chunk.at(mark(), [self.wrap(rows)])
+            return Chunk.at(reached(), [self.wrap(rows)])
 
         async for chunk in source:
             for count, element in enumerate(chunk.items, 1):
@@ -60,23 +64,20 @@ class Windows(Stage):
                 if len(held) == self.span:
                     yield next_window()
             passed = passed if held else chunk.end
-            yield Chunk.at(mark(), failure=chunk.failure)
-        if source.drained and (source.repeatable or self.drop_remainder):
+            yield Chunk.at(reached(), failure=chunk.failure)
+        if source.drained and (source.replay.repeatable or self.drop_remainder):
             return
         while held and not self.drop_remainder:
             yield next_window()
         if held:
             passed, overlaps = held[-1][1], False
-            yield Chunk.at(mark())
+            yield Chunk.at(reached())
 
     def cardinality(self) -> int:
         spare = self.span - 1 if self.drop_remainder else 0
         return self.cardinality_through(lambda count: len(range(0, count - spare, self.shift)))
 
-    def spec(self) -> Any:
-        return None
 
-
-def _save(source: Input, passed: LazyState, skip: int, overlaps: bool) -> State:
+def _save(replay: Replay, passed: LazyState, skip: int, overlaps: bool) -> State:
     state = {"input": passed(), "skip": skip}
-    return {**state, "exact": False} if overlaps and not source.repeatable else state
+    return replay.choose(state, state) if overlaps else state

@@ -72,8 +72,9 @@ async def test_what_needs_an_end_refuses_an_infinite_dataset():
 
 def test_repr_shows_the_plan():
     assert repr(Dataset.zip(TEN, TEN.take(2)).batch(4, name="pairs")) == (
-        "<Dataset zip() of 2: [range(start=0, stop=10, step=1), range(start=0, stop=10, step=1) "
-        "-> take(count=2)] -> batch(batch_size=4, drop_remainder=False) 'pairs'>"
+        "<Dataset zip(structure=[0, 1], inputs=2): [range(start=0, stop=10), "
+        "range(start=0, stop=10) -> take(count=2)] "
+        "-> batch(batch_size=4, drop_remainder=False) 'pairs'>"
     )
 
 

@@ -92,7 +92,8 @@ async def test_a_file_keeps_types(tmp_path):
         SparseTensor([[1]], [2.5], [3]),
     ]
     await Dataset.from_iterable(values).cache(tmp_path / "cache").to_list()
-    read_back = await Dataset.from_iterable([0] * len(values)).cache(tmp_path / "cache").to_list()
+    with pytest.warns(RuntimeWarning, match="filled by another pipeline"):
+        read_back = await Dataset.range(0).cache(tmp_path / "cache").to_list()
     assert repr(read_back) == repr(values)
 
 

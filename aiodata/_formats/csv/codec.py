@@ -1,21 +1,22 @@
 """CSV files, as columns."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
 from aiodata._formats.csv.cells import first_row, split_cells, why_not_split
 from aiodata._formats.csv.column import Column
+from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.header import check_header, header_of
 from aiodata._formats.csv.quotes import Indices
 from aiodata._formats.csv.rows import RowCutter, Rows
-from aiodata._formats.csv.schema import MAX_RECORD_BYTES, Schema
+from aiodata._formats.csv.schema import MAX_RECORD_BYTES, Schema, infer_schema
 from aiodata._formats.csv.values import convert, convert_clean, parse_cell
 from aiodata._formats.io.ahead import map_ahead
 from aiodata._formats.io.file import File
@@ -27,11 +28,13 @@ from aiodata.errors import InvalidArgumentError
 class Csv:
     """Messages count rows from 1, without the header, blank lines and comments."""
 
+    free = ("max_record_bytes", "block_bytes", "parse_threads")
+
     schema: Schema
     ignore_errors: bool = False
-    max_record_bytes: int = field(default=MAX_RECORD_BYTES, repr=False)
-    block_bytes: int = field(default=1 << 20, repr=False)
-    parse_threads: int = field(default=1, repr=False)  # Above 1, they last as long as a `read`.
+    max_record_bytes: int = MAX_RECORD_BYTES
+    block_bytes: int = 1 << 20
+    parse_threads: int = 1  # Above 1, they last as long as a `read`.
 
     def __post_init__(self) -> None:
         check_integer("parse_threads", self.parse_threads, minimum=1)
@@ -107,9 +110,33 @@ class CsvPerFile:
     Reading them all with the first one's types would let a shuffle or a restore change the types.
     """
 
-    options: str  # those of `codec_for` that change the rows
-    codec_for: Callable[[File], Csv] = field(repr=False)
-    _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict, repr=False)
+    free = ("max_record_bytes", "parse_threads", "_first")
+
+    dialect: Dialect
+    columns: Sequence[str | int] | None
+    ignore_errors: bool
+    column_names: Sequence[str] | None
+    column_defaults: Sequence[Any] | Mapping[str, Any] | None
+    default_float_type: DTypeLike
+    num_rows_for_inference: int | None
+    max_record_bytes: int
+    parse_threads: int
+    _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
+
+    def codec_for(self, *samples: File) -> Csv:
+        schema = infer_schema(
+            samples,
+            self.dialect,
+            column_names=self.column_names,
+            column_defaults=self.column_defaults,
+            select_columns=self.columns,
+            default_float_type=self.default_float_type,
+            num_rows_for_inference=self.num_rows_for_inference,
+            max_record_bytes=self.max_record_bytes,
+        )
+        return Csv(
+            schema, self.ignore_errors, self.max_record_bytes, parse_threads=self.parse_threads
+        )
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         codec = self.codec_for(file)

@@ -1,0 +1,43 @@
+"""Retries and timeouts around a map's calls."""
+
+import asyncio
+from typing import Any
+
+from aiodata._calls.failures import time_limit
+from aiodata._calls.function import UserFunction
+from aiodata._calls.retry import Backoff, Retry
+from aiodata._monitor.meter import Meter
+from aiodata._parallel.executors import Executor
+
+
+def guard(
+    function: UserFunction,
+    executor: Executor | None,
+    retry: Retry | None,
+    timeout: float | None,
+    meter: Meter,
+) -> UserFunction:
+    """An async function that calls `function` under the policy, on `executor` or on the loop."""
+
+    async def attempt(element: Any) -> Any:
+        if executor is None:
+            async with time_limit(timeout):
+                return await function.call(element)
+        outcome = await executor.call_one(element, timeout)
+        if outcome.error is not None:
+            raise outcome.error
+        if outcome.pending is None:
+            return outcome.results[0]
+        async with time_limit(timeout):
+            return await outcome.pending
+
+    async def call(element: Any) -> Any:
+        backoff = Backoff(retry, meter)
+        while True:
+            try:
+                return await attempt(element)
+            except Exception as error:
+                delay = backoff.delay_after(error)
+            await asyncio.sleep(delay)
+
+    return UserFunction(call, "map_func", spread=False)

@@ -1,0 +1,45 @@
+"""What a node declares about itself, so that the engine never has to guess."""
+
+from typing import NamedTuple
+
+
+class Traits(NamedTuple):
+    """Each default is the safe answer: a node that declares nothing is slower, and never wrong."""
+
+    # The same input always gives the same output, in the same order. A restore may then read it
+    # again and skip what was delivered.
+    repeatable: bool = False
+    # Each shard of the input may go through a copy of its own. Otherwise every shard runs the
+    # stage on all of the input, and keeps its part of the output.
+    shardable: bool = False
+    # Output number i is made from input number i.
+    keeps_places: bool = False
+    # With `keeps_places`: nobody can tell if an element is never made, so `skip` and `shard` may
+    # act upstream of it. A user's function can tell, since it may count or end the data.
+    skippable: bool = False
+    # Its output consists of elements of its input, unchanged.
+    keeps_elements: bool = False
+    # With `keeps_elements`: a function decides which ones.
+    filters: bool = False
+    # Its order is random: drawn from its `seed`, or in each process anew if it has none.
+    permutes: bool = False
+    # It needs one or more elements of input for each of output, so a source may make as many at
+    # once as its consumer has asked for.
+    passes_demand: bool = False
+
+    opens_datasets: bool = False  # each element of its input becomes an inner dataset
+    repeats_input: bool = False  # it reads its input several times over
+    stores_pass: bool = False  # it keeps the first pass of its input, and gives it again
+
+    # Of sources alone:
+    rereadable: bool = False  # its elements are still there after they were read
+    shared: bool = False  # other readers may take elements from it, as from a queue
+    acknowledged: bool = False  # it is told what the consumer has finished
+
+
+REPEATABLE = Traits(repeatable=True)
+REREADABLE = Traits(repeatable=True, rereadable=True)
+SHARDABLE = Traits(repeatable=True, shardable=True)
+MAPS = SHARDABLE._replace(keeps_places=True, passes_demand=True)
+PASSES_THROUGH = MAPS._replace(keeps_elements=True)
+SELECTS = Traits(repeatable=True, keeps_elements=True, passes_demand=True)

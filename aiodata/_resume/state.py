@@ -1,0 +1,111 @@
+"""The engine's own parts of a state, and the only code that walks a whole one.
+
+A stage's state is made of JSON values of its choosing, with its inputs' states somewhere in it.
+What the engine needs to find there has a class of its own, so no stage's data can be taken for it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aiodata._plan.chunk import LazyState, State
+from aiodata._plan.node import Node
+from aiodata.errors import StateError
+
+_SOURCE = "$source"  # in JSON. A stage's own key that starts with "$" gets a second one.
+_LEAVES = (int, str, float, bool, type(None))
+
+
+@dataclass(frozen=True, slots=True)
+class SourcePosition:
+    """The state of a source that others need to find, as commits do."""
+
+    source: int | str | None  # which one
+    count: int  # of the elements that it has given
+    value: Any = None  # its own position
+
+
+@dataclass(frozen=True, slots=True)
+class Inexact:
+    """A restore from `state` may repeat elements. The stage gets `state` alone back."""
+
+    state: State
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """A state that is costly to make, or that lags. Commits go by `input`, and never make it."""
+
+    make: LazyState
+    input: State
+
+
+def sources_in(state: State) -> Iterator[SourcePosition]:
+    match state:
+        case SourcePosition():
+            yield state
+        case Inexact(part) | Deferred(_, part):
+            yield from sources_in(part)
+        case dict() | list():
+            for part in state.values() if isinstance(state, dict) else state:
+                if type(part) not in _LEAVES:
+                    yield from sources_in(part)
+
+
+def to_json(state: State) -> tuple[Any, bool]:
+    """The state as JSON values, and whether it is exact."""
+    exact = True
+
+    def convert(part: State) -> Any:
+        nonlocal exact
+        if type(part) in _LEAVES:
+            return part
+        match part:
+            case dict():
+                return {_escaped(key): convert(value) for key, value in part.items()}
+            case list() | tuple():
+                return list(map(convert, part))
+            case SourcePosition():
+                return {_SOURCE: [part.source, part.count, convert(part.value)]}
+            case Deferred():
+                return convert(part.make())
+            case Inexact():
+                exact = False
+                return convert(part.state)
+        return part
+
+    return convert(state), exact
+
+
+def from_json(data: Any) -> State:
+    if isinstance(data, list):
+        return list(map(from_json, data))
+    if not isinstance(data, dict):
+        return data
+    if _SOURCE in data:
+        return SourcePosition(*from_json(data[_SOURCE]))
+    return {_unescaped(key): from_json(value) for key, value in data.items()}
+
+
+def is_exact(state: State) -> bool:
+    return to_json(state)[1]
+
+
+def unmarked(state: State) -> State:
+    """The state within an `Inexact`, or any other as it is."""
+    return state.state if isinstance(state, Inexact) else state
+
+
+def past_the_end(node: Node) -> StateError:
+    return StateError(
+        f"the state points past the end of the data of {node.label()}, which must have changed "
+        "since the state was saved"
+    )
+
+
+def _escaped(key: Any) -> Any:
+    return "$" + key if type(key) is str and key[:1] == "$" else key
+
+
+def _unescaped(key: Any) -> Any:
+    return key.removeprefix("$") if type(key) is str else key

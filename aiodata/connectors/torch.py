@@ -1,5 +1,7 @@
 """Feeding PyTorch: tensors on a device, and a dataset for code that wants a `DataLoader`."""
 
+import copy
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,7 +12,6 @@ import numpy as np
 
 from aiodata import Dataset, InvalidArgumentError, SparseTensor
 from aiodata._checks import import_extra, require
-from aiodata._elements.nest import map_parts
 
 __all__ = ["as_iterable_dataset", "to_device"]
 
@@ -121,9 +122,19 @@ def _map_tensors(fn: Callable[[Any], Any], value: Any) -> Any:
         return fn(_from_numpy(value)) if value.dtype.char in _TENSOR_TYPES else value
     if isinstance(value, SparseTensor):
         return fn(_from_sparse(value)) if value.values.dtype.char in _TENSOR_TYPES else value
-    if type(value) is list:
-        return list(map(inside, value))
-    return map_parts(inside, value)
+    if type(value) in (tuple, list):
+        return type(value)(map(inside, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(inside, value))
+    if isinstance(value, dict):
+        value = copy.copy(value)
+        for key, part in value.items():
+            value[key] = inside(part)
+    elif hasattr(type(value), "__dataclass_fields__"):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, inside(getattr(value, field.name)))
+    return value
 
 
 def _from_numpy(value: Any) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.nest import Path, children, leaves, map_leaves, name_component, zip_leaves
 from aiodata._elements.sparse import SparseTensor, stack_sparse
-from aiodata._elements.tensors import is_masked, is_tensor, stack
+from aiodata._elements.tensors import is_masked, is_plain_tensor, is_tensor, stack
 from aiodata.errors import InvalidArgumentError
 
 _TEXT = {str, bytes}
@@ -134,6 +134,8 @@ def _is_stacked(column: NDArray[Any]) -> bool:
 
 
 def _as_column(leaf: Any, path: Path) -> Any:
+    if is_plain_tensor(leaf) and leaf.ndim:
+        return leaf
     # A plain array would lose a part of these, so their rows are kept as objects.
     is_special = isinstance(leaf, SparseTensor) or is_masked(leaf) or is_tensor(leaf)
     if isinstance(leaf, list | range) or (is_special and leaf.shape):

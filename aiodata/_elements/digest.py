@@ -12,6 +12,7 @@ import numpy as np
 
 from aiodata._elements.columns import Columns
 from aiodata._elements.nest import children
+from aiodata._elements.tensors import is_plain_tensor
 
 _SAMPLES = 16  # of the outermost sequence; a quarter as many at each further level
 _MOST_KEYS = 64
@@ -55,6 +56,10 @@ def _summary(value: Any, depth: int, skip_mutable: bool) -> str:
             return _summary(value.arrays, depth, False)
         case np.ndarray():
             return sampled(value.flat, value.size)
+        case _ if is_plain_tensor(value) and value.is_cpu:
+            return (
+                sampled(value.flatten(), value.numel()) if value.ndim else each([value.item()])[0]
+            )
         case range():
             return f"{value.start}:{value.stop}:{value.step}"
         case list() | tuple():

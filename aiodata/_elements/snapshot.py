@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from aiodata._elements.columns import IMMUTABLE, are_immutable
-from aiodata._elements.nest import children, rebuild
+from aiodata._elements.nest import children, map_parts
+from aiodata._elements.tensors import is_plain_tensor
 
 _SAMPLES = 8
 _BYTES_PER_ENTRY = 256  # of an array, which take as long to copy as an entry of a dict
@@ -18,12 +19,11 @@ def snapshot(value: Any) -> Any:
     """A copy that later changes of `value` do not reach. What cannot be saved is not copied."""
     if isinstance(value, IMMUTABLE):
         return value
-    if isinstance(value, list):
+    if type(value) is list:
         return value.copy() if are_immutable(value) else list(map(snapshot, value))
     if isinstance(value, np.ndarray | set) or (isinstance(value, dict) and _is_flat(value)):
         return copy.copy(value)
-    parts = children(value)
-    return value if parts is None else rebuild(value, map(snapshot, parts.values()))
+    return value.clone() if is_plain_tensor(value) else map_parts(snapshot, value)
 
 
 def json_snapshot(value: Any) -> Any:
@@ -36,8 +36,8 @@ def snapshot_cost(value: Any) -> int:
     """About how many entries a snapshot has to copy."""
     if isinstance(value, IMMUTABLE):
         return 1
-    if isinstance(value, np.ndarray):
-        return 1 + value.nbytes // _BYTES_PER_ENTRY
+    if isinstance(value, np.ndarray) or is_plain_tensor(value):
+        return 1 + int(value.nbytes) // _BYTES_PER_ENTRY
     parts = value if isinstance(value, list | set) else (children(value) or {}).values()
     sample = list(map(snapshot_cost, islice(parts, _SAMPLES)))
     return 1 + sum(sample) * len(parts) // max(1, len(sample))

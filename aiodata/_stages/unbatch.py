@@ -99,7 +99,8 @@ def _flatten(batches: Items) -> Columns | None:
         return None
     arrays = leaves(batches.arrays)
     widths = {array.shape[1:2] for array in arrays}
-    if len(widths) != 1 or widths == {()} or any(array.dtype.kind in "SU" for array in arrays):
+    has_text = any(getattr(array.dtype, "kind", None) in ("S", "U") for array in arrays)
+    if len(widths) != 1 or widths == {()} or has_text:
         return None
     count = len(batches) * widths.pop()[0]
     return batches.map(lambda array: array.reshape(count, *array.shape[2:]), count)

@@ -43,6 +43,7 @@ STORED = [
     defaultdict(list, a=[1]),
     defaultdict(None, a=1),
     Level.LOW,
+    Box(3),
     np.str_("a"),
     np.bytes_(b""),
     np.ma.array([1.0, 2.0], mask=[0, 1], fill_value=-1),
@@ -55,6 +56,7 @@ REFUSED = [
     (np.eye(2).view(np.matrix), "np.asarray"),
     (np.ones(2).view(Tagged), "np.asarray"),
     (np.rec.fromrecords([(1, 2.0)], names="a,b"), "dict of its fields"),
+    (type("Row", (list,), {})([1]), "use plain"),
 ]
 
 
@@ -94,12 +96,6 @@ def test_other_subclasses_are_refused_with_advice(value, advice, tmp_path):
     with holding(value).open() as stream, pytest.raises(StateError, match=advice):
         next(stream)
         stream.state()
-
-
-@pytest.mark.parametrize("name", ["", "cache"])
-def test_a_cache_keeps_attributes_that_are_not_fields(name, tmp_path):
-    ds = Dataset.from_iterable([Box(3)]).cache(name and tmp_path / name)
-    assert [box.area for box in ds.repeat(2)] == [9, 9]
 
 
 def test_rows_of_a_memmap_are_stored_as_arrays(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aiodata import Dataset, InvalidArgumentError, TensorSpec
+from aiodata import Dataset, InvalidArgumentError, StateError, TensorSpec
 from aiodata._processes import encode_reply
 
 torch = pytest.importorskip("torch")
@@ -113,3 +113,22 @@ def test_a_row_is_copied_and_sent_without_the_tensor_that_it_views():
     [cached] = Dataset.from_iterable([row]).cache()
     assert cached.untyped_storage().nbytes() == 8
     assert len(encode_reply(row).pickled) < 2000
+
+
+def test_a_state_has_the_tensor_as_it_was_then():
+    ds = Dataset.range(20).scan(torch.zeros(1), lambda total, x: (total.add_(x), total.item()))
+    with ds.prefetch(20).open() as stream:
+        head, state = [next(stream) for _ in range(5)], stream.state()
+    with ds.prefetch(20).open(state=state) as stream:
+        assert head + list(stream) == list(ds)
+
+
+def test_a_state_of_other_tensors_is_refused(table):
+    with Dataset.from_tensor_slices(table).open() as stream:
+        next(stream)
+        state = stream.state()
+    with (
+        pytest.raises(StateError),
+        Dataset.from_tensor_slices(table + 1).open(state=state) as other,
+    ):
+        next(other)

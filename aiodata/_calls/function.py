@@ -1,26 +1,31 @@
 """The one adapter through which users' functions are called."""
 
+import copy
 import functools
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import islice
+from threading import get_ident
 from time import perf_counter, thread_time
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from aiodata._calls.reuse import PLAIN, ReusedBufferError, ReuseGuard
 from aiodata._elements.columns import Items
+from aiodata._elements.size import nbytes
 from aiodata.errors import InvalidArgumentError
 
-_LONGEST_STRIDE = 64  # calls
+_LONGEST_STRIDE = 64  # calls between two looks at the clock and at the size of a result
+_LONGEST_OBJECT_STRIDE = 8  # for results other than numbers and text
 _QUICK_STRIDE = 30e-6  # seconds
 
 
 @dataclass(slots=True)
 class Outcome:
-    """What came of calling a function on a run of elements: results for the first few.
+    """What came of calling a function on a group of elements: results for the first few.
 
     If the next element raised or gave an awaitable, that is in `error` or `pending`.
     """
@@ -40,6 +45,16 @@ class UserFunction:
             raise InvalidArgumentError(f"{argument} must be callable, not {fn!r:.80}")
         self.fn = fn
         self._spread_sizes = _spread_sizes(fn) if spread else range(0)
+        self.guard = ReuseGuard()
+        self.most_bytes = sys.maxsize  # of results, at which `call_each` stops
+        self._parallel = False
+
+    def for_stage(self, most_bytes: int, parallel: bool = False) -> Self:
+        """A copy for one opening of a stage. With `parallel`, threads may call it at once."""
+        function = copy.copy(self)
+        function.guard = ReuseGuard(self.guard.enabled)
+        function.most_bytes, function._parallel = most_bytes, parallel
+        return function
 
     @property
     def is_async(self) -> bool:
@@ -56,25 +71,37 @@ class UserFunction:
         return await resolved(self(element))
 
     def call_each(self, items: Items, seconds: float) -> Outcome:
-        """Call on each element in turn, up to an error, an awaitable or the end of the time."""
+        """Call on each element in turn, up to an error, an awaitable, `seconds` or `most_bytes`."""
         results: list[Any] = []
         outcome, plain = Outcome(results), None
         fn = self.__call__ if self._spread_sizes else self.fn
         remaining, stride, expected = iter(items), 1, 0
+        longest, room = _LONGEST_STRIDE, self.most_bytes
+        protect, caller = self.guard.protect, get_ident() if self._parallel else None
         started = now = perf_counter()
         try:
-            while len(results) == expected and now <= started + seconds:
+            while len(results) == expected and now <= started + seconds and room >= 0:
                 for element in islice(remaining, stride):
                     result = fn(element)
                     if type(result) is not plain:
                         if hasattr(type(result), "__await__"):
                             outcome.pending = result
                             break
+                        if type(result) not in PLAIN:
+                            results.append(result)
+                            del result  # the guard counts references
+                            protect(results, element, caller)
+                            longest = _LONGEST_OBJECT_STRIDE
+                            continue
                         plain = type(result)
                     results.append(result)
+                if results and type(results[-1]) is not int:
+                    room -= stride * nbytes(results[-1])
                 # Reading the clock costs as much as a quick call, so those go in strides.
                 expected, before, now = expected + stride, now, perf_counter()
-                stride = min(2 * stride, _LONGEST_STRIDE) if now - before < _QUICK_STRIDE else 1
+                stride = min(2 * stride, longest) if now - before < _QUICK_STRIDE else 1
+        except ReusedBufferError:
+            raise
         except Exception as error:
             outcome.error = error
         outcome.seconds = perf_counter() - started

@@ -1,47 +1,83 @@
 """Quick estimates of the memory that elements hold."""
 
 import sys
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from aiodata._elements.columns import Columns, Items
-from aiodata._elements.nest import children
 from aiodata._elements.sparse import SparseTensor
 
 _SAMPLES = 4
+_MOST_PARTS = 256
+_DEEPEST = 6  # levels to follow, since objects may refer to each other
+_OBJECT_LEVELS = 2  # of those that an object's attributes use up
+_LARGEST_SHARED = 16 << 20  # more, if held elsewhere too, is taken for a dataset or a model
+_ENGINE = ("aiodata.dataset", "aiodata._stages", "aiodata._runtime")
 
 
-def nbytes(element: Any) -> int:
-    """Arrays and strings count in full. Long lists of objects are sampled."""
+def nbytes(element: Any, depth: int = _DEEPEST) -> int:
+    """Arrays and strings count in full, objects by their attributes, and long lists by a sample."""
     if isinstance(element, (bytes, str)):
         return len(element)
-    if isinstance(element, (int, float)):
+    if isinstance(element, (int, float)) or depth < 0:
         return 8
     if isinstance(element, np.ndarray):
-        return items_nbytes(element.flat) if element.dtype == object else element.nbytes  # type: ignore[arg-type]
+        return items_nbytes(element.flat, depth - 1) if element.dtype == object else element.nbytes  # type: ignore[arg-type]
     if isinstance(element, list):
-        return items_nbytes(element)
+        return items_nbytes(element, depth - 1)
+    if isinstance(element, (dict, tuple, set, frozenset, deque)):
+        total, count = 0, len(element)
+        for part in islice(element.values() if isinstance(element, dict) else element, _MOST_PARTS):
+            total += nbytes(part, depth - 1)
+        return total if count <= _MOST_PARTS else total * count // _MOST_PARTS
     if isinstance(element, SparseTensor):
         return element.indices.nbytes + nbytes(element.values)
-    parts = children(element)
-    if parts is not None:
-        return sum(map(nbytes, parts.values()))
-    try:
-        size = getattr(element, "nbytes", None)
-    except Exception:  # as a sparse tensor of PyTorch's does
-        size = None
-    return size if isinstance(size, int) else sys.getsizeof(element)
+    return _object_nbytes(element, depth)
 
 
-def items_nbytes(items: Items) -> int:
-    count = len(items)
-    if count == 1 and type(items) is list:
-        return nbytes(items[0])
+def _object_nbytes(element: Any, depth: int) -> int:
+    kind = type(element)
+    if isinstance(element, type | ModuleType) or kind.__module__.startswith(_ENGINE):
+        return 0  # such as a dataset, whose data exists whether or not this element is held
+    with suppress(Exception):  # a sparse tensor of PyTorch's refuses
+        if isinstance(size := getattr(element, "nbytes", None), int):
+            return size
+    if hasattr(kind, "getbands"):  # a PIL image, whose pixels Python cannot see
+        return int(element.width * element.height * (1 if element.mode in ("1", "L", "P") else 4))
+    attributes = list(getattr(element, "__dict__", {}).values())
+    for base in kind.__mro__:
+        for slot in vars(base).values() if "__slots__" in vars(base) else ():
+            if isinstance(slot, MemberDescriptorType):
+                with suppress(AttributeError):  # it was never set
+                    attributes.append(slot.__get__(element))
+    if not attributes:
+        return sys.getsizeof(element)
+    total = 0
+    while attributes:
+        shared = sys.getrefcount(attributes[-1]) > 3  # the element, this list and the argument
+        part = attributes.pop()
+        size = 0 if part is element else nbytes(part, depth - _OBJECT_LEVELS)
+        total += 0 if shared and size > _LARGEST_SHARED else size
+    return total
+
+
+def items_nbytes(items: Items, depth: int = _DEEPEST) -> int:
     if isinstance(items, Columns):
         return nbytes(items.arrays)
-    sample = items[:: max(1, count // _SAMPLES)]
-    return count and sum(map(nbytes, sample)) * count // len(sample)
+    others = len(items) - 1
+    if others < 0:
+        return 0
+    # The last always counts, since a group of calls ends at a result that is unusually large.
+    total = nbytes(items[others], depth)
+    if others:
+        sample = items[: others : max(1, others // _SAMPLES)]
+        total += sum([nbytes(item, depth) for item in sample]) * others // len(sample)
+    return total
 
 
 def row_nbytes(items: Items) -> int:

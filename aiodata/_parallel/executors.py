@@ -79,7 +79,7 @@ class _Processes(Executor):
         return outcome
 
 
-class _Borrowed(Executor):
+class _UserExecutor(Executor):
     """The user's executor, which stays open."""
 
     def __init__(self, function: UserFunction, threads: Threads, pool: futures.Executor) -> None:
@@ -106,7 +106,7 @@ class _Borrowed(Executor):
 
 def open_executor(choice: ExecutorChoice, function: UserFunction, threads: Threads) -> Executor:
     if isinstance(choice, futures.Executor):
-        return _Borrowed(function, threads, choice)
+        return _UserExecutor(function, threads, choice)
     return (_Processes if choice == "process" else Executor)(function, threads)
 
 

@@ -8,13 +8,13 @@ MOST_THREADS = 256
 
 _ROUND_JOBS = 8
 _ROUND_SECONDS = 0.03
-_SATURATED = 0.6  # the share of the lanes' time that work must fill, for more lanes to help
-_FULL_LOOP = 0.9  # likewise of the loop's time, for another number of lanes to change nothing
-_GAIN = 1.2  # more lanes are kept if they are this much faster
-_SCALES = 0.8  # of its old rate, which each lane keeps unless calls are queueing somewhere
+_SATURATED = 0.6  # the share of the workers' time that work must fill, for more workers to help
+_FULL_LOOP = 0.9  # the share of the loop's time from which the loop is the bottleneck
+_GAIN = 1.2  # more workers are kept if they are this much faster
+_SCALES = 0.8  # the share of its rate that each worker keeps, unless calls queue somewhere
 _LOSS = 0.92  # fewer are kept if they are at least this fast
-_MANY = 64  # lanes, from which on a step only doubles them
-_SHORTEST_REST, _LONGEST_REST = 8, 128  # rounds
+_MANY = 64  # from this many workers on, a step doubles them and no longer quadruples them
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 8, 128  # rounds
 
 
 @dataclass
@@ -28,10 +28,10 @@ class _Round:
 
 
 class Tuner:
-    """Tries more or fewer lanes for a round, and keeps the change if it pays.
+    """Tries more or fewer workers for a round of measurement, and keeps the change if it pays.
 
-    New lanes get a second round, since their first may go on connections or imports. Each trial
-    that fails turns the direction, and doubles the rest before the next.
+    New workers get a second round, since their first may go on connections or imports. Each trial
+    that fails turns the direction, and doubles the pause before the next.
     """
 
     def __init__(self, width: int, ceiling: int, cpus: int, loop_cpu: Callable[[], float]) -> None:
@@ -45,8 +45,8 @@ class Tuner:
         self._trial: tuple[int, float] | None = None  # the width and the rate to compare with
         self._warming = False
         self._upward: bool | None = None
-        self._last_rest = _SHORTEST_REST
-        self._rest = 0
+        self._last_pause = _SHORTEST_PAUSE
+        self._pause = 0
 
     def record(self, now: float, elements: int, seconds: float, cpu_seconds: float) -> None:
         """Take in a finished job, and perhaps change `width`."""
@@ -64,9 +64,9 @@ class Tuner:
             return
         before, self._round = self.width, _Round(now, self._loop_cpu())
         if tally.seconds:
-            # Jobs that end in waves can make a round look shorter than its lanes were busy.
+            # Jobs that end in waves can make a round look shorter than its workers were busy.
             rate = tally.elements / max(elapsed, tally.seconds / before)
-            cores = before * tally.cpu_seconds / tally.seconds  # if every lane were always busy
+            cores = before * tally.cpu_seconds / tally.seconds  # if every worker were always busy
             if before >= _MANY and self._round.loop_cpu - tally.loop_cpu > _FULL_LOOP * elapsed:
                 self._trial = None
             else:
@@ -80,11 +80,11 @@ class Tuner:
         on_trial = self._trial is not None
         if self._trial is not None:
             self._judge(*self._trial, rate, cores)
-        elif self._rest:
-            self._rest -= 1
-        if saturated and rate and self._trial is None and not self._rest:
+        elif self._pause:
+            self._pause -= 1
+        if saturated and rate and self._trial is None and not self._pause:
             wanted = self._wider(cores) if self._upward else self._narrower(cores)
-            if wanted == self.width and on_trial:  # the way back has just been measured
+            if wanted == self.width and on_trial:  # the other direction has just been measured
                 self._turn()
             elif wanted == self.width:
                 self._upward = not self._upward
@@ -100,7 +100,7 @@ class Tuner:
         pays = rate >= old_rate * (_GAIN if self.width > old_width else _LOSS)
         self._trial = None
         if pays:
-            self._rest = 0 if scales else _SHORTEST_REST
+            self._pause = 0 if scales else _SHORTEST_PAUSE
             self.holds_gil = self.width == 1 and cores > 0.7
         else:
             self.width = old_width
@@ -108,7 +108,7 @@ class Tuner:
 
     def _turn(self) -> None:
         self._upward = not self._upward
-        self._rest = self._last_rest = min(2 * self._last_rest, _LONGEST_REST)
+        self._pause = self._last_pause = min(2 * self._last_pause, _LONGEST_PAUSE)
 
     def _wider(self, cores: float) -> int:
         affordable = int(self.width * self._cpus / cores) if cores else self._ceiling

@@ -56,41 +56,50 @@ async def _calls(
     function: UserFunction,
     on_error: UserFunction | None,
 ) -> Calls:
-    index, most = 0, 1
-    async for chunk in chunks:
-        if not chunk.size:
-            yield chunk, []
-        start = 0
-        while start < chunk.size:
-            outcome = function.call_each(chunk.items[start : start + most], _CHUNK_SECONDS)
-            if outcome.seconds > _LONG_CALL and not ctx.host.background:
-                ctx.warn_once(
-                    "blocking",
-                    f"a call blocked the event loop for {outcome.seconds:.2f} s; "
-                    "map(..., num_parallel_calls=AUTOTUNE) runs such a function on threads",
-                )
-            results, error = outcome.results, outcome.error
-            if results:
-                most = min(2 * len(results), chunk_capacity(row_nbytes(results)))
-                try:
-                    yield chunk.slice(start, start + len(results)), results
-                except GeneratorExit:
-                    discard(outcome.pending)
-                    raise
-                start += len(results)
-            if outcome.pending is not None:
-                try:
-                    result = await outcome.pending
-                except BaseException as raised:
-                    error = unless_cancelled(raised)
-                else:
-                    yield chunk.slice(start, start + 1), [result]
+    index, most, memory = 0, 1, ctx.resources.memory
+    function = function.for_stage(memory.chunk_bytes())
+    memory.producers += 1
+    try:
+        async for chunk in chunks:
+            if not chunk.size:
+                yield chunk, []
+            start = 0
+            while start < chunk.size:
+                function.most_bytes = memory.chunk_bytes()
+                outcome = function.call_each(chunk.items[start : start + most], _CHUNK_SECONDS)
+                if outcome.seconds > _LONG_CALL and not ctx.host.background:
+                    ctx.warn_once(
+                        "blocking",
+                        f"a call blocked the event loop for {outcome.seconds:.2f} s; "
+                        "map(..., num_parallel_calls=AUTOTUNE) runs such a function on threads",
+                    )
+                results, error = outcome.results, outcome.error
+                if results:
+                    most = min(
+                        2 * len(results), chunk_capacity(row_nbytes(results), function.most_bytes)
+                    )
+                    try:
+                        yield chunk.slice(start, start + len(results)), results
+                    except GeneratorExit:
+                        discard(outcome.pending)
+                        raise
+                    start += len(results)
+                if outcome.pending is not None:
+                    try:
+                        results = [await outcome.pending]
+                    except BaseException as raised:
+                        error = unless_cancelled(raised)
+                    else:
+                        function.guard.protect(results, chunk.items[start])
+                        yield chunk.slice(start, start + 1), results
+                        start += 1
+                if error is not None:
+                    if is_end(error):
+                        warn_of_end(error, ctx.node)
+                        return
+                    failed = chunk.slice(start, start + 1)
+                    yield await skip_or_raise(ctx, failed, index + start, error, on_error), []
                     start += 1
-            if error is not None:
-                if is_end(error):
-                    warn_of_end(error, ctx.node)
-                    return
-                failed = chunk.slice(start, start + 1)
-                yield await skip_or_raise(ctx, failed, index + start, error, on_error), []
-                start += 1
-        index += chunk.places
+            index += chunk.places
+    finally:
+        memory.producers -= 1

@@ -20,8 +20,8 @@ def spans(
 ) -> Iterator[tuple[int, int]]:
     """Cut the indices from `start` to `stop`, or without end, into the spans of chunks.
 
-    A span starts at one element and doubles while all that is below handles it quickly. So a
-    slow consumer has little read ahead of it, beyond what it wants. A drain ends the spans.
+    A span starts at one element and doubles while the stages downstream handle it quickly, so
+    little is read ahead of a slow consumer. A drain ends the spans.
     """
     meter, most = ctx.meter, chunk_capacity(element_bytes)
     while (stop is None or start < stop) and not (drains and ctx.must_stop()):

@@ -1,4 +1,4 @@
-"""Lanes: a bounded number of tasks or threads that work through one queue of jobs."""
+"""A queue of jobs, and a bounded number of workers (tasks or threads) that empty it."""
 
 import threading
 from collections import deque
@@ -8,12 +8,12 @@ from typing import Generic, TypeVar
 J = TypeVar("J")
 
 
-class Lanes(Generic[J]):
-    """A lane iterates this for its jobs, so it goes on to the next without a trip to the loop."""
+class WorkQueue(Generic[J]):
+    """A worker iterates this for its jobs, so it goes on to the next without a trip to the loop."""
 
-    def __init__(self, start_lane: Callable[[], None]) -> None:
+    def __init__(self, start_worker: Callable[[], None]) -> None:
         self._width = 0
-        self._start_lane = start_lane
+        self._start_worker = start_worker
         self._waiting: deque[J] = deque()
         self._running = 0
         self._lock = threading.Lock()
@@ -36,7 +36,7 @@ class Lanes(Generic[J]):
             self._waiting.clear()
         return jobs
 
-    def __iter__(self) -> "Lanes[J]":
+    def __iter__(self) -> "WorkQueue[J]":
         return self
 
     def __next__(self) -> J:
@@ -51,4 +51,4 @@ class Lanes(Generic[J]):
             count = max(0, min(wanted, self._width - self._running))
             self._running += count
         for _ in range(count):
-            self._start_lane()
+            self._start_worker()

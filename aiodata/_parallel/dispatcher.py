@@ -1,4 +1,4 @@
-"""Running the jobs of a parallel map, as tasks or on an executor, at a fixed or tuned width."""
+"""Running the jobs of a parallel map on a fixed or tuned number of tasks or threads."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 from aiodata._calls.failures import unless_cancelled
 from aiodata._calls.function import Outcome, UserFunction, discard
+from aiodata._calls.reuse import ReusedBufferError
 from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.signals import call_on
 from aiodata._parallel.executors import Executor
-from aiodata._parallel.lanes import Lanes
 from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
+from aiodata._parallel.work_queue import WorkQueue
 from aiodata._resume.ledger import Entry, Hold
 from aiodata._runtime.context import Context
 
-_RUN_SECONDS = 0.02  # of work for each trip to a thread or a process
-_LONGEST_RUN = 1024
+_JOB_SECONDS = 0.02  # of work for each trip to a thread or a process
+_LARGEST_JOB = 1024
 _FIRST_TASKS = 8
 
 
@@ -27,15 +28,16 @@ class Work(NamedTuple):
 
     function: UserFunction
     executor: Executor | None  # None for tasks on the loop
-    width: int  # or AUTOTUNE
+    width: int  # how many calls run at once, or AUTOTUNE
     on_threads: bool  # a call occupies a thread, even if a task makes it
 
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """A span of an entry's elements. Its lane may stop early, and leave the `rest` to new jobs.
+    """Consecutive elements that one worker calls the function on.
 
-    Thousands of jobs wait at once, so each is one object for the garbage collector to visit.
+    The worker may stop early, and leave the `rest` to new jobs. Thousands of jobs wait
+    at once, so each is one object for the garbage collector to visit.
     """
 
     entry: Entry
@@ -44,7 +46,7 @@ class Job:
     begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
     hold: Hold | None = None
     outcome: Outcome | None = None
-    fatal: BaseException | None = None  # the executor's own failure, which nothing may skip
+    fatal: BaseException | None = None  # a failure of the whole stage, which nothing may skip
     rest: list["Job"] | None = None
     nbytes: int = 0
 
@@ -60,30 +62,36 @@ class Job:
         return len(outcome.results) == 1
 
 
-class Workforce:
+class Dispatcher:
     """Calls `finished(job, outcome)` on the loop for each job submitted."""
 
     def __init__(self, ctx: Context, work: Work, finished: Callable[[Job, Outcome], None]) -> None:
         self.width = work.width
-        self.run_size = 1
+        self.job_size = 1
         self._ctx, self._work, self._finished = ctx, work, finished
         self._closed = False
         self._tuner: Tuner | None = None
-        self._tasks: Lanes[Job] = Lanes(lambda: ctx.spawn(self._task_lane()))
-        thread_lane = partial(self._thread_lane, work.executor)
-        self._threads: Lanes[Job] = Lanes(partial(ctx.resources.threads.submit, thread_lane))
-        self._choose_lanes(work)
+        self._tasks: WorkQueue[Job] = WorkQueue(lambda: ctx.spawn(self._task_worker()))
+        thread_worker = partial(self._thread_worker, work.executor)
+        self._threads: WorkQueue[Job] = WorkQueue(
+            partial(ctx.resources.threads.submit, thread_worker)
+        )
+        self._choose_workers(work)
 
     def submit(self, jobs: list[Job], urgent: bool = False) -> None:
         (self._threads if self._work.executor else self._tasks).submit(jobs, urgent)
 
+    def withdraw(self) -> list[Job]:
+        """Take back the jobs that have not begun."""
+        return self._threads.withdraw() + self._tasks.withdraw()
+
     def close(self) -> None:
         """Start nothing more, and report nothing more."""
         self._closed = True
-        for job in self._threads.withdraw() + self._tasks.withdraw():
+        for job in self.withdraw():
             discard(job.begun)
 
-    def _choose_lanes(self, work: Work) -> None:
+    def _choose_workers(self, work: Work) -> None:
         self._work, cpus = work, self._ctx.resources.cpus
         if work.width == AUTOTUNE:
             first, ceiling = (cpus, MOST_THREADS) if work.on_threads else (_FIRST_TASKS, MOST_TASKS)
@@ -96,14 +104,21 @@ class Workforce:
         self._tasks.resize(self.width)
         self._threads.resize(self.width)
 
-    async def _task_lane(self) -> None:
+    async def _task_worker(self) -> None:
         host, function, task = self._ctx.host, self._work.function, asyncio.current_task()
+        # With retries or a timeout a task only waits for a thread, which has checked the result.
+        caller = None if self._work.width == 1 or self._work.on_threads else task
         for job in self._tasks:
             begun, job.begun = job.begun, None
             started, rounds = host.loop.time(), host.watch_rounds()
             try:
-                result = begun or function(job.entry.chunk.items[job.start])
+                element = job.entry.chunk.items[job.start]
+                result = begun or function(element)
                 outcome = Outcome([await result if hasattr(type(result), "__await__") else result])
+                del result  # the guard counts references
+                function.guard.protect(outcome.results, element, caller)
+            except ReusedBufferError as error:
+                outcome, job.fatal = Outcome([], error), error
             except BaseException as error:
                 outcome = Outcome([], unless_cancelled(error))
             if task is not None and task.cancelling():  # the function swallowed it
@@ -113,7 +128,7 @@ class Workforce:
             if host.rounds == rounds and perf_counter() > host.turn_ends:  # it never waited
                 await host.give_way()
 
-    def _thread_lane(self, executor: Executor | None) -> None:
+    def _thread_worker(self, executor: Executor | None) -> None:
         assert executor is not None
         for job in self._threads:
             call_on(self._ctx.host.loop, self._finish, job, self._run(job, executor))
@@ -121,7 +136,7 @@ class Workforce:
     def _run(self, job: Job, executor: Executor) -> Outcome:
         try:
             items = job.entry.chunk.items[job.start : job.stop]
-            outcome = executor.call_each(items, 4 * _RUN_SECONDS)
+            outcome = executor.call_each(items, 4 * _JOB_SECONDS)
         except BaseException as error:
             job.fatal = error
             return Outcome([], error)
@@ -135,8 +150,8 @@ class Workforce:
             return
         if outcome.pending is not None and self._work.executor:
             # The function is async after all.
-            self.run_size = 1
-            self._choose_lanes(self._work._replace(executor=None, on_threads=False))
+            self.job_size = 1
+            self._choose_workers(self._work._replace(executor=None, on_threads=False))
         try:
             self._measure(outcome)
             self._finished(job, outcome)
@@ -151,8 +166,8 @@ class Workforce:
             outcome.cpu_seconds / ctx.resources.cpus,
         )
         if count and self._work.executor:
-            fitting = int(_RUN_SECONDS * count / max(outcome.seconds, 1e-9))
-            self.run_size = max(1, min(fitting, max(2 * count, self.run_size), _LONGEST_RUN))
+            fitting = int(_JOB_SECONDS * count / max(outcome.seconds, 1e-9))
+            self.job_size = max(1, min(fitting, max(2 * count, self.job_size), _LARGEST_JOB))
         if tuner is not None:
             tuner.record(ctx.host.loop.time(), count, outcome.seconds, outcome.cpu_seconds)
             if tuner.width != self.width:

@@ -1,0 +1,210 @@
+"""Functions and generators that write every result into one buffer."""
+
+import asyncio
+import dataclasses
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+import aiodata as ad
+from aiodata import Dataset
+
+COUNT = 40
+LARGE = 1 << 16
+
+
+@dataclasses.dataclass
+class Record:
+    values: object
+
+
+def refilling(buffer, wrap=lambda buffer: buffer):
+    def fill(i):
+        buffer[1] = i
+        return wrap(buffer)
+
+    return fill
+
+
+def rotating(size):
+    ring = np.zeros((3, size))
+    return lambda i: refilling(ring[i % 3])(i)
+
+
+def second(values):
+    return int(values[1])
+
+
+BUFFERS = {
+    "array": (lambda n: refilling(np.zeros(n)), second),
+    "view": (lambda n: refilling(np.zeros(n), lambda b: b[:-1]), second),
+    "frombuffer": (lambda n: refilling(bytearray(n), lambda b: np.frombuffer(b, "u1")), second),
+    "rotation": (rotating, second),
+    "list": (lambda n: refilling([0] * n), second),
+    "dict": (lambda n: refilling(dict.fromkeys(range(n), 0)), second),
+    "bytearray": (lambda n: refilling(bytearray(n)), second),
+    "memoryview": (lambda n: refilling(bytearray(n), memoryview), second),
+    "nest": (
+        lambda n: refilling(np.zeros(n), lambda b: (0, {"x": [Record(b)]})),
+        lambda element: second(element[1]["x"][0].values),
+    ),
+}
+
+
+def as_async(fill):
+    async def call(i):
+        await asyncio.sleep(0)
+        return fill(i)
+
+    return call
+
+
+def from_async_generator(fill):
+    async def generate():
+        for i in range(COUNT):
+            yield fill(i)
+
+    return Dataset.from_generator(generate)
+
+
+def from_source(fill):
+    class Source:
+        async def read(self, _):
+            for i in range(COUNT):
+                yield fill(i), i
+
+    return Dataset.from_source(Source())
+
+
+def transformed(fill):
+    async def stage(elements):
+        async for i in elements:
+            yield fill(i)
+
+    return NUMBERS.transform(stage)
+
+
+NUMBERS = Dataset.range(COUNT)
+MAKERS = {
+    "inline": NUMBERS.map,
+    "async": lambda fill: NUMBERS.map(as_async(fill)),
+    "task": lambda fill: NUMBERS.map(as_async(fill), 1),
+    "thread": lambda fill: NUMBERS.map(fill, 1),
+    "retried": lambda fill: NUMBERS.map(fill, 1, retry=ad.Retry(2)),
+    "scan": lambda fill: NUMBERS.scan(0, lambda state, i: (state, fill(i))),
+    "transform": transformed,
+    "generator": lambda fill: Dataset.from_generator(lambda: map(fill, range(COUNT))),
+    "async generator": from_async_generator,
+    "source": from_source,
+}
+
+
+@pytest.mark.parametrize("buffer", BUFFERS)
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_reused_buffer_gives_right_values(buffer, size):
+    make, read = BUFFERS[buffer]
+    for name, maker in MAKERS.items():
+        assert list(map(read, list(maker(make(size))))) == list(range(COUNT)), name
+
+
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_reused_buffer_gives_right_values_from_other_processes(size):
+    buffer = bytearray(size)
+
+    def fill(i):
+        buffer[1] = i
+        return np.frombuffer(buffer, "u1")
+
+    for ds in (NUMBERS.map(fill, 2, executor="process"), NUMBERS.map(fill).distribute(2)):
+        assert sorted(map(second, list(ds))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_reused_tensor_gives_right_values(size):
+    torch = pytest.importorskip("torch")
+    for fill in (
+        refilling(torch.zeros(size)),
+        refilling(torch.zeros(size, dtype=torch.bfloat16), torch.Tensor.detach),
+        refilling(torch.zeros(size), torch.Tensor.numpy),
+        refilling(np.zeros(size), torch.from_numpy),
+    ):
+        assert list(map(second, list(NUMBERS.map(fill)))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_each_thread_may_have_a_buffer_of_its_own(size):
+    local = threading.local()
+
+    def fill(i):
+        return refilling(vars(local).setdefault("buffer", np.zeros(size)))(i)
+
+    assert list(map(second, list(NUMBERS.map(fill, 4)))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"on_error": lambda *_: None}, {"retry": ad.Retry(2, backoff=0)}]
+)
+def test_parallel_calls_that_share_a_buffer_are_refused(options):
+    buffer, both = np.zeros(3), threading.Barrier(2)
+
+    def on_thread(i):
+        buffer[1] = i
+        if i < 2:
+            both.wait(30)
+        return buffer
+
+    async def as_task(i):
+        buffer[1] = i
+        await asyncio.sleep(0)
+        return buffer
+
+    for fill in (on_thread, as_task):
+        with pytest.raises(ad.InvalidArgumentError, match="make a new one for each element"):
+            list(NUMBERS.map(fill, 2, **options).ignore_errors())
+
+
+def test_a_large_buffer_that_changes_late_is_refused():
+    buffer = np.zeros(LARGE)
+
+    def fill(i):
+        buffer[:] = max(i, 20)
+        return buffer
+
+    with pytest.raises(ad.InvalidArgumentError, match="make a new one for each element"):
+        list(NUMBERS.map(fill).ignore_errors())
+
+
+@pytest.mark.parametrize("calls", [None, 3])
+def test_large_constants_and_views_are_soon_no_longer_copied(calls):
+    table, words = np.random.default_rng(0).random((COUNT, LARGE // 12)), list(range(LARGE))
+    elements = list(NUMBERS.repeat(20).map(lambda i: (table, table[i], words), calls))
+    assert all(np.array_equal(row, table[i % COUNT]) for i, (_, row, _) in enumerate(elements))
+    kept = [whole is table and row.base is table and same is words for whole, row, same in elements]
+    assert kept.count(False) <= (8 if calls is None else 200)  # 8 on each thread
+
+
+def test_inputs_memory_maps_and_fresh_results_are_never_copied(tmp_path):
+    mapped, made = np.memmap(tmp_path / "a", "u1", "w+", shape=(COUNT, 4)), []
+
+    def fresh(_):
+        element = {"x": np.zeros(3)[1:], "y": [1]}
+        made.append([id(element), id(element["x"]), id(element["y"])])
+        return element
+
+    ds = NUMBERS.map(fresh).map(lambda e: e).map(lambda e: (e, e["x"], e["y"]))
+    assert [list(map(id, parts)) for parts in list(ds)] == made
+    assert all(np.shares_memory(row, mapped) for row in NUMBERS.map(lambda i: mapped[i]))
+
+
+async def test_for_each_may_return_what_it_changes():
+    seen, ticks = [], itertools.count()
+
+    async def note(_):
+        await asyncio.sleep(0)
+        seen.append(next(ticks))
+        return seen
+
+    await NUMBERS.for_each(note, num_parallel_calls=4)
+    assert len(seen) == COUNT

@@ -32,8 +32,9 @@ async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int
         return
     # A second run maps over the first, which it reads as an acknowledged source.
     source, resources = FromSource(_RunAsSource(consumer)), consumer.run.resources
+    fn.guard.enabled = False  # its results are dropped
     plan = Map(source, fn, num_parallel_calls, deterministic=False, name="for_each")
-    run = Run(plan, Scope(0), None, Options(resources.memory_limit, resources.cpus))
+    run = Run(plan, Scope(0), None, Options(resources.memory.requested, resources.cpus))
     async with aclosing(Consumer(run)) as calls:
         await _call_until(consumer.run.aborted, calls, lambda result: None)
     run.outlet.raise_error()

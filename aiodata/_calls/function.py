@@ -77,7 +77,7 @@ class UserFunction:
         fn = self.__call__ if self._spread_sizes else self.fn
         remaining, stride, expected = iter(items), 1, 0
         longest, room = _LONGEST_STRIDE, self.most_bytes
-        protect, caller = self.guard.protect, get_ident() if self._parallel else None
+        protect, caller = self.guard.protect, self.caller()
         started = now = perf_counter()
         try:
             while len(results) == expected and now <= started + seconds and room >= 0:
@@ -106,6 +106,10 @@ class UserFunction:
             outcome.error = error
         outcome.seconds = perf_counter() - started
         return outcome
+
+    def caller(self) -> int | None:
+        """This thread, if others may be calling the function too."""
+        return get_ident() if self._parallel else None
 
     def call_timed(self, items: Items, seconds: float) -> Outcome:
         """`call_each`, with the CPU time that it took."""

@@ -95,7 +95,7 @@ class ReuseGuard:
 
 def guarded(iterable: Iterable[Any]) -> Iterator[Any]:
     """The elements of a user's iterable, each safe from the next. Closing is passed on."""
-    guard, iterator = ReuseGuard(), iter(iterable)
+    guard, iterator = ReuseGuard(type(iterable) not in (list, tuple)), iter(iterable)
     try:
         for element in iterator:
             if type(element) in PLAIN:

@@ -132,6 +132,6 @@ class Export(Node):
             except Exception as error:
                 message = f"an element cannot be pickled in a worker ({describe(error)})"
                 raise WorkerError(message) from error
-            most_bytes = min(_MOST_BYTES, ctx.resources.memory_share() // 2)
+            most_bytes = min(_MOST_BYTES, ctx.resources.memory.share() // 2)
             await self.mailbox.post(packet, len(parcel.items), most_bytes)
             skip = 0

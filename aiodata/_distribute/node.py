@@ -83,11 +83,10 @@ class Distribute(Stage):
         self, ctx: Context, index: int, state: State, dealer: Dealer | None, arrived: Signal
     ) -> Channel:
         resources, count, plan = ctx.resources, ctx.meter.parallelism, self._shard(index)
-        resources.buffers.add(ctx.meter)
         seeds = {
             seed: resources.seeds[seed] for seed in seeds_to_draw(plan) if seed in resources.seeds
         }
-        memory = max(1, resources.memory_share() // count)
+        memory = max(1, resources.memory.share() // (2 * count))
         workers: Workers
         if isinstance(self.on, str):
             workers, cpus = LocalWorkers(resources.threads), max(1, resources.cpus // count)

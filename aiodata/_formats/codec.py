@@ -1,7 +1,7 @@
 """What a file format must provide to be read, resumed and retried by the shared reader."""
 
 from collections.abc import Generator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -25,6 +25,12 @@ class Block(NamedTuple):
 
 class Codec(Protocol):
     """A frozen dataclass. A state records its fields, but for those that it lists in `free`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def block_bytes(self) -> int:
+        """A field, which the reader lowers when memory is short."""
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         """Yield the records from `start` on. On damage, yield the good ones first, then raise."""

@@ -17,6 +17,7 @@ from aiodata._plan.node import Node, Shards, is_rereadable, seeds_to_draw
 from aiodata._plan.seeds import Seed, derive_key
 from aiodata._resume.commits import Commits
 from aiodata._resume.replay import Replay
+from aiodata._runtime.memory import MemoryBudget
 
 
 class Closable(Protocol):
@@ -33,7 +34,7 @@ class RunResources:
 
     seeds: dict[Seed, int]
     commits: Commits
-    memory_limit: int
+    memory: MemoryBudget
     cpus: int
     report: Callable[[BaseException], None]  # takes errors that have no place among the elements
     local_reads: threading.Semaphore  # more threads than CPUs would only fight for the GIL
@@ -41,11 +42,6 @@ class RunResources:
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
-    buffers: set[Meter] = field(default_factory=set)
-
-    def memory_share(self) -> int:
-        """What one buffering stage may hold. A further share is left for elements in passing."""
-        return self.memory_limit // (len(self.buffers) + 1)
 
 
 class Scope(NamedTuple):
@@ -100,6 +96,11 @@ class Context:
         """Close `resource` with the stage. The last one owned is closed first."""
         self._owned[resource] = None
         return resource
+
+    def shared(self, kind: Callable[["Context"], C]) -> C:
+        """The stage's one resource of this class, which is made when it is first asked for."""
+        found: Any = next((owned for owned in self._owned if type(owned) is kind), None)
+        return found or self.own(kind(self))
 
     def disown(self, resource: Closable) -> None:
         self._owned.pop(resource, None)

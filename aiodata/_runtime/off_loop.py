@@ -8,9 +8,12 @@ from typing import Generic, TypeVar
 
 from aiodata._concurrency.signals import Signal
 from aiodata._concurrency.threads import CLOSE_TIMEOUT
+from aiodata._elements.size import nbytes
 from aiodata._runtime.context import Context
 
 T = TypeVar("T")
+
+_WEIGHED_EVERY = 8  # items
 
 
 def off_loop(
@@ -78,9 +81,12 @@ class _Reader(Generic[T]):
 
     def _read(self, count: int) -> bool:
         """On the thread. False at the end of the iterator."""
+        room = self._ctx.resources.memory.chunk_bytes()
         for number, item in enumerate(self._iterator, 1):
             self._ready.append(item)
-            if number == count or self._stopped:
+            if not number % _WEIGHED_EVERY:
+                room -= _WEIGHED_EVERY * nbytes(item)
+            if number == count or self._stopped or room < 0:
                 return True
             self._arrived.notify()
         return False

@@ -25,10 +25,9 @@ from aiodata._resume import checkpoint
 from aiodata._resume.commits import Commits
 from aiodata._resume.state import unmarked
 from aiodata._runtime.context import Context, RunResources, Scope
+from aiodata._runtime.memory import MemoryBudget
 from aiodata._runtime.outlet import Outlet
 from aiodata.errors import AiodataError, StateError
-
-DEFAULT_MEMORY_LIMIT = 2 << 30
 
 _running: set["Run"] = set()  # a loop keeps no strong reference to its tasks
 _inherited: list["Run"] = []  # kept after a fork, so that no finalizer touches the parent's files
@@ -63,7 +62,7 @@ class Run:
         self.resources = RunResources(
             seeds={seed: seed.value for seed in seeds_to_draw(plan)},
             commits=Commits(plan),
-            memory_limit=options.memory_limit or DEFAULT_MEMORY_LIMIT,
+            memory=MemoryBudget(options.memory_limit),
             cpus=cpus,
             report=self.abort,
             threads=Threads(self.abort),

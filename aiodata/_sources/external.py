@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from aiodata._calls.function import resolved
 from aiodata._calls.retry import Retry, check_retry
+from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import require
 from aiodata._elements.snapshot import json_snapshot
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
@@ -58,7 +59,7 @@ class FromSource(Node):
 
     async def _read(self, ctx: Context, number: int | None, state: State) -> Chunks:
         count, position = (state.count, state.value) if state else (0, None)
-        watch = ctx.watch(live=self.traits.acknowledged)
+        watch, guard = ctx.watch(live=self.traits.acknowledged), ReuseGuard()
         pairs = self.source.read(json_snapshot(position))
         require(hasattr(pairs, "__anext__"), "a source's read() must be an async generator")
         if hasattr(pairs, "aclose"):
@@ -78,7 +79,9 @@ class FromSource(Node):
                 require(False, f"read() must yield (element, position), not {pair!r:.80}")
             count += 1
             after = SourcePosition(number, count, json_snapshot(pair[1]))
-            yield Chunk.at(constant(after), [pair[0]])
+            elements, pair = [pair[0]], None  # the guard counts references
+            guard.protect(elements)
+            yield Chunk.at(constant(after), elements)
 
     async def _commit(self, position: Any, _: int) -> None:
         await resolved(self.source.commit(position))

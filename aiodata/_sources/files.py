@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
@@ -28,6 +28,7 @@ from aiodata._plan.traits import (
     REREADABLE,
 )
 from aiodata._runtime.context import Context
+from aiodata._runtime.memory import MemoryBudget
 from aiodata._runtime.off_loop import off_loop
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata._sources.memory import Elements
@@ -88,7 +89,7 @@ class ReadFile(Node):
         gate = nullcontext() if is_url(self.file.path) else ctx.resources.local_reads
         # A read from a pipe or a server may stall, and closing would have to wait for it.
         ahead, skip = os.path.isfile(self.file.path), state["skip"]
-        blocks = off_loop(ctx, partial(self._read, state, gate), ahead=ahead)
+        blocks = off_loop(ctx, partial(self._read, state, gate, ctx.resources.memory), ahead=ahead)
         async for [(block, stamp)] in blocks:
             items = self._items(block)
             place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
@@ -100,12 +101,17 @@ class ReadFile(Node):
         if skip and not ctx.replay.drained:
             raise StateError(f"{self.file.path} has become shorter since it was read")
 
-    def _read(self, state: State, gate: AbstractContextManager[Any]) -> Iterator[tuple[Block, Any]]:
+    def _read(
+        self, state: State, gate: AbstractContextManager[Any], memory: MemoryBudget
+    ) -> Iterator[tuple[Block, Any]]:
         stamp = _stamp(self.file.path)
         if state["stamp"] not in (None, stamp):
             raise StateError(f"{self.file.path} has changed since the state was saved")
         start = Place(state["offset"], state["record"])
-        with closing(self.codec.read(self.file, start)) as blocks:
+        with (
+            memory.block(self.codec.block_bytes) as size,
+            closing(replace(self.codec, block_bytes=size).read(self.file, start)) as blocks,
+        ):
             while True:
                 with gate:
                     block = next(blocks, None)

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 from zlib import crc32
 
+from aiodata._calls.reuse import ReuseGuard, guarded
 from aiodata._checks import require
 from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves
@@ -60,21 +61,22 @@ class FromGenerator(Node):
             return min(most, max(delivered - tally.count, ctx.demand()))
 
         if not isinstance(iterable, AsyncIterable):
-            async for elements in off_loop(ctx, lambda: iterable, wanted):
+            async for elements in off_loop(ctx, partial(guarded, iterable), wanted):
                 most = min(2 * most, chunk_capacity(row_nbytes(elements)))
                 yield tally.chunk(elements)
             return
         iterator: Any = aiter(iterable)
         if hasattr(iterator, "aclose"):
             ctx.own(iterator)
-        watch = ctx.watch()
+        watch, guard = ctx.watch(), ReuseGuard()
         while True:
             try:
                 with watch:
-                    element = await anext(iterator)
+                    elements = [await anext(iterator)]
             except StopAsyncIteration:
                 return
-            yield tally.chunk([element])
+            guard.protect(elements)
+            yield tally.chunk(elements)
 
     async def _after(self, ctx: Context, chunks: Chunks, delivered: int, checksum: Any) -> Chunks:
         count = 0

@@ -26,7 +26,9 @@ class Loader(UserFunction):
                 rows = None
             # Some objects give a whole batch, which is not the rows that `obj[index]` gives.
             if type(rows) is list and len(rows) == len(items):
-                return Outcome(rows, seconds=perf_counter() - started)
+                loaded, rows = [rows], None  # the guard counts references
+                self.guard.protect(loaded, None, self.caller())
+                return Outcome(loaded[0], seconds=perf_counter() - started)
         return super().call_each(items, seconds)
 
 

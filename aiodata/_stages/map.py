@@ -1,4 +1,4 @@
-"""`map`: one call at a time on the loop, or many in a window."""
+"""`map`: one call at a time on the loop, or many at once."""
 
 import concurrent.futures
 from typing import Any, ClassVar
@@ -7,10 +7,10 @@ from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Retry, check_retry
 from aiodata._checks import AUTOTUNE, check_choice, check_positive, check_tunable, require
 from aiodata._elements.spec import check_signature
+from aiodata._parallel.dispatcher import Work
 from aiodata._parallel.executors import ExecutorChoice, open_executor
 from aiodata._parallel.guard import guard
-from aiodata._parallel.window import Window
-from aiodata._parallel.workforce import Work
+from aiodata._parallel.scheduler import Scheduler, job_bytes
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import UNKNOWN, Stage, frozen
 from aiodata._plan.traits import (
@@ -85,12 +85,12 @@ class Map(Stage):
         else:
             work = self._work(ctx, self.width, on_loop=self.function.is_async)
             capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size
-            window = Window(ctx, work, capacity, ledger)
-            async for chunk in ctx.own(window.map(pending, source, on_error)):
+            scheduler = Scheduler(ctx, work, capacity, ledger)
+            async for chunk in ctx.own(scheduler.map(pending, source, on_error)):
                 yield chunk
 
     def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
-        function, executor = self.function, None
+        function, executor = self.function.for_stage(job_bytes(ctx, width), width != 1), None
         if not on_loop:
             executor = ctx.own(open_executor(self.executor, function, ctx.resources.threads))
         if self.retry or self.timeout:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any
 
+from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import require
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._plan.node import Stage, frozen
@@ -38,14 +39,15 @@ class Transform(Stage):
         failures: deque[Exception] = deque()
         resumes = source.rereadable  # if not, its queue only has to hear what was taken from it
         read, count, delivered = constant(None), 0, state["count"] if state else 0
+        guard, given = ReuseGuard(), None
 
         async def elements() -> AsyncGenerator[Any, None]:
-            nonlocal read
+            nonlocal read, given
             async for chunk in source:
                 if chunk.failure is not None:
                     failures.append(chunk.failure)
-                for element in chunk.items:
-                    yield element
+                for given in chunk.items:
+                    yield given
                 read = chunk.end
             if source.drained and source.rereadable:
                 raise _Drained
@@ -57,11 +59,13 @@ class Transform(Stage):
         require(hasattr(outputs, "__anext__"), "fn must be an async generator function")
         try:
             async for element in ctx.own(outputs) if hasattr(outputs, "aclose") else outputs:
+                results, element = [element], None  # the guard counts references
+                guard.protect(results, given)
                 while failures:
                     yield Chunk.at(position(), failure=failures.popleft())
                 count += 1
                 is_new = count > source.replay.to_skip(delivered)
-                yield Chunk.at(position(), [element] if is_new else ())
+                yield Chunk.at(position(), results if is_new else ())
         except _Drained:
             pass
         if count < source.replay.to_skip(delivered) and not source.drained:

@@ -165,6 +165,23 @@ def test_parallel_calls_that_share_a_buffer_are_refused(options):
             list(NUMBERS.map(fill, 2, **options).ignore_errors())
 
 
+def test_rows_that_are_loaded_together_may_share_a_buffer():
+    buffer = np.zeros((COUNT, 3))
+
+    class Rows:
+        def __len__(self):
+            return COUNT
+
+        def __getitem__(self, index):
+            return self.__getitems__([index])[0]
+
+        def __getitems__(self, indices):
+            buffer[: len(indices), 1] = indices
+            return list(buffer[: len(indices)])
+
+    assert list(map(second, list(Dataset.from_indexable(Rows())))) == list(range(COUNT))
+
+
 def test_a_large_buffer_that_changes_late_is_refused():
     buffer = np.zeros(LARGE)
 

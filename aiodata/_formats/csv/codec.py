@@ -110,7 +110,7 @@ class CsvPerFile:
     Reading them all with the first one's types would let a shuffle or a restore change the types.
     """
 
-    free = ("max_record_bytes", "parse_threads", "_first")
+    free = ("max_record_bytes", "parse_threads", "block_bytes", "_first")
 
     dialect: Dialect
     columns: Sequence[str | int] | None
@@ -121,6 +121,7 @@ class CsvPerFile:
     num_rows_for_inference: int | None
     max_record_bytes: int
     parse_threads: int
+    block_bytes: int = 1 << 20
     _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
 
     def codec_for(self, *samples: File) -> Csv:
@@ -135,7 +136,11 @@ class CsvPerFile:
             max_record_bytes=self.max_record_bytes,
         )
         return Csv(
-            schema, self.ignore_errors, self.max_record_bytes, parse_threads=self.parse_threads
+            schema,
+            self.ignore_errors,
+            self.max_record_bytes,
+            self.block_bytes,
+            parse_threads=self.parse_threads,
         )
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:

@@ -813,9 +813,9 @@ class Dataset(Generic[T_co]):
     ) -> Stream[T_co]:
         """Start a run: of the next epoch, of `epoch`, or from a `state` of an earlier stream.
 
-        `memory_limit` bounds the bytes read ahead (2 GiB by default), and `cpu_limit` the cores
-        that a stage with `AUTOTUNE` may fill. With `auto_commit=False`, only `Stream.commit`
-        acknowledges a source.
+        `memory_limit` bounds the bytes read ahead (by default 2 GiB, or a quarter of the memory
+        that the process may use), and `cpu_limit` the cores that a stage with `AUTOTUNE` may fill.
+        With `auto_commit=False`, only `Stream.commit` acknowledges a source.
         """
         options = Options.checked(memory_limit, cpu_limit, auto_commit)
         start = self._epochs.begin(self._node, state, epoch)

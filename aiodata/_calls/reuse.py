@@ -259,6 +259,8 @@ def _copy(value: Any, replaced: dict[Any, Any]) -> Any:
     if isinstance(value, tuple):
         parts = [replaced.get(index, part) for index, part in enumerate(value)]
         return value if children(value) is None else rebuild(value, parts)
+    if isinstance(value, dict) and type(value) is not dict:
+        return rebuild(value, [replaced.get(key, part) for key, part in value.items()])
     if _is_tensor(value):
         return value.clone().pin_memory() if value.is_pinned() else value.clone()
     duplicate = copy.copy(value)

@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from aiodata._calls.reuse import PLAIN, ReusedBufferError, ReuseGuard
+from aiodata._concurrency.bridge import on_caller
 from aiodata._elements.columns import Items
 from aiodata._elements.size import nbytes
 from aiodata.errors import InvalidArgumentError
@@ -120,7 +121,7 @@ class UserFunction:
 
 
 async def resolved(result: Any) -> Any:
-    return await result if hasattr(type(result), "__await__") else result
+    return await on_caller(result) if hasattr(type(result), "__await__") else result
 
 
 def then(result: Any, after: Callable[[Any], Any]) -> Any:

@@ -96,7 +96,8 @@ class _RemoteTask:
                 await self.join()
             raise
         self.raise_error()
-        return self._value
+        value, self._value = self._value, None  # or it would look like a reused buffer
+        return value
 
     async def join(self) -> None:
         """Wait for the work even in a cancelled scope, and raise its error, if it has one."""

@@ -11,6 +11,7 @@ from aiodata._calls.failures import unless_cancelled
 from aiodata._calls.function import Outcome, UserFunction, discard
 from aiodata._calls.reuse import ReusedBufferError
 from aiodata._checks import AUTOTUNE
+from aiodata._concurrency.bridge import on_caller
 from aiodata._concurrency.signals import call_on
 from aiodata._parallel.executors import Executor
 from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
@@ -114,7 +115,9 @@ class Dispatcher:
             try:
                 element = job.entry.chunk.items[job.start]
                 result = begun or function(element)
-                outcome = Outcome([await result if hasattr(type(result), "__await__") else result])
+                if hasattr(type(result), "__await__"):
+                    result = await on_caller(result)
+                outcome = Outcome([result])
                 del result  # the guard counts references
                 function.guard.protect(outcome.results, element, caller)
             except ReusedBufferError as error:

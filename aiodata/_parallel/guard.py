@@ -6,6 +6,7 @@ from typing import Any
 from aiodata._calls.failures import time_limit
 from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Backoff, Retry
+from aiodata._concurrency.bridge import engine_side, on_caller
 from aiodata._monitor.meter import Meter
 from aiodata._parallel.executors import Executor
 
@@ -29,8 +30,9 @@ def guard(
         if outcome.pending is None:
             return outcome.results[0]
         async with time_limit(timeout):
-            return await outcome.pending
+            return await on_caller(outcome.pending)
 
+    @engine_side
     async def call(element: Any) -> Any:
         backoff = Backoff(retry, meter)
         while True:

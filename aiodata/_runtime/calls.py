@@ -5,6 +5,7 @@ from typing import Any
 
 from aiodata._calls.failures import annotate, is_end, unless_cancelled, warn_of_end
 from aiodata._calls.function import UserFunction, discard, resolved
+from aiodata._concurrency.bridge import on_caller
 from aiodata._elements.size import row_nbytes
 from aiodata._plan.chunk import Chunk
 from aiodata._runtime.context import Context
@@ -86,7 +87,7 @@ async def _calls(
                     start += len(results)
                 if outcome.pending is not None:
                     try:
-                        results = [await outcome.pending]
+                        results = [await on_caller(outcome.pending)]
                     except BaseException as raised:
                         error = unless_cancelled(raised)
                     else:

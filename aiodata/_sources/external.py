@@ -8,6 +8,7 @@ from aiodata._calls.function import resolved
 from aiodata._calls.retry import Retry, check_retry
 from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import require
+from aiodata._concurrency.bridge import iterate_on_caller
 from aiodata._elements.snapshot import json_snapshot
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, frozen
@@ -62,6 +63,7 @@ class FromSource(Node):
         watch, guard = ctx.watch(live=self.traits.acknowledged), ReuseGuard()
         pairs = self.source.read(json_snapshot(position))
         require(hasattr(pairs, "__anext__"), "a source's read() must be an async generator")
+        pairs = iterate_on_caller(pairs)
         if hasattr(pairs, "aclose"):
             ctx.own(pairs)
         while True:

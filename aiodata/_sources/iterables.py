@@ -9,6 +9,7 @@ from zlib import crc32
 
 from aiodata._calls.reuse import ReuseGuard, guarded
 from aiodata._checks import require
+from aiodata._concurrency.bridge import iterate_on_caller
 from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves
 from aiodata._elements.size import row_nbytes
@@ -65,7 +66,7 @@ class FromGenerator(Node):
                 most = min(2 * most, chunk_capacity(row_nbytes(elements)))
                 yield tally.chunk(elements)
             return
-        iterator: Any = aiter(iterable)
+        iterator: Any = iterate_on_caller(aiter(iterable))
         if hasattr(iterator, "aclose"):
             ctx.own(iterator)
         watch, guard = ctx.watch(), ReuseGuard()

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from aiodata._concurrency.bridge import iterate_on_caller
+from aiodata._concurrency.signals import on_trio
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, frozen
 from aiodata._plan.traits import (
@@ -61,16 +63,17 @@ class FromQueue(Node):
     def consumes(self) -> object:
         return self.queue.queue
 
-    async def run(self, ctx: Context, state: State) -> Chunks:
+    def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input"
-
-        async def finish(_: object, count: int) -> None:
-            for _ in range(count):
-                self.queue.task_done()
 
         # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
         is_inner = ctx.scope.inner is not None
-        number = None if is_inner else ctx.resources.commits.register(self, finish)
+        number = None if is_inner else ctx.resources.commits.register(self, self._finish)
+        return iterate_on_caller(self._read(ctx, number))  # type: ignore[no-any-return]
+
+    async def _read(self, ctx: Context, number: int | None) -> Chunks:
+        if on_trio() and not hasattr(self.queue.queue, "receive"):
+            raise InvalidArgumentError("on trio, from_queue needs an anyio memory stream")
         count, last = 0, None
         while True:
             if last is None and ctx.resources.drain.fired:
@@ -90,8 +93,12 @@ class FromQueue(Node):
                 return
             count += len(taken)
             yield Chunk.at(constant(SourcePosition(number, count)), taken)
-            if is_inner:
-                await finish(None, len(taken))
+            if number is None:
+                await self._finish(None, len(taken))
+
+    async def _finish(self, _: object, count: int) -> None:
+        for _ in range(count):
+            self.queue.task_done()
 
     async def _wait(self, ctx: Context) -> list[Any]:
         """One element, or none if a drain begins.

@@ -7,6 +7,7 @@ from typing import Any
 
 from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import require
+from aiodata._concurrency.bridge import iterate_on_caller, iterate_on_engine
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._plan.node import Stage, frozen
 from aiodata._plan.traits import (
@@ -55,8 +56,9 @@ class Transform(Stage):
         def position() -> LazyState:
             return partial(_save, source.replay, max(count, delivered)) if resumes else read
 
-        outputs = self.function(ctx.own(elements()))
+        outputs = self.function(ctx.own(iterate_on_engine(elements())))
         require(hasattr(outputs, "__anext__"), "fn must be an async generator function")
+        outputs = iterate_on_caller(outputs)
         try:
             async for element in ctx.own(outputs) if hasattr(outputs, "aclose") else outputs:
                 results, element = [element], None  # the guard counts references

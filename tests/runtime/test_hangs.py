@@ -107,7 +107,9 @@ NEED_THREADS = {
     "generator": lambda _: Dataset.from_generator(lambda: range(20)).ignore_errors(),
     "skipped errors": lambda _: Dataset.range(20).map(int, 2, timeout=60).ignore_errors(),
     "loop thread": lambda _: Dataset.range(20).map(int, 2).prefetch(on="thread"),
-    "interleave": lambda folder: Dataset.range(2).interleave(lambda _: lines(folder), 2, 1, 2),
+    "interleave": lambda folder: Dataset.from_iterable([lines(folder)] * 2).interleave(
+        lambda ds: ds, 2, 1, 2
+    ),
 }
 CONSUMERS = {
     "sync": lambda ds, _: len(list(ds)),

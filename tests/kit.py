@@ -1,21 +1,25 @@
-"""What every operator must do: any chunking, every resume point, early close, errors, no leaks."""
+"""What every operator must get right: chunkings, restores, drains, errors, shards and commits."""
 
 import asyncio
+import copy
 import itertools
 import json
 import re
 import threading
+import warnings
 from collections import Counter
 from contextlib import asynccontextmanager
+from dataclasses import fields, replace
 from functools import partial
 from operator import add
 
 import numpy as np
 import pytest
 
-from aiodata import Dataset, SparseTensor
+from aiodata import Dataset, InvalidArgumentError, SparseTensor, StateError
 from aiodata._plan.chunk import Chunk
-from aiodata._plan.node import frozen
+from aiodata._plan.node import Node, frozen
+from aiodata._plan.seeds import Seed
 from aiodata._sources.numbers import Range
 
 CHUNKINGS = [(1,), (1000,), (3, 0, 1, 7, 0, 2)]
@@ -121,8 +125,13 @@ def assert_resumed(before, state, after, whole, ordered):
         assert not atoms(whole) - atoms(before + after), "elements were lost"
 
 
-async def check_operator(build, expected=None, *, count=14, ordered=True, exact=True):
-    """Check `build(Dataset.range(count))`. With no `expected` it has only to agree with itself."""
+async def check_operator(
+    build, expected=None, *, count=14, ordered=True, exact=True, per_shard=False
+):
+    """Check `build(Dataset.range(count))`. With no `expected` it has only to agree with itself.
+
+    `per_shard` says that its results are meant to depend on how the input is sharded.
+    """
     async with nothing_left():
         whole = await read(build(Dataset.range(count)))
         if expected is not None:
@@ -135,6 +144,10 @@ async def check_operator(build, expected=None, *, count=14, ordered=True, exact=
         await _check_drain(dataset, whole, ordered)
         await _check_early_close(build, count, len(whole))
         await _check_errors(build, count, whole, ordered)
+        if exact:  # or a shard of it comes with a warning that it may overlap
+            await _check_shards(build, count, whole, per_shard)
+        await _check_commits(build, count, whole)
+        await _check_changed_arguments(dataset, whole, ordered)
     assert dataset.cardinality() in (len(whole), -2)
 
 
@@ -209,3 +222,91 @@ async def _check_errors(build, count, whole, ordered):
             assert_resumed(
                 elements[:k], states[k], await read(skipping, states[k]), elements, False
             )
+
+
+async def _check_shards(build, count, whole, per_shard):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*may differ between runs")
+        shards = [await read(build(Dataset.range(count)).auto_shard(3, i)) for i in range(3)]
+    if per_shard:
+        assert shards == [await read(build(Dataset.range(count).shard(3, i))) for i in range(3)]
+    else:
+        assert atoms(shards) == atoms(whole)
+
+
+class _Log:
+    """An acknowledged source that deletes what is committed."""
+
+    replays = deletes = True
+
+    def __init__(self, count):
+        self.count, self.reached, self.committed = count, 0, 0
+
+    async def read(self, position):
+        if self.deletes:
+            assert (position or 0) >= self.committed, "a restore needs a committed message"
+        for x in range(position or 0, self.count):
+            self.reached = x + 1
+            yield x, x + 1
+
+    async def commit(self, position):
+        self.committed = max(position, self.committed)
+
+
+async def _check_commits(build, count, whole):
+    def build_on(log):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "scan: a message is committed")
+            return build(Dataset.from_source(log))
+
+    for k in range(len(whole) + 1):
+        log = _Log(count)
+        try:
+            stream = build_on(log).open(epoch=0)
+        except InvalidArgumentError as error:
+            assert "acknowledged source" in str(error)
+            return
+        async with stream:  # it crashes at element k
+            seen = [plain(x) for x in [await anext(stream, None) for _ in range(k + 1)][:k]]
+        state, first = through_json(stream.state(finished=True)), copy.copy(log)
+        assert_resumed(seen, state, await read(build_on(log), state), whole, ordered=False)
+    assert first.committed == count or first.reached < count, "commits have stopped"
+
+
+async def _check_changed_arguments(dataset, whole, ordered):
+    """A state is refused after any change of a node's field, unless the output stays the same."""
+    _, states = await read_with_states(dataset)
+    state = states[len(states) // 2]
+    for plan in _changed_plans(dataset._node):
+        try:
+            Dataset(plan).open(state=state)
+        except StateError:
+            continue
+        assert_same(await read(Dataset(plan)), whole, ordered)
+
+
+def _changed_plans(node):
+    changes = [
+        (field.name, value)
+        for field in fields(node)
+        if field.init and field.name not in ("name", "origin") and node.inputs
+        for value in _changed_values(getattr(node, field.name))
+    ]
+    for name, value in changes:
+        try:
+            yield replace(node, **{name: value})
+        except InvalidArgumentError:
+            continue
+
+
+def _changed_values(value):
+    if isinstance(value, Node):
+        yield from _changed_plans(value)
+    elif isinstance(value, Seed):
+        yield Seed((value.given or 0) + 1, value.each_epoch)
+    elif isinstance(value, int | float):
+        yield (not value) if isinstance(value, bool) else value + 1
+    elif isinstance(value, list | tuple):
+        for index, part in enumerate(value):
+            for other in _changed_values(part):
+                yield type(value)([*value[:index], other, *value[index + 1 :]])

@@ -22,7 +22,8 @@ INFINITE = -1
 UNKNOWN = -2
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_FRAMES_PER_STAGE = 4  # of Python's stack, while a stage waits for its input
+_FRAMES_PER_STAGE = 3  # of Python's stack, while a stage waits for its input
+_SPARE_FRAMES = 100
 
 T = TypeVar("T")
 Shards = frozenset[tuple[int, int]]  # each as (count, index)
@@ -150,7 +151,7 @@ class Node:
         return 1 + max((node.depth for node in self.inputs), default=0)
 
     def check_depth(self) -> None:
-        most = sys.getrecursionlimit() // _FRAMES_PER_STAGE
+        most = (sys.getrecursionlimit() - _SPARE_FRAMES) // _FRAMES_PER_STAGE
         require(
             self.depth <= most,
             f"a chain of over {most} stages would overflow Python's stack: join functions into "

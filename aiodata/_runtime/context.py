@@ -286,8 +286,8 @@ class Input:
         meter.elements += chunk.size
         return chunk
 
-    async def aclose(self) -> None:
-        await self._ctx.host.clean_up(self._close)
+    def aclose(self) -> Coroutine[Any, Any, None]:
+        return self._ctx.host.clean_up(self._close)
 
     async def _close(self) -> None:
         ctx = self._ctx

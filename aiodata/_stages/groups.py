@@ -32,7 +32,7 @@ class Grouping(Stage):
     free = ("max_wait",)
     sorts_last_groups: ClassVar[bool] = True  # by key, as tf.data does
 
-    key: UserFunction | None = field(kw_only=True)
+    key: UserFunction | None = field(default=None, kw_only=True)
     drop_remainder: bool = field(default=False, kw_only=True)
     weight: UserFunction | None = field(default=None, kw_only=True)
     max_weight: float | None = field(default=None, kw_only=True)

@@ -158,6 +158,9 @@ IN_ANY_ORDER = {
     "timed batch": (lambda d: d.batch(4, max_wait=60), FOURS),
 }
 
+# Each shard has its own draws, padding or running state.
+PER_SHARD = {"random_map", "scan", "resample"}
+
 REPLAYING = {
     "shuffle": lambda d: d.shuffle(3, seed=0),
     "flat_map": lambda d: d.flat_map(lambda x: [x, x + 100]),
@@ -173,7 +176,7 @@ REPLAYING = {
 
 @pytest.mark.parametrize("name", IN_ORDER)
 async def test_in_order(name):
-    await check_operator(*IN_ORDER[name])
+    await check_operator(*IN_ORDER[name], per_shard=name in PER_SHARD)
 
 
 @pytest.mark.parametrize("name", IN_ANY_ORDER)

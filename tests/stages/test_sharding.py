@@ -1,9 +1,10 @@
+import asyncio
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from aiodata import Dataset, read_text_lines
+from aiodata import Dataset, InvalidArgumentError, read_text_lines
 from tests.kit import atoms, read
 
 
@@ -88,3 +89,96 @@ async def test_ranks_take_equal_steps(remainder, shards):
     ranks = [Dataset.range(5).shard(2, index, remainder=remainder) for index in range(2)]
     assert [await read(rank) for rank in ranks] == shards
     assert len(ranks[0]) == len(ranks[1]) == len(shards[0])
+
+
+@pytest.fixture
+def uneven_pair(tmp_path):
+    for name, rows in {"x0": "012", "x1": "3", "y0": "01", "y1": "23"}.items():
+        (tmp_path / name).write_text("\n".join(rows))
+    return [read_text_lines(f"{tmp_path}/{side}*") for side in "xy"]
+
+
+async def test_pairs_of_files_of_unequal_lengths(uneven_pair):
+    pairs = Dataset.zip(*uneven_pair)
+    assert sorted(await read(pairs.auto_shard(2, 0)) + await read(pairs.auto_shard(2, 1))) == [
+        [x, x] for x in "0123"
+    ]
+    assert await read(pairs.distribute(2)) == [[x, x] for x in "0123"]
+
+
+async def test_pairs_of_concatenations_of_unknown_lengths():
+    def joined(first):
+        parts = [Dataset.from_generator(range, args=span) for span in [(first,), (first, 8)]]
+        return parts[0].concatenate(parts[1])
+
+    assert await read(Dataset.zip(joined(3), joined(4)).auto_shard(2, 1)) == [
+        [x, x] for x in (1, 3, 5, 7)
+    ]
+
+
+async def test_each_input_of_a_zip_of_sources_maps_only_its_share():
+    calls = []
+    pairs = Dataset.zip(Dataset.range(8).map(calls.append), Dataset.counter())
+    assert await read(pairs.auto_shard(4, 1)) == [[None, 1], [None, 5]]
+    assert calls == [1, 5]
+
+
+@pytest.mark.parametrize("join", [Dataset.zip, Dataset.merge, Dataset.concatenate])
+def test_a_one_pass_source_cannot_be_used_twice(join):
+    iterator = iter(range(8))
+    once = Dataset.from_iterable(iterator)
+    for other in (once.map(int), Dataset.from_iterable(iterator)):
+        with pytest.raises(InvalidArgumentError, match="only once"):
+            join(once, other)
+
+
+def test_readers_may_compete_for_a_queue_but_not_for_pairs():
+    messages = Dataset.from_queue(asyncio.Queue())
+    Dataset.merge(messages, messages)
+    with pytest.raises(InvalidArgumentError, match="only once"):
+        Dataset.zip(messages, messages)
+
+
+DRAWS = {
+    "random_map": lambda ds: ds.random_map(lambda _, rng: int(rng.integers(1000)), 0),
+    "shuffle": lambda ds: ds.shuffle(20, seed=0),
+    "resample": lambda ds: ds.rejection_resample(lambda x: int(x % 4 == 0), [0.5, 0.5], seed=0),
+    "mix": lambda ds: Dataset.sample_from_datasets([ds, ds.map(lambda x: -x)], seed=0),
+    "inner": lambda ds: ds.flat_map(lambda _: Dataset.range(5).shuffle(5, seed=0)),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+async def test_each_shard_has_draws_of_its_own(name):
+    def twins(ds):  # both shards have the same elements
+        return ds.map(lambda x: x // 2)
+
+    whole, draw = Dataset.range(80), DRAWS[name]
+    for cut in (
+        lambda i: draw(twins(whole.shard(2, i))),
+        lambda i: draw(twins(whole.shard(2, i, remainder="drop"))),
+        lambda i: draw(twins(whole.auto_shard(2, i))),
+        lambda i: draw(twins(whole)).auto_shard(2, i),
+    ):
+        assert await read(cut(0)) == await read(cut(0)) != await read(cut(1))
+    assert await read(draw(whole.shard(1, 0))) == await read(draw(whole))
+
+
+async def test_shards_agree_on_the_draws_upstream_of_an_inner_cut():
+    ds = Dataset.range(1).flat_map(lambda _: Dataset.range(30).shuffle(30).take(20))
+    assert len(set(await read(ds.distribute(2)))) == 20
+
+
+def test_a_zip_of_shuffles_of_different_shards_warns():
+    halves = [Dataset.range(8).shard(2, i).shuffle(4, seed=0) for i in range(2)]
+    with pytest.warns(RuntimeWarning, match="zip first"):
+        Dataset.zip(*halves)
+
+
+async def test_a_shard_of_an_order_that_differs_between_processes_warns():
+    for ds in (Dataset.from_iterable({"a", "b"}), Dataset.range(4).map(int, deterministic=False)):
+        with pytest.warns(RuntimeWarning, match="may differ between runs"):
+            ds.shard(2, 0)
+    inner = Dataset.range(2).flat_map(lambda _: Dataset.range(4).shuffle(4)).shard(2, 0)
+    with pytest.warns(RuntimeWarning, match="has no seed"):
+        await read(inner)

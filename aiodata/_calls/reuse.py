@@ -178,7 +178,8 @@ def _may_change(view: Any, shared: bool) -> bool:
 def _is_part_of(value: Any, given: Any, depth: int) -> bool:
     """Whether it came in with the input, which upstream has already made safe."""
     if isinstance(given, np.ndarray):
-        return isinstance(value, np.ndarray) and np.may_share_memory(value, given)
+        memory = _as_array(value)
+        return memory is not None and np.may_share_memory(memory, given)
     if value is given or not depth or type(given) in PLAIN:
         return value is given
     parts = (children(given) or {}).values()

@@ -55,7 +55,7 @@ def _summary(value: Any, depth: int, skip_mutable: bool) -> str:
         case Columns():
             return _summary(value.arrays, depth, False)
         case np.ndarray():
-            return sampled(value.flat, value.size)
+            return sampled(np.asarray(value).flat, value.size)
         case _ if is_plain_tensor(value) and value.is_cpu:
             return (
                 sampled(value.flatten(), value.numel()) if value.ndim else each([value.item()])[0]

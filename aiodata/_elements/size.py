@@ -27,7 +27,9 @@ def nbytes(element: Any, depth: int = _DEEPEST) -> int:
     if isinstance(element, (int, float)) or depth < 0:
         return 8
     if isinstance(element, np.ndarray):
-        return items_nbytes(element.flat, depth - 1) if element.dtype == object else element.nbytes  # type: ignore[arg-type]
+        if element.dtype != object:
+            return element.nbytes
+        return items_nbytes(np.asarray(element).flat, depth - 1)  # type: ignore[arg-type]
     if isinstance(element, list):
         return items_nbytes(element, depth - 1)
     if isinstance(element, (dict, tuple, set, frozenset, deque)):

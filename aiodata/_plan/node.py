@@ -257,6 +257,21 @@ class Junction(Node):
         return part.of_output(self)
 
 
+@frozen
+class Outline(Node):
+    """What the checks on a plan need to know of a node, without the data that it may hold."""
+
+    kind = "outline"
+
+    seed: Seed | None
+
+    @classmethod
+    def of(cls, node: Node) -> Outline:
+        outline = cls(node.own_seed, name=node.name or node.kind, origin=node.origin)
+        outline.amend_traits(**node.traits._asdict() | {"rereadable": not is_one_pass(node)})
+        return outline
+
+
 def is_one_pass(node: Node) -> bool:
     return not node.inputs and not node.traits.rereadable
 

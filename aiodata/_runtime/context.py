@@ -13,7 +13,7 @@ from aiodata._concurrency.interrupt import RECANCEL, Interrupt, Watch
 from aiodata._concurrency.threads import Threads
 from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import Chunk, LazyState, State
-from aiodata._plan.node import Node, Shards, is_rereadable, seeds_to_draw
+from aiodata._plan.node import Node, Outline, Shards, is_rereadable, seeds_to_draw
 from aiodata._plan.seeds import Seed, derive_key
 from aiodata._resume.commits import Commits
 from aiodata._resume.replay import Replay
@@ -55,6 +55,7 @@ class Scope(NamedTuple):
     skips_errors: bool = False  # there is an `ignore_errors` downstream
     paired: bool = False  # a `zip` downstream pairs the output with that of other stages
     finishes: bool = False  # this is the rest of an accepted message, which a drain lets through
+    turns: int = 1  # how many inputs are read in turn, of which this is one
     parallel_copies: int = 1  # how many copies of the stage run at once
 
 
@@ -172,7 +173,7 @@ class Context:
         for ctx in self._downstream():
             if sort in ctx.inner_nodes:
                 return
-            ctx.inner_nodes[sort] = self.resources.inner_nodes[sort] = node
+            ctx.inner_nodes[sort] = self.resources.inner_nodes[sort] = Outline.of(node)
             ctx.node.check_upstream(node)
 
     def _downstream(self) -> "Iterable[Context]":

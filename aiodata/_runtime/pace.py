@@ -29,6 +29,6 @@ def spans(
         end = start + size if stop is None else min(start + size, stop)
         yielded = perf_counter()
         yield start, end
-        quick = perf_counter() - yielded < _ROUND_SECONDS
+        quick = perf_counter() - yielded < _ROUND_SECONDS * ctx.scope.turns
         meter.chunk_size = 2 * size if quick else max(1, size // 2)
         start = end

@@ -126,7 +126,9 @@ class Cycle:
 
     async def _refill(self, inner: Inner, cursor: Cursor) -> bool:
         if inner.chunks is inner.source:
-            inner.source.want(min(self._ctx.demand(), self._block - self._taken))
+            demand = self._ctx.demand()
+            share = max(demand // len(self._going), self._block - self._taken)
+            inner.source.want(min(demand, share))
         return await cursor.refill()
 
     def _stops_for_drain(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from aiodata._calls.failures import is_end, warn_of_end
 from aiodata._calls.function import UserFunction
+from aiodata._calls.reuse import ReusedBufferError, ReuseGuard
 from aiodata._checks import AUTOTUNE, require
 from aiodata._concurrency.signals import Signal
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
@@ -72,6 +73,7 @@ class Inners:
         # Where each inner dataset is sharded, all shards must draw alike up to that cut.
         self._entropy = ctx.random_key(replace(node, inner_shards=())) if node.seed else 0
         self._shards = ctx.scope.shards | node.input.shards
+        self._guard = ReuseGuard()
         self._last_iterators: list[object] = []
         self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
         self._vacated = Signal()
@@ -111,7 +113,11 @@ class Inners:
                         await self._vacated.until(lambda: self._vacancies)
                     after = entry.chunk.state_after(index + 1)
                     try:
-                        plan = node.inner_plan(await node.function.call(element))
+                        results = [await node.function.call(element)]
+                        self._guard.protect(results, element)
+                        plan = node.inner_plan(results.pop())
+                    except ReusedBufferError:
+                        raise
                     except Exception as error:
                         if is_end(error):
                             warn_of_end(error, ctx.node)
@@ -136,6 +142,7 @@ class Inners:
             inner=(plan, self._entropy),
             shards=self._shards,
             finishes=self.finishes,
+            turns=ctx.scope.turns * node.cycle_length,
             parallel_copies=ctx.scope.parallel_copies * ctx.meter.parallelism,
         )
         self._vacancies -= 1

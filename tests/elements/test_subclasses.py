@@ -38,6 +38,7 @@ class Box:
 
 
 STORED = [
+    np.ma.array([None, [1]], object, mask=[1, 0], fill_value=0),
     OrderedDict(b=1, a=2),
     Counter("aab"),
     defaultdict(list, a=[1]),

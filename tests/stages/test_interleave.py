@@ -5,6 +5,7 @@ import pytest
 
 import aiodata as ad
 from aiodata import Dataset
+from aiodata._resume.cursor import Cursors
 from tests.kit import atoms, read
 
 
@@ -103,3 +104,23 @@ async def test_the_speech_variant_pads():
 def test_no_matching_file_shows_the_pattern(tmp_path):
     with pytest.raises(ad.InvalidArgumentError, match=r"absent-\*"):
         Dataset.list_files(str(tmp_path / "absent-*"))
+
+
+@pytest.mark.parametrize("cycle", [4, 256])
+async def test_a_long_cycle_still_hands_elements_on_in_chunks(cycle, monkeypatch):
+    chunks, weave = [], Cursors.weave
+    monkeypatch.setattr(Cursors, "weave", lambda *args: chunks.append(None) or weave(*args))
+    ds = Dataset.range(cycle).interleave(lambda _: Dataset.range(25_600 // cycle), cycle)
+    assert len(await ds.to_list()) == 25_600
+    assert len(chunks) < 2560
+
+
+async def test_a_function_may_reuse_its_list_and_the_arrays_in_it():
+    buffer, rows = np.zeros(1, int), []
+
+    def fill(x):
+        buffer[0], rows[:] = x, [buffer, buffer]
+        return rows
+
+    elements = await Dataset.range(4).interleave(fill, 2).to_list()
+    assert np.concatenate(elements).tolist() == [0, 1, 0, 1, 2, 3, 2, 3]

@@ -49,10 +49,15 @@ class ReuseGuard:
         `given` is the call's input. `caller` is its thread or task, if calls may overlap.
         """
         kind = type(results[-1])
-        plain = kind in PLAIN or (kind is tuple and PLAIN.issuperset(map(type, results[-1])))
-        if self.enabled and not plain:
-            shared = sys.getrefcount(results[-1]) > _ONE_OWNER
-            results[-1] = self._safe(results[-1], shared, given, caller, 0)
+        if kind in PLAIN or not self.enabled:
+            return
+        shared = sys.getrefcount(results[-1]) > _ONE_OWNER
+        if kind is tuple or (kind is dict and not shared):  # the usual rows, in one pass
+            if PLAIN.issuperset(map(type, results[-1] if kind is tuple else results[-1].values())):
+                return
+        elif kind is np.ndarray and not shared and results[-1].base is None:
+            return
+        results[-1] = self._safe(results[-1], shared, given, caller, 0)
 
     def _safe(self, value: Any, shared: bool, given: Any, caller: object, place: int) -> Any:
         """`value` or a copy. `place` numbers its path in the nest, with a byte for each level."""

@@ -70,7 +70,8 @@ class Ledger:
         async for chunk in chunks:
             if self._replay.diverged:  # so the numbers may have shifted
                 saved = _START
-            entry = Entry(number, before, chunk.restate(self._save_read, saved, number))
+            position = partial(self._save_read, saved, number, chunk.position)
+            entry = Entry(number, before, Chunk(chunk.items, position, chunk.failure))
             if number >= saved["read"] or not chunk.size:
                 yield entry
             else:
@@ -80,7 +81,7 @@ class Ledger:
                         yield entry.slice(start, start + 1)
                 if replayed < chunk.size:
                     yield entry.slice(replayed, chunk.size)
-            number, before = number + chunk.size, partial(entry.chunk.position, chunk.size)
+            number, before = number + chunk.size, partial(position, chunk.size)
         if number < saved["read"] and not (self._replay.diverged or self._replay.drained):
             raise StateError("the state points past the end of the data, which must have changed")
 
@@ -104,8 +105,8 @@ class Ledger:
     def _snapshot(self) -> Callable[[], list[Hold]]:
         return partial(_open_holds, self._holds, len(self._holds), self._releases)
 
-    def _save_read(self, saved: State, number: int, state: State, k: int) -> State:
-        first = number + k
+    def _save_read(self, saved: State, number: int, position: Position, k: int) -> State:
+        state, first = position(k), number + k
         held = [later for later in saved["held"] if later >= first]
         return self._state(state, first, max(first, saved["read"]), held)
 

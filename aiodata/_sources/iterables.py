@@ -148,8 +148,9 @@ class _Tally:
         self._checksums = [(0, 0)]  # each with the count from which it holds
 
     def chunk(self, elements: list[Any]) -> Chunk:
-        start, self.count = self.count, self.count + len(elements)
-        while (index := self._next_sample) < self.count:
+        start = self.count
+        self.count = stop = start + len(elements)
+        while (index := self._next_sample) < stop:
             checksum = crc32(digest(elements[index - start]).encode(), self._checksums[-1][1])
             self._checksums.append((index + 1, checksum))
             self._next_sample += 1 + index // 4

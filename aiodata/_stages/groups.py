@@ -86,6 +86,7 @@ class _Collector:
         self._ledger = Ledger(self._source.replay, state)
         self._groups: dict[Any, _Group] = {}
         self._channel: Channel | None = None
+        self._expired = False  # a timer has closed a group, which may have filled the channel
 
     def start(self) -> Chunks | Channel:
         """With `max_wait` a task reads the input, so that no deadline has to interrupt it."""
@@ -139,11 +140,12 @@ class _Collector:
                 group.rows.append(element)
                 group.numbers.append(entry.number + index)
                 group.weight += weight
-                ledger.frontier = entry.chunk.state_after(index + 1)
+                ledger.frontier = partial(entry.chunk.position, index + 1)
                 if len(group.rows) >= capacity or weight > most:
                     yield self._close(key)
-            if self._channel is not None and not self._channel.has_room():
-                await self._channel.until_room()  # timers may have filled it
+            if self._expired and self._channel is not None:
+                self._expired = False
+                await self._channel.until_room()
 
     def _open(self, key: Any, label: Any, capacity: int, before: LazyState) -> _Group:
         numbers: list[int] = []
@@ -166,6 +168,7 @@ class _Collector:
         assert self._channel is not None
         self._ctx.mark_diverged()
         self._channel.put(self._close(key))
+        self._expired = True
 
     def _stop_timers(self) -> None:
         for group in self._groups.values():

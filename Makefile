@@ -5,13 +5,16 @@ PYTHON ?= python3
 # each program that a test starts would compile numpy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digits.py
 
 test: .venvs/test/ready
 	.venvs/test/bin/python -m pytest -q -n 2 $(ARGS)
+
+test-slow: .venvs/test/ready
+	.venvs/test/bin/python -m pytest -q -n 2 -m "slow and not isolated" $(ARGS)
 
 lint: .venvs/test/ready
 	.venvs/test/bin/ruff check . .ci

@@ -105,6 +105,7 @@ def test_a_loader_gives_each_element_once_in_a_new_order(torch, workers, context
     assert list(loader) == second
 
 
+@pytest.mark.slow
 def test_the_ddp_example(torch, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "ddp.py"
     environment = {**os.environ, "TMPDIR": str(tmp_path)}

@@ -11,6 +11,7 @@ LAYERS = [
     [""],
     ["readers"],
     ["dataset", "stream", "queues"],
+    ["_sinks"],
     ["_building", "_consuming", "_describing", "_distribute"],
     ["_stages"],
     ["_sources"],

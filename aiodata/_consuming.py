@@ -1,4 +1,4 @@
-"""Running a stream to its end: into a function, a value or files."""
+"""Running a stream to its end: into a function or a value."""
 
 import warnings
 from collections.abc import AsyncGenerator, Callable
@@ -9,17 +9,13 @@ from aiodata._calls.failures import STOP_ITERATION, is_end, stop_in
 from aiodata._calls.function import UserFunction, then
 from aiodata._checks import check_tunable, require
 from aiodata._concurrency.interrupt import Interrupt, interruptible
-from aiodata._formats.io.file import File
-from aiodata._formats.tfrecord import frame
 from aiodata._plan.chunk import LazyState
 from aiodata._runtime.consumer import Consumer
 from aiodata._runtime.context import Scope
-from aiodata._runtime.file_writer import FileWriter
-from aiodata._runtime.pace import CHUNK_BYTES, CHUNK_ELEMENTS
+from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata._runtime.run import Options, Run
 from aiodata._sources.external import FromSource
 from aiodata._stages.map import Map
-from aiodata.errors import InvalidArgumentError
 
 T = TypeVar("T")
 
@@ -40,7 +36,7 @@ async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int
     run.outlet.raise_error()
 
 
-async def _fold(consumer: Consumer, take: Callable[[Any], Any], finish: Any = None) -> None:
+async def fold(consumer: Consumer, take: Callable[[Any], Any], finish: Any = None) -> None:
     """Give every element to `take`, then await `finish()`. Only then are they committed."""
     outlet = consumer.run.outlet
     outlet.finished_up_to = outlet.received()
@@ -54,7 +50,7 @@ async def _fold(consumer: Consumer, take: Callable[[Any], Any], finish: Any = No
 async def to_list(consumer: Consumer) -> list[Any]:
     elements: list[Any] = []
     consumer.run.demand = CHUNK_ELEMENTS
-    await _fold(consumer, elements.append)
+    await fold(consumer, elements.append)
     return elements
 
 
@@ -65,7 +61,7 @@ async def single(consumer: Consumer) -> Any:
         require(not elements, "get_single_element needs one element, but there are more")
         elements.append(element)
 
-    await _fold(consumer, take)
+    await fold(consumer, take)
     require(elements, "get_single_element needs one element, but there are none")
     return elements[0]
 
@@ -77,45 +73,8 @@ async def reduce(consumer: Consumer, initial: T, function: UserFunction) -> T:
         nonlocal value
         value = result
 
-    await _fold(consumer, lambda element: then(function.fn(value, element), keep))
+    await fold(consumer, lambda element: then(function.fn(value, element), keep))
     return value
-
-
-async def write_records(consumer: Consumer, files: list[File]) -> None:
-    """Write the records to the files in turn."""
-    consumer.run.demand = CHUNK_ELEMENTS
-    await consumer.on_asyncio(lambda: _write_records(consumer, files))
-
-
-async def _write_records(consumer: Consumer, files: list[File]) -> None:
-    records: list[bytes] = []
-    written = nbytes = 0
-
-    def take(record: Any) -> Any:
-        nonlocal nbytes
-        if not isinstance(record, bytes | bytearray):
-            raise InvalidArgumentError(
-                f"write_tfrecord needs bytes, but element {written + len(records)} is of type "
-                f"{type(record).__name__}: map(encode_example) turns a dict into bytes"
-            )
-        records.append(bytes(record))
-        nbytes += len(record) + 16
-        return flush() if nbytes >= CHUNK_BYTES else None
-
-    async def flush() -> None:
-        nonlocal records, written, nbytes
-        numbered = enumerate(records, written)
-        records, written, nbytes = [], written + len(records), 0
-        await sink.write(lambda: ((n % len(files), frame(record)) for n, record in numbered))
-
-    async def finish() -> None:
-        await flush()
-        await sink.finish()
-
-    async with aclosing(
-        FileWriter(consumer.run.resources.threads, [f.create() for f in files])
-    ) as sink:
-        await _fold(consumer, take, finish)
 
 
 async def _drive(consumer: Consumer, take: Callable[[Any], Any]) -> None:

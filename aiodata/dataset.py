@@ -44,6 +44,7 @@ from aiodata._plan.seeds import Seed
 from aiodata._resume.epochs import Epochs
 from aiodata._runtime.context import Scope
 from aiodata._runtime.run import Options, Run
+from aiodata._sinks.shards import write_records
 from aiodata._sources.external import FromSource, Source
 from aiodata._sources.files import Files
 from aiodata._sources.iterables import FromGenerator
@@ -869,7 +870,7 @@ class Dataset(Generic[T_co]):
         self._require_finite("write_tfrecord")
         files = [File(name, compression, storage_options) for name in shard_paths(path, num_shards)]
         async with self.open() as stream:
-            await _consuming.write_records(stream._consumer, files)
+            await write_records(stream._consumer, files)
         return [file.path for file in files]
 
     # Description

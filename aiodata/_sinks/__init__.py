@@ -1,0 +1,1 @@
+"""Writing the elements of a run to files."""

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import glob
+import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from aiodata._checks import check_integer, require
-from aiodata._formats.io.remote import Remote, is_http, is_url, without_query
+from aiodata._formats.io.listing import LocalListing, RemoteListing, records_path
+from aiodata._formats.io.urls import is_http, is_url, without_query, without_secrets
 from aiodata.errors import InvalidArgumentError
+
+__all__ = ["match_files", "records_path", "shard_paths"]
 
 _SHARDED = re.compile(r"(.+)@(\d+)")
 _WILDCARD = re.compile(r"[*?[]")
+_BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+_MOST_NAMES = 1_000_000  # that one pattern may stand for
+_MOST_LOOKUPS = 100  # In a longer list, a request for each URL would take too long.
 
 
 def match_files(files: object, storage_options: Mapping[str, Any] | None = None) -> list[str]:
-    """Expand a path, a glob, `name@N`, a URL, or a list of those, keeping the list's order."""
+    """Expand a path, a folder, a pattern, a URL, or a list of those, keeping the list's order."""
     if isinstance(files, np.ndarray):
         files = files.tolist()
     if isinstance(files, str | bytes | os.PathLike):
-        pattern = os.fsdecode(files)
-        paths = _match_url(pattern, storage_options) if is_url(pattern) else _match_local(pattern)
-        require(paths, f"no file matches {pattern!r}")
-        return paths
+        return _match(os.fsdecode(files), storage_options)
     if not isinstance(files, Iterable):
         raise InvalidArgumentError(f"files must be a path, a glob or a list of them, not {files!r}")
-    if isinstance(files, set | frozenset):  # Its order differs from one process to the next.
-        files = sorted(files, key=str)
-    paths = [path for item in files for path in match_files(item, storage_options)]
-    require(paths, "the list of files is empty")
+    # The order of a set differs from one process to the next.
+    entries = sorted(files, key=str) if isinstance(files, set | frozenset) else list(files)
+    require(entries, "the list of files is empty")
+    paths: list[str] = []
+    for entry in entries:
+        as_given = len(entries) > _MOST_LOOKUPS and _is_plain_url(entry)
+        paths += [entry] if as_given else match_files(entry, storage_options)
     return paths
 
 
@@ -43,52 +51,84 @@ def shard_paths(path: str | os.PathLike[str], num_shards: int) -> list[str]:
     return [name] if num_shards == 1 else list(_numbered(name, num_shards))
 
 
-def records_path(path: str) -> str:
-    """The file that holds a path's records. An LMDB database may be given by its folder."""
-    return os.path.join(path, "data.mdb") if os.path.isdir(path) else path
+def _match(name: str, storage_options: Mapping[str, Any] | None) -> list[str]:
+    listing = RemoteListing(storage_options) if is_url(name) else LocalListing()
+    name = os.path.expanduser(name)
+    shown = repr(without_secrets(name))
+    if (kind := listing.kind(name)) == "file":
+        return [name]
+    if kind == "folder":
+        paths = sorted(listing.data_files(name))
+        require(paths, f"the folder {shown} has no data files")
+        return paths
+    if _BRACES.search(without_query(name)):
+        return match_files(_expand_braces(name), storage_options)
+    if sharded := _SHARDED.fullmatch(name) if name == without_query(name) else None:
+        return _shards(sharded[1], int(sharded[2]), listing)
+    if is_url(name) and not _has_wildcard(name):
+        return [name]
+    paths = sorted(listing.glob(_escape_folders(name, listing)))
+    if not paths and is_http(name) and "*" not in without_query(name):
+        return [name]  # Its brackets were part of its name.
+    require(paths, f"no file matches {shown}")
+    return paths
+
+
+def _shards(name: str, count: int, listing: LocalListing | RemoteListing) -> list[str]:
+    problem = f"no file matches {without_secrets(f'{name}@{count}')!r}"
+    require(0 < count <= _MOST_NAMES, problem)
+    if count == 1 and listing.has_file(name):  # That is how one shard is written.
+        return [name]
+    paths = list(_numbered(name, count))
+    for path in paths if not is_url(name) else ():
+        require(listing.has_file(path), f"{problem}: {path} is missing")
+    return paths
 
 
 def _numbered(name: str, count: int) -> Iterable[str]:
     return (f"{name}-{index:05d}-of-{count:05d}" for index in range(count))
 
 
-def _match_local(pattern: str) -> list[str]:
-    pattern = os.path.expanduser(pattern)
-    if os.path.exists(pattern):
-        inside = os.path.join(pattern, "*")
-        require(_holds_records(pattern), f"{pattern!r} is a folder: for its files, pass {inside!r}")
-        return [pattern]
-    if sharded := _SHARDED.fullmatch(pattern):
-        name, count = sharded[1], int(sharded[2])
-        if count == 1 and os.path.isfile(name):  # That is how one shard is written.
-            return [name]
-        for path in _numbered(name, count):
-            require(os.path.exists(path), f"no file matches {pattern!r}: {path} is missing")
-        return list(_numbered(name, count))
-    return sorted(filter(_holds_records, set(glob.glob(pattern, recursive=True))))
+def _expand_braces(name: str) -> list[str]:
+    """`a-{08..10}` and `{train,test}`, as a shell reads them."""
+    path = without_query(name)
+    parts = _BRACES.split(path)  # Every other one is what stood between braces.
+    choices = [_choices(part) if index % 2 else [part] for index, part in enumerate(parts)]
+    _check_count(math.prod(map(len, choices)))
+    return ["".join(chosen) + name.removeprefix(path) for chosen in product(*choices)]
 
 
-def _holds_records(path: str) -> bool:
-    return os.path.exists(records_path(path))
+def _choices(braced: str) -> Sequence[str]:
+    if "," in braced:
+        return braced.split(",")
+    ends = braced.split("..")
+    first, last = map(int, ends)
+    _check_count(abs(last - first) + 1)
+    width = max(map(len, ends)) if any(end != str(int(end)) for end in ends) else 0
+    step = 1 if first <= last else -1
+    return [str(number).zfill(width) for number in range(first, last + step, step)]
 
 
-def _match_url(url: str, storage_options: Mapping[str, Any] | None) -> list[str]:
-    if sharded := _SHARDED.fullmatch(url):
-        return list(_numbered(sharded[1], int(sharded[2])))
-    first, chain, rest = url.partition("::") if not is_http(url) else (url, "", "")
-    # The brackets of an IPv6 host are no glob, and neither is a query.
-    if not _WILDCARD.search(without_query(url).split("/", 3)[-1] if is_http(url) else url):
-        return [url]
-    filesystem, pattern = Remote.at(url, storage_options)
-    if not is_http(url) and filesystem.isfile(pattern):
-        return [url]
-    found = filesystem.glob(pattern, detail=True)
-    paths = sorted(path for path, info in found.items() if info["type"] != "directory")
-    if is_http(url):
-        return paths
-    scheme, _, location = first.partition("://")
-    # Listed paths may lack the URL's host (sftp) or gain a slash (memory). Spell them as it does.
-    tail = pattern.lstrip("/")
-    if location.endswith(tail):
-        paths = [location.removesuffix(tail) + path.lstrip("/") for path in paths]
-    return [f"{scheme}://{path}{chain}{rest}" for path in paths]
+def _check_count(count: int) -> None:
+    require(count <= _MOST_NAMES, f"the braces name {count:,} files; the limit is {_MOST_NAMES:,}")
+
+
+def _escape_folders(pattern: str, listing: LocalListing | RemoteListing) -> str:
+    """In `set [v2]/*.csv`, a folder that exists is no pattern."""
+    folder = pattern
+    while _WILDCARD.search(folder := folder.rpartition("/")[0]):
+        if listing.kind(folder) == "folder":
+            return glob.escape(folder) + pattern.removeprefix(folder)
+    return pattern
+
+
+def _has_wildcard(url: str) -> bool:
+    """The brackets of an IPv6 host are none, and neither is a query."""
+    names = re.sub(r"https?://[^/]*", "", without_secrets(url))
+    return bool(_WILDCARD.search(names))
+
+
+def _is_plain_url(entry: object) -> bool:
+    if not isinstance(entry, str) or not is_url(entry) or entry.endswith("/"):
+        return False
+    return not (_has_wildcard(entry) or _BRACES.search(entry) or _SHARDED.fullmatch(entry))

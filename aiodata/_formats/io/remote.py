@@ -11,20 +11,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 from aiodata._checks import import_extra
 from aiodata._formats.io.pieces import PieceReader, Pieces, drop_bytes
+from aiodata._formats.io.urls import is_http, is_url, without_query
+
+__all__ = ["Remote", "is_http", "is_url", "without_query"]
 
 _REQUEST_BYTES = 4 << 20
-
-
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
-def is_http(path: str) -> bool:
-    return path.startswith(("http://", "https://"))
-
-
-def without_query(path: str) -> str:
-    return path.partition("?")[0] if is_http(path) else path
 
 
 class Remote(NamedTuple):
@@ -44,6 +35,11 @@ class Remote(NamedTuple):
             options.setdefault("timeout", aiohttp.ClientTimeout(sock_connect=30, sock_read=300))
             return cls(fsspec.filesystem("http", **options), url)
         return cls(*fsspec.core.url_to_fs(url, **options))
+
+    def info(self) -> dict[str, Any]:
+        """Ask the store itself, since s3fs would answer from an old listing."""
+        self.filesystem.invalidate_cache(self.path)
+        return dict(self.filesystem.info(self.path))
 
     def size(self) -> int | None:
         try:

@@ -54,7 +54,9 @@ def test_local(files, expected):
         (["a.txt", "absent"], "no file matches 'absent'"),
         ("s@3", "s-00000-of-00003 is missing"),
         ("s@0", "no file matches 's@0'"),
-        ("in", r"is a folder.*in/\*"),
+        ("s-{00000..00002}-of-00002", "no file matches 's-00002-of-00002'"),
+        ("{0..99999999999}", "the limit is 1,000,000"),
+        ("{0..9999}{0..9999}", "the limit is 1,000,000"),
         ([], "empty"),
         (7, "files must be"),
         ("memory://absent/*", r"no file matches 'memory://absent/\*'"),
@@ -69,7 +71,7 @@ def test_no_match(files, message):
     "url",
     ["memory://absent/a", "http://127.0.0.1:1/a?x=[1]&y=*", "http://[::1]:1/a", "unknown://a"],
 )
-def test_url_without_a_glob_is_not_looked_up(url):
+def test_a_missing_url_is_left_for_the_reader_to_report(url):
     assert match_files(url) == [url]
 
 
@@ -89,3 +91,66 @@ def test_shard_paths():
     assert shard_paths("a.gz", 2) == ["a.gz-00000-of-00002", "a.gz-00001-of-00002"]
     with pytest.raises(InvalidArgumentError, match="num_shards"):
         shard_paths("a", 0)
+
+
+@pytest.fixture(params=["", "file://", "memory://"])
+def filled(request, tmp_path):
+    """Makes empty files, and gives a function from a pattern to the names that it matches."""
+    root = f"{request.param}{tmp_path}/root"
+    filesystem, path = fsspec.core.url_to_fs(root)
+
+    def fill(*names):
+        for name in names:
+            filesystem.makedirs(f"{path}/{name}".rpartition("/")[0], exist_ok=True)
+            filesystem.touch(f"{path}/{name}")
+        return lambda tail: [found.removeprefix(f"{root}/") for found in match_files(root + tail)]
+
+    yield fill
+    filesystem.rm(path, recursive=True)
+
+
+@pytest.mark.parametrize("slash", ["", "/"])
+def test_a_folder_gives_its_data_files(filled, slash):
+    data = ["_day=1/part-0", "a", "in/deep/b"]
+    others = ["_SUCCESS", ".a.crc", "a.crc", "_temporary/0/c", ".git/d", "in/_log", "in_$folder$"]
+    match = filled(*others, *data)
+    assert match(slash) == data
+    assert match("/_temporary") == ["_temporary/0/c"]
+
+
+def test_a_folder_with_no_data_files(filled):
+    with pytest.raises(InvalidArgumentError, match="has no data files"):
+        filled("_SUCCESS")("")
+
+
+def test_a_glob_matches_hidden_names_only_with_a_dot(filled):
+    match = filled("a", ".b", ".in/c", "in/d")
+    assert (match("/*"), match("/**"), match("/.*")) == (["a"], ["a", "in/d"], [".b"])
+    assert match("/.in/*") == [".in/c"]
+
+
+def test_a_name_that_exists_is_no_pattern(filled):
+    names = ["a[1]", "b{1..2}", "c@2", "set [v2]/d"]
+    match = filled("a1", "b1", "b2", "set v/e", *names)
+    assert [match(f"/{name}") for name in names] == [[name] for name in names]
+    assert match("/set [v2]") == match("/set [v2]/*") == ["set [v2]/d"]
+
+
+def test_braces_and_shards(filled):
+    match = filled("08", "09", "10", "9", "x/a", "y/a", "one")
+    assert match("/{08..10}") == ["08", "09", "10"]
+    assert match("/{10..9}") == ["10", "9"]
+    assert match("/{y,x}") == match("/{y,x}/*") == ["y/a", "x/a"]
+    assert match("/one@1") == ["one"]
+
+
+def test_a_query_is_no_pattern():
+    url = "http://127.0.0.1:1/{}?ids={{1,2}}&user=a@2"
+    assert match_files(url.format("{0..1}")) == [url.format(0), url.format(1)]
+
+
+def test_a_long_list_of_urls_costs_no_request_for_each(monkeypatch):
+    asked = []
+    monkeypatch.setattr(fsspec.get_filesystem_class("memory"), "info", asked.append)
+    assert len(match_files("memory://many/{000..999}.tar")) == 1000
+    assert len(asked) == 1

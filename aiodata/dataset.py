@@ -60,6 +60,7 @@ from aiodata._stages.load import Load, Loader
 from aiodata._stages.map import Map
 from aiodata._stages.mixing import Choose, Merge
 from aiodata._stages.pacing import Progress, Throttle
+from aiodata._stages.pack import Pack, PackWhole
 from aiodata._stages.prefetch import Prefetch
 from aiodata._stages.random_map import Seeded, with_generators
 from aiodata._stages.repeat import Concatenate, Repeat
@@ -645,6 +646,46 @@ class Dataset(Generic[T_co]):
                 name=name,
             )
         )
+
+    def pack(
+        self,
+        length: int,
+        *,
+        keep_whole: bool = False,
+        num_bins: int = 64,
+        truncate: bool = False,
+        pad_value: float | Mapping[str, float] = 0,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset[dict[str, Any]]:
+        """Rows of exactly `length`, made by joining documents and cutting where a row is full.
+
+        A document is a dict of equally long 1-D sequences of numbers. A bare sequence counts as
+        `{"input_ids": ...}`, and an empty one is left out. A row has the same keys, and two more
+        of int32: `segment_ids` numbers its documents from 1, and `positions` counts from 0 in each.
+        Both are 0 in padding.
+
+            Dataset.from_iterable([[7, 8], [4, 5, 6]]).pack(4)
+            # input_ids [7 8 4 5], segment_ids [1 1 2 2], positions [0 1 0 1]
+            # input_ids [6 0 0 0], segment_ids [1 0 0 0], positions [0 0 0 0]
+
+        Args:
+            length: The length of every row.
+            keep_whole: Cut no document. Each goes to the fullest open row that has room for it.
+            num_bins: With `keep_whole`, how many rows are open. More of them leave less padding.
+            truncate: With `keep_whole`, keep the start of a document that is longer than a row.
+            pad_value: The padding: a number, or a dict by key, where a missing key gets 0.
+            drop_remainder: Leave out the last row if it is not full.
+
+        Raises:
+            InvalidArgumentError: When read, for an element that is no such document, or that is
+                too long for `keep_whole` without `truncate`.
+        """
+        require(keep_whole or not truncate, "truncate goes with keep_whole=True")
+        shared = (self._node, length, pad_value, drop_remainder)
+        if keep_whole:
+            return self._then(PackWhole(*shared, num_bins, truncate, name=name))
+        return self._then(Pack(*shared, name=name))
 
     def unbatch(self, name: str | None = None) -> Dataset[Any]:
         """The rows of each element: arrays are cut along their first dimension, and lists split."""

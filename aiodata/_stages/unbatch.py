@@ -42,12 +42,14 @@ class Unbatch(Stage):
             skip = source.replay.to_skip(skip)
             if not entry.chunk.size:
                 yield Chunk.at(
-                    partial(_save, source.replay, entry.chunk.end, skip), (), entry.chunk.failure
+                    partial(state_at_offset, source.replay, entry.chunk.end, skip),
+                    (),
+                    entry.chunk.failure,
                 )
             flat = _flatten(entry.chunk.items)
             parts = [entry] if flat else (entry.slice(i, i + 1) for i in range(entry.chunk.size))
             for part in parts:
-                after = partial(_save, source.replay, part.chunk.end, 0)
+                after = partial(state_at_offset, source.replay, part.chunk.end, 0)
                 try:
                     rows = flat or split(part.chunk.items[0])
                 except InvalidArgumentError as error:
@@ -113,9 +115,10 @@ def _hollow(chunk: Chunk) -> Chunk:
 
 def _within(replay: Replay, entry: Entry, rows: int, start: int, k: int) -> State:
     whole, offset = divmod(start + k, rows // entry.chunk.size)
-    return _save(replay, entry.state_after(whole), offset)
+    return state_at_offset(replay, entry.state_after(whole), offset)
 
 
-def _save(replay: Replay, before: LazyState, offset: int) -> State:
+def state_at_offset(replay: Replay, before: LazyState, offset: int) -> State:
+    """The state within an element, of which `offset` parts have been passed on."""
     state = {"input": before(), "offset": offset}
     return replay.choose(state, {**state, "offset": 0}) if offset else state

@@ -37,6 +37,12 @@ def ragged(ds):
     return ds.map(lambda x: np.full(x % 3 + 1, x + 1))
 
 
+def packed(ds, **options):
+    """The tokens of each row. Document x has x % 6 of them."""
+    rows = ds.map(lambda x: 10 * x + np.arange(x % 6)).pack(4, **options)
+    return rows.map(lambda row: row["input_ids"][row["segment_ids"] > 0])
+
+
 INNERS = [100 * x + i for x in ALL for i in range(x % 4)]
 
 IN_ORDER = {
@@ -87,6 +93,8 @@ IN_ORDER = {
         FOURS,
     ),
     "buckets": (lambda d: ragged(d).bucket_by_sequence_length(len, [2, 3], [2, 3, 4]), None),
+    "pack": (packed, None),
+    "pack whole": (lambda d: packed(d, keep_whole=True, num_bins=3, truncate=True), None),
     "unbatch": (lambda d: d.batch(4).unbatch(), ALL),
     "unbatch lists": (
         lambda d: d.map(lambda x: [x] * (x % 3)).unbatch(),
@@ -167,6 +175,8 @@ REPLAYING = {
     "interleave": lambda d: d.interleave(lambda x: [x, x + 100], 3, 1, 3),
     "unbatch": lambda d: d.map(lambda x: [x, x + 100]).unbatch(),
     "keyed batch": lambda d: d.batch(3, key=lambda x: x % 3),
+    "pack": packed,
+    "pack whole": lambda d: packed(d.map(lambda x: 6 * x + 1 + x % 2 * 3), keep_whole=True),
     "unordered map": lambda d: d.map(uneven, 3, deterministic=False),
     "unique": lambda d: d.unique(),
     "transform": lambda d: d.transform(pairs),

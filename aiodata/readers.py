@@ -1,11 +1,12 @@
 """Datasets of the records in files.
 
-`files` is a path, a glob (read in sorted order), `name@N` (the N files `name-00000-of-0000N`), an
-fsspec URL, a list of those, or a dataset of paths. Every reader takes these options:
+`files` is a path or an fsspec URL, a folder or a glob (read in sorted order), `part-{000..099}`,
+`name@N` (the N files `name-00000-of-0000N`), a list of those, or a dataset of paths. Every reader
+takes these options:
 
 - `num_parallel_reads`: how many files are read at once, a record from each in turn.
 - `deterministic=False`: files that are ready go first.
-- `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `None`, or `"auto"` to go by the suffix.
+- `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"`, `"xz"`, `None`, or `"auto"` (by suffix).
 - `storage_options`: for fsspec.
 - `retry`: after a failure, open the file again where it stopped.
 - `with_keys=True`: give `(key, record)`, where the key is `path:index`.

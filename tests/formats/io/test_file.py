@@ -1,5 +1,7 @@
+import bz2
 import errno
 import gzip
+import lzma
 import os
 import random
 import zlib
@@ -14,6 +16,7 @@ from tests.formats.reading import saved
 
 CONTENT = b"".join(b"%d\n" % n for n in random.Random(0).choices(range(10**6), k=200_000))
 COMPRESS = {".gz": gzip.compress, ".zlib": zlib.compress, ".zst": zstandard.compress}
+SLOW_COMPRESS = {".bz2": bz2, ".xz": lzma}
 
 
 @pytest.fixture(params=["local", "memory"])
@@ -71,6 +74,35 @@ def test_writes_gzip_that_others_read(tmp_path, name, compression):
     with File(str(tmp_path / name), compression).create() as stream:
         stream.write(b"hello")
     assert gzip.decompress((tmp_path / name).read_bytes()) == b"hello"
+
+
+@pytest.mark.parametrize(("suffix", "module"), SLOW_COMPRESS.items())
+def test_bz2_and_xz(tmp_path, suffix, module):
+    path, text = tmp_path / f"a{suffix}", CONTENT[:20_000]
+    file = saved(path, text)
+    packed = path.read_bytes()
+    assert module.decompress(packed) == text
+
+    path.write_bytes(packed + module.compress(b"") + module.compress(bytes(3 << 20)) + bytes(4))
+    with file.open(7) as stream:
+        assert stream.read() == text[7:] + bytes(3 << 20)
+    path.write_bytes(packed + packed[:100])
+    assert bytes_before_damage(file, "truncated").startswith(text)
+    path.write_bytes(packed + b"something else entirely")
+    assert bytes_before_damage(file, "damaged") == text
+    path.write_bytes(text)
+    assert bytes_before_damage(file, "compression=") == b""
+    with pytest.raises(DataLossError, match=f"compression='{suffix[1:]}'"):
+        file.refuse_compressed(packed)
+
+
+def test_zstd_with_a_window_of_2_gib(tmp_path):
+    frame = bytearray(zstandard.ZstdCompressor(write_content_size=False).compress(b"text"))
+    frame[5] = (31 - 10) << 3  # the window's size, as a power of two
+    assert zstandard.get_frame_parameters(frame).window_size == 2 << 30
+    (tmp_path / "a.zst").write_bytes(frame)
+    with File(str(tmp_path / "a.zst")).open() as stream:
+        assert stream.read() == b"text"
 
 
 def test_compression_names():

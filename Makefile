@@ -1,11 +1,12 @@
 # Each command makes its own virtual environment under .venvs/.
 PYTHON ?= python3
+CLANG ?= clang
 
 # pip compiles nothing here, which saves minutes, so Python must keep what it compiles. Otherwise
 # each program that a test starts would compile numpy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench fuzz
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digits.py
@@ -25,12 +26,25 @@ lint: .venvs/test/ready
 bench: .venvs/bench/ready
 	.venvs/bench/bin/python -m benchmarks $(ARGS)
 
+# Needs clang. With Python's own allocator, the sanitizer would not see the ends of small objects.
+FUZZ_SECONDS ?= 600
+fuzz: .venvs/fuzz/ready
+	PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD=$$(echo .venvs/fuzz/lib/*/site-packages/asan_with_fuzzer.so) \
+	.venvs/fuzz/bin/python tests/kernel/fuzz.py .venvs/fuzz/inputs -artifact_prefix=.venvs/fuzz/ \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=4096 $(ARGS)
+
+.venvs/fuzz/ready: PACKAGES = . atheris pillow protobuf
+.venvs/fuzz/ready: export CC = $(CLANG)
+.venvs/fuzz/ready: export CFLAGS = -g -fsanitize=address,fuzzer-no-link,undefined -fsanitize-trap=undefined
+.venvs/fuzz/ready: export LDSHARED = $(CLANG) -shared
+.venvs/fuzz/ready: $(shell find aiodata -name '*.py')
 .venvs/demo/ready: PACKAGES = -e '.[demo]'
 .venvs/test/ready: PACKAGES = -e '.[test,lint]'
 .venvs/bench/ready: PACKAGES = -e . -r benchmarks/requirements.txt
 .venvs/bench/ready: benchmarks/requirements.txt
 
-.venvs/%/ready: pyproject.toml
+.venvs/%/ready: pyproject.toml setup.py $(wildcard aiodata/_kernel/*.[ch])
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q --no-compile $(PACKAGES)
 	touch $@

@@ -22,7 +22,7 @@ LAYERS = [
     ["_plan"],
     ["_concurrency", "_formats", "_processes"],
     ["_elements"],
-    ["_checks", "errors"],
+    ["_checks", "_kernel", "errors"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 

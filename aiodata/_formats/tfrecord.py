@@ -1,41 +1,64 @@
 """TFRecord files: each record is a length, its checksum, the payload and the payload's checksum."""
 
 import io
+import os
 import re
 import struct
-import sys
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
 from typing import Literal
 
 import numpy as np
-from google_crc32c import value as crc32c
+from numpy.typing import ArrayLike
 
+from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.example.wire import Indices
 from aiodata._formats.io.file import File
 from aiodata.errors import DataLossError
 
 _HEADER = struct.Struct("<QI")
-_LENGTH = struct.Struct("<Q")
 _FOOTER = struct.Struct("<I")
 _FRAMING = _HEADER.size + _FOOTER.size
 # Where a header may start: a length below 2**40, then a checksum that is not just more zeros.
 _LIKELY_HEADER = re.compile(rb".{5}\0{3}(?!\0{4}).{4}", re.DOTALL)
 _BYTES_TO_TELL_COMPRESSION = 4096
 _MASK_DELTA = 0xA282EAD8
-_RESET = 0x9BE09BAB  # the four bytes whose CRC32C is zero
-_MANY = 64  # records, from which on it pays to verify them together
 
 
 def frame(record: bytes) -> bytes:
     """Return `record` as a TFRecord file stores it."""
     header = _HEADER.pack(len(record), _length_checksum(len(record)))
     return b"".join((header, record, _FOOTER.pack(_checksum(record))))
+
+
+def unframe(framed: bytes, path: str, offset: int) -> bytes:
+    """Verify what should be exactly one record, from `offset` of a file, and give its payload."""
+    records, end = _split_records(framed, 0, len(framed))
+    if len(records) != 1 or end != len(framed):
+        problem = "a record fails its checksum, or is not of the length that the index gives"
+        raise DataLossError(problem, path, offset)
+    return records[0]
+
+
+def read_records_at(
+    descriptors: ArrayLike, offsets: ArrayLike, lengths: ArrayLike, path_of: Callable[[int], str]
+) -> list[bytes]:
+    """Read and verify records at known places in open files, which are not compressed.
+
+    Record i starts at `offsets[i]` of `descriptors[i]`, and its payload has `lengths[i]` bytes.
+    One descriptor may stand for all. `path_of(i)` names its file in a `DataLossError`.
+    """
+    places = np.column_stack(np.broadcast_arrays(descriptors, offsets, lengths)).astype(np.int64)
+    records = _kernel.records.read_records(places.tobytes()) if _kernel.records else []
+    # The kernel stops at a record that it cannot read, and this then says why.
+    for descriptor, offset, length in places[len(records) :].tolist():
+        framed = os.pread(descriptor, length + _FRAMING, offset)
+        # An index that is too long for the file's last record must not pass for a right one.
+        whole = framed if len(framed) == length + _FRAMING else b""
+        records.append(unframe(whole, path_of(len(records)), offset))
+    return records
 
 
 @dataclass(frozen=True)
@@ -95,7 +118,6 @@ class _Scanner:
         self._data = b""
         self._data_offset = offset
         self._at = 0
-        self._reach = sys.maxsize  # how many records to take at once
 
     @property
     def offset(self) -> int:
@@ -138,38 +160,9 @@ class _Scanner:
 
     def take_records(self) -> list[bytes]:
         """Take records up to the first that is damaged or not yet wholly read."""
-        records = self._cut()
-        sizes = np.fromiter(map(len, records), np.intp, len(records))
-        ends = (sizes + _FRAMING).cumsum()
-        count = len(records)
-        if count < _MANY or not _all_sound(self._data, self._at, sizes, ends):
-            starts = (self._at + ends - sizes - _FRAMING).tolist()
-            count = sum(1 for _ in takewhile(bool, map(self._is_sound, starts, records)))
-        # Damage may be all over, and then cutting a whole block each time would be slow.
-        self._reach = min(2 * self._reach, sys.maxsize) if count == len(records) else 1
-        self._at += int(ends[count - 1]) if count else 0
-        return records[:count]
-
-    def _cut(self) -> list[bytes]:
-        """The records ahead, going by lengths that are not yet verified."""
-        data, at, last, length_at = self._data, self._at, len(self._data) - 4, _LENGTH.unpack_from
-        records = []
-        # Sizes are literals here: the loop is short enough for look-ups to show.
-        with suppress(struct.error):
-            for _ in range(self._reach):
-                end = at + 12 + length_at(data, at)[0]
-                if end > last:
-                    break
-                records.append(data[at + 12 : end])
-                at = end + 4
-        if len(data) > self._limit:
-            return list(takewhile(lambda record: len(record) <= self._limit, records))
+        limit = min(self._limit, len(self._data))
+        records, self._at = _split_records(self._data, self._at, limit)
         return records
-
-    def _is_sound(self, at: int, record: bytes) -> bool:
-        length, checksum = _HEADER.unpack_from(self._data, at)
-        stored = checksum, *_FOOTER.unpack_from(self._data, at + _HEADER.size + length)
-        return stored == (_length_checksum(length), _checksum(record))
 
     def skip_damage(self) -> None:
         """Move past the record at the cursor if its length is sound, else to the next header."""
@@ -194,23 +187,32 @@ class _Scanner:
             size -= step
 
 
-def _all_sound(data: bytes, at: int, sizes: Indices, ends: Indices) -> bool:
-    """Verify every checksum of many records, with one pass of CRC32C.
-
-    Bytes that are followed by their CRC, xor `_RESET`, bring the CRC back to its start. So with
-    each stored checksum turned into that, the CRC of all the records is that of nothing.
-    """
-    block = np.frombuffer(data, np.uint8, ends[-1], at).copy()
-    words = np.ndarray((len(block) - 3,), "<u4", block, strides=(1,))
-    places = np.concatenate([ends - sizes - 8, ends - 4])
-    rotated = words[places] - np.uint32(_MASK_DELTA)
-    words[places] = (rotated << np.uint32(15) | rotated >> np.uint32(17)) ^ np.uint32(_RESET)
-    return not crc32c(block)
+def _split_records(data: bytes, at: int, limit: int) -> tuple[list[bytes], int]:
+    """The payloads from `at` up to a record that is damaged, cut or too long, and their end."""
+    if _kernel.records:
+        return _kernel.records.split_records(data, at, limit)
+    records = []
+    while at + _FRAMING <= len(data):
+        length, checksum = _HEADER.unpack_from(data, at)
+        end = at + length + _FRAMING
+        if length > limit or end > len(data) or checksum != _length_checksum(length):
+            break
+        record = data[at + _HEADER.size : end - _FOOTER.size]
+        if _FOOTER.unpack_from(data, end - _FOOTER.size) != (_checksum(record),):
+            break
+        records.append(record)
+        at = end
+    return records, at
 
 
 def _checksum(data: bytes) -> int:
     """CRC32C, rotated and offset as the format demands."""
-    crc: int = crc32c(data)
+    if _kernel.records:
+        crc = _kernel.records.crc32c(data)
+    else:
+        import google_crc32c  # only here, since it warns on a Python that it has no wheel for
+
+        crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 
+from aiodata import _kernel
 from aiodata._monitor.meter import Meter
 
 
@@ -29,11 +30,15 @@ class StageStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """Each stage, upstream first; the name of the slowest, or `"consumer"`; and what to try."""
+    """Each stage, upstream first; the name of the slowest, or `"consumer"`; and what to try.
+
+    `notes` says what plain Python does in this process because the compiled kernel is missing.
+    """
 
     stages: tuple[StageStats, ...]
     bottleneck: str
     advice: str
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         rows = [[field.name for field in dataclasses.fields(StageStats)]]
@@ -42,7 +47,7 @@ class Stats:
             rows.append([f"{cell:.3f}" if type(cell) is float else str(cell) for cell in cells])
         first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows]
-        return "\n".join([*lines, f"bottleneck: {self.bottleneck}; {self.advice}"])
+        return "\n".join([*lines, *self.notes, f"bottleneck: {self.bottleneck}; {self.advice}"])
 
 
 def summarise(root: Meter, elapsed: float, waited: float, blocked: float) -> Stats:
@@ -67,4 +72,4 @@ def summarise(root: Meter, elapsed: float, waited: float, blocked: float) -> Sta
         bottleneck, advice = "consumer", "load while it works: end with prefetch()"
     else:
         bottleneck, advice = stages[meters.index(slowest)].name, slowest.remedy
-    return Stats(tuple(stages), bottleneck, advice)
+    return Stats(tuple(stages), bottleneck, advice, notes=tuple(_kernel.notes))

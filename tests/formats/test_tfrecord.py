@@ -102,7 +102,7 @@ def test_any_damaged_byte_costs_just_its_record(tmp_path):
 
 
 def test_any_damaged_byte_among_many_records(tmp_path):
-    records = RECORDS * 40  # enough to be verified together
+    records = RECORDS * 40
     assert read(TFRecord(), stored(tmp_path / "a", CONTENT * 40)) == records
     for at in range(len(CONTENT)):
         file = stored(tmp_path / "a", CONTENT * 20 + flipped(CONTENT, at) + CONTENT * 19)

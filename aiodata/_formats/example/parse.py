@@ -8,33 +8,22 @@ from typing import Any, get_args
 import numpy as np
 
 from aiodata._checks import require
-from aiodata._formats.example.batch import read_columns
+from aiodata._formats.example.columns import locate, read_context, read_sequences
 from aiodata._formats.example.features import (
     Feature,
     FixedLenFeature,
     FixedLenSequenceFeature,
     SequenceFeature,
 )
-from aiodata._formats.example.record import (
-    CONTEXT,
-    SEQUENCES,
-    find_entries,
-    read_steps,
-    read_values,
-)
 from aiodata._formats.example.shape import only_row, shape_feature, shape_sequence
-from aiodata._formats.example.values import count_rows, join_rows
-from aiodata.errors import DataLossError, InvalidArgumentError
+from aiodata._formats.example.values import Column
+from aiodata.errors import InvalidArgumentError
 
 Features = Mapping[str, Feature]
 SequenceFeatures = Mapping[str, SequenceFeature]
 Parsed = dict[str, Any]
 
 Record = bytes | bytearray | memoryview
-
-# With fewer records, or larger ones, it is quicker to parse them one by one.
-_MIN_VECTOR_RECORDS = 8
-_MAX_VECTOR_RECORD_BYTES = 16 << 10
 
 
 def parse_example(serialized: Iterable[Record] | Record, features: Features) -> Parsed:
@@ -60,15 +49,8 @@ def parse_single_example(serialized: Record, features: Features) -> Parsed:
     `parse_example`.
     """
     _check_features("features", features, Feature)
-    parsed = {}
-    for name, values in _read(_as_record(serialized), 0, CONTEXT, features).items():
-        feature = features[name]
-        if type(feature) is FixedLenFeature and values is not None and len(values) == feature._size:
-            parsed[name] = values.reshape(feature.shape) if feature.shape else values[0]
-        else:
-            column = join_rows([values], feature._kind)
-            parsed[name] = only_row(shape_feature(feature, column, partial(_locate, name)))
-    return parsed
+    batch = _parse_context((_as_record(serialized),), features)
+    return {name: only_row(value) for name, value in batch.items()}
 
 
 def parse_sequence_example(
@@ -111,55 +93,29 @@ def parse_single_sequence_example(
     return parse_sequence_example(_as_record(serialized), context_features, sequence_features)[:2]
 
 
-def _parse_context(records: list[bytes], features: Features) -> Parsed:
-    columns = None
-    count = len(records)
-    if count >= _MIN_VECTOR_RECORDS and sum(map(len, records)) <= count * _MAX_VECTOR_RECORD_BYTES:
-        columns = read_columns(records, features)
-    if columns is None:
-        rows = [_read(record, i, CONTEXT, features) for i, record in enumerate(records)]
-        columns = {
-            name: join_rows([row[name] for row in rows], feature._kind)
-            for name, feature in features.items()
-        }
-    return {
-        name: shape_feature(feature, columns[name], partial(_locate, name))
-        for name, feature in features.items()
-    }
+def _parse_context(records: tuple[bytes, ...], features: Features) -> Parsed:
+    parsed: Parsed = {}
+    columns = read_context(records, features)
+    for (name, feature), (values, counts) in zip(features.items(), columns, strict=True):
+        if isinstance(counts, int):
+            if isinstance(feature, FixedLenFeature) and counts == feature._size:
+                parsed[name] = values.reshape(-1, *feature.shape) if feature.shape else values
+                continue
+            counts = np.full(len(records), counts)
+        parsed[name] = shape_feature(feature, Column(values, counts), partial(locate, name))
+    return parsed
 
 
-def _parse_sequences(records: list[bytes], features: SequenceFeatures) -> tuple[Parsed, Parsed]:
-    rows = [_read(record, i, SEQUENCES, features) for i, record in enumerate(records)]
-    sequences, lengths = {}, {}
-    for name, feature in features.items():
-        lists = [row[name] for row in rows]
-        counts = count_rows(lists)
-        steps = join_rows([step for steps in lists for step in steps or ()], feature._kind)
-        sequences[name] = shape_sequence(feature, steps, counts, partial(_locate, name))
+def _parse_sequences(
+    records: tuple[bytes, ...], features: SequenceFeatures
+) -> tuple[Parsed, Parsed]:
+    sequences, lengths, columns = {}, {}, read_sequences(records, features)
+    for (name, feature), (values, counts, steps) in zip(features.items(), columns, strict=True):
+        column = Column(values, counts)
+        sequences[name] = shape_sequence(feature, column, steps, partial(locate, name))
         if isinstance(feature, FixedLenSequenceFeature):
-            lengths[name] = np.maximum(counts, 0, dtype=np.int64)
+            lengths[name] = np.maximum(steps, 0)
     return sequences, lengths
-
-
-def _read(record: bytes, index: int, section: int, features: Features) -> dict[str, Any]:
-    """Decode each feature in one section of a record. A missing one gives None."""
-    read = read_values if section == CONTEXT else read_steps
-    name = None
-    try:
-        entries = find_entries(record, section)
-        row = {}
-        for name, feature in features.items():
-            parts = entries.get(name.encode())
-            row[name] = None if parts is None else read(record, parts, feature._kind)
-    except DataLossError as error:
-        raise DataLossError(f"{_locate(name, index)} is damaged: {error}") from None
-    except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"{_locate(name, index)}: {error}") from None
-    return row
-
-
-def _locate(name: str | None, index: int) -> str:
-    return f"record {index}" if name is None else f"feature {name!r} of record {index}"
 
 
 def _check_features(argument: str, features: object, allowed: UnionType) -> None:
@@ -172,14 +128,14 @@ def _check_features(argument: str, features: object, allowed: UnionType) -> None
             raise InvalidArgumentError(f"{argument} {problem}")
 
 
-def _as_records(serialized: Iterable[Any]) -> list[bytes]:
+def _as_records(serialized: Iterable[Any]) -> tuple[bytes, ...]:
     # A fixed-width array has already lost the zeros at the end of each record.
     fixed_width = isinstance(serialized, np.ndarray) and serialized.dtype.kind == "S"
     require(not fixed_width, "an array of records must have dtype=object")
     if not np.iterable(serialized):
         raise InvalidArgumentError(f"expected a list of records, not {type(serialized).__name__}")
-    records = serialized.tolist() if isinstance(serialized, np.ndarray) else list(serialized)
-    return records if set(map(type, records)) == {bytes} else list(map(_as_record, records))
+    records = tuple(serialized.tolist() if isinstance(serialized, np.ndarray) else serialized)
+    return records if set(map(type, records)) == {bytes} else tuple(map(_as_record, records))
 
 
 def _as_record(serialized: object) -> bytes:

@@ -1,4 +1,4 @@
-"""Reading one Example in plain Python. This takes every valid encoding, and explains damage.
+"""Reading one Example in plain Python. This explains damage, and is the kernel's oracle.
 
     Example          1: Features
     SequenceExample  1: Features    2: FeatureLists
@@ -23,7 +23,6 @@ from aiodata._formats.example.wire import (
     VARINT,
     read_fields,
     unpack_integers,
-    unwrap,
 )
 from aiodata.errors import DataLossError, InvalidArgumentError
 
@@ -55,11 +54,6 @@ def read_steps(record: bytes, feature_list: Parts, kind: int) -> list[NDArray[An
 
 def read_values(record: bytes, feature: Parts, kind: int) -> NDArray[Any] | None:
     """Decode a Feature that should be of `kind`. One that holds no list at all gives None."""
-    if len(feature) == 1:  # The usual encoding of one string, or of any list of numbers.
-        [(start, end)] = feature
-        if content := unwrap(record, start, end, (kind, FIELD_1)):
-            return _DECODERS[kind]([record[content:end]])
-
     found, fields = None, []
     for part_start, part_end in feature:
         for tag, start, end in read_fields(record, part_start, part_end):

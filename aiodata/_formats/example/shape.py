@@ -14,8 +14,7 @@ from aiodata._formats.example.features import (
     SequenceFeature,
     VarLenFeature,
 )
-from aiodata._formats.example.values import MISSING, Column
-from aiodata._formats.example.wire import Indices, all_are
+from aiodata._formats.example.values import MISSING, Column, Indices
 from aiodata.errors import InvalidArgumentError
 
 Array = NDArray[Any] | SparseTensor
@@ -64,8 +63,7 @@ def only_row(batch: Array) -> Any:
 
 def _shape_fixed(feature: FixedLenFeature, column: Column, locate: Locate) -> Array:
     values, counts = column
-    if not all_are(counts, feature._size):
-        whole = counts == feature._size
+    if not (whole := counts == feature._size).all():
         if (index := _first(~whole & (counts != MISSING))) is not None:
             raise InvalidArgumentError(f"{locate(index)}: {_wrong_count(feature, counts[index])}")
         if feature._default is None:

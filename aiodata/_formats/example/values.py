@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._checks import require
-from aiodata._formats.example.wire import FIELD_1, FIELD_2, FIELD_3, Indices
+from aiodata._formats.example.wire import FIELD_1, FIELD_2, FIELD_3
 from aiodata.errors import InvalidArgumentError
 
 # A kind is the tag under which a Feature message holds such a list.
@@ -21,6 +21,8 @@ DTYPES: dict[int, np.dtype[Any]] = {
 KINDS = {dtype: kind for kind, dtype in DTYPES.items()}
 
 MISSING = -1
+
+Indices = NDArray[np.int64]
 
 
 class Column(NamedTuple):
@@ -36,7 +38,7 @@ def join_rows(rows: list[NDArray[Any] | None], kind: int) -> Column:
 
 
 def count_rows(rows: Sequence[Sized | None]) -> Indices:
-    return np.array([MISSING if row is None else len(row) for row in rows], np.intp)
+    return np.array([MISSING if row is None else len(row) for row in rows], np.int64)
 
 
 def object_array(values: list[bytes]) -> NDArray[Any]:

@@ -78,6 +78,20 @@ def random_schema(rng, long_names):
     return {name: rng.choice(list(DTYPES)) for name in names}
 
 
+def damage(rng, record):
+    at = rng.randrange(len(record) + 1)
+    byte = (record[at : at + 1] or b"\0")[0]
+    changed = rng.choice([byte + 1, byte - 1, byte ^ 0x80, 0, 0x7F, 0xFF, rng.randrange(256)])
+    return rng.choice(
+        [
+            *[record[:at] + bytes([changed % 256]) + record[at + 1 :]] * 4,
+            record[:at],
+            record[:at] + record[at + 1 :],
+            record[:at] + b"\xff" * rng.randint(1, 12) + record[at:],
+        ]
+    )
+
+
 class Writer:
     """Writes random records. `oddity` is the chance of each encoding that libraries do not use."""
 

@@ -21,7 +21,6 @@ from aiodata.errors import DataLossError, InvalidArgumentError
 INTEGER = FixedLenFeature([], np.int64)
 RECORD = encode_example({"a": 1})
 
-# Small batches are parsed a record at a time, and large ones with numpy.
 batch_sizes = pytest.mark.parametrize("size", [1, 20])
 
 

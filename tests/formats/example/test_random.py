@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
 
-from aiodata._formats.example.batch import read_columns
 from aiodata._formats.example.encode import encode_example
 from aiodata._formats.example.features import (
     FixedLenFeature,
@@ -20,7 +19,7 @@ from aiodata._formats.example.parse import (
     parse_single_sequence_example,
 )
 from aiodata.errors import DataLossError, InvalidArgumentError
-from tests.formats.example.examples import DTYPES, Writer, comparable, decode, random_schema
+from tests.formats.example.examples import DTYPES, Writer, comparable, damage, decode, random_schema
 
 SEEDS = range(40)
 DEFAULTS = {"bytes": b"none", "float32": -0.5, "int64": -5}
@@ -70,20 +69,6 @@ def batch_rows(records, features):
     return [dict(zip(parsed, map(flat, row), strict=True)) for row in rows]
 
 
-def damage(rng, record):
-    at = rng.randrange(len(record) + 1)
-    byte = (record[at : at + 1] or b"\0")[0]
-    changed = rng.choice([byte + 1, byte - 1, byte ^ 0x80, 0, 0x7F, 0xFF, rng.randrange(256)])
-    return rng.choice(
-        [
-            *[record[:at] + bytes([changed % 256]) + record[at + 1 :]] * 4,
-            record[:at],
-            record[:at] + record[at + 1 :],
-            record[:at] + b"\xff" * rng.randint(1, 12) + record[at:],
-        ]
-    )
-
-
 def outcome(parse, *arguments):
     try:
         return parse(*arguments)
@@ -101,16 +86,11 @@ def test_examples(oddity):
         assert batch_rows(records[:3], features) == expected[:3], seed
 
 
-def test_usual_encodings_are_read_with_numpy():
-    for seed in SEEDS:
-        assert read_columns(*random_batch(seed, oddity=0)) is not None, seed
-
-
 def test_thousands_of_names():
     row = {f"feature_{number}": number for number in range(3000)}
     features = {name: FixedLenFeature([], np.int64) for name in list(row)[::2]}
-    columns = read_columns([encode_example(row)] * 16, features)
-    assert all(columns[name].values.tolist() == [row[name]] * 16 for name in features)
+    parsed = parse_example([encode_example(row)] * 16, features)
+    assert all(parsed[name].tolist() == [row[name]] * 16 for name in features)
 
 
 @pytest.mark.parametrize("oddity", [0, 0.2])
@@ -178,7 +158,7 @@ TABLE = {
 
 
 def table_records(count):
-    """Records with the same short features in one order, whose names are not looked up."""
+    """Records with the same short features in one order."""
     rows = (
         {"id": (-7) ** (n % 22), "a longer name": n / 4, "text": "x" * (n % 9)}
         for n in range(count)

@@ -1,0 +1,227 @@
+/* The Python side of TFRecords and Examples. _records.pyi says what each function does. */
+#include "module.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include "crc32c.h"
+#include "example.h"
+#include "tfrecord.h"
+
+/* Taking the GIL back can cost more than a short job does, so it is kept for those. */
+enum { LONG_JOB_BYTES = 1 << 18, LONG_JOB_RECORDS = 32 };
+
+static PyThreadState *release_gil_if(bool is_long) { return is_long ? PyEval_SaveThread() : NULL; }
+
+static void restore_gil(PyThreadState *released) {
+    if (released) PyEval_RestoreThread(released);
+}
+
+static Span span_of(PyObject *bytes) {
+    const uint8_t *start = (const uint8_t *)PyBytes_AS_STRING(bytes);
+    return (Span){start, start + PyBytes_GET_SIZE(bytes)};
+}
+
+static PyObject *bytes_of(Span span) {
+    return PyBytes_FromStringAndSize((const char *)span.at, (Py_ssize_t)span_size(span));
+}
+
+static PyObject *py_crc32c(PyObject *module, PyObject *args) {
+    PyObject *bytes;
+    if (!PyArg_ParseTuple(args, "S", &bytes)) return NULL;
+    Span data = span_of(bytes);
+    PyThreadState *released = release_gil_if(span_size(data) >= LONG_JOB_BYTES);
+    uint32_t crc = crc32c(data.at, span_size(data));
+    restore_gil(released);
+    return PyLong_FromUnsignedLong(crc);
+}
+
+static PyObject *py_split_records(PyObject *module, PyObject *args) {
+    PyObject *bytes;
+    Py_ssize_t start, limit;
+    if (!PyArg_ParseTuple(args, "Snn", &bytes, &start, &limit)) return NULL;
+    Span data = span_of(bytes), before;
+    if (start < 0 || limit < 0 || !take_span(&data, (uint64_t)start, &before))
+        return PyErr_Format(PyExc_ValueError, "start or limit is out of range");
+
+    size_t count;
+    PyThreadState *released = release_gil_if(span_size(data) >= LONG_JOB_BYTES);
+    Span sound = find_sound_records(data, (uint64_t)limit, &count);
+    restore_gil(released);
+
+    Py_ssize_t end = start + (Py_ssize_t)span_size(sound);
+    PyObject *records = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; records && i < count; i++) {
+        PyObject *record = bytes_of(take_payload(&sound));
+        if (record) PyList_SET_ITEM(records, i, record);
+        else Py_CLEAR(records);
+    }
+    return records ? Py_BuildValue("Nn", records, end) : NULL;
+}
+
+static PyObject *py_read_records(PyObject *module, PyObject *args) {
+    struct {
+        int64_t descriptor, offset, length;
+    } place;
+    const char *places;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "y#", &places, &size)) return NULL;
+    Py_ssize_t count = size / (Py_ssize_t)sizeof place, done = 0;
+
+    PyObject *records = PyList_New(count);
+    if (!records) return NULL;
+    PyObject_GC_UnTrack(records); /* or another thread could find it while it is being filled */
+    for (Py_ssize_t i = 0; i < count; i++) {
+        memcpy(&place, places + i * sizeof place, sizeof place);
+        PyObject *record = place.length < 0 || place.length > PY_SSIZE_T_MAX
+                               ? PyErr_Format(PyExc_ValueError, "a length is out of range")
+                               : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)place.length);
+        if (!record) {
+            Py_DECREF(records);
+            return NULL;
+        }
+        PyList_SET_ITEM(records, i, record);
+    }
+
+    PyThreadState *released = release_gil_if(true);
+    for (; done < count; done++) {
+        memcpy(&place, places + done * sizeof place, sizeof place);
+        uint8_t *payload = (uint8_t *)PyBytes_AS_STRING(PyList_GET_ITEM(records, done));
+        if (!read_record_at((int)place.descriptor, place.offset, payload, (size_t)place.length))
+            break;
+    }
+    restore_gil(released);
+
+    PyObject *sound = PyList_GetSlice(records, 0, done);
+    Py_DECREF(records);
+    return sound;
+}
+
+/* A new array that owns its memory. */
+static PyObject *number_array(Buffer buffer, int type, size_t item_size) {
+    npy_intp count = (npy_intp)(buffer.size / item_size);
+    PyObject *array = PyArray_SimpleNew(1, &count, type);
+    if (array && count) memcpy(PyArray_DATA((PyArrayObject *)array), buffer.data, buffer.size);
+    return array;
+}
+
+static PyObject *integer_array(Buffer buffer) {
+    return number_array(buffer, NPY_INT64, sizeof(int64_t));
+}
+
+static PyObject *string_array(Buffer buffer) {
+    npy_intp count = (npy_intp)(buffer.size / sizeof(Span));
+    PyObject *array = PyArray_SimpleNew(1, &count, NPY_OBJECT); /* its items start as NULL */
+    for (npy_intp i = 0; array && i < count; i++) {
+        PyObject **items = PyArray_DATA((PyArrayObject *)array);
+        if (!(items[i] = bytes_of(((const Span *)buffer.data)[i]))) Py_CLEAR(array);
+    }
+    return array;
+}
+
+static PyObject *value_array(const Column *column) {
+    if (column->kind == BYTES) return string_array(column->values);
+    if (column->kind == INT64) return integer_array(column->values);
+    return number_array(column->values, NPY_FLOAT32, sizeof(float));
+}
+
+/* One number stands for all the counts if they are equal, as they usually are. */
+static PyObject *counts_or_count(Buffer buffer) {
+    const int64_t *counts = (const int64_t *)buffer.data;
+    /* Each equals the next if the array equals itself, shifted by one. */
+    bool equal = buffer.size && !memcmp(counts, counts + 1, buffer.size - sizeof *counts);
+    return equal ? PyLong_FromLongLong(counts[0]) : integer_array(buffer);
+}
+
+static PyObject *column_tuple(const Column *column, uint32_t section) {
+    PyObject *values = value_array(column);
+    if (!values) return NULL;
+    if (section == CONTEXT) return Py_BuildValue("NN", values, counts_or_count(column->counts));
+    return Py_BuildValue("NNN", values, integer_array(column->counts),
+                         integer_array(column->lengths));
+}
+
+/* Returns false, with an exception set, unless `feature` is a name and a kind. */
+static bool start_column(Column *column, PyObject *feature) {
+    PyObject *name;
+    if (!PyArg_Parse(feature, "(SI)", &name, &column->kind)) return false;
+    column->name = span_of(name);
+    bool is_kind = column->kind == BYTES || column->kind == FLOAT || column->kind == INT64;
+    if (is_kind && PyTuple_CheckExact(feature)) return true;
+    PyErr_SetString(PyExc_ValueError, "a feature must be a tuple of a name and a kind");
+    return false;
+}
+
+/* The arguments are tuples of bytes, so nothing can change or free them while the GIL is away. */
+static PyObject *parse(PyObject *records, PyObject *features, uint32_t section) {
+    Py_ssize_t record_count = PyTuple_GET_SIZE(records), column_count = PyTuple_GET_SIZE(features);
+    PyObject *result = NULL;
+    Span *spans = PyMem_Calloc((size_t)record_count, sizeof(Span));
+    Column *columns = PyMem_Calloc((size_t)column_count, sizeof(Column));
+    size_t size = 0;
+    if (!spans || !columns) {
+        PyErr_NoMemory();
+        goto done;
+    }
+    for (Py_ssize_t i = 0; i < column_count; i++)
+        if (!start_column(&columns[i], PyTuple_GET_ITEM(features, i))) goto done;
+    for (Py_ssize_t i = 0; i < record_count; i++) {
+        if (!PyBytes_Check(PyTuple_GET_ITEM(records, i))) {
+            PyErr_SetString(PyExc_TypeError, "a record must be bytes");
+            goto done;
+        }
+        spans[i] = span_of(PyTuple_GET_ITEM(records, i));
+        size += span_size(spans[i]);
+    }
+
+    PyThreadState *released =
+        release_gil_if(record_count >= LONG_JOB_RECORDS || size >= LONG_JOB_BYTES);
+    bool sound =
+        parse_examples(spans, (size_t)record_count, section, columns, (size_t)column_count);
+    restore_gil(released);
+
+    result = sound ? PyList_New(column_count) : Py_NewRef(Py_None);
+    for (Py_ssize_t i = 0; sound && result && i < column_count; i++) {
+        PyObject *item = column_tuple(&columns[i], section);
+        if (item) PyList_SET_ITEM(result, i, item);
+        else Py_CLEAR(result);
+    }
+done:
+    for (Py_ssize_t i = 0; columns && i < column_count; i++) free_column(&columns[i]);
+    PyMem_Free(columns);
+    PyMem_Free(spans);
+    return result;
+}
+
+static PyObject *parse_section(PyObject *args, uint32_t section) {
+    PyObject *records, *features;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &records, &PyTuple_Type, &features))
+        return NULL;
+    return parse(records, features, section);
+}
+
+static PyObject *py_parse_context(PyObject *module, PyObject *args) {
+    return parse_section(args, CONTEXT);
+}
+
+static PyObject *py_parse_sequences(PyObject *module, PyObject *args) {
+    return parse_section(args, SEQUENCES);
+}
+
+static int start_module(PyObject *module) {
+    return PyArray_ImportNumPyAPI() < 0 ? -1 : add_source_digest(module);
+}
+
+static PyMethodDef functions[] = {
+    {"crc32c", py_crc32c, METH_VARARGS, NULL},
+    {"split_records", py_split_records, METH_VARARGS, NULL},
+    {"read_records", py_read_records, METH_VARARGS, NULL},
+    {"parse_context", py_parse_context, METH_VARARGS, NULL},
+    {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
+    {NULL},
+};
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, start_module}, GIL_NOT_USED{0, NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_records",
+                                 .m_methods = functions, .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__records(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,33 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Counts = NDArray[np.int64]
+_Features = tuple[tuple[bytes, int], ...]  # a name and a kind each; no name may come twice
+
+def crc32c(data: bytes, /) -> int: ...
+def split_records(data: bytes, start: int, limit: int, /) -> tuple[list[bytes], int]:
+    """The payloads from `start` on, and where they end.
+
+    It stops at the first record that is damaged, cut short or longer than `limit`.
+    """
+
+def read_records(places: bytes, /) -> list[bytes]:
+    """The payloads at `places`, up to the first that cannot be read or is damaged.
+
+    Each place is three int64s: a file descriptor, the record's offset and its payload's length.
+    """
+
+def parse_context(
+    records: tuple[bytes, ...], features: _Features, /
+) -> list[tuple[NDArray[Any], _Counts | int]] | None:
+    """For each feature its values, and each record's count of them, or the one that all have.
+
+    Gives None if a record is damaged or a feature is of another kind.
+    """
+
+def parse_sequences(
+    records: tuple[bytes, ...], features: _Features, /
+) -> list[tuple[NDArray[Any], _Counts, _Counts]] | None:
+    """Likewise: the values, each step's count of them, and each record's count of steps."""

@@ -1,0 +1,33 @@
+/* Parsing Examples and SequenceExamples into columns. None of this touches a Python object. */
+#pragma once
+
+#include "wire.h"
+
+/* A kind is the tag under which a Feature message holds such a list. */
+enum { BYTES = FIELD_1, FLOAT = FIELD_2, INT64 = FIELD_3 };
+/* A section is the tag under which a record holds a map. */
+enum { CONTEXT = FIELD_1, SEQUENCES = FIELD_2 };
+enum { MISSING = -1 };
+
+/* An array that grows. Sizes are in bytes. */
+typedef struct {
+    char *data;
+    size_t size, capacity;
+} Buffer;
+
+/* One feature of many records. The caller sets `name` and `kind`, and zeroes the rest. */
+typedef struct {
+    Span name;
+    uint32_t kind;
+    Buffer values;  /* end to end: a float, an int64_t, or a Span of the record for a string */
+    Buffer counts;  /* int64_t: the number of values in each record or step, or MISSING */
+    Buffer lengths; /* int64_t, for sequences: the number of steps in each record, or MISSING */
+    Span entry;     /* the feature's map entry in the record that is being read */
+} Column;
+
+/* Fill the columns from one section of the records. Returns false if a record is damaged, a
+ * feature is of another kind, or memory runs out. Either way, call `free_column` on each. */
+bool parse_examples(const Span *records, size_t record_count, uint32_t section, Column *columns,
+                    size_t column_count);
+
+void free_column(Column *column);

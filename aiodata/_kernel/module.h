@@ -1,0 +1,17 @@
+/* What the two extension modules have in common. Include this first. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+/* The modules keep no state, and read only objects that cannot change, so they need no GIL. */
+#ifdef Py_mod_gil
+#define GIL_NOT_USED {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#else
+#define GIL_NOT_USED
+#endif
+
+/* setup.py defines the digest, by which __init__.py tells a build from other sources. */
+static inline int add_source_digest(PyObject *module) {
+    return PyModule_AddStringConstant(module, "SOURCE_DIGEST", Py_STRINGIFY(SOURCE_DIGEST));
+}

@@ -1,0 +1,80 @@
+"""Fuzzes the kernel against the plain code. `make fuzz` builds it with sanitizers and runs this.
+
+The first argument is the folder of inputs, and the rest go to libFuzzer. An input's first byte
+picks the target, and its next seven are the target's numbers.
+"""
+
+import io
+import random
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+from PIL import Image
+
+import aiodata as ad
+from aiodata._formats.tfrecord import frame
+from aiodata._kernel import _jpeg
+
+# The repository comes last, so that aiodata is the installed one, which has the sanitizers.
+sys.path.append(str(Path(__file__).parents[2]))
+from tests.formats.example.examples import DTYPES, Writer
+from tests.kernel.oracle import check_examples, check_framing, check_reads
+
+SCHEMA = {"": "int64", "f": "float32", "text": "bytes", "a name of three words": "int64"}
+FEATURES = [(name, ad.VarLenFeature(DTYPES[kind])) for name, kind in SCHEMA.items()]
+SEPARATOR = b"<next>"
+FILE = tempfile.TemporaryFile()  # noqa: SIM115
+
+
+def examples(numbers, data):
+    check_examples(data.split(SEPARATOR), dict(FEATURES[numbers[0] % len(FEATURES) :]))
+
+
+def records(numbers, data):
+    # A fuzzer cannot guess checksums, so every other piece is given sound ones.
+    pieces = enumerate(data.split(SEPARATOR))
+    content = b"".join(piece if index % 2 else frame(piece) for index, piece in pieces)
+    check_framing(content, min(numbers[0], len(content)), numbers[1] ** 2)
+    check_reads(FILE.fileno(), content, list(numbers[2:4]), list(numbers[4:6]))
+
+
+def jpeg(numbers, data):
+    shrink, top, left, height, width, mirror = numbers[:6]
+    with suppress(ValueError):
+        if max(_jpeg.read_size(data)) <= 1024:  # `max_pixels` refuses what would only be slow
+            pixels = _jpeg.decode(data, 1 << shrink % 4, (top, left, height, width), mirror % 2)
+            assert len(pixels) == height * width * 3
+
+
+TARGETS = [examples, records, jpeg]
+
+
+def seeds():
+    rng = random.Random(0)
+    for oddity in [0, 0.2] * 20:
+        batch = [Writer(rng, oddity).sequence_example(SCHEMA, SCHEMA) for _ in range(2)]
+        yield examples, bytes(7), SEPARATOR.join(batch)
+    yield records, bytes([0, 99, 0, 21, 5, 4, 0]), SEPARATOR.join([b"first", b"", b"next"])
+    for mode in ("RGB", "L", "CMYK"):
+        for options in ({}, {"progressive": True}, {"subsampling": 1, "restart_marker_rows": 1}):
+            Image.radial_gradient("L").resize((70, 50)).convert(mode).save(
+                encoded := io.BytesIO(), "JPEG", **options
+            )
+            yield jpeg, bytes([0, 20, 25, 17, 30, 1, 0]), encoded.getvalue()
+
+
+def run(data):
+    if len(data) >= 8:
+        TARGETS[data[0] % len(TARGETS)](data[1:8], data[8:])
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (target, numbers, data) in enumerate(seeds()):
+        (folder / f"seed-{number}").write_bytes(bytes([TARGETS.index(target)]) + numbers + data)
+    atheris.Setup(sys.argv, run)
+    atheris.Fuzz()

@@ -1,0 +1,62 @@
+"""Checks that the kernel and the plain code agree on any input, for the tests and the fuzzer."""
+
+import os
+from contextlib import contextmanager
+
+import numpy as np
+
+from aiodata import _kernel
+from aiodata._formats import tfrecord
+from aiodata._formats.example import columns
+from aiodata.errors import DataLossError, InvalidArgumentError
+
+
+@contextmanager
+def plain_code():
+    kernel, _kernel.records = _kernel.records, None
+    try:
+        yield
+    finally:
+        _kernel.records = kernel
+
+
+def outcome(function, *arguments):
+    try:
+        return function(*arguments)
+    except (DataLossError, InvalidArgumentError) as error:
+        return type(error), str(error)
+
+
+def same_outcome(function, *arguments):
+    with plain_code():
+        expected = outcome(function, *arguments)
+    assert outcome(function, *arguments) == expected
+    return expected
+
+
+def check_examples(records, features):
+    """Compare both sections of the records. Tells whether the kernel itself read both."""
+    records = tuple(records)
+
+    def comparable(array):
+        array = np.full(len(records), array) if isinstance(array, int) else array
+        return array.dtype, array.tolist() if array.dtype == object else array.tobytes()
+
+    def read(section):
+        return [list(map(comparable, column)) for column in section(records, features)]
+
+    same_outcome(read, columns.read_context)
+    same_outcome(read, columns.read_sequences)
+    parsers = _kernel.records.parse_context, _kernel.records.parse_sequences
+    return all(parse(records, columns._wanted(features)) for parse in parsers)
+
+
+def check_framing(data, start, limit):
+    same_outcome(tfrecord.frame, data)
+    return same_outcome(tfrecord._split_records, data, start, limit)
+
+
+def check_reads(descriptor, data, offsets, lengths):
+    os.ftruncate(descriptor, 0)
+    os.pwrite(descriptor, data, 0)
+    return same_outcome(tfrecord.read_records_at, descriptor, offsets, lengths, str)

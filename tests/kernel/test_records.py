@@ -1,0 +1,129 @@
+"""The kernel against the plain code, on seeded random records both valid and damaged."""
+
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import aiodata as ad
+from aiodata import _kernel
+from aiodata._calls.reuse import ReuseGuard
+from aiodata._formats.tfrecord import frame, read_records_at, unframe
+from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
+from tests.kernel.oracle import check_examples, check_framing, check_reads
+
+PAYLOADS = [random.Random(size).randbytes(size) for size in (5, 0, 1, 7, 8, 9, 40)]
+CONTENT = b"".join(map(frame, PAYLOADS))
+LENGTHS = np.array(list(map(len, PAYLOADS)))
+OFFSETS = (LENGTHS + 16).cumsum() - LENGTHS - 16
+
+
+@pytest.fixture
+def descriptor(tmp_path):
+    with open(tmp_path / "records", "w+b") as file:
+        yield file.fileno()
+
+
+@pytest.mark.parametrize("oddity", [0, 0.2])
+def test_examples(oddity):
+    refused = 0
+    for seed in range(40):
+        rng = random.Random(seed)
+        schema, count = random_schema(rng, long_names=True), rng.choice([None, 1, 3])
+        records = [Writer(rng, oddity).sequence_example(schema, schema, count) for _ in range(3)]
+        wanted = {name: kind for name, kind in schema.items() if rng.random() < 0.8}
+        features = {name: ad.VarLenFeature(DTYPES[kind]) for name, kind in wanted.items()}
+        features["absent"] = ad.VarLenFeature(bytes)
+        assert check_examples(records, features), seed
+        for _ in range(8):
+            refused += not check_examples([damage(rng, records[0])], features)
+    assert refused > 100
+
+
+def test_framing_with_any_byte_damaged_or_cut():
+    assert check_framing(CONTENT, 0, 40) == (PAYLOADS, len(CONTENT))
+    assert check_framing(CONTENT, OFFSETS[1], 7) == (PAYLOADS[1:4], OFFSETS[4])
+    for at in range(len(CONTENT)):
+        sound = OFFSETS.searchsorted(at, "right") - 1
+        flipped = CONTENT[:at] + bytes([CONTENT[at] ^ 1]) + CONTENT[at + 1 :]
+        for damaged in (flipped, CONTENT[:at]):
+            assert check_framing(damaged, 0, 1000) == (PAYLOADS[:sound], OFFSETS[sound])
+
+
+def test_reads_by_index(descriptor):
+    order = [6, 0, 3, 3, 1]
+    found = check_reads(descriptor, CONTENT, OFFSETS[order], LENGTHS[order])
+    assert found == [PAYLOADS[index] for index in order]
+    assert check_reads(descriptor, CONTENT, [], []) == []
+
+
+def test_reads_by_index_name_the_damaged_record(descriptor):
+    for at in range(len(CONTENT)):
+        index = OFFSETS.searchsorted(at, "right") - 1
+        flipped = CONTENT[:at] + bytes([CONTENT[at] ^ 1]) + CONTENT[at + 1 :]
+        for damaged in (flipped, CONTENT[:at]):
+            error, message = check_reads(descriptor, damaged, OFFSETS, LENGTHS)
+            assert error is ad.DataLossError
+            assert message.startswith(f"{index}, offset {OFFSETS[index]}: ")
+
+
+@pytest.mark.parametrize(("index", "excess"), [(0, -1), (0, 1), (0, 16), (6, -1), (6, 1)])
+def test_a_wrong_length_in_the_index(descriptor, index, excess):
+    error, _ = check_reads(descriptor, CONTENT, [OFFSETS[index]], [LENGTHS[index] + excess])
+    assert error is ad.DataLossError
+
+
+def test_a_failed_read_is_an_os_error(tmp_path):
+    folder = os.open(tmp_path, os.O_RDONLY)
+    with pytest.raises(IsADirectoryError):
+        read_records_at(folder, [0], [5], str)
+    os.close(folder)
+
+
+def test_unframe():
+    assert unframe(frame(b"one"), "file", 0) == b"one"
+    for framed in (b"", frame(b"one")[:-1], frame(b"one") + b"x", frame(b"one") * 2):
+        with pytest.raises(ad.DataLossError, match="file, offset 7"):
+            unframe(framed, "file", 7)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        ("split_records", (b"abc", 4, 10)),
+        ("split_records", (b"abc", -1, 10)),
+        ("split_records", (bytearray(3), 0, 10)),
+        ("read_records", (np.array([0, 0, -1]).tobytes(),)),
+        ("parse_context", ((bytearray(3),), ((b"a", 10),))),
+        ("parse_context", ((b"",), ((b"a", 11),))),
+        ("parse_context", ((b"",), (("a", 10),))),
+        ("parse_sequences", ([b""], ((b"a", 10),))),
+    ],
+)
+def test_wrong_arguments(function, arguments):
+    with pytest.raises((TypeError, ValueError)):
+        getattr(_kernel.records, function)(*arguments)
+
+
+def test_threads_parse_the_same_records_at_once():
+    records = [ad.encode_example({"n": n, "text": str(n)}) for n in range(500)]
+    features = {"n": ad.FixedLenFeature([], np.int64), "text": ad.FixedLenFeature([], bytes)}
+    with ThreadPoolExecutor(4) as pool:
+        for batch in pool.map(ad.parse_example, [records] * 40, [features] * 40):
+            assert batch["n"].tolist() == list(map(int, batch["text"])) == list(range(500))
+
+
+@pytest.mark.parametrize("parse", [ad.parse_example, lambda r, f: ad.parse_single_example(r[0], f)])
+def test_the_reuse_guard_copies_no_result(parse):
+    records = [ad.encode_example({"a": [1], "b": [0.5] * 4, "c": [b"x", b"y"]})] * 3
+    features = {
+        "a": ad.FixedLenFeature([1], np.int64),
+        "b": ad.FixedLenFeature([2, 2], np.float32),
+        "c": ad.FixedLenFeature([2], bytes),
+    }
+    results = [parse(records, features)]
+    addresses = [array.ctypes.data for array in results[0].values()]
+    ReuseGuard().protect(results)
+    assert [array.ctypes.data for array in results[0].values()] == addresses

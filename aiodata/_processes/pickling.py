@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import copy
+import functools
 import io
 import itertools
 import pickle
@@ -38,7 +39,7 @@ def pack(function: object) -> bytes:
     except Exception as error:
         raise InvalidArgumentError(
             f"the function cannot be pickled for a worker process ({describe(error)}). Create "
-            "locks, connections and open files inside the function, or run it on threads"
+            "locks, connections and open files in map(setup=) or the function, or use threads"
         ) from error
 
 
@@ -104,6 +105,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return obj.clone().__reduce_ex__(5)  # or a row would take its whole batch along
         if isinstance(obj, BaseException) and _init_breaks_copies(obj):
             return _reduce_without_init(obj)
+        if isinstance(obj, functools._lru_cache_wrapper) and not _is_importable(obj):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         return super().reducer_override(obj)
 
 
@@ -134,6 +137,15 @@ class _ReplyPickler(_Pickler):
         if isinstance(obj, type) and obj in _received_classes:
             return _sent_class, (_received_classes[obj],)
         return super().reducer_override(obj)
+
+
+def _is_importable(function: Any) -> bool:
+    """Pickle sends a cached function by its name, which a worker cannot find in a script."""
+    return function.__module__ != "__main__" and "<" not in getattr(function, "__qualname__", "<")
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _sent_class(number: int) -> type:

@@ -39,6 +39,7 @@ from aiodata._elements.sparse import SparseTensor
 from aiodata._formats.io.file import File
 from aiodata._formats.io.paths import match_files, shard_paths
 from aiodata._parallel.executors import ExecutorChoice
+from aiodata._parallel.setup import Setup
 from aiodata._plan.node import INFINITE, Node, is_rereadable
 from aiodata._plan.seeds import Seed
 from aiodata._resume.epochs import Epochs
@@ -294,6 +295,9 @@ class Dataset(Generic[T_co]):
         on_error: Callable[[T_co, Exception], object] | None = None,
         output_signature: Any = None,
         name: str | None = None,
+        key: Function | None = None,
+        max_overtakes: int | None = None,
+        setup: Callable[[int], object] | None = None,
     ) -> Dataset[U]: ...
 
     @overload
@@ -310,6 +314,9 @@ class Dataset(Generic[T_co]):
         on_error: Callable[[T_co, Exception], object] | None = None,
         output_signature: Any = None,
         name: str | None = None,
+        key: Function | None = None,
+        max_overtakes: int | None = None,
+        setup: Callable[[int], object] | None = None,
     ) -> Dataset[U]: ...
 
     def map(
@@ -325,6 +332,9 @@ class Dataset(Generic[T_co]):
         on_error: Callable[[T_co, Exception], object] | None = None,
         output_signature: Any = None,
         name: str | None = None,
+        key: Function | None = None,
+        max_overtakes: int | None = None,
+        setup: Callable[[int], object] | None = None,
     ) -> Dataset[Any]:
         """Call `map_func` on each element: on the loop, or `num_parallel_calls` at once.
 
@@ -333,6 +343,13 @@ class Dataset(Generic[T_co]):
         bounds the elements started and not yet passed on. `timeout` is for each attempt of
         `retry`. `on_error(element, error)` takes each element that finally failed, which is then
         skipped. `output_signature` declares the `element_spec`.
+
+        Calls with one `key(element)` run one at a time, in order and through retries. With
+        `deterministic=False`, at most `max_overtakes` later elements are delivered before an
+        earlier one. `setup(worker_index)` runs once in each worker and lasts across epochs, and
+        `map_func` gets its result before the element. Its errors are never skipped.
+
+            ds.map(lambda model, text: model(text), 4, executor="process", setup=load_model)
         """
         return self._then(
             Map(
@@ -347,6 +364,9 @@ class Dataset(Generic[T_co]):
                 _building.optional_function(on_error, "on_error"),
                 output_signature,
                 name=name,
+                key=_building.optional_function(key, "key"),
+                max_overtakes=max_overtakes,
+                setup=None if setup is None else Setup(UserFunction(setup, "setup")),
             )
         )
 

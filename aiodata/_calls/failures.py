@@ -12,6 +12,13 @@ STOP_ITERATION = "StopIteration ended the data here; raise OutOfRangeError if th
 Ending = BaseException | type[StopAsyncIteration]
 
 
+class StageFailure(BaseException):
+    """Carries an error of the whole stage past the handlers that would retry or skip it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 def is_end(error: BaseException) -> bool:
     return stop_in(error) is not None
 
@@ -61,11 +68,11 @@ def stop_in(error: BaseException) -> BaseException | None:
 
 
 @asynccontextmanager
-async def time_limit(seconds: float | None) -> AsyncIterator[None]:
+async def time_limit(seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
     """`asyncio.timeout`, with a message on its error."""
     try:
         async with asyncio.timeout(seconds) as limit:
-            yield
+            yield limit
     except TimeoutError as error:
         if limit.expired():
             error.args = (f"the call took longer than timeout={seconds} seconds",)

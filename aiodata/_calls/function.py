@@ -7,16 +7,17 @@ import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import islice
-from threading import get_ident
 from time import perf_counter, thread_time
 from typing import Any, Self
 
 import numpy as np
 
+from aiodata._calls.failures import stop_in
 from aiodata._calls.reuse import PLAIN, ReusedBufferError, ReuseGuard
 from aiodata._concurrency.bridge import on_caller
 from aiodata._elements.columns import Items
 from aiodata._elements.size import nbytes
+from aiodata._processes import portable
 from aiodata.errors import InvalidArgumentError
 
 _LONGEST_STRIDE = 64  # calls between two looks at the clock and at the size of a result
@@ -36,6 +37,18 @@ class Outcome:
     pending: Awaitable[Any] | None = None
     seconds: float = 0.0
     cpu_seconds: float = 0.0
+    fatal: bool = False  # the error is that of the whole stage, so nothing may skip it
+
+    def portable(self) -> Self:
+        """Make it fit to be sent from a worker process."""
+        if self.pending is not None:
+            discard(self.pending)
+            raise InvalidArgumentError(
+                "a function that runs in a process cannot return an awaitable"
+            )
+        if self.error is not None:
+            self.error = portable(stop_in(self.error) or self.error)
+        return self
 
 
 class UserFunction:
@@ -55,6 +68,15 @@ class UserFunction:
         function = copy.copy(self)
         function.guard = ReuseGuard(self.guard.enabled)
         function.most_bytes, function._parallel = most_bytes, parallel
+        return function
+
+    def bound_to(self, first: Any, worker: int | None = None) -> Self:
+        """A copy that passes `first` before each element. Only `worker` calls it, if given."""
+        function = copy.copy(self)
+        function.fn = functools.partial(self.fn, first)
+        function._spread_sizes = self._spread_sizes[:-1]
+        function.guard = copy.copy(self.guard)
+        function.guard.worker = worker
         return function
 
     @property
@@ -109,8 +131,8 @@ class UserFunction:
         return outcome
 
     def caller(self) -> int | None:
-        """This thread, if others may be calling the function too."""
-        return get_ident() if self._parallel else None
+        """This thread or worker, if others may be calling the function too."""
+        return self.guard.owner() if self._parallel else None
 
     def call_timed(self, items: Items, seconds: float) -> Outcome:
         """`call_each`, with the CPU time that it took."""

@@ -1,10 +1,15 @@
 """When to try again, and after how long."""
 
+import logging
+import random
 from dataclasses import dataclass
 
 from aiodata._calls.failures import is_end
 from aiodata._checks import check_integer, require
 from aiodata._monitor.meter import Meter
+
+_log = logging.getLogger("aiodata")
+_random = random.SystemRandom()  # so that processes that are seeded alike still spread out
 
 
 @dataclass(frozen=True)
@@ -12,12 +17,17 @@ class Retry:
     """Try up to `attempts` times in all, as long as the error is an instance of `on`.
 
     The wait before another attempt starts at `backoff` seconds and doubles up to `max_backoff`.
+    `jitter` is the fraction of each wait that is random: with `jitter=0.5`, a wait of 2 seconds
+    becomes one of 1 to 2. Each retry is logged as a warning to the `aiodata` logger.
+
+        ds.map(fetch, 64, retry=Retry(5, on=ConnectionError, jitter=0.5))
     """
 
     attempts: int
     on: type[Exception] | tuple[type[Exception], ...] = Exception
     backoff: float = 0.1
     max_backoff: float = 30
+    jitter: float = 0
 
     def __post_init__(self) -> None:
         check_integer("attempts", self.attempts, 1)
@@ -29,6 +39,10 @@ class Retry:
         require(
             all(isinstance(s, int | float) and s >= 0 for s in (self.backoff, self.max_backoff)),
             "backoff and max_backoff must be numbers of seconds, not below zero",
+        )
+        require(
+            isinstance(self.jitter, int | float) and 0 <= self.jitter <= 1,
+            f"jitter must be a fraction from 0 to 1, not {self.jitter!r}",
         )
 
 
@@ -55,4 +69,11 @@ class Backoff:
             raise error
         if self._meter is not None:
             self._meter.retries += 1
-        return min(retry.backoff * 2.0 ** min(self.failures - 1, 64), retry.max_backoff)
+        delay = min(retry.backoff * 2.0 ** min(self.failures - 1, 64), retry.max_backoff)
+        delay *= 1 - retry.jitter * _random.random()
+        _log.warning(
+            "%s: attempt %d of %d failed with %r; trying again in %.3g s",
+            *(self._meter.name if self._meter else "read", self.failures, retry.attempts),
+            *(error, delay),
+        )
+        return delay

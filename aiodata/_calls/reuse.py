@@ -40,8 +40,13 @@ class ReuseGuard:
 
     def __init__(self, enabled: bool = True) -> None:
         self.enabled = enabled
+        self.worker: int | None = None  # that of `map(setup=)`, which moves between threads
         # For each place in the nest: one for each thread, and one across parallel calls.
         self._histories: dict[tuple[int, int | None], _History] = defaultdict(_History)
+
+    def owner(self) -> int:
+        """The thread or worker that is calling, which may have buffers of its own."""
+        return get_ident() if self.worker is None else self.worker
 
     def protect(self, results: list[Any], given: Any = None, caller: object = None) -> None:
         """Make `results[-1]` safe from later calls. The list must hold our only reference to it.
@@ -93,7 +98,7 @@ class ReuseGuard:
             self._histories[place, None].check(
                 value, _SAMPLE if large else _THOROUGH_SAMPLE, caller
             )
-        if large and not self._histories[place, get_ident()].needs_copy(value):
+        if large and not self._histories[place, self.owner()].needs_copy(value):
             return value
         return _copy(value, copied)
 

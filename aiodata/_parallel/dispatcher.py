@@ -1,23 +1,23 @@
 """Running the jobs of a parallel map on a fixed or tuned number of tasks or threads."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter, thread_time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from aiodata._calls.failures import unless_cancelled
+from aiodata._calls.failures import StageFailure, unless_cancelled
 from aiodata._calls.function import Outcome, UserFunction, discard
 from aiodata._calls.reuse import ReusedBufferError
 from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.bridge import on_caller
 from aiodata._concurrency.signals import call_on
 from aiodata._parallel.executors import Executor
+from aiodata._parallel.job import Job
 from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
 from aiodata._parallel.work_queue import WorkQueue
-from aiodata._resume.ledger import Entry, Hold
 from aiodata._runtime.context import Context
+from aiodata.errors import WorkerError
 
 _JOB_SECONDS = 0.02  # of work for each trip to a thread or a process
 _LARGEST_JOB = 1024
@@ -33,43 +33,13 @@ class Work(NamedTuple):
     on_threads: bool  # a call occupies a thread, even if a task makes it
 
 
-@dataclass(eq=False, slots=True)
-class Job:
-    """Consecutive elements that one worker calls the function on.
-
-    The worker may stop early, and leave the `rest` to new jobs. Thousands of jobs wait
-    at once, so each is one object for the garbage collector to visit.
-    """
-
-    entry: Entry
-    start: int
-    stop: int
-    begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
-    hold: Hold | None = None
-    outcome: Outcome | None = None
-    fatal: BaseException | None = None  # a failure of the whole stage, which nothing may skip
-    rest: list["Job"] | None = None
-    nbytes: int = 0
-
-    @property
-    def number(self) -> int:
-        return self.entry.number + self.start
-
-    def is_one_result(self) -> bool:
-        """Whether it is finished, with a single result and nothing else to pass on."""
-        outcome = self.outcome
-        if outcome is None or outcome.error is not None:
-            return False
-        return len(outcome.results) == 1
-
-
 class Dispatcher:
     """Calls `finished(job, outcome)` on the loop for each job submitted."""
 
     def __init__(self, ctx: Context, work: Work, finished: Callable[[Job, Outcome], None]) -> None:
         self.width = work.width
         self.job_size = 1
-        self._ctx, self._work, self._finished = ctx, work, finished
+        self._ctx, self.work, self._finished = ctx, work, finished
         self._closed = False
         self._tuner: Tuner | None = None
         self._tasks: WorkQueue[Job] = WorkQueue(lambda: ctx.spawn(self._task_worker()))
@@ -80,7 +50,7 @@ class Dispatcher:
         self._choose_workers(work)
 
     def submit(self, jobs: list[Job], urgent: bool = False) -> None:
-        (self._threads if self._work.executor else self._tasks).submit(jobs, urgent)
+        (self._threads if self.work.executor else self._tasks).submit(jobs, urgent)
 
     def withdraw(self) -> list[Job]:
         """Take back the jobs that have not begun."""
@@ -93,22 +63,22 @@ class Dispatcher:
             discard(job.begun)
 
     def _choose_workers(self, work: Work) -> None:
-        self._work, cpus = work, self._ctx.resources.cpus
+        self.work, cpus = work, self._ctx.resources.cpus
         if work.width == AUTOTUNE:
             first, ceiling = (cpus, MOST_THREADS) if work.on_threads else (_FIRST_TASKS, MOST_TASKS)
             self._tuner = Tuner(max(first, self._ctx.meter.parallelism), ceiling, cpus, thread_time)
         self._resize()
 
     def _resize(self) -> None:
-        self.width = self._tuner.width if self._tuner else self._work.width
+        self.width = self._tuner.width if self._tuner else self.work.width
         self._ctx.meter.parallelism = self.width
         self._tasks.resize(self.width)
         self._threads.resize(self.width)
 
     async def _task_worker(self) -> None:
-        host, function, task = self._ctx.host, self._work.function, asyncio.current_task()
+        host, function, task = self._ctx.host, self.work.function, asyncio.current_task()
         # With retries or a timeout a task only waits for a thread, which has checked the result.
-        caller = None if self._work.width == 1 or self._work.on_threads else task
+        caller = None if self.work.width == 1 or self.work.on_threads else task
         for job in self._tasks:
             begun, job.begun = job.begun, None
             started, rounds = host.loop.time(), host.watch_rounds()
@@ -120,8 +90,10 @@ class Dispatcher:
                 outcome = Outcome([result])
                 del result  # the guard counts references
                 function.guard.protect(outcome.results, element, caller)
-            except ReusedBufferError as error:
-                outcome, job.fatal = Outcome([], error), error
+            except StageFailure as failure:
+                outcome = Outcome([], failure.error, fatal=True)
+            except (ReusedBufferError, WorkerError) as error:
+                outcome = Outcome([], error, fatal=True)
             except BaseException as error:
                 outcome = Outcome([], unless_cancelled(error))
             if task is not None and task.cancelling():  # the function swallowed it
@@ -141,8 +113,7 @@ class Dispatcher:
             items = job.entry.chunk.items[job.start : job.stop]
             outcome = executor.call_each(items, 4 * _JOB_SECONDS)
         except BaseException as error:
-            job.fatal = error
-            return Outcome([], error)
+            return Outcome([], error, fatal=True)
         if self._closed:
             discard(outcome.pending)
         return outcome
@@ -151,10 +122,10 @@ class Dispatcher:
         if self._closed:
             discard(outcome.pending)
             return
-        if outcome.pending is not None and self._work.executor:
+        if outcome.pending is not None and self.work.executor:
             # The function is async after all.
             self.job_size = 1
-            self._choose_workers(self._work._replace(executor=None, on_threads=False))
+            self._choose_workers(self.work._replace(executor=None, on_threads=False))
         try:
             self._measure(outcome)
             self._finished(job, outcome)
@@ -168,7 +139,7 @@ class Dispatcher:
             outcome.seconds / (self.width * ctx.scope.parallel_copies),
             outcome.cpu_seconds / ctx.resources.cpus,
         )
-        if count and self._work.executor:
+        if count and self.work.executor:
             fitting = int(_JOB_SECONDS * count / max(outcome.seconds, 1e-9))
             self.job_size = max(1, min(fitting, max(2 * count, self.job_size), _LARGEST_JOB))
         if tuner is not None:

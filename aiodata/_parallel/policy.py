@@ -3,15 +3,16 @@
 import asyncio
 from typing import Any
 
-from aiodata._calls.failures import time_limit
+from aiodata._calls.failures import StageFailure, time_limit
 from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Backoff, Retry
 from aiodata._concurrency.bridge import engine_side, on_caller
 from aiodata._monitor.meter import Meter
 from aiodata._parallel.executors import Executor
+from aiodata.errors import WorkerError
 
 
-def guard(
+def with_policy(
     function: UserFunction,
     executor: Executor | None,
     retry: Retry | None,
@@ -24,7 +25,12 @@ def guard(
         if executor is None:
             async with time_limit(timeout):
                 return await function.call(element)
-        outcome = await executor.call_one(element, timeout)
+        try:
+            outcome = await executor.call_one(element, timeout)
+        except WorkerError:  # another attempt gets another process
+            raise
+        except Exception as error:
+            raise StageFailure(error) from None
         if outcome.error is not None:
             raise outcome.error
         if outcome.pending is None:

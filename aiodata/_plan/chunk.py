@@ -54,8 +54,7 @@ class Chunk:
     def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= self.size:
             return self
-        position = partial(_shifted, self.position, start) if start else self.position
-        return Chunk(self.items[start:stop], position)
+        return Chunk(self.items[start:stop], shifted(self.position, start))
 
     def select(self, indices: Sequence[int]) -> "Chunk":
         """The elements at ascending `indices`. The position moves over the rest."""
@@ -79,6 +78,11 @@ Chunks = AsyncGenerator[Chunk, None]
 
 def constant(state: State) -> LazyState:
     return lambda: state
+
+
+def shifted(position: Position, start: int) -> Position:
+    """The position of a chunk's elements from `start` on."""
+    return partial(_shifted, position, start) if start else position
 
 
 def resume_count(state: State) -> tuple[State, int]:

@@ -6,6 +6,7 @@ import threading
 import time
 
 from aiodata._processes.child import GRACE_SECONDS, Child
+from aiodata.errors import WorkerError
 
 _IDLE_SECONDS = 60.0
 _SWEEP_SECONDS = 1.0
@@ -37,8 +38,7 @@ class ProcessPool:
         with self._lock:
             self._children.add(child)
             if not self._sweeping:
-                threading.Thread(target=self._sweep, name="aiodata-pool", daemon=True).start()
-                self._sweeping = True
+                self._start_sweeping(child)
         return child
 
     def give_back(self, child: Child) -> None:
@@ -63,6 +63,14 @@ class ProcessPool:
         for child in self._children:
             child.disown()
         self._reset()
+
+    def _start_sweeping(self, first: Child) -> None:
+        try:
+            threading.Thread(target=self._sweep, name="aiodata-pool", daemon=True).start()
+        except RuntimeError as error:
+            first.kill()
+            raise WorkerError(f"a worker process could not be started: {error}") from error
+        self._sweeping = True
 
     def _sweep(self) -> None:
         while True:

@@ -63,6 +63,12 @@ class Ledger:
     def input_state(state: State) -> State:
         return state and state["input"]
 
+    @staticmethod
+    def passed_early(state: State) -> list[int]:
+        """The numbers of the elements that were passed on after the oldest held, in order."""
+        saved = state or _START
+        return sorted(set(range(saved["first"], saved["read"])).difference(saved["held"]))
+
     async def read(self, chunks: AsyncIterable[Chunk]) -> Entries:
         """The entries that are still to do. Their own positions assume that nothing is held."""
         saved, before = self._saved, self.frontier

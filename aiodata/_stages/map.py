@@ -1,21 +1,30 @@
 """`map`: one call at a time on the loop, or many at once."""
 
 import concurrent.futures
+from dataclasses import field
 from typing import Any, ClassVar
 
 from aiodata._calls.function import UserFunction
 from aiodata._calls.retry import Retry, check_retry
-from aiodata._checks import AUTOTUNE, check_choice, check_positive, check_tunable, require
+from aiodata._checks import (
+    AUTOTUNE,
+    check_choice,
+    check_integer,
+    check_positive,
+    check_tunable,
+    require,
+)
 from aiodata._elements.spec import check_signature
 from aiodata._parallel.dispatcher import Work
 from aiodata._parallel.executors import ExecutorChoice, open_executor
-from aiodata._parallel.guard import guard
-from aiodata._parallel.scheduler import Scheduler, job_bytes
+from aiodata._parallel.order import BoundedOrder, FinishOrder, Order
+from aiodata._parallel.policy import with_policy
+from aiodata._parallel.scheduler import Scheduler
+from aiodata._parallel.setup import Setup
+from aiodata._parallel.window import job_bytes
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import UNKNOWN, Stage, frozen
-from aiodata._plan.traits import (
-    MAPS,
-)
+from aiodata._plan.traits import MAPS
 from aiodata._resume.ledger import Ledger, entries
 from aiodata._runtime.calls import calls
 from aiodata._runtime.context import Context
@@ -28,6 +37,7 @@ class Map(Stage):
     free: ClassVar[tuple[str, ...]] = (
         *("num_parallel_calls", "executor", "buffer_size"),
         *("retry", "timeout", "on_error", "signature"),
+        *("key", "max_overtakes", "setup"),
     )
 
     function: UserFunction
@@ -39,6 +49,9 @@ class Map(Stage):
     timeout: float | None = None
     on_error: UserFunction | None = None
     signature: Any = None
+    key: UserFunction | None = field(default=None, kw_only=True)
+    max_overtakes: int | None = field(default=None, kw_only=True)
+    setup: Setup | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_tunable("num_parallel_calls", self.num_parallel_calls)
@@ -53,6 +66,23 @@ class Map(Stage):
             self.executor is None or not self.function.is_async,
             "an async function runs as tasks on the loop, so it takes no executor",
         )
+        if self.max_overtakes is not None:
+            check_integer("max_overtakes", self.max_overtakes, 0)
+            require(not self.deterministic, "max_overtakes needs deterministic=False")
+        require(
+            not (self.key and self.timeout) or self.function.is_async or self.executor == "process",
+            "a call that times out on a thread goes on running beside the next one of its key: "
+            'with key and timeout, use an async def or executor="process"',
+        )
+        if self.setup is not None:
+            require(
+                not isinstance(self.executor, concurrent.futures.Executor),
+                'setup needs executor="thread" or "process": give your own an initializer instead',
+            )
+            require(
+                self.function.is_async or not self.setup.function.is_async,
+                "an async setup needs an async function, since its result belongs to the loop",
+            )
         in_place = self.deterministic and self.on_error is None
         self.amend_traits(repeatable=in_place, keeps_places=in_place)
 
@@ -62,8 +92,8 @@ class Map(Stage):
         if self.num_parallel_calls is not None:
             return self.num_parallel_calls
         if self.executor is None:
-            # Only a call on a thread can be given up while it blocks.
-            return 1 if self.timeout and not self.function.is_async else None
+            # Only a call on a thread can be given up while it blocks, or wait for a worker.
+            return 1 if (self.timeout or self.setup) and not self.function.is_async else None
         return 1 if self.executor == "thread" else AUTOTUNE
 
     async def run(self, ctx: Context, state: State) -> Chunks:
@@ -79,24 +109,36 @@ class Map(Stage):
         on_error = self.on_error and _diverging(ctx, self.on_error)
         if self.width is None:
             inputs = source if ledger is None else ctx.own(e.chunk async for e in pending)
-            function = self._work(ctx, 1, on_loop=True).function
+            function = (await self._work(ctx, 1, on_loop=True)).function
             async for chunk, results in calls(ctx, inputs, function, on_error):
                 yield chunk.replace(results)
         else:
-            work = self._work(ctx, self.width, on_loop=self.function.is_async)
+            work = await self._work(ctx, self.width, on_loop=self.function.is_async)
             capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size
-            scheduler = Scheduler(ctx, work, capacity, ledger)
+            scheduler = Scheduler(ctx, work, self._order(ledger, state), capacity, self.key)
             async for chunk in ctx.own(scheduler.map(pending, source, on_error)):
                 yield chunk
 
-    def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
+    async def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
+        if width == AUTOTUNE and self.setup and self.executor == "process":
+            width = ctx.resources.cpus  # each trial of more would run `setup` again
         function, executor = self.function.for_stage(job_bytes(ctx, width), width != 1), None
         if not on_loop:
-            executor = ctx.own(open_executor(self.executor, function, ctx.resources.threads))
+            threads = ctx.resources.threads
+            executor = ctx.own(open_executor(self.executor, function, threads, self.setup, width))
+        elif self.setup:
+            function = function.bound_to(await self.setup.result_on_loop())
         if self.retry or self.timeout:
-            guarded = guard(function, executor, self.retry, self.timeout, ctx.meter)
-            return Work(guarded, None, width, not on_loop)
+            function = with_policy(function, executor, self.retry, self.timeout, ctx.meter)
+            executor = None
         return Work(function, executor, width, not on_loop)
+
+    def _order(self, ledger: Ledger | None, state: State) -> Order:
+        if ledger is None:
+            return Order()
+        if self.max_overtakes is None:
+            return FinishOrder(ledger)
+        return BoundedOrder(ledger, state, self.max_overtakes)
 
     def _remedy(self) -> str:
         if self.width == AUTOTUNE:

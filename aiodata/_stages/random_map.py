@@ -41,21 +41,24 @@ class Seeded(Stage):
         return replace(self, input=part.of(self.input), shard=self.shard * part.total + part.number)
 
 
-def _draw(fn: Callable[..., Any], element: Any, seed: int) -> Any:
-    return fn(element, np.random.Generator(np.random.PCG64(seed)))
+def _draw(fn: Callable[..., Any], *arguments: Any) -> Any:
+    """The last argument is the seed."""
+    return fn(*arguments[:-1], np.random.Generator(np.random.PCG64(arguments[-1])))
 
 
-async def _draw_async(fn: Callable[..., Any], element: Any, seed: int) -> Any:
-    return await _draw(fn, element, seed)
+async def _draw_async(fn: Callable[..., Any], *arguments: Any) -> Any:
+    return await _draw(fn, *arguments)
 
 
 def with_generators(node: Node, name: str | None) -> Map:
     """Adapt a map, whose functions expect elements, to the pairs that it gets."""
     assert isinstance(node, Map)
     handler, draw = node.on_error, _draw_async if node.function.is_async else _draw
+    key = node.key
     return replace(
         node,
         function=UserFunction(partial(draw, node.function.fn), "map_func"),
         on_error=handler and UserFunction(lambda pair, e: handler.fn(pair[0], e), "on_error"),
+        key=key and UserFunction(lambda pair: key(pair[0]), "key"),
         name=name or "random_map",
     )

@@ -1,6 +1,7 @@
 """`retry`, `timeout` and `on_error` on a map, and `retry` on a source."""
 
 import asyncio
+import itertools
 import threading
 from collections import Counter
 
@@ -205,6 +206,7 @@ async def test_a_source_must_yield_pairs():
         lambda: Retry(0),
         lambda: Retry(3, on=KeyboardInterrupt),
         lambda: Retry(3, backoff=-1),
+        lambda: Retry(3, jitter=1.5),
         lambda: Dataset.range(3).map(abs, retry=3),
         lambda: Dataset.range(3).map(abs, timeout=0),
         lambda: Dataset.range(3).map(abs, on_error="skip"),
@@ -227,3 +229,25 @@ async def test_a_timeout_names_its_limit_but_leaves_the_functions_own_alone():
     with pytest.raises(TimeoutError) as raised:
         await Dataset.from_tensors(0).map(wait, timeout=60).to_list()
     assert not raised.value.args
+
+
+@on_virtual_clock
+async def test_jitter_shortens_each_wait_at_random_and_retries_are_logged(caplog):
+    flaky, retry = Flaky(40), Retry(41, backoff=2, max_backoff=2, jitter=0.25)
+    await Dataset.range(1).map(flaky, retry=retry, name="fetch").to_list()
+    waits = [later - earlier for earlier, later in itertools.pairwise(flaky.times)]
+    assert 1.5 <= min(waits) < 1.75 < max(waits) <= 2
+    assert len(caplog.messages) == 40
+    assert caplog.messages[0].startswith("fetch: attempt 1 of 41 failed with Broken(1); trying")
+
+
+def test_a_coroutine_that_comes_after_the_timeout_is_closed():
+    timed_out, made = threading.Event(), []
+
+    def late(x):
+        timed_out.wait(30)
+        made.append(asyncio.sleep(0))
+        return made[0]
+
+    assert list(Dataset.range(1).map(late, timeout=0.01, on_error=lambda *_: timed_out.set())) == []
+    assert made[0].cr_frame is None

@@ -12,7 +12,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from aiodata import Dataset, Retry, WorkerError
+from aiodata import Dataset, InvalidArgumentError, Retry, WorkerError
+from aiodata._processes.pool import ProcessPool
 from tests.kit import Broken, failing_at, read
 
 SCRIPT = """
@@ -90,3 +91,26 @@ async def test_a_users_executor_stays_open(kind):
     with ThreadPoolExecutor(2) if kind == "threads" else ProcessPoolExecutor(1, spawn) as pool:
         assert await Dataset.range(-50, 0).map(abs, executor=pool).to_list() == [*range(50, 0, -1)]
         assert pool.submit(abs, -1).result() == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": 60}])
+def test_a_pool_that_cannot_start_its_thread_is_an_error_that_nothing_skips(monkeypatch, options):
+    start = threading.Thread.start
+
+    def refuse(thread):
+        if thread.name == "aiodata-pool":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr("aiodata._processes.worker.POOL", pool := ProcessPool())
+    with pytest.raises(WorkerError, match="can't start new thread"):
+        list(Dataset.range(3).map(abs, 1, executor="process", **options).ignore_errors())
+    assert not any(child.is_alive() for child in pool._children)
+
+
+def test_a_function_that_cannot_be_pickled_is_not_skipped_under_a_policy():
+    lock = threading.Lock()
+    ds = Dataset.range(3).map(lambda _: lock.locked(), executor="process", retry=Retry(2))
+    with pytest.raises(InvalidArgumentError, match="setup="):
+        list(ds.ignore_errors())

@@ -53,6 +53,8 @@ IN_ORDER = {
     "map that turns out async": (lambda d: d.map(lambda x: uneven(x), AUTOTUNE), ALL),
     "map with a small window": (lambda d: d.map(uneven, 3, buffer_size=2), ALL),
     "map with a policy": (lambda d: d.map(lambda x: x, 2, retry=Retry(2), timeout=60), ALL),
+    "keyed map": (lambda d: d.map(uneven, 3, key=lambda x: x % 3), ALL),
+    "map with setup": (lambda d: d.map(lambda n, x: n * x, 2, setup=lambda _: 1), ALL),
     "random_map": (lambda d: d.random_map(lambda x, rng: x + 100 * int(rng.integers(99)), 1), None),
     "filter": (lambda d: d.filter(lambda x: x % 3 == 1), ALL[1::3]),
     "take_while": (lambda d: d.take_while(lambda x: x != 9), ALL[:9]),
@@ -158,6 +160,10 @@ IN_ANY_ORDER = {
     "unordered map": (lambda d: d.map(uneven, 4, deterministic=False), ALL),
     "unordered map on threads": (lambda d: d.map(int, 2, deterministic=False), ALL),
     "unordered map in turn": (lambda d: d.map(uneven, deterministic=False), ALL),
+    "keyed map with few overtakes": (
+        lambda d: d.map(uneven, 4, False, key=lambda x: x % 5, max_overtakes=2),
+        ALL,
+    ),
     "sloppy interleave": (
         lambda d: d.parallel_interleave(lambda x: inner(x).map(uneven), 3, sloppy=True),
         INNERS,

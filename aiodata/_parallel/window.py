@@ -1,0 +1,106 @@
+"""How many elements a parallel map may hold, by their number and by their size."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from aiodata._checks import AUTOTUNE
+from aiodata._concurrency.signals import Signal
+from aiodata._elements.size import items_nbytes, nbytes
+from aiodata._parallel.dispatcher import Dispatcher
+from aiodata._parallel.job import Job
+from aiodata._runtime.context import Context
+from aiodata._runtime.pace import chunk_capacity
+
+_JOBS_PER_WORKER = 4  # so that one slow element does not idle the other workers
+_JOB_BYTES = 16 << 20  # or a quick function with large results would fill the memory limit
+_FIRST_RESULT_SECONDS = 0.5  # after each such wait for a first result, twice as many calls run
+
+
+def job_bytes(ctx: Context, width: int) -> int:
+    """The bytes of results at which a job stops, so that all open jobs fit the stage's memory."""
+    workers = ctx.resources.cpus if width == AUTOTUNE else width
+    return min(_JOB_BYTES, ctx.resources.memory.share() // (2 * _JOBS_PER_WORKER * workers))
+
+
+class Window:
+    """The jobs that have been taken in and not passed on. `capacity` is the map's `buffer_size`."""
+
+    def __init__(self, ctx: Context, dispatcher: Dispatcher, capacity: int | None, keyed: bool):
+        self._meter, self._memory = ctx.meter, ctx.resources.memory
+        self._dispatcher, self._keyed = dispatcher, keyed
+        self._job_bytes = job_bytes(ctx, dispatcher.work.width)
+        self._assumed_bytes = self._memory.assumed_bytes  # until a result has been seen
+        self.capacity = capacity
+        self.jobs: set[Job] = set()
+        self.elements = 0
+        self.input_bytes = 0  # of an element
+        self.element_bytes = self._memory.last_bytes.get(ctx.meter, 0)  # an input and its result
+        self.changed = Signal()
+        self._memory.join(ctx.meter)
+
+    def add(self, jobs: list[Job]) -> None:
+        """Take in consecutive jobs."""
+        self.jobs.update(jobs)
+        self._count(jobs[-1].stop - jobs[0].start)
+
+    def split(self, job: Job, rest: list[Job]) -> None:
+        """Move the last elements of a job to new jobs."""
+        job.stop, job.rest = rest[0].start, rest
+        self.jobs.update(rest)
+
+    def weigh(self, job: Job, results: list[Any]) -> None:
+        job.nbytes = items_nbytes(results)
+        latest = nbytes(results[-1]) if len(results) > 1 else 0
+        size = max(job.nbytes // len(results), latest) + self.input_bytes + 1
+        self.element_bytes = max(size, (size + 7 * self.element_bytes) // 8)
+        self._memory.last_bytes[self._meter] = self.element_bytes
+        self._meter.buffered_bytes += job.nbytes
+        self.changed.notify()
+
+    def remove(self, job: Job) -> None:
+        self.jobs.discard(job)
+        self._count(job.start - job.stop)
+        self._meter.buffered_bytes -= job.nbytes
+        self.changed.notify()
+
+    def close(self) -> None:
+        self._memory.leave(self._meter)
+        for job in list(self.jobs):
+            self.remove(job)
+
+    def affordable(self) -> int:
+        """How many elements fit in the stage's memory."""
+        size = self.element_bytes or self._assumed_bytes or 1
+        return max(1, self._memory.share(self._meter) // size)
+
+    def job_size(self) -> int:
+        if self._keyed:
+            return 1
+        return min(self._dispatcher.job_size, chunk_capacity(self.element_bytes, self._job_bytes))
+
+    def vacancy(self) -> tuple[int, int]:
+        """How many more jobs there is room for, and how many elements each may have."""
+        width = self._dispatcher.width
+        size = min(self.job_size(), chunk_capacity(self.input_bytes))
+        most = min(self.capacity or _JOBS_PER_WORKER * width * size, self.affordable())
+        if not (self.element_bytes or self._keyed):  # with keys, a job may wait and not run
+            most = min(most, width)
+        size = max(1, min(size, most // (2 * width)))
+        # A failure that is passing through takes the place of an element.
+        taken = max(self.elements, len(self.jobs))
+        return max(0, most - taken) // size if self.jobs else max(1, most // size), size
+
+    async def until_vacant(self) -> None:
+        # A first call that is slow, or waits for another call, must not hold up the rest for good.
+        while not self.element_bytes and self.elements >= self.affordable():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FIRST_RESULT_SECONDS):
+                    await self.changed.until(lambda: self.element_bytes or not self.elements)
+                    break
+            self._assumed_bytes = self._memory.share(self._meter) // (2 * self.affordable())
+        await self.changed.until(lambda: self.vacancy()[0])
+
+    def _count(self, elements: int) -> None:
+        self.elements += elements
+        self._meter.in_flight += elements

@@ -1,0 +1,105 @@
+"""`map(key=)`."""
+
+import asyncio
+import random
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+from aiodata import Dataset, InvalidArgumentError, Retry
+from tests.broker import Gate, ignore, settle
+from tests.kit import Broken, failing_at
+from tests.virtual_clock import on_virtual_clock
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.parametrize("memory_limit", [None, 200])
+@on_virtual_clock
+async def test_one_key_runs_one_at_a_time_in_order_through_retries(deterministic, memory_limit):
+    rng, running, attempts = random.Random(0), Counter(), defaultdict(list)
+    keys, peak = [rng.randrange(5) for _ in range(200)], 0
+
+    async def handle(x):
+        nonlocal peak
+        running[keys[x]] += 1
+        peak = max(peak, running.total())
+        attempts[keys[x]].append((x, running[keys[x]]))
+        await asyncio.sleep(rng.random())
+        running[keys[x]] -= 1
+        if rng.random() < 0.3:
+            raise Broken
+        return bytes(x)
+
+    ds = Dataset.range(200).map(handle, 4, deterministic, key=keys.__getitem__, retry=Retry(99))
+    got = [len(result) async for result in ds.open(memory_limit=memory_limit)]
+    assert (got if deterministic else sorted(got)) == list(range(200))
+    for calls in attempts.values():
+        assert calls == sorted(calls) and {at_once for _, at_once in calls} == {1}
+    assert peak == 4 or memory_limit
+
+
+@pytest.mark.parametrize("awaits", [False, True])
+def test_keys_keep_their_order_on_threads(awaits):
+    seen = defaultdict(list)
+
+    async def later(key, x):
+        await asyncio.sleep(0.001 * (x < 3))
+        seen[int(key[0])].append(x)
+
+    def note(key, x):
+        return later(key, x) if awaits else seen[int(key[0])].append(x)
+
+    pairs = Dataset.range(300).map(lambda x: (np.array([x % 3]), x))
+    assert len(list(pairs.map(note, 4, key=lambda key, _: key))) == 300
+    assert seen == {key: list(range(key, 300, 3)) for key in range(3)}
+
+
+@on_virtual_clock
+async def test_other_keys_go_on_until_the_buffer_is_full():
+    gate = Gate(0)
+    ds = Dataset.range(99).map(gate, 2, key=lambda x: x < 5 or x, buffer_size=10)
+    running = asyncio.create_task(ds.to_list())
+    await settle()
+    assert gate.passed == [5, 6, 7, 8, 9]
+    gate.open()
+    assert await running == list(range(99))
+
+
+@on_virtual_clock
+async def test_a_key_goes_on_only_once_its_failure_is_dealt_with():
+    events = []
+
+    async def handle(x):
+        events.append(x)
+        await asyncio.sleep(x == 0)
+        return failing_at(1)(x)
+
+    def build(**options):
+        return Dataset.range(4).map(handle, 4, key=lambda x: x % 2, **options)
+
+    with pytest.raises(Broken):
+        await build().to_list()
+    assert 3 not in events
+    assert await build(on_error=lambda *_: events.append("dead")).to_list() == [0, 2, 3]
+    assert events[-2:] == ["dead", 3]
+    assert await build().ignore_errors().to_list() == [0, 2, 3]
+
+
+@on_virtual_clock
+async def test_a_failing_key_is_the_failure_of_its_element():
+    ds = Dataset.range(5).map(Gate(), 2, key=failing_at(2), on_error=ignore)
+    assert await ds.to_list() == [0, 1, 3, 4]
+    with pytest.raises(TypeError, match="unhashable"):
+        await Dataset.range(5).map(Gate(), 2, key=lambda _: set()).to_list()
+
+
+def test_random_map_gives_the_key_its_element():
+    seen = []
+    ds = Dataset.range(3).random_map(lambda x, _: x, 0, 2, key=seen.append)
+    assert list(ds) == seen == [0, 1, 2]
+
+
+def test_a_timeout_that_would_leave_a_call_running_is_refused():
+    with pytest.raises(InvalidArgumentError, match="async def"):
+        Dataset.range(3).map(abs, 2, key=abs, timeout=1)

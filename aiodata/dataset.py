@@ -70,6 +70,7 @@ from aiodata._stages.scan import Scan
 from aiodata._stages.sharding import Shard, auto_shard, check_cuts, check_shard, checked
 from aiodata._stages.shuffle import Shuffle
 from aiodata._stages.slicing import Enumerate, Skip, Take, checked_cut
+from aiodata._stages.split import split
 from aiodata._stages.transform import Transform
 from aiodata._stages.unbatch import Unbatch
 from aiodata._stages.window import Windows
@@ -492,6 +493,35 @@ class Dataset(Generic[T_co]):
     def skip(self, count: int, name: str | None = None) -> Dataset[T_co]:
         """All but the first `count` elements, or none for -1."""
         return self._then(checked_cut(Skip(self._node, count, name=name)))
+
+    def split(
+        self,
+        fractions: Iterable[float],
+        *,
+        key: Function | None = None,
+        seed: int = 0,
+        name: str | None = None,
+    ) -> tuple[Dataset[T_co], ...]:
+        """Disjoint datasets that together hold every element, one for each of `fractions`.
+
+        The parts are the same in each epoch and on each machine, and each counts its own epochs.
+
+            train, validation = documents.split([0.99, 0.01], key=lambda document: document["url"])
+
+        Args:
+            fractions: The size of each part. They add up to 1.
+            key: Gives text, bytes or an integer. Elements with one key stay together, whatever
+                their order, and also when the data grows. Without it, an element's index before
+                any sharding decides. A part of an indexed source then loads only its own
+                elements, and one of a shuffled `from_indexable` is shuffled by itself.
+            seed: Another seed gives other parts.
+
+        Raises:
+            InvalidArgumentError: For a source that is acknowledged or can be read only once, or
+                with no `key` for an input whose order may change.
+        """
+        function = _building.optional_function(key, "key")
+        return tuple(map(Dataset, split(self._node, fractions, function, seed, name)))
 
     def concatenate(self, dataset: Dataset[U], name: str | None = None) -> Dataset[T_co | U]:
         """These elements, and then those of `dataset`."""

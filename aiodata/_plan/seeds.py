@@ -34,7 +34,7 @@ def derive_key(*parts: object) -> int:
 
 def random_bits(key: int, start: int, count: int) -> NDArray[np.uint64]:
     """The values at `start` and after, in the sequence that `key` names."""
-    return _scramble(key, np.arange(start, start + count, dtype=np.uint64))
+    return scramble(key, np.arange(start, start + count, dtype=np.uint64))
 
 
 def random_floats(key: int, start: int, count: int) -> NDArray[np.float64]:
@@ -56,7 +56,7 @@ def permuted(key: int, size: int, places: NDArray[np.int64]) -> NDArray[np.int64
     def shuffle(values: NDArray[np.uint64]) -> Any:
         left, right = values >> half, values & mask
         for round_key in round_keys:
-            left, right = right, (left + _scramble(round_key, right)) & mask
+            left, right = right, (left + scramble(round_key, right)) & mask
         return (left << half) | right
 
     values: NDArray[np.uint64] = shuffle(places.astype(np.uint64))
@@ -65,7 +65,7 @@ def permuted(key: int, size: int, places: NDArray[np.int64]) -> NDArray[np.int64
     return values.astype(np.int64)
 
 
-def _scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64, seeded with `key`, at the steps `values`."""
     bits: NDArray[np.uint64] = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

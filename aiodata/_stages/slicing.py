@@ -145,8 +145,7 @@ def checked_cut(cut: Take | Skip) -> Node:
         if len(kinds) > 1:
             cut.warn(
                 f"{changing[-1].label()} gives another order in each pass, so sets that take and "
-                "skip cut from it overlap: cut them before it, or give shuffle a seed and "
-                "reshuffle_each_iteration=False"
+                "skip cut from it overlap: make them with split, before it or with key="
             )
     return cut
 

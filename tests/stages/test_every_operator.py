@@ -65,6 +65,8 @@ IN_ORDER = {
     "shard drop": (lambda d: d.shard(3, 1, remainder="drop"), [1, 4, 7, 10]),
     "shard pad": (lambda d: d.shard(3, 2, remainder="pad"), [2, 5, 8, 11, 12]),
     "auto_shard": (lambda d: d.map(lambda x: -x).auto_shard(2, 1), [-x for x in ALL[1::2]]),
+    "split": (lambda d: d.split([0.3, 0.5, 0.2])[1], None),
+    "split by key": (lambda d: d.split([0.5, 0.5], key=lambda x: x // 2)[0], None),
     "enumerate": (lambda d: d.enumerate(3), list(enumerate(ALL, 3))),
     "repeat": (lambda d: d.take(5).repeat(3), ALL[:5] * 3),
     "concatenate": (

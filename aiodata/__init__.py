@@ -21,6 +21,7 @@ from aiodata._formats.example.parse import (
 )
 from aiodata._monitor.stats import StageStats, Stats
 from aiodata._plan.node import INFINITE, UNKNOWN
+from aiodata._resume.merging import merge_states
 from aiodata._sources.external import Source
 from aiodata.dataset import Dataset
 from aiodata.errors import (
@@ -71,6 +72,7 @@ __all__ = [
     "decode_csv",
     "encode_example",
     "encode_sequence_example",
+    "merge_states",
     "parse_example",
     "parse_sequence_example",
     "parse_single_example",

@@ -8,6 +8,7 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Collection,
     Iterable,
     Iterator,
     Mapping,
@@ -29,6 +30,7 @@ from aiodata._checks import (
     on_by_default,
     require,
 )
+from aiodata._distribute.data_parallel import DataParallel, check_downstream_of_ranks
 from aiodata._distribute.node import Distribute
 from aiodata._distribute.workers import Workers
 from aiodata._elements.collate import as_tensors
@@ -103,6 +105,7 @@ class Dataset(Generic[T_co]):
     def _then(self, node: Node) -> Dataset[Any]:
         node = node.simplified()
         node.check_depth()
+        check_downstream_of_ranks(node)
         return Dataset(node, self._epochs)
 
     # Sources
@@ -884,6 +887,42 @@ class Dataset(Generic[T_co]):
         settings = (num_workers, on, deterministic, sharding, max_restarts)
         return self._then(Distribute(self._node, *settings, name=name).checked())
 
+    def data_parallel(
+        self,
+        world_size: int,
+        rank: int,
+        *,
+        num_partitions: int,
+        num_workers: int = 0,
+        on: Literal["process"] | Workers = "process",
+        name: str | None = None,
+    ) -> Dataset[T_co]:
+        """One rank's part of the data, in an order that does not depend on the number of ranks.
+
+        All that is upstream is cut into `num_partitions` independent partitions. A *round* is the
+        next element of each partition that has one, and a rank yields its own partitions' part of
+        each round. `merge_states` makes one state of those of all ranks, which opens on any
+        `world_size`.
+
+        Args:
+            world_size: The number of ranks. It must divide `num_partitions`.
+            rank: The number of this rank, from 0.
+            num_partitions: Fixed for the whole of a training run.
+            num_workers: Runs the rank's partitions on that many workers, as `distribute` does, and
+                with 0 in this process. It may change at a restore.
+            on: Where those workers run.
+
+        Raises:
+            InvalidArgumentError: If a stage upstream needs all of its input, is random and has no
+                seed, or is an acknowledged or one-pass source. Only ordered `map`, `filter`, plain
+                batches, `take`, `prefetch` and the like may follow.
+
+        Example:
+            rows.data_parallel(world_size, rank, num_partitions=64).batch(64 // world_size)
+        """
+        settings = (world_size, rank, num_partitions, num_workers, on)
+        return self._then(DataParallel(self._node, *settings, name=name).checked())
+
     def throttle(self, rate: float, burst: int = 1, *, name: str | None = None) -> Dataset[T_co]:
         """Give at most `rate` elements a second. After a pause, `burst` may pass at once."""
         return self._then(Throttle(self._node, rate, burst, name=name))
@@ -902,15 +941,20 @@ class Dataset(Generic[T_co]):
         memory_limit: int | None = None,
         cpu_limit: int | None = None,
         auto_commit: bool = True,
+        allow: Collection[Literal["take", "batch", "weights"]] = (),
     ) -> Stream[T_co]:
         """Start a run: of the next epoch, of `epoch`, or from a `state` of an earlier stream.
 
         `memory_limit` bounds the bytes read ahead (by default 2 GiB, or a quarter of the memory
         that the process may use), and `cpu_limit` the cores that a stage with `AUTOTUNE` may fill.
         With `auto_commit=False`, only `Stream.commit` acknowledges a source.
+
+        `allow` names what may differ from the plan that saved `state`: the count of a `"take"`,
+        the size of a plain `"batch"`, or the `"weights"` of a mix. Each source goes on where it
+        was. Any other difference is a `StateError`.
         """
         options = Options.checked(memory_limit, cpu_limit, auto_commit)
-        start = self._epochs.begin(self._node, state, epoch)
+        start = self._epochs.begin(self._node, state, epoch, allow)
         return Stream(Run(self._node, Scope(start.epoch, start.format_1), start.position, options))
 
     def __aiter__(self) -> Stream[T_co]:

@@ -36,10 +36,10 @@ class WorkerJob:
 
     def _start(self, message: Start) -> None:
         assignment: Assignment = decode_request(message.assignment.message())
-        source = next(assignment.plan.walk())
+        source = next(assignment.plans[0].walk())
         self._mailbox = source.mailbox if isinstance(source, Claims) else Mailbox()
-        export = Export(assignment.plan, message.skip, self._mailbox)
-        self._run = run = Run(export, assignment.scope, message.position, assignment.options)
+        export = Export(assignment.plans, message.bookmarks, self._mailbox)
+        self._run = run = Run(export, assignment.scope, None, assignment.options)
         run.resources.seeds = assignment.seeds
         [self._meter] = run.meter.inputs.values()
         run.outlet.ready()  # asks for an element, which sets the plan going

@@ -4,12 +4,15 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
+from aiodata._checks import require
 from aiodata._distribute.arrivals import Arrivals
 from aiodata._distribute.connection import Connection, Died
+from aiodata._distribute.local import LocalWorkers
 from aiodata._distribute.messages import (
     Assignment,
+    Bookmark,
     Fetch,
     Packet,
     Start,
@@ -17,22 +20,50 @@ from aiodata._distribute.messages import (
     encode_work,
 )
 from aiodata._distribute.workers import Workers
-from aiodata._plan.chunk import Chunk, Chunks, State, constant
-from aiodata._resume.state import unmarked
-from aiodata._runtime.context import Context
+from aiodata._plan.chunk import Chunk, Chunks, constant
+from aiodata._plan.node import Node, seeds_to_draw
+from aiodata._runtime.context import Context, Scope
+from aiodata._runtime.run import Options
 from aiodata.errors import WorkerError
 
 Claim = Callable[[int], Awaitable[list[Any] | Exception]]
+
+
+def check_on(on: object) -> None:
+    is_workers = callable(getattr(on, "start", None)) and not isinstance(on, type)
+    require(
+        is_workers or on == "process",
+        f"on must be 'process' or an instance of Workers, not {on!r:.80}",
+    )
+
+
+def placed(
+    ctx: Context, on: Literal["process"] | Workers, plans: list[Node], scope: Scope
+) -> tuple[Workers, Assignment]:
+    """Where one of a stage's workers runs, and its plans with its share of the run's resources."""
+    resources, count = ctx.resources, ctx.meter.parallelism
+    drawn = {seed for plan in plans for seed in seeds_to_draw(plan)}
+    seeds = {seed: value for seed, value in resources.seeds.items() if seed in drawn}
+    memory = max(1, resources.memory.share() // (2 * count))
+    if isinstance(on, str):
+        options = Options(memory, max(1, resources.cpus // count))
+        return LocalWorkers(resources.threads), Assignment(plans, scope, seeds, options)
+    return on, Assignment(plans, scope, seeds, Options(memory))
 
 
 class Link:
     """It asks its worker for more only when its own reader does. A drain ends it as a source."""
 
     def __init__(
-        self, ctx: Context, workers: Workers, index: int, state: State, claim: Claim | None
+        self,
+        ctx: Context,
+        workers: Workers,
+        index: int,
+        bookmarks: list[Bookmark],
+        claim: Claim | None,
     ) -> None:
         self._ctx, self._workers, self._index, self._claim = ctx, workers, index, claim
-        self._arrivals = Arrivals(ctx, state)
+        self._arrivals = Arrivals(ctx, bookmarks)
 
     async def chunks(self, assignment: Assignment, max_restarts: int) -> Chunks:
         ctx, restarts = self._ctx, 0
@@ -56,8 +87,8 @@ class Link:
                 ctx.meter.retries += 1
 
     async def _one_life(self, connection: Connection, assignment: Packet) -> Chunks:
-        ctx, state = self._ctx, self._arrivals.state
-        request: Start | Fetch = Start(assignment, unmarked(state["input"]), state["skip"])
+        ctx = self._ctx
+        request: Start | Fetch = Start(assignment, self._arrivals.bookmarks())
         with suppress(StopAsyncIteration):  # a drain
             await ctx.poll(partial(connection.open, self._workers, self._index))
             while True:
@@ -74,6 +105,6 @@ class Link:
                 if self._claim is not None and reply.wanted is not None:
                     claim = await self._claim(reply.wanted)
                     if isinstance(claim, Exception):
-                        yield Chunk.at(constant(self._arrivals.state), failure=claim)
+                        yield Chunk.at(constant(self._arrivals.states[0]), failure=claim)
                     else:
                         request = Fetch(encode_work(claim))

@@ -1,20 +1,21 @@
 """In a worker: the two ends of its plan, and the mailbox where they meet the parent's requests."""
 
+import heapq
 from collections import deque
 from dataclasses import field
 from typing import Any
 
 from aiodata._calls.failures import unless_cancelled
 from aiodata._concurrency.signals import Signal
-from aiodata._distribute.messages import Packet, Parcel
+from aiodata._distribute.messages import Bookmark, Packet, Parcel
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, Shards, frozen
 from aiodata._plan.traits import (
     REREADABLE,
 )
 from aiodata._processes import describe, encode_reply, portable
-from aiodata._resume.state import SourcePosition, from_json, to_json
-from aiodata._runtime.context import Context
+from aiodata._resume.state import SourcePosition, from_json, past_the_end, to_json
+from aiodata._runtime.context import Context, Input
 from aiodata.errors import WorkerError
 
 _MOST_PARCELS = 64
@@ -93,45 +94,59 @@ class Claims(Node):
 
 @frozen
 class Export(Node):
-    """Posts the chunks of a plan, less its first `skip` elements. Its own output is empty."""
+    """Posts the chunks of a worker's partitions. Its own output is empty."""
 
     kind = "export"
     traits = REREADABLE
 
-    plan: Node
-    skip: int
+    plans: list[Node]
+    bookmarks: list[Bookmark]
     mailbox: Mailbox
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         try:
-            await self._post_all(ctx, state)
+            await self._post_all(ctx)
             self.mailbox.end(None)
         except BaseException as error:
             self.mailbox.end(unless_cancelled(error))
         yield Chunk.at(constant(None))
 
-    async def _post_all(self, ctx: Context, state: State) -> None:
-        source, skip = ctx.open(self.plan, from_json(state)), self.skip
-        source.want(_MOST_PARCELS)
-        replay = source.replay
-        async for chunk in source:
-            skip = replay.to_skip(skip)
-            if skip and skip >= chunk.size:
-                skip -= chunk.size
-                continue
-            failure = None if chunk.failure is None else portable(chunk.failure)
-            parcel = Parcel(
-                chunk.items[skip:],
-                *to_json(chunk.end()),
-                replay.repeatable,
-                replay.diverged,
-                failure,
-            )
-            try:
-                packet = Packet.of(encode_reply(tuple(parcel)))  # which is quicker to pickle
-            except Exception as error:
-                message = f"an element cannot be pickled in a worker ({describe(error)})"
-                raise WorkerError(message) from error
-            most_bytes = min(_MOST_BYTES, ctx.resources.memory.share() // 2)
-            await self.mailbox.post(packet, len(parcel.items), most_bytes)
-            skip = 0
+    async def _post_all(self, ctx: Context) -> None:
+        """The partition that is furthest behind goes next, since the parent needs it first."""
+        opened = []
+        for plan, bookmark in zip(self.plans, self.bookmarks, strict=True):
+            source = ctx.open(plan, from_json(bookmark.position))
+            source.want(max(1, _MOST_PARCELS // len(self.plans)))
+            opened.append((source.replay, ctx.own(skipping(source, bookmark.skip, plan))))
+        turns = sorted((bookmark.places, n) for n, bookmark in enumerate(self.bookmarks))
+        while turns:
+            places, number = heapq.heappop(turns)
+            replay, chunks = opened[number]
+            if (chunk := await anext(chunks, None)) is not None:
+                heapq.heappush(turns, (places + chunk.places, number))
+                failure = None if chunk.failure is None else portable(chunk.failure)
+                after, exact = to_json(chunk.end())
+                flags = exact, replay.repeatable, replay.diverged
+                await self._post(ctx, Parcel(number, chunk.items, after, *flags, failure))
+            elif turns:
+                await self._post(ctx, Parcel(number, (), None, True, True, False, ended=True))
+
+    async def _post(self, ctx: Context, parcel: Parcel) -> None:
+        try:
+            packet = Packet.of(encode_reply(tuple(parcel)))  # which is quicker to pickle
+        except Exception as error:
+            message = f"an element cannot be pickled in a worker ({describe(error)})"
+            raise WorkerError(message) from error
+        most_bytes = min(_MOST_BYTES, ctx.resources.memory.share() // 2)
+        await self.mailbox.post(packet, len(parcel.items), most_bytes)
+
+
+async def skipping(source: Input, skip: int, plan: Node) -> Chunks:
+    """The chunks of a partition, less the first `skip` elements, which were delivered before."""
+    async for chunk in source:
+        skip = source.replay.to_skip(skip)
+        if not skip or skip < chunk.size:
+            yield chunk.slice(skip, chunk.size)
+        skip = max(0, skip - chunk.size)
+    if source.replay.to_skip(skip) and not source.drained:
+        raise past_the_end(plan)

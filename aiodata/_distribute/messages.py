@@ -41,20 +41,27 @@ class Packet(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """A worker's plan, and all that it inherits from the parent's run."""
+    """A worker's plan for each of its partitions, and all that it inherits from the parent."""
 
-    plan: Node
+    plans: list[Node]
     scope: Scope
     seeds: dict[Seed, int]
     options: Options
 
 
+class Bookmark(NamedTuple):
+    """A partition goes on from `position`, without the first `skip` elements from there."""
+
+    position: State  # as JSON values
+    skip: int
+    places: int  # how many it has given, which decides whose turn it is
+
+
 class Start(NamedTuple):
-    """Run the plan from `position`, without its first `skip` elements."""
+    """Run each partition from its bookmark."""
 
     assignment: Packet
-    position: State
-    skip: int
+    bookmarks: list[Bookmark]
 
 
 class Fetch(NamedTuple):
@@ -70,12 +77,14 @@ class Close(NamedTuple):
 class Parcel(NamedTuple):
     """A chunk, with the state after it in place of its lazy position."""
 
+    partition: int  # among those of its worker
     items: Items
     after: Any  # as JSON values, which the parent's commits do not look into
     exact: bool
     repeatable: bool
     diverged: bool
     failure: Any = None
+    ended: bool = False  # it only says that its partition has ended, before others have
 
 
 class Reply(NamedTuple):
@@ -91,7 +100,7 @@ def encode_work(work: object) -> Packet:
         return Packet.of(encode_plan(work))
     except Exception as error:
         raise InvalidArgumentError(
-            f"the input of distribute cannot be pickled for its workers ({describe(error)}). "
+            f"the pipeline cannot be pickled for its workers ({describe(error)}). "
             "Create locks, connections and open files inside the functions that use them"
         ) from error
 

@@ -6,20 +6,26 @@ from typing import Literal
 from aiodata._checks import AUTOTUNE, check_choice, check_integer, require
 from aiodata._concurrency.signals import Signal
 from aiodata._distribute.dealer import Dealer
-from aiodata._distribute.link import Link
-from aiodata._distribute.local import LocalWorkers
+from aiodata._distribute.link import Link, check_on, placed
 from aiodata._distribute.merging import as_ready, in_turn
-from aiodata._distribute.messages import Assignment
+from aiodata._distribute.messages import Bookmark
 from aiodata._distribute.sharding import dealt_files, dynamic_shard, static_shard
 from aiodata._distribute.workers import Workers
 from aiodata._plan.chunk import Chunks, State
-from aiodata._plan.node import INFINITE, UNKNOWN, Node, Stage, frozen, is_one_pass, seeds_to_draw
+from aiodata._plan.node import (
+    INFINITE,
+    UNKNOWN,
+    Node,
+    Partition,
+    Stage,
+    frozen,
+    is_one_pass,
+)
 from aiodata._plan.traits import (
     SHARDABLE,
 )
 from aiodata._runtime.channel import Channel, read_ahead
 from aiodata._runtime.context import Context
-from aiodata._runtime.run import Options
 from aiodata._stages.sharding import check_cuts
 
 
@@ -42,11 +48,7 @@ class Distribute(Stage):
         check_integer("max_restarts", self.max_restarts, 0)
         check_choice("deterministic", self.deterministic, True, False)
         check_choice("sharding", self.sharding, "static", "dynamic")
-        is_workers = callable(getattr(self.on, "start", None)) and not isinstance(self.on, type)
-        require(
-            is_workers or self.on == "process",
-            f"on must be 'process' or an instance of Workers, not {self.on!r:.80}",
-        )
+        check_on(self.on)
         self.refuse_acknowledged("its workers could not commit what the consumer has finished")
         for node in self.input.walk():
             require(
@@ -82,19 +84,19 @@ class Distribute(Stage):
     def _start(
         self, ctx: Context, index: int, state: State, dealer: Dealer | None, arrived: Signal
     ) -> Channel:
-        resources, count, plan = ctx.resources, ctx.meter.parallelism, self._shard(index)
-        seeds = {
-            seed: resources.seeds[seed] for seed in seeds_to_draw(plan) if seed in resources.seeds
-        }
-        memory = max(1, resources.memory.share() // (2 * count))
-        workers: Workers
-        if isinstance(self.on, str):
-            workers, cpus = LocalWorkers(resources.threads), max(1, resources.cpus // count)
-        else:
-            workers, cpus = self.on, None
-        link = Link(ctx, workers, index, state, partial(dealer.claim, index) if dealer else None)
-        assignment = Assignment(plan, ctx.scope, seeds, Options(memory, cpus))
+        workers, assignment = placed(ctx, self.on, [self._shard(index)], ctx.scope)
+        bookmark = Bookmark(state["input"], state["skip"], 0) if state else Bookmark(None, 0, 0)
+        claim = partial(dealer.claim, index) if dealer else None
+        link = Link(ctx, workers, index, [bookmark], claim)
         return read_ahead(ctx, link.chunks(assignment, self.max_restarts), AUTOTUNE, arrived)
+
+    def partitioned(self, part: Partition) -> Node:
+        require(
+            not part.elastic,
+            f"{self.label()} would start workers for every partition of data_parallel: pass "
+            "num_workers to data_parallel in its place",
+        )
+        return super().partitioned(part)
 
     def _shard(self, index: int) -> Node:
         shard = dynamic_shard if self.sharding == "dynamic" else static_shard

@@ -66,6 +66,8 @@ class Partition(NamedTuple):
     of: Callable[[Node], Node]  # cuts as near to the sources as it can
     of_output: Callable[[Node], Node]  # runs the whole plan, and keeps every `total`-th element
     seeds_shared: bool = False  # all parts run with the same drawn seeds
+    # For `data_parallel`: parts may move between machines, and none may do another's work.
+    elastic: bool = False
 
 
 @frozen
@@ -145,6 +147,11 @@ class Node:
     def shards(self) -> Shards:
         """The shards taken here and upstream. Each has random draws of its own."""
         return frozenset().union(*(node.own_shards for node in self.walk()))
+
+    @cached_property
+    def has_ranks(self) -> bool:
+        """Whether this node is a `data_parallel`, or is downstream of one."""
+        return any(node.has_ranks for node in self.inputs)
 
     @cached_property
     def depth(self) -> int:
@@ -274,6 +281,12 @@ class Outline(Node):
 
 def is_one_pass(node: Node) -> bool:
     return not node.inputs and not node.traits.rereadable
+
+
+def is_indexed(plan: Node) -> bool:
+    """Whether it can make any of its elements without making the others."""
+    size = plan.cardinality()
+    return size >= 0 and plan.picked(lambda places: places, size) is not None
 
 
 def is_rereadable(nodes: Iterable[Node]) -> bool:

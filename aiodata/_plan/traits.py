@@ -26,6 +26,10 @@ class Traits(NamedTuple):
     # It needs one or more elements of input for each of output, so a source may make as many at
     # once as its consumer has asked for.
     passes_demand: bool = False
+    # A restore goes straight to its place in the input, and reads nothing again.
+    seeks: bool = False
+    # Its state is that of its input, unchanged. So it seeks, and it may follow `data_parallel`.
+    stateless: bool = False
 
     opens_datasets: bool = False  # each element of its input becomes an inner dataset
     repeats_input: bool = False  # it reads its input several times over

@@ -1,16 +1,17 @@
 """The stored form of a state, and the checks that one is whole and belongs to a plan."""
 
-import itertools
 import json
 import re
 import zlib
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from aiodata._plan.chunk import State
-from aiodata._plan.fingerprint import Entry, as_call, fingerprint
+from aiodata._plan.fingerprint import Entry
 from aiodata._plan.node import Node, seeds_to_draw
 from aiodata._resume import format_1
-from aiodata._resume.state import Inexact, from_json, to_json
+from aiodata._resume.changes import adapted, check_same
+from aiodata._resume.state import Inexact, to_json
 from aiodata.errors import StateError
 
 FORMAT = 2
@@ -40,6 +41,11 @@ def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
         "position": position,
         **({"began_in_format": 1} if checkpoint.format_1 else {}),
     }
+    return sealed(state)
+
+
+def sealed(state: dict[str, Any]) -> dict[str, Any]:
+    """A copy that consists of JSON values, with its checksum."""
     try:
         state = json.loads(json.dumps(state))
     except (TypeError, ValueError) as error:
@@ -47,15 +53,14 @@ def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
     return {**state, "checksum": _checksum(state)}
 
 
-def unpack(state: Any, plan: Node) -> Checkpoint:
-    """Raise `StateError` unless `pack` made this state, for this plan."""
-    _check_whole(state)
+def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
+    """Raise `StateError` unless `pack` made this state, for this plan but for what is allowed."""
+    check_whole(state)
     if state["format"] == 1:
-        _check_plan(state["plan"], format_1.fingerprint(plan))
+        check_same(state["plan"], format_1.fingerprint(plan))
         position = format_1.upgrade(state["position"])
     else:
-        _check_plan(state["plan"], fingerprint(plan))
-        position = from_json(state["position"])
+        position = adapted(state["plan"], state["position"], plan, allow)
     if [type(seed) for seed in state["seeds"]] != [int] * len(seeds_to_draw(plan)):
         raise StateError("the state is damaged: its seeds are not those of this pipeline")
     position = position if state["exact"] else Inexact(position)
@@ -63,7 +68,7 @@ def unpack(state: Any, plan: Node) -> Checkpoint:
     return Checkpoint(state["epoch"], state["seeds"], position, began_in == 1)
 
 
-def _check_whole(state: Any) -> None:
+def check_whole(state: Any) -> None:
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
         hint = "; pass it through json.loads first" if isinstance(state, str | bytes) else ""
         raise StateError(f"this is not what stream.state() returns: {state!r:.80}{hint}")
@@ -76,17 +81,6 @@ def _check_whole(state: Any) -> None:
             raise StateError(f"the state is damaged: its {key!r} is missing or of a wrong type")
     if state["format"] != 1 and state.get("checksum") != _checksum(state):
         raise StateError("the state is damaged: it has been changed since it was saved")
-
-
-def _check_plan(saved: list[Any], plan: list[Any]) -> None:
-    for pair in itertools.zip_longest(saved, plan, fillvalue="nothing"):
-        if pair[0] != pair[1]:
-            old, new = (as_call(part) if isinstance(part, dict) else str(part) for part in pair)
-            both_list_files = old.startswith("list_files(") and new.startswith("list_files(")
-            raise StateError(
-                f"the state is from another pipeline, which has {old} where this one has {new}"
-                + (": the input files have changed" if both_list_files else "")
-            )
 
 
 def _checksum(state: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from aiodata._plan.node import Node
 from aiodata.errors import StateError
 
 _SOURCE = "$source"  # in JSON. A stage's own key that starts with "$" gets a second one.
+_OUTDATED = "$outdated"
 _LEAVES = (int, str, float, bool, type(None))
 
 
@@ -33,6 +34,17 @@ class Inexact:
 
 
 @dataclass(frozen=True, slots=True)
+class Outdated:
+    """`state` was saved when stages of these `kinds` had other arguments, as `allow` permits.
+
+    What is read again through them may differ, so a restore must skip none of it.
+    """
+
+    state: State
+    kinds: list[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Deferred:
     """A state that is costly to make, or that lags. Commits go by `input`, and never make it."""
 
@@ -44,7 +56,7 @@ def sources_in(state: State) -> Iterator[SourcePosition]:
     match state:
         case SourcePosition():
             yield state
-        case Inexact(part) | Deferred(_, part):
+        case Inexact(part) | Outdated(part) | Deferred(_, part):
             yield from sources_in(part)
         case dict() | list():
             for part in state.values() if isinstance(state, dict) else state:
@@ -69,6 +81,9 @@ def to_json(state: State) -> tuple[Any, bool]:
                 return {_SOURCE: [part.source, part.count, convert(part.value)]}
             case Deferred():
                 return convert(part.make())
+            case Outdated():
+                exact = False
+                return {_OUTDATED: [convert(part.state), part.kinds]}
             case Inexact():
                 exact = False
                 return convert(part.state)
@@ -84,6 +99,8 @@ def from_json(data: Any) -> State:
         return data
     if _SOURCE in data:
         return SourcePosition(*from_json(data[_SOURCE]))
+    if _OUTDATED in data:
+        return Outdated(*from_json(data[_OUTDATED]))
     return {_unescaped(key): from_json(value) for key, value in data.items()}
 
 

@@ -17,6 +17,7 @@ from aiodata._plan.node import Node, Outline, Shards, is_rereadable, seeds_to_dr
 from aiodata._plan.seeds import Seed, derive_key
 from aiodata._resume.commits import Commits
 from aiodata._resume.replay import Replay
+from aiodata._resume.state import Outdated
 from aiodata._runtime.memory import MemoryBudget
 
 
@@ -57,6 +58,8 @@ class Scope(NamedTuple):
     finishes: bool = False  # this is the rest of an accepted message, which a drain lets through
     turns: int = 1  # how many inputs are read in turn, of which this is one
     parallel_copies: int = 1  # how many copies of the stage run at once
+    partitions: int = 1  # how many partitions of `data_parallel` run here, of which this is one
+    changed: tuple[str, ...] = ()  # the kinds of stage that had other arguments in the saved state
 
 
 @dataclass(eq=False, slots=True)
@@ -80,12 +83,18 @@ class Context:
 
     def open(self, node: Node, state: State, limit: int | None = None, **scope: Any) -> "Input":
         """Start an input, to be read for at most `limit` elements. `scope` changes its scope."""
+        while type(state) is Outdated:
+            scope["changed"] = (*scope.get("changed", self.scope.changed), *state.kinds)
+            state = state.state
         inputs = self.node.inputs
         meter = self.meter.input(inputs.index(node) if node in inputs else -1, node)
         inherited = self.scope._replace(**scope) if scope else self.scope
         ctx = Context(self.resources, self.host, node, meter, inherited, self, limit)
         if not node.traits.repeatable:
             ctx.mark_unrepeatable()
+        if node.kind in inherited.changed:
+            for downstream in ctx._downstream():
+                downstream.replay.diverged = True
         return self.own(Input(ctx, state))
 
     def open_rewritten(self, plan: Node, state: State, limit: int | None = None) -> "Input":

@@ -107,6 +107,8 @@ class Indices(RandomAccess):
 
     def partitioned(self, part: Partition) -> Node:
         """It is cut before it is shuffled, so that the shards need not agree on a seed."""
+        if part.elastic and self.seed is not None:  # they do agree, so each epoch is dealt anew
+            return part.of_output(self)
         return replace(self, numbers=self.numbers[part.number :: part.total])
 
     @property

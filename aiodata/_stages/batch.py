@@ -26,7 +26,7 @@ _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 @frozen
 class Batch(Stage):
     kind = "batch"
-    traits = SHARDABLE
+    traits = SHARDABLE._replace(stateless=True)
     copies: ClassVar[bool] = True
 
     batch_size: int

@@ -23,7 +23,7 @@ _log = logging.getLogger("aiodata")
 @frozen
 class Filter(Stage):
     kind = "filter"
-    traits = SELECTS._replace(shardable=True, filters=True)
+    traits = SELECTS._replace(shardable=True, filters=True, stateless=True)
 
     predicate: UserFunction
 
@@ -52,7 +52,7 @@ class TakeWhile(Stage):
 @frozen
 class IgnoreErrors(Stage):
     kind = "ignore_errors"
-    traits = SELECTS._replace(shardable=True, repeatable=False)
+    traits = SELECTS._replace(shardable=True, repeatable=False, stateless=True)
     free = ("log_warning",)
 
     log_warning: bool = False

@@ -16,7 +16,7 @@ from aiodata._plan.seeds import Seed
 from aiodata._resume.ledger import Entry, Hold, Ledger
 from aiodata._runtime.channel import Channel, read_ahead
 from aiodata._runtime.context import Context, Input
-from aiodata._stages.sharding import auto_shard
+from aiodata._stages.sharding import auto_shard, elastic_partition
 
 
 @frozen
@@ -25,7 +25,7 @@ class Interleaving(Stage):
 
     free: ClassVar[tuple[str, ...]] = (
         *("num_parallel_calls", "buffer_output_elements", "prefetch_input_elements"),
-        *("seed", "seeds_shared"),
+        *("seed", "seeds_shared", "elastic"),
     )
 
     function: UserFunction
@@ -39,6 +39,7 @@ class Interleaving(Stage):
     seed: Seed | None = field(default_factory=lambda: Seed(None))  # for inner datasets with none
     inner_shards: tuple[tuple[int, int], ...] = ()  # taken of each inner dataset, in this order
     seeds_shared: bool = False  # by all that take those shards
+    elastic: bool = False  # those shards are partitions of `data_parallel`
 
     def inner_plan(self, result: Any) -> Node:
         return self.as_node(result)
@@ -131,7 +132,10 @@ class Inners:
     def _open(self, plan: Node, entry: Entry, index: int) -> Inner:
         node, ctx, number = self._node, self._ctx, entry.number + index
         for shard in node.inner_shards:
-            plan = auto_shard(plan, *shard, seeds_shared=node.seeds_shared)
+            if node.elastic:
+                plan = elastic_partition(plan, *shard)
+            else:
+                plan = auto_shard(plan, *shard, seeds_shared=node.seeds_shared)
         self._announce(plan)
         state = None if self.outer.replay.diverged else self._saved.pop(number, None)
         source = ctx.open(

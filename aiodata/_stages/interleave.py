@@ -10,6 +10,7 @@ from aiodata._formats.codec import Codec
 from aiodata._formats.io.file import File
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import Node, Partition, Shards, frozen
+from aiodata._plan.seeds import Seed
 from aiodata._plan.traits import SHARDABLE
 from aiodata._runtime.context import Context
 from aiodata._sources.files import ReadFile, checked_path
@@ -36,10 +37,14 @@ class Interleave(Interleaving):
         return Cycle(self, ctx, state).run()
 
     def partitioned(self, part: Partition) -> Node:
+        # A seed that one rank drew would be lost when the partition moves to another.
+        node = replace(self, seed=Seed(0)) if part.elastic and self.seed else self
         if not self.input.has_fewer_than(part.total):
-            return super().partitioned(part)
+            return replace(node, input=part.of(self.input))
         shards = (*self.inner_shards, (part.total, part.number))
-        return replace(self, inner_shards=shards, seeds_shared=part.seeds_shared)
+        return replace(
+            node, inner_shards=shards, seeds_shared=part.seeds_shared, elastic=part.elastic
+        )
 
     def has_fewer_than(self, count: int) -> bool:
         return False

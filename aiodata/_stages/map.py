@@ -84,7 +84,7 @@ class Map(Stage):
                 "an async setup needs an async function, since its result belongs to the loop",
             )
         in_place = self.deterministic and self.on_error is None
-        self.amend_traits(repeatable=in_place, keeps_places=in_place)
+        self.amend_traits(repeatable=in_place, keeps_places=in_place, stateless=self.deterministic)
 
     @property
     def width(self) -> int | None:

@@ -32,7 +32,7 @@ class Choose(Junction):
     """The last branch gives the numbers of the others."""
 
     kind = "choose_from_datasets"
-    traits = REPEATABLE
+    traits = REPEATABLE._replace(seeks=True)
 
     stop_on_empty_dataset: bool
 
@@ -130,7 +130,7 @@ def choose_by_weight(weights: Sequence[float], draws: Any) -> Any:
 @frozen
 class Merge(Junction):
     kind = "merge"
-    traits = Traits(shardable=True)
+    traits = Traits(shardable=True, seeks=True)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions, arrived = state or [None] * len(self.branches), Signal()

@@ -21,7 +21,7 @@ class Throttle(Stage):
     """A bucket of `burst` tokens that fills at `rate`. Each element takes one."""
 
     kind = "throttle"
-    traits = PASSES_THROUGH._replace(passes_demand=False)
+    traits = PASSES_THROUGH._replace(passes_demand=False, stateless=True)
     optional = True
 
     rate: float
@@ -54,7 +54,7 @@ class Throttle(Stage):
 @frozen
 class Progress(Stage):
     kind = "progress"
-    traits = PASSES_THROUGH
+    traits = PASSES_THROUGH._replace(stateless=True)
     optional = True
     free = ("options",)
 

@@ -18,7 +18,7 @@ from aiodata._runtime.context import Context
 @frozen
 class Prefetch(Stage):
     kind = "prefetch"
-    traits = PASSES_THROUGH._replace(passes_demand=False, skippable=True)
+    traits = PASSES_THROUGH._replace(passes_demand=False, skippable=True, stateless=True)
     optional = True
 
     buffer_size: int

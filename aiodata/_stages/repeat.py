@@ -29,7 +29,7 @@ from aiodata._sources.memory import Constant
 @frozen
 class Repeat(Stage):
     kind = "repeat"
-    traits = SELECTS._replace(shardable=True, repeats_input=True)
+    traits = SELECTS._replace(shardable=True, repeats_input=True, seeks=True)
 
     count: int  # or INFINITE
 
@@ -68,9 +68,33 @@ class Repeat(Stage):
         return self
 
     def partitioned(self, part: Partition) -> Node:
+        if self.count == INFINITE and part.elastic:
+            lap = part.of(self.input)
+            return _EndlessPartition(lap, INFINITE, part.number, name=self.name, origin=self.origin)
         if self.count == INFINITE and self.input.has_fewer_than(part.total):
             return part.of_output(self)  # or some partition would be empty, and end
         return super().partitioned(part)
+
+
+@frozen
+class _EndlessPartition(Repeat):
+    """The `repeat()` of one partition. If that ended, the ranks would be left uneven."""
+
+    partition: int
+
+    def __post_init__(self) -> None:
+        require(self.input.cardinality() != 0, self._complaint())
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        async for chunk in ctx.own(super().run(ctx, state)):
+            yield chunk
+        require(ctx.replay.drained, self._complaint())
+
+    def _complaint(self) -> str:
+        return (
+            f"partition {self.partition} of data_parallel has no element for {self.label()} to "
+            "repeat: lower num_partitions, or give it more data or more files"
+        )
 
 
 @frozen
@@ -78,7 +102,7 @@ class Concatenate(Junction):
     """Its state is a list, of the inputs that have begun. Commits need those that have ended."""
 
     kind = "concatenate"
-    traits = SHARDABLE._replace(passes_demand=True)
+    traits = SHARDABLE._replace(passes_demand=True, seeks=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from aiodata._checks import check_choice, check_integer, require
 from aiodata._elements.columns import Items, concatenate
 from aiodata._plan.chunk import Chunk, Chunks, State, resume_count
-from aiodata._plan.node import Node, Partition, Shards, frozen, is_acknowledged
+from aiodata._plan.node import Node, Partition, Shards, frozen, is_acknowledged, is_indexed
 from aiodata._runtime.context import Context
 from aiodata._stages.batch import Batch
 from aiodata._stages.slicing import Selection
@@ -123,6 +123,28 @@ def auto_shard(
         if count > 1
         else plan
     )
+
+
+def elastic_partition(plan: Node, count: int, index: int) -> Node:
+    """`auto_shard` for `data_parallel`. It refuses a cut that repeats work, or might overlap."""
+
+    def cut(node: Node) -> Node:
+        require(
+            not node.inputs or is_indexed(node),
+            f"{node.label()} needs all of its input, so it cannot be upstream of data_parallel: "
+            "every partition would have to run all that comes before it. Apply take, skip and "
+            "shard straight to an indexed source, zip maps of one dataset, mix with "
+            "sample_from_datasets, or prepare the data beforehand",
+        )
+        require(
+            node.traits.repeatable and not (node.traits.permutes and node.own_seed is None),
+            f"the order of {node.label()} may differ between processes, so the partitions of "
+            "data_parallel would overlap: give it a fixed order",
+        )
+        return Shard(node, count, index, name="partition", origin=node.origin)
+
+    upstream = partial(elastic_partition, count=count, index=index)
+    return plan.partitioned(Partition(count, index, upstream, cut, True, elastic=True))
 
 
 def check_cuts(plan: Node, sharded: Node) -> Node:

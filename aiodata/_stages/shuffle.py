@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from aiodata._elements.columns import Items
 from aiodata._elements.row_store import Places, RowStore, grown
 from aiodata._elements.size import row_nbytes
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
-from aiodata._plan.node import UNKNOWN, Stage, frozen
+from aiodata._plan.node import UNKNOWN, Node, Partition, Shards, Stage, frozen, is_indexed
 from aiodata._plan.seeds import Seed, derive_key, permuted, random_bits
 from aiodata._plan.traits import (
+    REREADABLE,
     SHARDABLE,
 )
 from aiodata._resume.ledger import entries
@@ -82,6 +84,45 @@ class Shuffle(Stage):
 
     def cardinality(self) -> int:
         return self.input.cardinality()
+
+    def partitioned(self, part: Partition) -> Node:
+        size = self.input.cardinality()
+        holds_all = size >= 0 and (self.buffer_size == UNKNOWN or self.buffer_size >= size)
+        if part.elastic and holds_all and is_indexed(self.input):
+            return _Dealt(self, part.total, part.number, name=self.name, origin=self.origin)
+        return super().partitioned(part)
+
+
+@frozen
+class _Dealt(Node):
+    """One partition of a whole shuffle of an indexed input: its share of the epoch's order."""
+
+    kind = "shuffle"
+    traits = REREADABLE._replace(permutes=True)
+
+    shuffle: Shuffle
+    total: int
+    number: int
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        key, size = ctx.random_key(self.shuffle), self.shuffle.cardinality()
+        plan = self.shuffle.input.picked(
+            lambda places: permuted(key, size, places * self.total + self.number),
+            self.cardinality(),
+        )
+        assert plan is not None
+        async for chunk in ctx.open(plan, state, ctx.exact_limit):
+            yield chunk
+
+    def cardinality(self) -> int:
+        return len(range(self.number, self.shuffle.cardinality(), self.total))
+
+    def spec(self) -> Any:
+        return self.shuffle.spec()
+
+    @property
+    def own_shards(self) -> Shards:
+        return self.shuffle.shards | {(self.total, self.number)}
 
 
 class _Buffer:

@@ -22,7 +22,7 @@ _cuts: WeakKeyDictionary[Node, set[str]] = WeakKeyDictionary()  # the kinds made
 class Selection(Stage):
     """Keeps the elements at some places. Of an indexed source, the others are never made."""
 
-    traits = SELECTS
+    traits = SELECTS._replace(seeks=True)
 
     def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the output's elements at `places` are in the input."""
@@ -62,7 +62,7 @@ class Take(Selection):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, taken = resume_count(state)
-        limits = [ctx.exact_limit, None if self.count < 0 else self.count - taken]
+        limits = [ctx.exact_limit, None if self.count < 0 else max(0, self.count - taken)]
         limit = min((limit for limit in limits if limit is not None), default=None)
         async for chunk in ctx.open(self.input, position, limit):
             yield chunk.counted(taken)
@@ -114,7 +114,7 @@ class Skip(Selection):
 @frozen
 class Enumerate(Stage):
     kind = "enumerate"
-    traits = MAPS._replace(shardable=False)
+    traits = MAPS._replace(shardable=False, seeks=True)
 
     start: int
 

@@ -29,7 +29,7 @@ from aiodata._stages.format_1 import Revised, cut_each_input
 @frozen
 class Zip(Junction):
     kind = "zip"
-    traits = REPEATABLE
+    traits = REPEATABLE._replace(seeks=True)
     shares_queues = False
 
     structure: Any  # a nest of the branches' numbers
@@ -84,6 +84,8 @@ class Zip(Junction):
         return None if None in specs else map_leaves(specs.__getitem__, self.structure)
 
     def partitioned(self, part: Partition) -> Node:
+        if part.elastic and self._stays_paired():
+            return replace(self, branches=tuple(map(part.of, self.branches)))
         plans = {
             True: replace(self, branches=tuple(map(part.of, self.branches))),
             False: part.of_output(self),

@@ -1006,7 +1006,7 @@ class Dataset(Generic[T_co]):
         files = [File(name, compression, storage_options) for name in shard_paths(path, num_shards)]
         async with self.open() as stream:
             await write_records(stream._consumer, files)
-        return [file.path for file in files]
+        return [file.location for file in files]
 
     # Description
 

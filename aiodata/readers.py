@@ -35,8 +35,9 @@ from aiodata._formats.parquet import Parquet
 from aiodata._formats.tar import Tar
 from aiodata._formats.tfrecord import TFRecord
 from aiodata._plan.node import Node
-from aiodata._sources.files import RetriedFile, checked_path
+from aiodata._sources.files import checked_path
 from aiodata._sources.memory import Elements
+from aiodata._sources.retried_file import RetriedFile
 from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
 from aiodata.dataset import Dataset
 
@@ -253,7 +254,7 @@ class _Reading:
         files = list(map(self._file, self._known_paths()))
         if self._retry is None:
             return files
-        return [RetriedFile(f.path, f.compression, f.storage_options, self._retry) for f in files]
+        return [RetriedFile.of(file, self._retry) for file in files]
 
     def using(self, codec: Codec, spec: Any = None) -> Dataset[Any]:
         reads = self._reads or 1

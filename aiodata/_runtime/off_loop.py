@@ -21,19 +21,23 @@ def off_loop(
     start: Callable[[], Iterable[T]],
     wanted: Callable[[], int] = lambda: 1,
     ahead: bool = False,
+    interrupt: Callable[[], None] = lambda: None,
 ) -> AsyncGenerator[list[T], None]:
     """Iterate `start()` on demand, with every step and the closing on one thread.
 
     Each job on the thread reads `wanted()` items, which come back in lists as they are ready.
     With `ahead`, the next job starts while the last one's items are in use. A drain drops
-    what that job reads, so the iterator must be one that can be read again.
+    what that job reads, so the iterator must be one that can be read again. Closing calls
+    `interrupt` first, which should end a step that is waiting.
     """
-    return ctx.own(_Reader(ctx, start).lists(wanted, ahead))
+    return ctx.own(_Reader(ctx, start, interrupt).lists(wanted, ahead))
 
 
 class _Reader(Generic[T]):
-    def __init__(self, ctx: Context, start: Callable[[], Iterable[T]]) -> None:
-        self._ctx = ctx
+    def __init__(
+        self, ctx: Context, start: Callable[[], Iterable[T]], interrupt: Callable[[], None]
+    ) -> None:
+        self._ctx, self._interrupt = ctx, interrupt
         self._iterator = self._iterate(start)
         self._ready: deque[T] = deque()
         self._arrived = Signal()
@@ -68,6 +72,7 @@ class _Reader(Generic[T]):
             self._stopped = True
             if job is not None and not job.cancel():
                 job.exception()  # or the loop would log it
+            self._interrupt()
             closing = worker.run(self._iterator.close)
             threads.release(worker)
             await threads.wait_for(closing)

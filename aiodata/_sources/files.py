@@ -1,41 +1,34 @@
 """A list of files, and the one way in which every format is read, retried and resumed."""
 
 import hashlib
-import io
 import json
 import os
-import time
-import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
-from aiodata._calls.retry import Backoff, Retry
+from aiodata._calls.retry import Retry
 from aiodata._checks import require
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.codec import Block, Codec, Place
+from aiodata._formats.io.download import Download
 from aiodata._formats.io.file import File
-from aiodata._formats.io.paths import records_path
-from aiodata._formats.io.pieces import PieceReader, Pieces, read_pieces
-from aiodata._formats.io.remote import is_url, without_query
+from aiodata._formats.io.urls import is_url, without_query
 from aiodata._plan.chunk import Chunk, Chunks, State
 from aiodata._plan.node import Node, frozen
-from aiodata._plan.traits import (
-    REREADABLE,
-)
+from aiodata._plan.traits import REREADABLE
 from aiodata._runtime.context import Context
 from aiodata._runtime.memory import MemoryBudget
 from aiodata._runtime.off_loop import off_loop
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata._sources.memory import Elements
+from aiodata._sources.retried_file import RetriedFile
 from aiodata._sources.retrying import retrying
 from aiodata.errors import StateError
-
-_STAMPED_BYTES = 1 << 16  # past both of LMDB's meta pages, which its commits write in turn
 
 
 @frozen
@@ -83,13 +76,24 @@ class ReadFile(Node):
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
         start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
-        return retrying(ctx, self.retry, partial(self._chunks, ctx), start)
+        retry = None if self._retries_bytes else self.retry
+        return retrying(ctx, retry, partial(self._chunks, ctx), start)
+
+    @property
+    def _retries_bytes(self) -> bool:
+        """Opening a compressed URL again would download it from its start."""
+        return bool(self.retry and self.file.method) and is_url(self.file.location)
 
     async def _chunks(self, ctx: Context, state: State) -> Chunks:
-        gate = nullcontext() if is_url(self.file.path) else ctx.resources.local_reads
+        download = Download(state["stamp"])
+        file = replace(self.file, download=download)
+        if self._retries_bytes:
+            file = RetriedFile.of(file, self.retry, ctx.meter)
+        gate = nullcontext() if is_url(file.location) else ctx.resources.local_reads
         # A read from a pipe or a server may stall, and closing would have to wait for it.
-        ahead, skip = os.path.isfile(self.file.path), state["skip"]
-        blocks = off_loop(ctx, partial(self._read, state, gate, ctx.resources.memory), ahead=ahead)
+        ahead, skip = os.path.isfile(file.location), state["skip"]
+        read = partial(self._read, file, download, state, gate, ctx.resources.memory)
+        blocks = off_loop(ctx, read, ahead=ahead, interrupt=download.cancel)
         async for [(block, stamp)] in blocks:
             items = self._items(block)
             place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
@@ -102,52 +106,37 @@ class ReadFile(Node):
             raise StateError(f"{self.file.path} has become shorter since it was read")
 
     def _read(
-        self, state: State, gate: AbstractContextManager[Any], memory: MemoryBudget
+        self,
+        file: File,
+        download: Download,
+        state: State,
+        gate: AbstractContextManager[Any],
+        memory: MemoryBudget,
     ) -> Iterator[tuple[Block, Any]]:
-        stamp = _stamp(self.file.path)
-        if state["stamp"] not in (None, stamp):
-            raise StateError(f"{self.file.path} has changed since the state was saved")
+        if not is_url(file.location):  # A remote file is checked by each request for it.
+            download.stamp = file.stamp()
+            if state["stamp"] not in (None, download.stamp):
+                raise StateError(f"{file.path} has changed since the state was saved")
         start = Place(state["offset"], state["record"])
         with (
             memory.block(self.codec.block_bytes) as size,
-            closing(replace(self.codec, block_bytes=size).read(self.file, start)) as blocks,
+            closing(replace(self.codec, block_bytes=size).read(file, start)) as blocks,
         ):
             while True:
                 with gate:
                     block = next(blocks, None)
                 if block is None:
                     return
-                yield block, stamp
+                yield block, download.stamp
 
     def _items(self, block: Block) -> Items:
         records, first = block.records, block.start.record
         size = len(next(iter(records.values()), ()) if isinstance(records, dict) else records)
-        keys = [f"{self.file.path}:{first + i}" for i in range(size)] if self.with_keys else None
+        path = self.file.path
+        keys = [f"{path}:{first + i}" for i in range(size)] if self.with_keys else None
         if isinstance(records, dict):
             return Columns(records if keys is None else (objects(keys), records), size)
         return records if keys is None else list(zip(keys, records, strict=True))
-
-
-@dataclass(frozen=True)
-class RetriedFile(File):
-    """A file that retries by itself, for what is read while a dataset is built."""
-
-    retry: Retry | None = None
-
-    def _open_stored(self) -> io.BufferedReader:
-        return io.BufferedReader(PieceReader(self._pieces_from))
-
-    def _pieces_from(self, offset: int) -> Pieces:
-        backoff = Backoff(self.retry)
-        while True:
-            try:
-                with File(self.path, None, self.storage_options).open(offset) as stream:
-                    for piece in read_pieces(stream, 1 << 17):
-                        offset, backoff.failures = offset + len(piece), 0
-                        yield piece
-                return
-            except Exception as error:
-                time.sleep(backoff.delay_after(error))
 
 
 def checked_path(path: Any) -> str:
@@ -158,11 +147,3 @@ def checked_path(path: Any) -> str:
 
 def _state(place: dict[str, Any], start: int, k: int) -> State:
     return {**place, "skip": start + k}
-
-
-def _stamp(path: str) -> list[int] | None:
-    """What tells a restore that a local file has changed: its size, and a checksum of its start."""
-    if not os.path.isfile(path := records_path(path)):
-        return None
-    with open(path, "rb") as stream:
-        return [os.path.getsize(path), zlib.crc32(stream.read(_STAMPED_BYTES))]

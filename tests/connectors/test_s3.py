@@ -54,3 +54,35 @@ async def test_workers_read_what_a_pattern_matches(options, sharding):
 def test_a_pattern_with_no_match_is_shown(options):
     with pytest.raises((FileNotFoundError, ad.InvalidArgumentError), match="absent-"):
         ad.read_tfrecord("s3://bucket/absent-*", storage_options=options)
+
+
+async def test_writing_creates_no_bucket(options):
+    with pytest.raises(FileNotFoundError):
+        await write("s3://misspelt/train/part", options)
+    assert not another_client(options).exists("misspelt")
+
+
+def another_client(options):
+    return import_isolated("s3fs").S3FileSystem(**options, skip_instance_cache=True)
+
+
+@pytest.mark.parametrize("tail", ["", "/", "/*.txt", "/**/*.txt"])
+def test_listings_and_sizes_are_fresh(options, tail):
+    folder, other = f"s3://bucket/fresh{len(tail)}", another_client(options)
+    other.pipe({f"{folder}/a.txt": b"1\n", f"{folder}/_SUCCESS": b"x", f"{folder}/.b.txt": b"x"})
+    before = ad.read_text_lines(folder + tail, storage_options=options)
+    other.pipe({f"{folder}/a.txt": b"1\n2\n", f"{folder}/b.txt": b"3\n"})
+    assert list(before) == ["1", "2"]
+    assert list(ad.read_text_lines(folder + tail, storage_options=options)) == ["1", "2", "3"]
+
+
+def test_a_restore_refuses_an_object_of_the_same_size(options):
+    url, other = "s3://bucket/replaced.txt", another_client(options)
+    other.pipe_file(url, b"1\n2\n")
+    dataset = ad.read_text_lines(url, storage_options=options)
+    with dataset.open() as stream:
+        next(stream)
+    other.pipe_file(url, b"3\n4\n")
+    state = stream.state()
+    with pytest.raises(ad.StateError, match="has changed"), dataset.open(state=state) as restored:
+        next(restored)

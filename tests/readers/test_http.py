@@ -23,9 +23,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         ranged = self.server.ranges and "Range" in self.headers
-        body = self.content()[int(self.headers["Range"][6:-1]) if ranged else 0 :]
-        self.respond(206 if ranged else 200, body)
-        if self.server.drops[self.path[1:]]:
+        content = self.content()
+        start, _, last = (self.headers["Range"][6:] if ranged else "0-").partition("-")
+        body = content[int(start) : int(last or len(content)) + 1]
+        span = f"bytes {start}-{int(start) + len(body) - 1}/{len(content)}"
+        self.respond(206 if ranged else 200, body, ranged and span)
+        if self.server.drops[self.path[1:]] and len(body) > 1:
             self.server.drops[self.path[1:]] -= 1
             body = body[: len(body) // 2]
         try:
@@ -36,8 +39,10 @@ class Handler(BaseHTTPRequestHandler):
     def content(self):
         return (self.server.folder / self.path[1:]).read_bytes()
 
-    def respond(self, status, body):
+    def respond(self, status, body, span=None):
         self.send_response(status)
+        if span:
+            self.send_header("Content-Range", span)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
 

@@ -17,7 +17,9 @@ _SHORT_SEEK_BYTES = 1 << 20  # Reading this far costs less than starting again.
 class PieceReader(io.RawIOBase):
     """A seekable stream over `pieces_from(offset)`, which is called again after a seek."""
 
-    def __init__(self, pieces_from: Callable[[int], Pieces], size: int | None = None) -> None:
+    def __init__(
+        self, pieces_from: Callable[[int], Pieces], size: Callable[[], int | None] = lambda: None
+    ) -> None:
         self._pieces_from = pieces_from
         self._size = size
         self._position = 0
@@ -43,9 +45,9 @@ class PieceReader(io.RawIOBase):
         if whence == io.SEEK_CUR:
             offset += self._position
         elif whence == io.SEEK_END:
-            if self._size is None:
+            if (size := self._size()) is None:
                 raise io.UnsupportedOperation("cannot seek from the end: the size is unknown")
-            offset += self._size
+            offset += size
         if self._pieces is not None and offset - self._position <= _SHORT_SEEK_BYTES:
             while self._position < offset and self.read(offset - self._position):
                 pass
@@ -72,6 +74,28 @@ class PieceReader(io.RawIOBase):
             self._pieces.close()
         self._pieces = None
         self._unread = memoryview(b"")
+
+
+class RangeReader(PieceReader):
+    """Fetches what each read asks for and no more, by calling `pieces(start, stop)`."""
+
+    def __init__(self, pieces: Callable[[int, int], Pieces], size: int) -> None:
+        super().__init__(lambda start: pieces(start, self._stop_at), lambda: size)
+        self._end = self._stop_at = size
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        target, start = memoryview(buffer), self._position
+        self._stop_at = min(start + len(target), self._end)
+        try:
+            while self._position < self._stop_at:
+                if not super().readinto(target[self._position - start : self._stop_at - start]):
+                    raise ConnectionError(f"the transfer ended at byte {self._position}")
+        finally:
+            self._stop()
+        return self._position - start
+
+    def readall(self) -> bytes:
+        return self.read(max(self._end - self._position, 0)) or b""
 
 
 def read_pieces(stream: io.BufferedIOBase, size: int) -> Pieces:

@@ -1,21 +1,22 @@
-"""Files behind a URL, through fsspec."""
+"""Files in object stores and other fsspec filesystems."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
-from http import HTTPStatus
+from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
 
-from aiodata._checks import import_extra
-from aiodata._formats.io.pieces import PieceReader, Pieces, drop_bytes
-from aiodata._formats.io.urls import is_http, is_url, without_query
+from aiodata._formats.io.download import Download
+from aiodata._formats.io.http import http_filesystem
+from aiodata._formats.io.pieces import Pieces
+from aiodata._formats.io.urls import is_http, is_url, without_query, without_secrets
 
-__all__ = ["Remote", "is_http", "is_url", "without_query"]
+__all__ = ["Remote", "StoredFile", "is_http", "is_url", "without_query"]
 
 _REQUEST_BYTES = 4 << 20
+# What filesystems call the version of a file. Those that survive a copy come first.
+_TAGS = ("ETag", "crc32c", "blob_id", "sha", "etag", "mtime", "modify", "created")
 
 
 class Remote(NamedTuple):
@@ -28,41 +29,35 @@ class Remote(NamedTuple):
     def at(cls, url: str, storage_options: Mapping[str, Any] | None) -> Remote:
         import fsspec
 
-        options = dict(storage_options or {})
         if is_http(url):
-            aiohttp = import_extra("aiohttp", "reading over HTTP")
-            # The default limits a whole download to five minutes, however slow its consumer.
-            options.setdefault("timeout", aiohttp.ClientTimeout(sock_connect=30, sock_read=300))
-            return cls(fsspec.filesystem("http", **options), url)
-        return cls(*fsspec.core.url_to_fs(url, **options))
+            return cls(http_filesystem(storage_options), url)
+        return cls(*fsspec.core.url_to_fs(url, **(storage_options or {})))
 
-    def info(self) -> dict[str, Any]:
+    def info(self, download: Download | None = None) -> dict[str, Any]:
         """Ask the store itself, since s3fs would answer from an old listing."""
         self.filesystem.invalidate_cache(self.path)
-        return dict(self.filesystem.info(self.path))
+        return dict(self.call("info", download or Download()))
 
-    def size(self) -> int | None:
-        try:
-            size: int | None = self.filesystem.size(self.path)
-        except FileNotFoundError as error:
-            # Over HTTP, fsspec reports every failure so, even those that a retry would cure.
-            cause = error.__cause__
-            if is_http(self.path) and cause and getattr(cause, "status", 0) != HTTPStatus.NOT_FOUND:
-                raise cause from None
-            raise
-        return size
-
-    def open(self) -> io.BufferedReader:
-        size = self.size()
-        return io.BufferedReader(PieceReader(partial(self._pieces, size), size))
+    def call(self, method: str, download: Download, **arguments: Any) -> Any:
+        """Where the method only wraps a coroutine, run that, so that it can be cancelled."""
+        blocking = getattr(self.filesystem, method)
+        if hasattr(blocking, "__wrapped__") and (loop := getattr(self.filesystem, "loop", None)):
+            request = getattr(self.filesystem, f"_{method}")(self.path, **arguments)
+            return download.run(request, loop)
+        return blocking(self.path, **arguments)
 
     @contextmanager
     def create(self, temporary_name: str) -> Iterator[BinaryIO]:
         folder, slash, _ = self.path.rpartition("/")
         temporary = folder + slash + temporary_name
-        self.filesystem.makedirs(folder, exist_ok=True)
         try:
-            with self.filesystem.open(temporary, "wb") as stream:
+            stream = self.filesystem.open(temporary, "wb")
+        except FileNotFoundError:
+            # An object store needs no folders, and `makedirs` would create a misspelt bucket.
+            self.filesystem.makedirs(folder, exist_ok=True)
+            stream = self.filesystem.open(temporary, "wb")
+        try:
+            with stream:
                 yield stream
             self.filesystem.mv(temporary, self.path)
         except BaseException:
@@ -70,37 +65,48 @@ class Remote(NamedTuple):
                 self.filesystem.rm_file(temporary)
             raise
 
-    def _pieces(self, size: int | None, offset: int) -> Pieces:
-        if size is not None and offset >= size:
-            return
-        fetch = self._download if is_http(self.path) else self._ranges
-        for piece in fetch(size, offset):
-            offset += len(piece)
-            yield piece
-        if size is not None and offset < size:
-            raise ConnectionError(f"{self.path}: the transfer ended at byte {offset} of {size}")
 
-    def _ranges(self, size: int | None, offset: int) -> Pieces:
-        while offset != size:
-            piece = self.filesystem.cat_file(self.path, start=offset, end=offset + _REQUEST_BYTES)
+class StoredFile:
+    """Reads by range. fsspec cannot ask for one version, so it is checked after each request."""
+
+    def __init__(
+        self, url: str, storage_options: Mapping[str, Any] | None, download: Download
+    ) -> None:
+        self._remote, self._path = Remote.at(url, storage_options), without_secrets(url)
+        self.download = download
+
+    def size(self) -> int | None:
+        return self._size
+
+    def size_if_seekable(self) -> int | None:
+        return self._size
+
+    def pieces(self, start: int, stop: int | None = None) -> Pieces:
+        stop = self._size if stop is None else stop
+        while stop is None or start < stop:
+            end = start + _REQUEST_BYTES if stop is None else min(start + _REQUEST_BYTES, stop)
+            try:
+                piece = self._remote.call("cat_file", self.download, start=start, end=end)
+            except OSError:
+                self._checked_size()  # The range may be past the end of a new version.
+                raise
+            self._checked_size()
+            if not piece and stop is None:
+                return
             if not piece:
-                return
-            offset += len(piece)
+                raise ConnectionError(f"{self._path}: the transfer ended at byte {start} of {stop}")
+            start += len(piece)
             yield piece
 
-    def _download(self, size: int | None, offset: int) -> Pieces:
-        """Stream the rest of the file in one request, whether or not the server honours Range."""
-        headers = {**self.filesystem.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        if offset:
-            headers["Range"] = f"bytes={offset}-"
-        try:
-            # A stream has no use for the size, but without one fsspec would ask for it again.
-            stream = self.filesystem.open(self.path, block_size=0, size=size or -1, headers=headers)
-        except Exception as error:
-            if getattr(error, "status", 0) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return
-            raise
-        with stream:
-            pieces = iter(partial(stream.read, _REQUEST_BYTES), b"")
-            ranged = stream.r.status == HTTPStatus.PARTIAL_CONTENT
-            yield from drop_bytes(pieces, 0 if ranged else offset)
+    @cached_property
+    def _size(self) -> int | None:
+        return self._checked_size()
+
+    def _checked_size(self) -> int | None:
+        info = self._remote.info(self.download)
+        if info["type"] == "directory":
+            raise IsADirectoryError(f"{self._path} is a folder: for its files, end its name with /")
+        size: int | None = info.get("size")
+        tag = next((str(info[name]) for name in _TAGS if info.get(name)), None)
+        self.download.check(self._path, size, tag)
+        return size

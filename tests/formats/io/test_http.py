@@ -26,9 +26,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append(self.headers)
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
-        body = server.content[start:]
-        self.send_response((206 if body else 416) if start else server.status)
+        span = server.ranges and self.headers.get("Range")
+        start, _, last = (span or "bytes=0-")[6:].partition("-")
+        body = server.content[int(start) : int(last or len(server.content)) + 1]
+        self.send_response((206 if body else 416) if span else server.status)
+        if span and body and server.sized:
+            end = int(start) + len(body) - 1
+            self.send_header("Content-Range", f"bytes {start}-{end}/{len(server.content)}")
         if server.sized and not server.hides_drop:
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -12,8 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from aiodata._calls.buffers import PLAIN
 from aiodata._calls.failures import stop_in
-from aiodata._calls.reuse import PLAIN, ReusedBufferError, ReuseGuard
+from aiodata._calls.history import ReusedBufferError
+from aiodata._calls.reuse import ReuseGuard
 from aiodata._concurrency.bridge import on_caller
 from aiodata._elements.columns import Items
 from aiodata._elements.size import nbytes

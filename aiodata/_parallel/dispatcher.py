@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aiodata._calls.failures import StageFailure, unless_cancelled
 from aiodata._calls.function import Outcome, UserFunction, discard
-from aiodata._calls.reuse import ReusedBufferError
+from aiodata._calls.history import ReusedBufferError
 from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.bridge import on_caller
 from aiodata._concurrency.signals import call_on

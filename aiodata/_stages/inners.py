@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from aiodata._calls.failures import is_end, warn_of_end
 from aiodata._calls.function import UserFunction
-from aiodata._calls.reuse import ReusedBufferError, ReuseGuard
+from aiodata._calls.history import ReusedBufferError
+from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import AUTOTUNE, require
 from aiodata._concurrency.signals import Signal
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State

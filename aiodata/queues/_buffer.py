@@ -53,7 +53,7 @@ class Buffer(Generic[T]):
         *,
         reserve: int = 0,
         max_weight: float = math.inf,
-        weigh: Callable[[T], int] = lambda element: 0,
+        weigh: Callable[[T], int] | None = None,
     ) -> None:
         self._store = store
         self._capacity = capacity
@@ -82,11 +82,13 @@ class Buffer(Generic[T]):
                         raise QueueClosedError("the queue was closed during a wait for room")
                 self._add(element)
 
-    def put_nowait(self, element: T) -> None:
+    def try_put(self, element: T) -> bool:
+        """Add an element, unless that would need a wait."""
         self._check_open()
         if self._putters or not self._has_room(element):
-            raise asyncio.QueueFull
+            return False
         self._add(element)
+        return True
 
     async def take(self, count: int, finish: Callable[[list[T]], R], *, at_least: int) -> R:
         """Remove `count` elements, or down to `at_least` at the end, and return `finish` of them.
@@ -101,13 +103,16 @@ class Buffer(Generic[T]):
             return self._remove(min(count, len(self)), finish)
 
     async def take_one(self) -> T:
-        return await self.take(1, _first, at_least=1)
+        if self._takers or len(self._store) <= self._reserve:
+            return await self.take(1, _first, at_least=1)
+        return self._remove_one()
 
     def take_nowait(self) -> T:
-        self._check_supply(1)
-        if self._takers or not self._can_answer(1):
-            raise asyncio.QueueEmpty
-        return self._remove(1, _first)
+        if self._takers or len(self._store) <= self._reserve:
+            self._check_supply(1)
+            if self._takers or not self._input_ended():
+                raise asyncio.QueueEmpty
+        return self._remove_one()
 
     async def wait_for_size(self, size: int) -> None:
         """Wait until that many elements are held, without holding up any taker."""
@@ -137,11 +142,12 @@ class Buffer(Generic[T]):
 
     def _has_room(self, element: T) -> bool:
         # The limit stretches to what the first taker wants, or it could wait for ever.
-        wanted = self._takers[0].wanted + self._reserve if self._takers else 0
-        return (
-            len(self) < max(self._capacity, wanted)
-            and self._weight + self._weigh(element) <= self._max_weight
-        )
+        size = len(self._store)
+        if size >= self._capacity and not (
+            self._takers and size < self._takers[0].wanted + self._reserve
+        ):
+            return False
+        return self._weigh is None or self._weight + self._weigh(element) <= self._max_weight
 
     def _check_open(self) -> None:
         if self.closed:
@@ -157,8 +163,16 @@ class Buffer(Generic[T]):
 
     def _add(self, element: T) -> None:
         self._store.append(element)
-        self._weight += self._weigh(element)
+        if self._weigh is not None:
+            self._weight += self._weigh(element)
         self._wake()
+
+    def _remove_one(self) -> T:
+        element = self._store.take()
+        if self._weigh is not None:
+            self._weight -= self._weigh(element)
+        self._wake()
+        return element
 
     def _remove(self, count: int, finish: Callable[[list[T]], R]) -> R:
         elements = [self._store.take() for _ in range(count)]
@@ -167,7 +181,8 @@ class Buffer(Generic[T]):
         except BaseException:
             self._store.put_back(elements)
             raise
-        self._weight -= sum(map(self._weigh, elements))
+        if self._weigh is not None:
+            self._weight -= sum(map(self._weigh, elements))
         self._wake()
         return result
 

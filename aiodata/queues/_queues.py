@@ -1,5 +1,6 @@
 """The queues: first in, first out, and shuffled."""
 
+import asyncio
 from typing import Any, Generic, Self, TypeVar
 
 from aiodata._checks import check_integer, require
@@ -23,7 +24,8 @@ class QueueBase(Generic[T]):
 
     async def enqueue(self, element: T) -> None:
         """Add an element, waiting for room. Raises `QueueClosedError` if the queue is closed."""
-        await self._buffer.put((element,))
+        if not self._buffer.try_put(element):
+            await self._buffer.put((element,))
 
     async def enqueue_many(self, batch: Any) -> None:
         """Add the rows of a list, an array or a nest of them, which may outnumber the capacity.
@@ -35,7 +37,8 @@ class QueueBase(Generic[T]):
 
     def enqueue_nowait(self, element: T) -> None:
         """Like `enqueue`, but raises `asyncio.QueueFull` instead of waiting."""
-        self._buffer.put_nowait(element)
+        if not self._buffer.try_put(element):
+            raise asyncio.QueueFull
 
     async def dequeue(self) -> T:
         """Take an element, waiting for one. Raises `OutOfRangeError` once closed and empty."""

@@ -10,7 +10,7 @@ from benchmarks.workload import Workload
 
 NAMES = (
     *("cheap", "images", "records", "csv", "unbatch", "python", "remote"),
-    *("ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
+    *("queue", "ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
 )
 
 

@@ -46,6 +46,10 @@ BUFFERS = {
     "dict": (lambda n: refilling(dict.fromkeys(range(n), 0)), second),
     "bytearray": (lambda n: refilling(bytearray(n)), second),
     "memoryview": (lambda n: refilling(bytearray(n), memoryview), second),
+    "in a new row": (
+        lambda n: refilling(np.zeros(n), lambda b: {"new": np.ones(2), "x": (1, b)}),
+        lambda element: second(element["x"][1]),
+    ),
     "nest": (
         lambda n: refilling(np.zeros(n), lambda b: (0, {"x": [Record(b)]})),
         lambda element: second(element[1]["x"][0].values),
@@ -124,11 +128,18 @@ def test_a_reused_buffer_gives_right_values_from_other_processes(size):
 @pytest.mark.parametrize("size", [3, LARGE])
 def test_a_reused_tensor_gives_right_values(size):
     torch = pytest.importorskip("torch")
+
+    def over(storage):
+        return torch.empty(0, dtype=torch.uint8).set_(storage)
+
     for fill in (
         refilling(torch.zeros(size)),
         refilling(torch.zeros(size, dtype=torch.bfloat16), torch.Tensor.detach),
         refilling(torch.zeros(size), torch.Tensor.numpy),
         refilling(np.zeros(size), torch.from_numpy),
+        refilling(torch.zeros(size), lambda buffer: buffer[:-1]),
+        refilling(torch.zeros(size), lambda buffer: torch.empty(0).set_(buffer)),
+        refilling(torch.zeros(size, dtype=torch.uint8).untyped_storage(), over),
     ):
         assert list(map(second, list(NUMBERS.map(fill)))) == list(range(COUNT))
 
@@ -213,6 +224,17 @@ def test_inputs_memory_maps_and_fresh_results_are_never_copied(tmp_path):
     ds = NUMBERS.map(fresh).map(lambda e: e).map(lambda e: (e, e["x"], e["y"]))
     assert [list(map(id, parts)) for parts in list(ds)] == made
     assert all(np.shares_memory(row, mapped) for row in NUMBERS.map(lambda i: mapped[i]))
+
+
+def test_a_new_tensor_is_not_copied():
+    torch, made = pytest.importorskip("torch"), []
+
+    def fresh(i):
+        element = {"x": torch.full((3,), i), "y": [torch.zeros(2) + i]}
+        made.append([element["x"].data_ptr(), element["y"][0].data_ptr()])
+        return element
+
+    assert [[e["x"].data_ptr(), e["y"][0].data_ptr()] for e in list(NUMBERS.map(fresh))] == made
 
 
 async def test_for_each_may_return_what_it_changes():

@@ -19,6 +19,7 @@ from aiodata._formats.example.parse import (
     parse_single_example,
     parse_single_sequence_example,
 )
+from aiodata._formats.indexed.files import IndexedFiles
 from aiodata._monitor.stats import StageStats, Stats
 from aiodata._plan.node import INFINITE, UNKNOWN
 from aiodata._resume.merging import merge_states
@@ -54,6 +55,7 @@ __all__ = [
     "Dataset",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
+    "IndexedFiles",
     "InvalidArgumentError",
     "OutOfRangeError",
     "QueueClosedError",

@@ -112,6 +112,13 @@ class JsonLines(_Lines):
             raise DataLossError(message, file.path, bad.offset) from None
 
 
+def parse_json_line(line: str, path: str, offset: int) -> object:
+    try:
+        return _parse_json(line, offset)
+    except _BadLine as bad:
+        raise DataLossError(bad.cause, path, offset) from None
+
+
 def _parse_json(line: str, offset: int) -> object:
     try:
         # Files that were joined end to end have byte order marks between them.

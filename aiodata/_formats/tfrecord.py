@@ -20,7 +20,7 @@ from aiodata.errors import DataLossError
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
-_FRAMING = _HEADER.size + _FOOTER.size
+FRAMING = _HEADER.size + _FOOTER.size
 # Where a header may start: a length below 2**40, then a checksum that is not just more zeros.
 _LIKELY_HEADER = re.compile(rb".{5}\0{3}(?!\0{4}).{4}", re.DOTALL)
 _BYTES_TO_TELL_COMPRESSION = 4096
@@ -54,9 +54,9 @@ def read_records_at(
     records = _kernel.records.read_records(places.tobytes()) if _kernel.records else []
     # The kernel stops at a record that it cannot read, and this then says why.
     for descriptor, offset, length in places[len(records) :].tolist():
-        framed = os.pread(descriptor, length + _FRAMING, offset)
+        framed = os.pread(descriptor, length + FRAMING, offset)
         # An index that is too long for the file's last record must not pass for a right one.
-        whole = framed if len(framed) == length + _FRAMING else b""
+        whole = framed if len(framed) == length + FRAMING else b""
         records.append(unframe(whole, path_of(len(records)), offset))
     return records
 
@@ -154,7 +154,7 @@ class _Scanner:
             return "a record's length fails its checksum: the file is damaged or not a TFRecord"
         if length > self._limit:
             return f"a record of {length} bytes is larger than max_record_bytes={self._limit}"
-        if not self.fill(length + _FRAMING):
+        if not self.fill(length + FRAMING):
             return f"the file ends inside a record of {length} bytes"
         return None
 
@@ -167,7 +167,7 @@ class _Scanner:
     def skip_damage(self) -> None:
         """Move past the record at the cursor if its length is sound, else to the next header."""
         if (length := self.sound_length()) is not None:
-            self._advance(length + _FRAMING)
+            self._advance(length + FRAMING)
             return
         self._at += 1
         while self.fill(_HEADER.size):
@@ -192,9 +192,9 @@ def _split_records(data: bytes, at: int, limit: int) -> tuple[list[bytes], int]:
     if _kernel.records:
         return _kernel.records.split_records(data, at, limit)
     records = []
-    while at + _FRAMING <= len(data):
+    while at + FRAMING <= len(data):
         length, checksum = _HEADER.unpack_from(data, at)
-        end = at + length + _FRAMING
+        end = at + length + FRAMING
         if length > limit or end > len(data) or checksum != _length_checksum(length):
             break
         record = data[at + _HEADER.size : end - _FOOTER.size]

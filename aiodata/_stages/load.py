@@ -6,6 +6,7 @@ from typing import Any
 from aiodata._calls.function import Outcome, UserFunction
 from aiodata._elements.columns import Items
 from aiodata._elements.digest import digest
+from aiodata._formats.indexed.files import IndexedFiles
 from aiodata._plan.node import frozen
 from aiodata._stages.map import Map
 
@@ -41,4 +42,6 @@ class Load(Map):
     function: Loader
 
     def settings(self) -> dict[str, Any]:
+        if isinstance(self.function.obj, IndexedFiles):
+            return {"files": self.function.obj._fingerprint}
         return {"contents": digest(self.function.obj, skip_mutable=True)}

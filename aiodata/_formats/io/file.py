@@ -104,6 +104,10 @@ class File:
             return self._source(None).size()
         return None if os.path.isdir(self.path) else os.path.getsize(self.path)
 
+    def has_ranges(self) -> bool:
+        """False for a server that sends only whole files."""
+        return not is_url(self.location) or self._source(None).size_if_seekable() is not None
+
     def stamp(self) -> Stamp | None:
         """What shows a change: the size, with an ETag or a checksum of a local file's start."""
         if is_url(self.location):

@@ -1,0 +1,1 @@
+"""Reading any record of a file by its number."""

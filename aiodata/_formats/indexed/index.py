@@ -1,0 +1,139 @@
+"""The index of one file, and the folder in which indexes are kept between runs.
+
+A stored index is a line of JSON that names its format and the version of the data, then
+little-endian int64s, then their CRC-32. One that does not match in any way is built again.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import warnings
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aiodata._checks import require
+from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
+from aiodata._formats.io.compression import compression_by_content, compression_by_suffix
+from aiodata._formats.io.file import File
+from aiodata._formats.io.urls import is_url
+from aiodata.errors import DataLossError
+
+_FORMAT = 1
+_HEAD_BYTES = 1 << 16
+_LOOKUPS_AT_ONCE = 16
+_QUIET_SECONDS = 2  # before a progress bar appears
+
+Version = list[Any]  # the size and the time of the last write, or what stands for it at a URL
+
+
+class Index(NamedTuple):
+    version: Version
+    numbers: Offsets  # a checksum of the file's start, each record's offset, and the file's size
+
+    @property
+    def bounds(self) -> Offsets:
+        return self.numbers[1:]
+
+
+@dataclass(frozen=True)
+class IndexStore:
+    folder: str
+    format: str
+    max_record_bytes: int
+
+    def indexes(self, files: Sequence[File]) -> list[Index]:
+        """Load the index of each file, and build those that are missing."""
+        from tqdm.auto import tqdm
+
+        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+            versions = list(pool.map(_version, files))
+        found = list(map(self._load, files, versions))
+        missing = [number for number, index in enumerate(found) if index is None]
+        # Ranks that start together go in different orders, so each finds most of the work done.
+        secrets.SystemRandom().shuffle(missing)
+        total = sum(versions[number][0] for number in missing)
+        bar_class = type("Bar", (tqdm,), {"monitor_interval": 0})  # or it leaves a thread behind
+        options = {"unit": "B", "unit_scale": True, "delay": _QUIET_SECONDS, "disable": not missing}
+        with bar_class(desc="indexing", total=total, **options) as bar:
+            for number in missing:
+                file, version, done = files[number], versions[number], bar.n
+                found[number] = self._load(file, version) or self._build(file, version, bar.update)
+                bar.update(done + version[0] - bar.n)
+        return [index for index in found if index is not None]
+
+    def _load(self, file: File, version: Version) -> Index | None:
+        if version[1] is None:  # the server would not tell us of a change
+            return None
+        try:
+            with open(self._path(file), "rb") as stream:
+                if stream.readline() != self._header(version):
+                    return None
+                body = memoryview(stream.read())
+        except OSError:
+            return None
+        if len(body) < 20 or body[-4:] != _checksum(body[:-4]):
+            return None
+        return Index(version, np.frombuffer(body[:-4], "<i8"))
+
+    def _build(self, file: File, version: Version, advance: Callable[[int], object]) -> Index:
+        require(file.has_ranges(), f"the server of {file.path} does not serve ranges: download it")
+        with file.open() as stream:
+            head = stream.read(_HEAD_BYTES)
+        refuse_compressed(file, compression_by_content(head))
+        numbers, reached = bytearray(zlib.crc32(head).to_bytes(8, "little")), 0
+        for starts in LAYOUTS[self.format].starts(file, self.max_record_bytes):
+            numbers += starts.astype("<i8").tobytes()
+            advance((last := int(starts.max(initial=reached))) - reached)
+            reached = last
+        numbers += version[0].to_bytes(8, "little")
+        if _version(file)[:2] != version[:2]:
+            raise DataLossError("the file changed while it was indexed", file.path)
+        try:
+            with File(self._path(file), None).create() as stored:  # which appears whole
+                stored.writelines([self._header(version), numbers, _checksum(numbers)])
+        except OSError as error:
+            problem = f"cannot keep indexes in {self.folder} ({error.strerror})"
+            warnings.warn(f"{problem}: pass another index_dir", RuntimeWarning, stacklevel=4)
+        return Index(version, np.frombuffer(numbers, "<i8"))
+
+    def _path(self, file: File) -> str:
+        location = file.location if is_url(file.location) else os.path.realpath(file.location)
+        name = hashlib.blake2b(os.fsencode(location), digest_size=16).hexdigest()
+        return os.path.join(self.folder, f"{name}.{self.format}.index")
+
+    def _header(self, version: Version) -> bytes:
+        return json.dumps({"aiodata index": _FORMAT, "of": version}).encode() + b"\n"
+
+
+def default_folder() -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(cache, "aiodata", "indexes")
+
+
+def refuse_compressed(file: File, method: str | None = None) -> None:
+    method = method or compression_by_suffix(file.path)
+    require(
+        not method,
+        f"{file.path} is compressed with {method}, so it can be read only from its start: "
+        "decompress it, or read it with its reader and shuffle",
+    )
+
+
+def _version(file: File) -> Version:
+    stamp = file.stamp()
+    require(stamp and stamp[0] is not None, f"{file.path} is not a regular file of a known size")
+    assert stamp is not None
+    if is_url(file.location):
+        return stamp
+    status = os.stat(file.location)  # `cp -p` keeps the first of these times, but not the second
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, stamp[1]]
+
+
+def _checksum(body: bytearray | memoryview) -> bytes:
+    return zlib.crc32(body).to_bytes(4, "little")

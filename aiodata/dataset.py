@@ -524,7 +524,8 @@ class Dataset(Generic[T_co]):
                 with no `key` for an input whose order may change.
         """
         function = _building.optional_function(key, "key")
-        return tuple(map(Dataset, split(self._node, fractions, function, seed, name)))
+        parts = split(self._node, fractions, function, seed, name)
+        return tuple(Dataset(self._then(part)._node) for part in parts)  # with epochs of their own
 
     def concatenate(self, dataset: Dataset[U], name: str | None = None) -> Dataset[T_co | U]:
         """These elements, and then those of `dataset`."""

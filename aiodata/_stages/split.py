@@ -16,7 +16,16 @@ from aiodata._calls.function import UserFunction, then
 from aiodata._checks import check_integer, require
 from aiodata._elements.columns import Items
 from aiodata._plan.chunk import Chunk, Chunks, State, resume_count
-from aiodata._plan.node import UNKNOWN, Node, Places, Stage, frozen, is_one_pass
+from aiodata._plan.node import (
+    UNKNOWN,
+    Node,
+    Partition,
+    Places,
+    Stage,
+    frozen,
+    is_indexed,
+    is_one_pass,
+)
 from aiodata._plan.shares import SMALLEST_FRACTION, Integers, Share
 from aiodata._plan.traits import SELECTS
 from aiodata._runtime.calls import calls
@@ -56,7 +65,7 @@ class KeyedPart(Stage):
     """The elements whose key hashes into one part. The hash is a stored format."""
 
     kind = "split"
-    traits = SELECTS._replace(shardable=True, filters=True)
+    traits = SELECTS._replace(shardable=True, filters=True, stateless=True)
 
     share: Share
     key: UserFunction
@@ -102,7 +111,7 @@ class Part(Selection):
         for node in order.walk():
             _check_order(node)
             require(
-                not node.own_shards,
+                not (node.own_shards or node.has_ranks),
                 f"{node.label()} hides the index that an element had before sharding: {_ADVICE}",
             )
         return part
@@ -116,6 +125,14 @@ class Part(Selection):
 
     def picked(self, places: Places, count: int) -> Node | None:
         return super().picked(places, count) if self.step == 1 else None
+
+    def partitioned(self, part: Partition) -> Node:
+        require(
+            not part.elastic or is_indexed(self),
+            "to split by index, each partition of data_parallel would have to read all of the "
+            "input: pass key=, or split straight after from_indexable",
+        )
+        return super().partitioned(part)
 
     async def select(self, ctx: Context, state: State) -> Chunks:
         position, seen = resume_count(state)

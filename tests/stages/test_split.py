@@ -108,6 +108,21 @@ def test_shards_of_a_part_make_up_the_part(source):
     assert sorted(chain(*(part.auto_shard(4, i) for i in range(4)))) == sorted(part)
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("key", [None, int])
+def test_ranks_share_out_a_part(shuffle, key):
+    _, part = Dataset.from_indexable(range(60), shuffle=shuffle, seed=0).split([0.7, 0.3], key=key)
+    ranks = [part.data_parallel(2, rank, num_partitions=4) for rank in range(2)]
+    assert sorted(chain(*(rank.open(epoch=1) for rank in ranks))) == sorted(part)
+
+
+def test_with_ranks_only_an_indexed_source_is_split_by_index():
+    with pytest.raises(InvalidArgumentError, match="pass key="):
+        streamed(9).split([0.5, 0.5])[0].data_parallel(2, 0, num_partitions=2)
+    with pytest.raises(InvalidArgumentError, match="pass key="):
+        Dataset.range(9).data_parallel(2, 0, num_partitions=2).split([0.5, 0.5])
+
+
 def test_a_shard_is_split_by_the_index_before_sharding():
     whole = list(Dataset.range(200).split([0.7, 0.3])[1])
     _, part = Dataset.range(200).shard(3, 1).map(int).shard(2, 1).split([0.7, 0.3])

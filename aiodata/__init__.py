@@ -23,6 +23,7 @@ from aiodata._formats.indexed.files import IndexedFiles
 from aiodata._monitor.stats import StageStats, Stats
 from aiodata._plan.node import INFINITE, UNKNOWN
 from aiodata._resume.merging import merge_states
+from aiodata._sinks.sink import FileSink
 from aiodata._sources.external import Source
 from aiodata.dataset import Dataset
 from aiodata.errors import (
@@ -53,6 +54,7 @@ __all__ = [
     "AiodataError",
     "DataLossError",
     "Dataset",
+    "FileSink",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
     "IndexedFiles",

@@ -47,7 +47,10 @@ from aiodata._plan.seeds import Seed
 from aiodata._resume.epochs import Epochs
 from aiodata._runtime.context import Scope
 from aiodata._runtime.run import Options, Run
-from aiodata._sinks.shards import write_records
+from aiodata._sinks.feed import Feed, Job
+from aiodata._sinks.follow import FollowFiles
+from aiodata._sinks.shards import write_shards
+from aiodata._sinks.sink import FileSink, check_sink, checked_folder
 from aiodata._sources.external import FromSource, Source
 from aiodata._sources.files import Files
 from aiodata._sources.iterables import FromGenerator
@@ -239,6 +242,31 @@ class Dataset(Generic[T_co]):
         paths = match_files(file_pattern, storage_options)
         files: Dataset[str] = Dataset(Files.of(paths, name))
         return files.shuffle(len(paths), seed) if on_by_default(shuffle) else files
+
+    @staticmethod
+    def follow_files(
+        folder: str | os.PathLike[str],
+        *,
+        writers: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> Dataset[str]:
+        """The paths that sinks publish in a folder, as they do, in each writer's order.
+
+            rows = ad.read_parquet(ad.Dataset.follow_files("events/", writers=1))
+
+        Args:
+            folder: That of a `FileSink`. It need not exist yet.
+            writers: It ends when this many have finished, and by default never. With 1 the order
+                is fixed, so a reader downstream resumes at the very row.
+            storage_options: For fsspec. A reader needs them too.
+
+        Raises:
+            InvalidArgumentError: While it runs, if the folder has more writers than `writers`.
+            DataLossError: A manifest is damaged or missing.
+            StateError: The folder was written anew since the state was saved.
+        """
+        return Dataset(FollowFiles(checked_folder(folder), writers, storage_options, name=name))
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset[Any]:
@@ -956,7 +984,9 @@ class Dataset(Generic[T_co]):
         """
         options = Options.checked(memory_limit, cpu_limit, auto_commit)
         start = self._epochs.begin(self._node, state, epoch, allow)
-        return Stream(Run(self._node, Scope(start.epoch, start.format_1), start.position, options))
+        run = Run(self._node, Scope(start.epoch, start.format_1), start.position, options)
+        run.opened_from = state
+        return Stream(run)
 
     def __aiter__(self) -> Stream[T_co]:
         return self.open()
@@ -991,6 +1021,18 @@ class Dataset(Generic[T_co]):
         """Call `fn` on every element of one run, `num_parallel_calls` at once."""
         await self.open().for_each(fn, num_parallel_calls)
 
+    async def write(self, sink: FileSink) -> list[str]:
+        """Write the elements to a sink, and return the paths of all its writer's files.
+
+        After a kill, the same call goes on from the last published file. Once the data has ended,
+        it does nothing. To drain the run or to set its limits, use `Stream.write`, which also
+        lists the errors.
+
+            await dataset.write(ad.FileSink("out/", "parquet", rows_per_file=100_000))
+        """
+        check_sink(sink)
+        return await self.open(state=await Job(sink.state).result()).write(sink)
+
     async def write_tfrecord(
         self,
         path: str | os.PathLike[str],
@@ -1006,7 +1048,7 @@ class Dataset(Generic[T_co]):
         self._require_finite("write_tfrecord")
         files = [File(name, compression, storage_options) for name in shard_paths(path, num_shards)]
         async with self.open() as stream:
-            await write_records(stream._consumer, files)
+            await Feed(stream._consumer).into(partial(write_shards, files))
         return [file.location for file in files]
 
     # Description

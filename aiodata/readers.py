@@ -260,6 +260,8 @@ class _Reading:
         reads = self._reads or 1
         # The next file is opened ahead, unless that would read ahead in a user's iterator.
         ahead = int(bool(self._known_paths()) and self._paths.cardinality() not in range(reads + 1))
+        if not self._sloppy and any(node.traits.waits for node in self._paths._node.walk()):
+            reads, ahead = 1, reads - 1  # taking turns would hold a file's rows for the next file
         node = Read(
             self._paths._node,
             UserFunction(lambda path: path, "files"),

@@ -10,6 +10,7 @@ from aiodata._monitor.stats import Stats
 from aiodata._resume import checkpoint
 from aiodata._runtime.consumer import Consumer
 from aiodata._runtime.run import Run
+from aiodata._sinks.sink import FileSink, check_sink
 
 __all__ = ["Stream"]
 
@@ -72,6 +73,26 @@ class Stream(Generic[T_co]):
         """Call `fn` on every element, and close. An element is finished when its call returns."""
         async with self:
             await _consuming.for_each(self._consumer, UserFunction(fn, "fn"), num_parallel_calls)
+
+    async def write(self, sink: FileSink) -> list[str]:
+        """Write the elements to a sink, close, and return the paths of all its writer's files.
+
+        A drain publishes the open file, and leaves the writer to go on later. An error or a
+        cancellation discards that file, and leaves its elements uncommitted.
+
+            async with dataset.open(state=sink.state()) as stream:
+                await stream.write(sink)
+
+        Raises:
+            StateError: The stream was not opened from `sink.state()`, or the sink's files are of
+                another pipeline or format.
+            InvalidArgumentError: An element does not fit the format or the schema.
+            DataLossError: The writer's last manifest is damaged or missing.
+            AiodataError: Another writer of the same name is at work.
+        """
+        check_sink(sink)
+        async with self:
+            return await sink._consume(self._consumer)
 
     async def aclose(self) -> None:
         """Stop now, and wait for the cleanup. The element in hand stays uncommitted."""

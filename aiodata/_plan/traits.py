@@ -38,6 +38,7 @@ class Traits(NamedTuple):
     # Of sources alone:
     rereadable: bool = False  # its elements are still there after they were read
     shared: bool = False  # other readers may take elements from it, as from a queue
+    waits: bool = False  # its next element may be long in coming, so none may be held back for it
     acknowledged: bool = False  # it is told what the consumer has finished
 
 

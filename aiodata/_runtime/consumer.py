@@ -180,7 +180,8 @@ class Consumer:
         self.run.stop()
 
     def _join(self) -> None:
-        self.run.outlet.current.rows = iter(())  # frees the elements that were not taken
+        current = self.run.outlet.current
+        current.items, current.rows = (), iter(())  # frees the elements that were not taken
         if self.run.closed and isinstance(self.run.runner, threading.Thread):
             self.run.runner.join(CLOSE_TIMEOUT)
 

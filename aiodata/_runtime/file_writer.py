@@ -1,6 +1,6 @@
-"""Writing files from the loop, so that they appear whole or not at all."""
+"""Writing a file from the loop, so that it appears whole or not at all."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import BinaryIO
 
@@ -8,36 +8,29 @@ from aiodata._concurrency.threads import Threads
 
 
 class FileWriter:
-    """All work on the files is done on one thread. Closing before `finish` discards them."""
+    """All work on the file is done on one thread. Closing before `finish` discards it."""
 
-    def __init__(self, threads: Threads, files: Sequence[AbstractContextManager[BinaryIO]]) -> None:
+    def __init__(self, threads: Threads, file: AbstractContextManager[BinaryIO]) -> None:
         self._threads, self._worker = threads, threads.lease()
-        self._files = files
+        self._file = file
         self._stack = ExitStack()
-        self._streams: list[BinaryIO] = []
+        self._stream: BinaryIO | None = None
 
-    async def write(self, make: Callable[[], Iterable[tuple[int, bytes]]]) -> None:
-        """Call `make` on the thread, for pieces of data with the numbers of their files."""
+    async def write(self, make: Callable[[], bytes]) -> None:
+        """Call `make` on the thread, and write what it returns."""
         await self._worker.run(self._write, make)
 
     async def finish(self) -> None:
-        await self._worker.run(self._finish)
+        await self._worker.run(self._stack.close)
 
     async def aclose(self) -> None:
         discarding = self._worker.run(self._discard)
         await self._threads.wait_for(discarding)
         self._threads.release(self._worker)
 
-    def _write(self, make: Callable[[], Iterable[tuple[int, bytes]]]) -> None:
-        self._streams = self._streams or list(map(self._stack.enter_context, self._files))
-        for number, data in make():
-            self._streams[number].write(data)
-
-    def _finish(self) -> None:
-        self._write(tuple)
-        for stream in self._streams:
-            stream.flush()  # so that a full disk shows before the first file appears
-        self._stack.close()
+    def _write(self, make: Callable[[], bytes]) -> None:
+        self._stream = self._stream or self._stack.enter_context(self._file)
+        self._stream.write(make())
 
     def _discard(self) -> None:
         with suppress(OSError):

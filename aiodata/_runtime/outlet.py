@@ -12,9 +12,10 @@ from aiodata._plan.chunk import Chunk, LazyState, State, constant
 class CurrentChunk:
     """The chunk that consumers are taking from, and how far they have come."""
 
-    __slots__ = ("before", "next_wanted", "position", "rows", "size", "taken")
+    __slots__ = ("before", "items", "next_wanted", "position", "rows", "size", "taken")
 
     def __init__(self, chunk: Chunk, before: LazyState) -> None:
+        self.items = chunk.items
         self.rows: Iterator[Any] = iter(chunk.items)
         self.size = chunk.size
         self.taken = 0
@@ -72,6 +73,13 @@ class Outlet:
         self.in_hand = True  # first, or a commit on another thread could count it as finished
         current.taken += 1
         return element
+
+    def take_chunk(self) -> Chunk:
+        """The rest of the current chunk, for a consumer that sets `finished_up_to`."""
+        current = self.current
+        rest = Chunk(current.items, current.position).slice(current.taken, len(current.items))
+        current.taken += rest.size
+        return rest
 
     def raise_error(self) -> None:
         """Raise the error that ended the run, if there is one and it has not been raised yet."""

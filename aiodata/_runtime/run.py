@@ -50,6 +50,7 @@ class Run:
     """It holds no reference to its stream, so that dropping the stream can stop it."""
 
     caller: TrioLoop | None = None  # where users' async code runs, if not on the run's loop
+    opened_from: dict[str, Any] | None = None  # the state that the user gave
     forked = False  # this is a child process's copy, which has none of the run's threads
 
     def __init__(self, plan: Node, scope: Scope, position: State, options: Options) -> None:
@@ -143,10 +144,21 @@ class Run:
     def fingerprint(self) -> list[Entry]:
         return fingerprint(self.plan)
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether a drain or a close has begun, so that the end need not be that of the data."""
+        return self._stopping or self.resources.drain.fired
+
+    def one_pass_source(self) -> Node | None:
+        nodes = (*self.plan.walk(), *self.resources.inner_nodes.copy().values())
+        return next(filter(is_one_pass, nodes), None)
+
     def save(self, mark: LazyState) -> dict[str, Any]:
-        for node in (*self.plan.walk(), *self.resources.inner_nodes.copy().values()):
-            if is_one_pass(node):
-                raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
+        if node := self.one_pass_source():
+            raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
+        return self.pack(mark)
+
+    def pack(self, mark: LazyState) -> dict[str, Any]:
         position = mark()
         seeds = [self.resources.seeds[seed] for seed in seeds_to_draw(self.plan)]
         return checkpoint.pack(

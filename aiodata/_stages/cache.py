@@ -184,9 +184,9 @@ class _FileStore:
     async def _write(self, make: Callable[[], bytes]) -> FileWriter:
         if self._sink is None:
             file = File(self._path, None).create()
-            self._sink = self._ctx.own(FileWriter(self._ctx.resources.threads, [file]))
+            self._sink = self._ctx.own(FileWriter(self._ctx.resources.threads, file))
             await self._write(partial(cache_file.header, fingerprint(self._input)))
-        await self._sink.write(lambda: [(0, make())])
+        await self._sink.write(make)
         return self._sink
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import os
+import resource
 import zlib
 
 import pytest
@@ -97,3 +98,16 @@ async def test_bad_arguments(tmp_path):
     with pytest.raises(ad.InvalidArgumentError, match="not a regular file"):
         await records.write_tfrecord(tmp_path)
     assert os.listdir(tmp_path) == []
+
+
+async def test_shards_may_outnumber_the_descriptors(tmp_path):
+    records = [b"%d" % number for number in range(2048)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        dataset = ad.Dataset.from_iterable(records)
+        paths = await dataset.write_tfrecord(tmp_path / "a", num_shards=1024)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert sorted(map(str, tmp_path.iterdir())) == paths
+    assert await ad.read_tfrecord(paths[1023]).to_list() == records[1023::1024]

@@ -166,6 +166,21 @@ class _LocalReader(io.FileIO):
         return count or 0
 
 
+class _Appender(io.RawIOBase):
+    """Holds no descriptor between writes, so that thousands of shards can be written at once."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with open(self._path, "r+b") as stream:  # "ab" would start again if the file were removed
+            stream.seek(0, os.SEEK_END)
+            return stream.write(data)
+
+
 @contextmanager
 def _create_local(path: str, temporary_name: str) -> Iterator[BinaryIO]:
     require(os.path.isfile(path) or not os.path.exists(path), f"{path} is not a regular file")
@@ -173,10 +188,11 @@ def _create_local(path: str, temporary_name: str) -> Iterator[BinaryIO]:
     temporary = os.path.join(folder, temporary_name)
     os.makedirs(folder, exist_ok=True)
     try:
-        with open(temporary, "xb") as stream:
+        open(temporary, "xb").close()
+        with io.BufferedWriter(_Appender(temporary), 1 << 15) as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+        with open(temporary, "r+b") as written:
+            os.fsync(written.fileno())
         os.replace(temporary, path)
     except BaseException:
         with suppress(OSError):

@@ -1,0 +1,155 @@
+"""Writing rows to Parquet files that all have one schema."""
+
+import base64
+import tempfile
+import warnings
+from bisect import bisect_left
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aiodata._checks import check_choice, require
+from aiodata._elements.columns import Items
+from aiodata._sinks.arrow_types import Fit, cast, common_type, undecided
+from aiodata._sinks.arrow_values import to_struct
+from aiodata._sinks.records import Misfit
+from aiodata.errors import InvalidArgumentError, StateError
+
+_ROW_GROUP_BYTES = 16 << 20
+_MOST_PIECES = 64  # of a row group, since each costs memory for every column
+
+
+def check_options(compression: object, schema: object) -> str:
+    """Return the name of the codec."""
+    codec = str(compression or "snappy").lower()
+    check_choice("compression", codec, "snappy", "gzip", "zstd", "brotli", "lz4", "none")
+    valid = schema is None or isinstance(schema, pa.Schema)
+    require(valid, f"schema must be a pyarrow.Schema, not {schema!r:.80}")
+    return codec
+
+
+class ParquetEncoder:
+    """Writes one file. `size` counts its rows' bytes in memory.
+
+    The types may widen until the writer's first row group is full. A column that has had only
+    nulls stays open for longer: row groups then wait in a local file, to the file's end at most.
+    """
+
+    def __init__(self, stream: BinaryIO, codec: Any, declared: Any, saved: str | None) -> None:
+        self.size = 0
+        self._stream, self._codec = stream, codec
+        self._type, self._fit = pa.struct([]), Fit.OPEN
+        if saved is not None:
+            earlier = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
+            self._type, self._fit = pa.struct(earlier), Fit.SETTLED
+        self._undecided_before = undecided(self._type) if saved else None
+        if declared is not None:
+            self._declare(pa.struct(declared))
+        self._metadata = declared.metadata if declared is not None else None
+        self._pieces: list[Any] = []  # of the next row group, as arrays of structs
+        self._flushed = 0  # `size` at the end of the last row group
+        self._waiting: list[int] = []  # the lengths of the row groups in `_spill`
+        self._spill: Any = None
+        self._writer: Any = None
+        self._stack = ExitStack()
+
+    @property
+    def schema(self) -> str:
+        return base64.b64encode(pa.schema(self._type).serialize()).decode()
+
+    def write(self, items: Items, first: int, limit: float) -> int:
+        try:
+            rows = self._conformed(to_struct(items))
+        except Misfit as misfit:
+            if len(items) == 1:
+                raise misfit.of_element(first) from None
+            half = len(items) // 2  # to find the row
+            count = self.write(items[:half], first, limit)
+            if self.size >= limit:
+                return count
+            return count + self.write(items[half:], first + half, limit)
+        if rows.nbytes >= (room := limit - self.size):
+            rows = rows[: bisect_left(range(len(rows)), room, 1, key=lambda n: rows[:n].nbytes)]
+        self._pieces.append(rows)
+        self.size += rows.nbytes
+        if self.size - self._flushed >= _ROW_GROUP_BYTES:
+            self._flush()
+        elif len(self._pieces) > _MOST_PIECES:
+            self._join_small_pieces()
+        return len(rows)
+
+    def finish(self) -> None:
+        self._flush(last=True)
+        self._writer.close()
+        if (names := undecided(self._type)) and names != self._undecided_before:
+            warnings.warn(
+                f"the columns {names} have had only nulls, so this file gives them no type, and "
+                "other programs may fail to read it together with later ones: pass schema=",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def close(self) -> None:
+        with suppress(Exception):  # the file is being discarded, for an error that matters more
+            self._stack.close()
+
+    def _declare(self, declared: Any) -> None:
+        if self._fit is Fit.SETTLED:
+            with suppress(Misfit):
+                self._type = common_type(self._type, declared, Fit.SETTLED)
+            if self._type != declared:
+                raise StateError(f"the published files have {self._type}, and schema= {declared}")
+        self._type, self._fit = declared, Fit.DECLARED
+
+    def _conformed(self, rows: Any) -> Any:
+        kind = common_type(self._type, rows.type, self._fit)
+        rows = cast(rows, kind, self._fit)
+        if kind != self._type:
+            self._pieces = [cast(piece, kind, self._fit) for piece in self._pieces]
+            self._type = kind
+        return rows
+
+    def _join_small_pieces(self) -> None:
+        """The first is left alone while it has most of the rows, so that few are copied twice."""
+        keep = int(2 * len(self._pieces[0]) > sum(map(len, self._pieces)))
+        self._pieces[keep:] = [pa.concat_arrays(self._pieces[keep:])]
+
+    def _flush(self, last: bool = False) -> None:
+        pieces, self._pieces, self._flushed = self._pieces, [], self.size
+        self._fit = max(self._fit, Fit.SETTLED)
+        if undecided(self._type) and not last:
+            self._put_aside(pieces)
+            return
+        if self._writer is None:
+            self._open()
+        if pieces:
+            self._writer.write_table(self._table(pieces))
+
+    def _put_aside(self, pieces: list[Any]) -> None:
+        self._spill = self._spill or self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        buffer, table = pa.BufferOutputStream(), self._table(pieces)
+        with pa.ipc.new_stream(buffer, table.schema) as writer:
+            writer.write_table(table)
+        self._waiting.append(self._spill.write(buffer.getvalue()))
+
+    def _open(self) -> None:
+        schema = pa.schema(self._type, self._metadata)
+        try:
+            writer = pq.ParquetWriter(
+                self._stream, schema, compression=self._codec, write_page_checksum=True
+            )
+        except pa.ArrowNotImplementedError as error:
+            raise InvalidArgumentError(f"Parquet cannot hold these rows: {error}") from None
+        self._writer = self._stack.enter_context(writer)
+        if self._waiting:
+            self._spill.seek(0)
+        for length in self._waiting:
+            batches = pa.ipc.open_stream(self._spill.read(length))
+            pieces = [cast(batch.to_struct_array(), self._type, self._fit) for batch in batches]
+            writer.write_table(self._table(pieces))
+
+    @staticmethod
+    def _table(pieces: list[Any]) -> Any:
+        return pa.Table.from_batches(map(pa.RecordBatch.from_struct_array, pieces))

@@ -1,0 +1,149 @@
+"""`FileSink`: where a pipeline's elements go, and in which format."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
+from typing import Any, BinaryIO, Literal
+
+from aiodata._checks import check_choice, check_integer, check_positive, import_extra, require
+from aiodata._formats.io.compression import check_compression, compressing
+from aiodata._formats.io.urls import is_http
+from aiodata._plan.node import INFINITE, is_acknowledged
+from aiodata._runtime.consumer import Consumer
+from aiodata._sinks import records
+from aiodata._sinks.feed import Feed
+from aiodata._sinks.journal import Journal
+from aiodata._sinks.manifest import WRITER_NAME, Folder
+from aiodata._sinks.rolling import Encoder, Limits, RollingWriter
+
+_SUFFIXES = {None: "", "gzip": ".gz", "zlib": ".zlib", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
+
+
+class FileSink:
+    """A folder of rolling files, for `Dataset.write` and `Stream.write`.
+
+    A file and the pipeline's position after it are published in one step, and only then is the
+    source acknowledged. So after a kill, the same call goes on from the last published file.
+
+        sink = ad.FileSink("events/", "parquet", rows_per_file=100_000, max_wait=60)
+        paths = await dataset.write(sink)
+
+    Args:
+        folder: A local path, or the URL of an object store with conditional writes, such as S3.
+        format: Elements are those that its reader gives: dicts by column for `"parquet"`, JSON
+            values for `"jsonl"`, WebDataset samples for `"tar"` and bytes for `"tfrecord"`.
+        rows_per_file: A file is published when it has this many elements.
+        bytes_per_file: Or when its data reaches this size, counted before compression.
+        max_wait: Or this many seconds after its first element. An acknowledged source needs it.
+        compression: For Parquet, a codec of pyarrow's or `"none"`; the default is Snappy. For
+            the others, `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"` or `"xz"`; the default is none.
+        writer: A name for this writer, which each rank or consumer of one folder needs.
+        storage_options: For fsspec.
+        schema: For Parquet, a `pyarrow.Schema`. By default the first rows decide.
+
+    Raises:
+        InvalidArgumentError: An argument is not valid. Making a sink touches no file.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        format: Literal["parquet", "jsonl", "tar", "tfrecord"],
+        *,
+        rows_per_file: int | None = None,
+        bytes_per_file: int | None = None,
+        max_wait: float | None = None,
+        compression: str | None = None,
+        writer: str | int = "0",
+        storage_options: Mapping[str, Any] | None = None,
+        schema: Any = None,
+    ) -> None:
+        self._location, self._storage_options = checked_folder(folder), storage_options
+        check_choice("format", format, "parquet", "jsonl", "tar", "tfrecord")
+        for name, limit in (("rows_per_file", rows_per_file), ("bytes_per_file", bytes_per_file)):
+            if limit is not None:
+                check_integer(name, limit, 1)
+        if max_wait is not None:
+            check_positive("max_wait", max_wait)
+        require(
+            writer is not None and WRITER_NAME.fullmatch(str(writer)),
+            "writer must be up to 128 letters, digits, dots, dashes and underscores, and start "
+            f"with a letter or a digit, not {writer!r}",
+        )
+        if format == "parquet":
+            import_extra("pyarrow", "writing Parquet")
+            from aiodata._sinks import parquet
+
+            self._compression: str | None = parquet.check_options(compression, schema)
+            self._suffix = ".parquet"
+        else:
+            require(schema is None, f"only Parquet files have a schema, and not {format} files")
+            self._compression = check_compression(compression)
+            check_choice("compression", self._compression, *_SUFFIXES)
+            self._suffix = f".{format}{_SUFFIXES[self._compression]}"
+        self._format, self._writer, self._schema = format, str(writer), schema
+        self._limits = Limits(*(n or math.inf for n in (rows_per_file, bytes_per_file, max_wait)))
+
+    def state(self) -> dict[str, Any] | None:
+        """The state after this writer's last published row, for `Dataset.open`, or `None`.
+
+        It reads the folder, and blocks meanwhile. Raises `DataLossError` for a damaged manifest.
+        """
+        last = self._folder().last_manifest(self._writer)
+        return last.state if last else None
+
+    def __repr__(self) -> str:
+        return f"FileSink({self._location!r}, {self._format!r}, writer={self._writer!r})"
+
+    async def _consume(self, consumer: Consumer) -> list[str]:
+        plan = consumer.run.plan
+        require(
+            self._limits.seconds < math.inf or not is_acknowledged(plan.walk()),
+            "messages are acknowledged only when their file is published, so a sink of an "
+            "acknowledged source needs max_wait",
+        )
+        require(
+            self._limits != Limits() or plan.cardinality() != INFINITE,
+            "an infinite dataset would never be published: give the sink rows_per_file, "
+            "bytes_per_file or max_wait",
+        )
+        return await Feed(consumer).into(self._write)
+
+    def _write(self, feed: Feed) -> list[str]:
+        journal = Journal(self._folder(), self._writer, self._suffix)
+        try:
+            return RollingWriter(feed, journal, self._encoding, self._limits).write()
+        except Exception as error:
+            error.add_note(f"in {journal}, which has published {journal.last.rows} rows")
+            raise
+
+    def _folder(self) -> Folder:
+        return Folder(self._location, self._storage_options)
+
+    @contextmanager
+    def _encoding(self, stored: BinaryIO, schema: str | None) -> Iterator[Encoder]:
+        method = self._compression
+        if self._format == "parquet":
+            from aiodata._sinks.parquet import ParquetEncoder
+
+            with closing(ParquetEncoder(stored, method, self._schema, schema)) as encoder:
+                yield encoder
+            return
+        with compressing(stored, method) if method else nullcontext(stored) as stream:
+            if self._format == "tar":
+                yield records.RecordEncoder(stream, records.TarSamples(), records.TarSamples.ending)
+            else:
+                encode = records.json_line if self._format == "jsonl" else records.tfrecord
+                yield records.RecordEncoder(stream, encode)
+
+
+def checked_folder(folder: object) -> str:
+    valid = isinstance(folder, str | os.PathLike) and (path := os.fsdecode(folder))
+    require(valid, f"folder must be a path or a URL, not {folder!r}")
+    require(not is_http(path), "a sink's folder cannot be on an HTTP server")
+    return os.path.expanduser(path)
+
+
+def check_sink(sink: object) -> None:
+    require(isinstance(sink, FileSink), f"write needs a FileSink, not {sink!r:.80}")

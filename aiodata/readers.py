@@ -189,10 +189,28 @@ def read_parquet(
     *,
     columns: Sequence[str] | None = None,
     max_record_bytes: int = _LARGEST_RECORD,
+    hive_partitioning: bool | Mapping[str, type] = True,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Each row as a dict by column, of all columns or of these. It needs pyarrow."""
-    return _Reading("read_parquet", files, **options).using(Parquet(columns, max_record_bytes))
+    """Each row as a dict by column. It needs pyarrow.
+
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        columns: The columns to read, in this order. Only their bytes are fetched.
+        max_record_bytes: The limit on the mean size of a row, in each row group.
+        hive_partitioning: Whether folders such as `year=2024` add columns. A dict gives some of
+            them the type `int`, `float` or `str`.
+
+    Raises:
+        InvalidArgumentError: When read, if a column is missing or of a kind that cannot be read.
+        DataLossError: When read, after the good rows of a damaged file.
+
+    Example:
+        read_parquet("events/", columns=["user", "year"]).shuffle(10_000).batch(256)
+    """
+    reading = _Reading("read_parquet", files, **options)
+    codec = Parquet(columns, max_record_bytes, hive_partitioning=hive_partitioning)
+    return reading.using(codec.for_files(reading.known_files()))
 
 
 def read_lmdb(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.nest import Path, children, leaves, map_leaves, name_component, zip_leaves
+from aiodata._elements.promotion import any_long_integer, may_be_rounded
 from aiodata._elements.sparse import SparseTensor, stack_sparse
 from aiodata._elements.tensors import is_masked, is_plain_tensor, is_tensor, stack
 from aiodata.errors import InvalidArgumentError
@@ -19,7 +20,7 @@ _NUMBERS = {bool, int, float, complex}
 def collate(rows: Items) -> Any:
     """Stack each leaf of the rows. Columns are returned uncopied, so pass none that are shared."""
     if isinstance(rows, Columns):
-        return map_leaves(lambda a: a if _is_stacked(a) else collate(a.tolist()), rows.arrays)
+        return zip_leaves(_stack_column, [rows.arrays])
     if type(rows[0]) in _TEXT and set(map(type, rows)) <= _TEXT:  # records, in one pass
         return objects(rows)
     return zip_leaves(_stack, rows)
@@ -60,7 +61,7 @@ def as_array(value: Any) -> Any:
     """Numbers, or a list of them, as an array. Tensors and masks stay. `None` for other objects."""
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, str | bytes):
+    if isinstance(_first_item(value), str | bytes | dict):
         return None
     if hasattr(value, "__array__"):
         return value if is_tensor(value) or is_masked(value) else np.asarray(value)
@@ -74,12 +75,16 @@ def as_array(value: Any) -> Any:
         array = np.asarray(value)
     except ValueError:  # lists of unequal lengths
         return None
-    if array.dtype.kind in "fu" and array.size and abs(array).max() >= 2**63:
-        # Integers past int64 stay objects, where numpy would round them to floats.
-        exact = np.asarray(value, object)
-        if all(type(number) is int for number in exact.flat):
-            return None
+    if may_be_rounded(array) and any_long_integer(np.asarray(value, object).flat):
+        return None
+    if array.dtype == np.uint64 and type(_first_item(value)) is int:
+        return None  # Python's integers past int64 stay objects
     return array if array.dtype.kind in "biufc" else None
+
+
+def _stack_column(columns: Sequence[Any], path: Path) -> Any:
+    [column] = columns
+    return column if _is_stacked(column) else zip_leaves(_stack, column.tolist(), path)
 
 
 def _stack(values: Sequence[Any], path: Path) -> Any:

@@ -10,9 +10,12 @@ import sys
 import weakref
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
 from enum import Enum, EnumType
 from functools import reduce
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -26,6 +29,10 @@ from aiodata.errors import InvalidArgumentError
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _WRAPPERS: dict[str, Any] = {k.__name__: k for k in (OrderedDict, Counter, np.str_, np.bytes_)}
 _FACTORIES = {k.__name__: k for k in (bool, int, float, str, bytes, dict, Counter)} | _CONTAINERS
+_PARSERS: dict[str, Any] = {"Decimal": Decimal, "UUID": UUID} | {
+    kind.__name__: kind.fromisoformat for kind in (date, time, datetime)
+}
+_FIXED_ZONES = (type(None), timezone)  # ISO 8601 cannot name a zone that has rules
 _EXACT_IN_JSON = 2**53
 
 # The classes that have been encoded. One defined inside a function cannot be found by its name.
@@ -47,6 +54,12 @@ def encode(value: Any, store: Callable[[bytes], Any] = _to_base64) -> Any:
         return value if math.isfinite(value) and value % 1 else ["float", repr(value)]
     if kind is complex:
         return ["complex", repr(value)]
+    if kind in (Decimal, UUID):
+        return [kind.__name__, str(value)]
+    if kind is date or (kind in (time, datetime) and type(value.tzinfo) in _FIXED_ZONES):
+        return [kind.__name__, value.isoformat()]
+    if kind is timedelta:
+        return ["timedelta", value.days, value.seconds, value.microseconds]
     if kind is bytes:
         return ["bytes", store(value)]
     if kind in _CONTAINERS.values():
@@ -105,6 +118,10 @@ def decode(data: Any, load: Callable[[Any], bytes] = base64.b64decode) -> Any:
             return float(digits)
         case ["complex", digits]:
             return complex(digits)
+        case [tag, str(text)] if tag in _PARSERS:
+            return _PARSERS[tag](text)
+        case ["timedelta", *parts]:
+            return timedelta(*parts)
         case ["bytes", stored]:
             return load(stored)
         case ["dict", *parts]:

@@ -11,6 +11,8 @@ from aiodata.errors import InvalidArgumentError
 
 Path = tuple[Any, ...]
 
+_NULLABLE_RECORD = {dict, type(None)}
+
 
 def children(value: Any) -> dict[Any, Any] | None:
     """The parts of a nest by key, or `None` for a leaf."""
@@ -87,11 +89,14 @@ def map_leaves(fn: Callable[[Any], Any], nest: Any) -> Any:
 def zip_leaves(
     fn: Callable[[Sequence[Any], Path], Any], nests: Sequence[Any], path: Path = ()
 ) -> Any:
-    """Merge nests of one structure into one, calling `fn` with the values at each leaf."""
+    """Merge nests of one structure into one, calling `fn` with the values at each leaf.
+
+    A part that is a dict in some of the nests and `None` in the others counts as a leaf.
+    """
     first = nests[0]
     parts = children(first)
     kinds = set(map(type, nests))
-    if parts is None and len(kinds) == 1:
+    if (parts is None and len(kinds) == 1) or (path and kinds == _NULLABLE_RECORD):
         return fn(nests, path)
     if kinds == {tuple} and len(set(map(len, nests))) == 1:
         columns: Iterable[Sequence[Any]] = zip(*nests, strict=True)

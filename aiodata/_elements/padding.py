@@ -1,7 +1,7 @@
 """Batches of elements whose shapes differ: padded, or sparse."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Sequence, Sized
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from aiodata._checks import require
 from aiodata._elements.collate import as_array, check_alike, collate
 from aiodata._elements.columns import Items, objects
 from aiodata._elements.nest import Path, children, name_component, zip_leaves
+from aiodata._elements.promotion import promoted
 from aiodata._elements.sparse import SparseTensor, stack_sparse
 from aiodata._elements.spec import Shape
 from aiodata._elements.tensors import (
@@ -18,9 +19,8 @@ from aiodata._elements.tensors import (
     is_masked,
     is_tensor,
     one_of_each_type,
+    promoted_tensors,
     to_numpy,
-    to_tensor,
-    torch,
 )
 from aiodata.errors import InvalidArgumentError
 
@@ -32,19 +32,23 @@ def pad(rows: Items, shapes: Any, values: Any, unknown_size: int | None = None) 
     """
 
     def pad_leaf(column: Sequence[Any], path: Path) -> Any:
-        arrays = _as_arrays(column, path)
+        if any(type(value) is dict for value in column):  # beside a `None`
+            return objects(column)
+        arrays = _as_arrays(column, path, _rank(_look_up(shapes, path, "padded_shapes")))
         shape = padded_shape(shapes, path, arrays[0].ndim)
         if not shape:
             return collate(column)
         sizes = _fit(arrays, [unknown_size if size is None else size for size in shape], path)
         kinds = one_of_each_type(arrays)
         value = _look_up(values, path, "padding_values")
-        if any(map(is_tensor, kinds)):
-            arrays = list(map(to_tensor, arrays))
-        batch = _filled([len(arrays), *sizes], arrays, value, path)
+        # An empty list has no real dtype.
+        filled = {i: array for i, array in enumerate(arrays) if 0 not in array.shape}
+        promote = promoted_tensors if any(map(is_tensor, kinds)) else promoted
+        arrays = list(promote(list(filled.values()) or arrays))
+        batch = _filled([len(column), *sizes], arrays, value, path)
         if any(map(is_masked, kinds)):
             batch = np.ma.array(batch)
-        for index, array in enumerate(arrays):
+        for index, array in zip(filled, arrays, strict=False):
             batch[index, *map(slice, array.shape)] = array
         return batch
 
@@ -88,7 +92,12 @@ def _look_up(nest: Any, path: Path, argument: str) -> Any:
     return nest
 
 
-def _as_arrays(column: Sequence[Any], path: Path) -> list[NDArray[Any]]:
+def _rank(shape: Any) -> int:
+    return len(shape) if isinstance(shape, Sized) else 1
+
+
+def _as_arrays(column: Sequence[Any], path: Path, rank: int = 1) -> list[NDArray[Any]]:
+    """Arrays of one rank. An empty list takes that of the others, or else `rank`."""
     arrays = []
     for value in column:
         if children(value) is not None or isinstance(value, SparseTensor):
@@ -102,6 +111,10 @@ def _as_arrays(column: Sequence[Any], path: Path) -> list[NDArray[Any]]:
                 f"{name_component(path)} is a list of lists that is not an array of numbers",
             )
         arrays.append(array)
+    empty = {i for i, value in enumerate(column) if type(value) is list and not value}
+    rank = next((array.ndim for i, array in enumerate(arrays) if i not in empty), rank)
+    for index in empty:
+        arrays[index] = np.empty((0,) * max(rank, 1))
     check_alike([array.ndim for array in arrays], "ranks", path)
     return arrays
 
@@ -117,23 +130,21 @@ def _fit(arrays: list[NDArray[Any]], shape: Sequence[int | None], path: Path) ->
 
 
 def _filled(shape: list[int], arrays: list[Any], value: Any, path: Path) -> Any:
-    """An array or a tensor full of the padding value, with a dtype that holds all of `arrays`."""
-    typed = [array for array in arrays if 0 not in array.shape] or arrays  # [] has no real dtype
-    dtypes = {array.dtype for array in typed}
-    if is_tensor(typed[0]):
-        dtype = reduce(torch().promote_types, dtypes)
+    """An array or a tensor like `arrays`, full of the padding value."""
+    sample, dtype = arrays[0], arrays[0].dtype
+    if is_tensor(sample):
         checked_as = np.dtype(float if dtype.is_floating_point else dtype_name(dtype))
-        value = np.asarray(_filler(value, None, checked_as, path)).item()
-        return typed[0].new_full(shape, value, dtype=dtype)
-    batch = np.empty(shape, np.result_type(*dtypes))
-    batch.fill(_filler(value, typed[0], batch.dtype, path))
+        return sample.new_full(shape, np.asarray(_filler(value, arrays, checked_as, path)).item())
+    batch = np.empty(shape, dtype)
+    batch.fill(_filler(value, arrays, dtype, path))
     return batch
 
 
-def _filler(value: Any, sample: Any, dtype: np.dtype[Any], path: Path) -> Any:
+def _filler(value: Any, arrays: list[Any], dtype: np.dtype[Any], path: Path) -> Any:
     if dtype.kind in "OSU":
-        is_bytes = sample.size and isinstance(sample.flat[0], bytes)
-        return (b"" if is_bytes else "") if value is None else value
+        first = next((item for array in arrays for item in array.flat if item is not None), "")
+        default = 0 if isinstance(first, Number) else b"" if isinstance(first, bytes) else ""
+        return default if value is None else value
     if value is None:
         return 0
     given = np.asarray(value)

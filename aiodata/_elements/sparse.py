@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aiodata._checks import require
+from aiodata._elements.promotion import promoted
 from aiodata.errors import InvalidArgumentError
 
 
@@ -75,6 +76,6 @@ def stack_sparse(rows: Sequence[SparseTensor]) -> SparseTensor:
     filled = [row.values for row in rows if len(row.values)] or [rows[0].values]
     return SparseTensor(
         np.column_stack([numbers, np.concatenate([row.indices for row in rows])]),
-        np.concatenate(filled),
+        np.concatenate(promoted(filled)),
         [len(rows), *np.max([row.dense_shape for row in rows], axis=0)],
     )

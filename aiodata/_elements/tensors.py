@@ -2,10 +2,14 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from aiodata._elements.promotion import promoted
+from aiodata.errors import InvalidArgumentError
 
 
 def torch() -> Any:
@@ -50,10 +54,27 @@ def stack(arrays: Sequence[Any]) -> Any:
     """A tensor if any of the arrays is one, and a masked array if any has a mask."""
     samples = one_of_each_type(arrays)
     if any(map(is_masked, samples)):
-        return np.ma.stack(arrays)
+        return np.ma.stack(promoted([to_numpy(a) if is_tensor(a) else a for a in arrays]))
     if any(map(is_tensor, samples)):
-        return torch().stack(list(map(to_tensor, arrays)))
-    return np.stack(arrays)
+        return torch().stack(promoted_tensors(arrays))
+    return np.stack(promoted(arrays))
+
+
+def promoted_tensors(arrays: Sequence[Any]) -> list[Any]:
+    """Tensors of one dtype. Beside floats, torch by itself rounds integers as small as 257."""
+    tensors = list(map(to_tensor, arrays))
+    dtypes = {tensor.dtype for tensor in tensors}
+    if len(dtypes) == 1:
+        return tensors
+    usual = reduce(torch().promote_types, dtypes)
+    integers = [t for t in tensors if not (t.is_floating_point() or t.is_complex())]
+    for dtype in (usual, torch().promote_types(usual, torch().float64)):
+        if all(tensor.to(dtype).real.to(tensor.dtype).equal(tensor) for tensor in integers):
+            return [tensor.to(dtype) for tensor in tensors]
+    raise InvalidArgumentError(
+        "cannot batch long integers with floats in one tensor, which would round them: "
+        "give them one dtype first, or pass collate=list"
+    )
 
 
 def one_of_each_type(values: Sequence[Any]) -> Iterable[Any]:

@@ -36,7 +36,7 @@ def written(path, columns, **options):
         ([[LONG], [LONG, None], None, [], [3]], pa.list_(pa.int64()), object),
         ([[["a"], []], [["b", "c"]], []], pa.large_list(pa.list_(pa.string())), object),
         ([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int16(), 2), np.int16),
-        ([[1, 2], [3, 4], [LONG, None]], pa.list_(pa.int64(), 2), object),
+        ([[1, 2], [None, 4], [LONG, None]], pa.list_(pa.int64(), 2), object),
         ([{"id": LONG}, {"id": None}, None], pa.struct([("id", pa.int64())]), object),
     ],
 )
@@ -51,7 +51,8 @@ def test_column_types(tmp_path, values, kind, dtype, statistics):
 def test_lists_are_typed_arrays_and_null_floats_are_nan(tmp_path):
     file = written(tmp_path / "a", {"ids": [[1, 2], [None]], "x": [None, 1.0]})
     [block] = Parquet().read(file, Place())
-    assert [row.dtype for row in block.records["ids"]] == [np.int64, object]
+    assert block.records["ids"][0].dtype == np.int64
+    assert block.records["ids"][1] == [None]
     np.testing.assert_array_equal(block.records["x"], [np.nan, 1.0])
 
 

@@ -1,0 +1,5 @@
+"""Parquet files, as columns."""
+
+from aiodata._formats.parquet.codec import Parquet
+
+__all__ = ["Parquet"]

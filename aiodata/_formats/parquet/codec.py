@@ -1,0 +1,96 @@
+"""The codec: which columns, and how many rows at a time."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from aiodata._checks import check_integer, require
+from aiodata._formats.codec import Block, Place
+from aiodata._formats.io.file import File
+from aiodata._formats.parquet.hive import Key, partition_keys
+from aiodata._formats.parquet.reader import Reader
+from aiodata.errors import DataLossError
+
+_BLOCK_ROWS = 1 << 13
+
+
+@dataclass(frozen=True)
+class Parquet:
+    """An offset is a count of rows. No block crosses from one row group into the next."""
+
+    free = ("max_record_bytes", "block_bytes", "keys")
+
+    columns: Sequence[str] | None = None
+    max_record_bytes: int = 1 << 30
+    block_bytes: int = 1 << 20
+    hive_partitioning: bool | Mapping[str, type] = True
+    keys: tuple[Key, ...] | None = None  # `None` if each file is to go by its own path
+
+    def __post_init__(self) -> None:
+        check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
+        check_integer("block_bytes", self.block_bytes, minimum=1)
+        if self.columns is not None:
+            names = (self.columns,) if isinstance(self.columns, str) else tuple(self.columns)
+            valid = names and all(isinstance(name, str) for name in names)
+            require(
+                valid and len(set(names)) == len(names),
+                f"columns must be distinct names, not {self.columns!r}",
+            )
+            object.__setattr__(self, "columns", tuple(map(str, names)))
+        hive = self.hive_partitioning
+        require(
+            isinstance(hive, bool)
+            or (isinstance(hive, Mapping) and all(k in (int, float, str) for k in hive.values())),
+            f"hive_partitioning must be a bool, or a dict of int, float or str, not {hive!r}",
+        )
+
+    def for_files(self, files: Sequence[File]) -> "Parquet":
+        """This codec with one set of partition columns for all of these files."""
+        return replace(self, keys=self._keys_of(files)) if files else self
+
+    def row_groups(self, file: File) -> list[int]:
+        """The number of rows in each row group."""
+        with _opened(file) as reader:
+            return reader.group_rows
+
+    def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        with _opened(file) as reader:
+            keys = self._keys_of([file]) if self.keys is None else self.keys
+            partitions = {key.name: key for key in keys if key.name not in reader.names}
+            present = [*reader.names, *partitions]
+            names = self.columns or present
+            for name in self.columns or ():
+                require(name in present, f"{file.path} has no column {name!r}, only {present}")
+            fixed = {n: partitions[n].value_in(file.path) for n in names if n in partitions}
+            reader.select([name for name in names if name not in fixed])
+            end = 0
+            for group, size in enumerate(reader.group_rows if names else ()):
+                first, end = end, end + size
+                if end <= max(first, start.offset):
+                    continue
+                rows = self._block_rows(reader.group_bytes(group) // size, file.path)
+                blocks = reader.blocks(group, rows, first)
+                for row, block in zip(range(first, end, rows), blocks, strict=True):
+                    count, skip = min(rows, end - row), max(0, start.offset - row)
+                    if skip < count:
+                        block |= {name: value.repeat(count) for name, value in fixed.items()}
+                        place = Place(row + skip, row + skip)
+                        yield Block(place, {name: block[name][skip:] for name in names})
+
+    def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
+        if (hive := self.hive_partitioning) is False:
+            return ()
+        return partition_keys([file.path for file in files], {} if hive is True else hive)
+
+    def _block_rows(self, row_bytes: int, path: str) -> int:
+        if row_bytes > self.max_record_bytes:
+            limit = f"max_record_bytes={self.max_record_bytes}"
+            raise DataLossError(f"rows of about {row_bytes} bytes are larger than {limit}", path)
+        return min(self.block_bytes // (row_bytes + 1) + 1, _BLOCK_ROWS)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Reader]:
+    # The stored bytes: a name like "x.parquet.gzip" tells of the compression inside the file.
+    with file.open_ranges() as stream:
+        yield Reader(stream, file.path)

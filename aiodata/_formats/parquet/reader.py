@@ -1,0 +1,158 @@
+"""One open Parquet file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._checks import import_extra, require
+from aiodata._elements.arrow import lacks_null, to_column
+from aiodata._formats.io.compression import compression_by_content
+from aiodata._formats.io.remote import is_url
+from aiodata._formats.parquet.fetcher import Fetcher
+from aiodata.errors import AiodataError, DataLossError, InvalidArgumentError
+
+_SCANNED_ROWS = 1 << 13
+_TAIL_BYTES = 8  # the footer's length, and the magic number
+_LARGEST_FOOTER = 2**31 - 1  # pyarrow's default limits refuse some wide tables
+_LAST_MICROSECOND = 2**63 // 1000  # that nanoseconds since 1970 can count
+
+
+class Reader:
+    """Gives each column one dtype for the whole file, so that none changes between blocks."""
+
+    def __init__(self, stream: BinaryIO, path: str) -> None:
+        self._pa = import_extra("pyarrow", "reading Parquet")
+        self._pq = import_extra("pyarrow.parquet", "reading Parquet")
+        self._path, self._fetcher = path, Fetcher(stream, 4 << 20 if is_url(path) else 1 << 20)
+        with self._explaining("the footer"):
+            self._metadata = self._read_footer()
+            self._by_unit = {unit: self._open(unit) for unit in ("ns", "us")}
+            self._schema = self._by_unit["ns"].schema_arrow
+        self.names: list[str] = self._schema.names
+        self._groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
+        self.group_rows: list[int] = [group.num_rows for group in self._groups]
+        # Parquet stores a nested column as several flat ones, its leaves.
+        self._leaves: dict[str, list[int]] = {name: [] for name in self.names}
+        for leaf, (name, *_) in enumerate(self._by_unit["ns"].column_paths):
+            self._leaves[name].append(leaf)
+        self._units: dict[str, str] = {}
+        self._has_nulls: dict[str, bool] = {}
+
+    def select(self, names: Sequence[str]) -> None:
+        """Choose the columns that `blocks` gives."""
+        for name in names:
+            require(self.names.count(name) == 1, f"{self._path} has several columns named {name!r}")
+            with self._explaining(f"column {name!r}"):
+                self._units[name] = "us" if self._has_far_dates(name) else "ns"
+                self._has_nulls[name] = self._needs_none(name)
+
+    def group_bytes(self, group: int) -> int:
+        """The uncompressed size of the chosen columns."""
+        return sum(chunk.total_uncompressed_size for chunk in self._chunks(group, *self._units))
+
+    def blocks(self, group: int, rows: int, first_row: int) -> Iterator[dict[str, NDArray[Any]]]:
+        """The columns of a row group, `rows` at a time. Errors count from its `first_row`."""
+        self._fetcher.expect(map(_span, self._chunks(group, *self._units)))
+        columns = {
+            name: self._arrays(name, unit, group, rows) for name, unit in self._units.items()
+        }
+        for start in range(0, self.group_rows[group], rows):
+            block, count = {}, min(rows, self.group_rows[group] - start)
+            for name, arrays in columns.items():
+                with self._explaining(f"row {first_row + start + 1}, column {name!r}"):
+                    if len(array := next(arrays, ())) != count:
+                        raise ValueError("it has fewer rows than the footer says")
+                    block[name] = to_column(array, self._has_nulls[name])
+            yield block
+
+    def _read_footer(self) -> Any:
+        """pyarrow would fetch 64 KiB for it, which may be more than all the columns."""
+        size, fetch = self._fetcher.size, self._fetcher.fetch
+        tail = fetch(range(max(0, size - _TAIL_BYTES), size))
+        require(
+            tail[4:] != b"PARE", f"{self._path} is encrypted: read it with pyarrow and its keys"
+        )
+        start = size - _TAIL_BYTES - int.from_bytes(tail[:4], "little")
+        if tail[4:] != b"PAR1" or start < 0:
+            if compression := compression_by_content(fetch(range(min(size, 64)))):
+                message = f"Parquet cannot be read from inside {compression}: unpack the file"
+                raise DataLossError(message, self._path)
+            raise ValueError("it does not end as Parquet files do")
+        return self._pq.ParquetFile(
+            self._pa.BufferReader(fetch(range(start, size - _TAIL_BYTES)) + tail),
+            thrift_string_size_limit=_LARGEST_FOOTER,
+            thrift_container_size_limit=_LARGEST_FOOTER,
+        ).metadata
+
+    def _open(self, int96_unit: str) -> Any:
+        return self._pq.ParquetFile(
+            self._fetcher,
+            metadata=self._metadata,
+            buffer_size=self._fetcher.request_bytes,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
+        ).reader
+
+    def _chunks(self, group: int, *names: str) -> list[Any]:
+        return [self._groups[group].column(leaf) for name in names for leaf in self._leaves[name]]
+
+    def _arrays(
+        self, name: str, unit: str, group: int, rows: int, leaf: int | None = None
+    ) -> Iterator[Any]:
+        leaves = self._leaves[name] if leaf is None else [leaf]
+        for batch in self._by_unit[unit].iter_batches(rows, [group], leaves, use_threads=False):
+            yield batch.column(0)
+
+    def _scan(self, name: str, leaf: int) -> Iterator[Any]:
+        """All of one leaf, for what the footer does not tell."""
+        for index, group in enumerate(self._groups):
+            if group.num_rows:
+                self._fetcher.keep(_span(group.column(leaf)))
+                yield from self._arrays(name, "us", index, _SCANNED_ROWS, leaf)
+
+    def _needs_none(self, name: str) -> bool:
+        if not lacks_null((field := self._schema.field(name)).type) or not field.nullable:
+            return False
+        [leaf] = self._leaves[name]
+        statistics = [group.column(leaf).statistics for group in self._groups if group.num_rows]
+        if all(entry is not None and entry.has_null_count for entry in statistics):
+            return any(entry.null_count for entry in statistics)
+        return any(array.null_count for array in self._scan(name, leaf))
+
+    def _has_far_dates(self, name: str) -> bool:
+        """Whether it has an INT96 time outside the years 1678 to 2261, which nanoseconds span."""
+        for leaf in self._leaves[name]:
+            if self._metadata.schema.column(leaf).physical_type == "INT96":
+                for array in self._scan(name, leaf):
+                    while not self._pa.types.is_timestamp(array.type):
+                        is_struct = self._pa.types.is_struct(array.type)
+                        array = array.field(0) if is_struct else array.values
+                    times = to_column(array.drop_null()).view(np.int64)
+                    if (abs(times) >= _LAST_MICROSECOND).any():
+                        return True
+        return False
+
+    @contextmanager
+    def _explaining(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (AiodataError, MemoryError):
+            raise
+        except NotImplementedError as error:
+            message = f"{self._path}: {place} is of a kind that cannot be read ({error})"
+            raise InvalidArgumentError(message) from None
+        except (self._pa.ArrowException, ValueError, OSError) as error:
+            if error is self._fetcher.failure:
+                raise
+            message = f"{place}: truncated, damaged or not Parquet ({error})"
+            raise DataLossError(message, self._path) from None
+
+
+def _span(chunk: Any) -> range:
+    """Where a column chunk lies in the file."""
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)

@@ -12,7 +12,7 @@ LAYERS = [
     ["readers"],
     ["dataset", "stream", "queues"],
     ["_sinks"],
-    ["_building", "_consuming", "_describing", "_distribute"],
+    ["_building", "_consuming", "_describing", "_distribute", "_typing"],
     ["_stages"],
     ["_sources"],
     ["_parallel"],
@@ -45,7 +45,9 @@ def imports(path, modules):
 def may_import(importer, imported):
     above, below = part_of(importer), part_of(imported)
     if DEPTH[above] == 0:  # these are built on the public names alone
-        return below in (above, "_checks") or not any(p[0] == "_" for p in imported.split("."))
+        return below in (above, "_checks", "_typing") or not any(
+            p[0] == "_" for p in imported.split(".")
+        )
     return DEPTH[above] <= DEPTH[below]
 
 

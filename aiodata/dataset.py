@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
-    Awaitable,
     Callable,
     Collection,
     Iterable,
@@ -16,7 +16,7 @@ from collections.abc import (
 )
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, Unpack
 
 from numpy.typing import DTypeLike
 
@@ -80,6 +80,7 @@ from aiodata._stages.transform import Transform
 from aiodata._stages.unbatch import Unbatch
 from aiodata._stages.window import Windows
 from aiodata._stages.zip import Zip
+from aiodata._typing import Elemental, Function, Inner, MapOptions, OfElement, ProgressOptions
 from aiodata.errors import InvalidArgumentError
 from aiodata.stream import Stream
 
@@ -88,8 +89,6 @@ __all__ = ["Dataset"]
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 S = TypeVar("S")
-Function = Callable[..., Any]
-Elemental = Iterable[U] | AsyncIterable[U]  # what an inner dataset may be
 
 
 class Dataset(Generic[T_co]):
@@ -209,7 +208,9 @@ class Dataset(Generic[T_co]):
         return Dataset(Load(indices, loader, num_parallel_calls, executor=executor, name=name))
 
     @staticmethod
-    def from_queue(queue: Any, *, name: str | None = None) -> Dataset[Any]:
+    def from_queue(
+        queue: asyncio.Queue[U] | AsyncIterable[U], *, name: str | None = None
+    ) -> Dataset[U]:
         """The elements of an aiodata queue, an `asyncio.Queue` or an anyio memory stream.
 
         It ends when the queue is closed and empty, or after its backlog in a drain. An
@@ -313,44 +314,6 @@ class Dataset(Generic[T_co]):
 
     # Element by element
 
-    @overload
-    def map(
-        self,
-        map_func: Callable[..., Awaitable[U]],
-        num_parallel_calls: int | None = None,
-        deterministic: bool | None = None,
-        *,
-        executor: None = None,
-        buffer_size: int | None = None,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-        on_error: Callable[[T_co, Exception], object] | None = None,
-        output_signature: Any = None,
-        name: str | None = None,
-        key: Function | None = None,
-        max_overtakes: int | None = None,
-        setup: Callable[[int], object] | None = None,
-    ) -> Dataset[U]: ...
-
-    @overload
-    def map(
-        self,
-        map_func: Callable[..., U],
-        num_parallel_calls: int | None = None,
-        deterministic: bool | None = None,
-        *,
-        executor: ExecutorChoice = None,
-        buffer_size: int | None = None,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-        on_error: Callable[[T_co, Exception], object] | None = None,
-        output_signature: Any = None,
-        name: str | None = None,
-        key: Function | None = None,
-        max_overtakes: int | None = None,
-        setup: Callable[[int], object] | None = None,
-    ) -> Dataset[U]: ...
-
     def map(
         self,
         map_func: Function,
@@ -410,7 +373,7 @@ class Dataset(Generic[T_co]):
         deterministic: bool | None = None,
         *,
         name: str | None = None,
-        **options: Any,
+        **options: Unpack[MapOptions[Any]],
     ) -> Dataset[Any]:
         """`map_func(element, rng)`, with a numpy `Generator` of that element's own.
 
@@ -449,7 +412,7 @@ class Dataset(Generic[T_co]):
 
     def rejection_resample(
         self,
-        class_func: Function,
+        class_func: OfElement[T_co, object],
         target_dist: Sequence[float],
         initial_dist: Sequence[float] | None = None,
         seed: int | None = None,
@@ -517,7 +480,9 @@ class Dataset(Generic[T_co]):
         """The first `count` elements, or all for -1."""
         return self._then(checked_cut(Take(self._node, count, name=name)))
 
-    def take_while(self, predicate: Function, name: str | None = None) -> Dataset[T_co]:
+    def take_while(
+        self, predicate: OfElement[T_co, object], name: str | None = None
+    ) -> Dataset[T_co]:
         """End before the first element for which `predicate` is false."""
         return self._then(TakeWhile(self._node, UserFunction(predicate, "predicate"), name=name))
 
@@ -529,7 +494,7 @@ class Dataset(Generic[T_co]):
         self,
         fractions: Iterable[float],
         *,
-        key: Function | None = None,
+        key: OfElement[T_co, object] | None = None,
         seed: int = 0,
         name: str | None = None,
     ) -> tuple[Dataset[T_co], ...]:
@@ -597,38 +562,6 @@ class Dataset(Generic[T_co]):
 
     # Batches
 
-    @overload
-    def batch(
-        self,
-        batch_size: int,
-        drop_remainder: bool = False,
-        num_parallel_calls: int | None = None,
-        deterministic: bool | None = None,
-        name: str | None = None,
-        *,
-        collate: type[list[Any]],
-        max_wait: float | None = None,
-        weight: Function | None = None,
-        max_weight: float | None = None,
-        key: Function | None = None,
-    ) -> Dataset[list[T_co]]: ...
-
-    @overload
-    def batch(
-        self,
-        batch_size: int,
-        drop_remainder: bool = False,
-        num_parallel_calls: int | None = None,
-        deterministic: bool | None = None,
-        name: str | None = None,
-        *,
-        collate: Callable[[list[T_co]], Any] | None = None,
-        max_wait: float | None = None,
-        weight: Function | None = None,
-        max_weight: float | None = None,
-        key: Function | None = None,
-    ) -> Dataset[Any]: ...
-
     def batch(
         self,
         batch_size: int,
@@ -660,14 +593,14 @@ class Dataset(Generic[T_co]):
 
     def map_and_batch(
         self,
-        map_func: Function,
+        map_func: OfElement[T_co, object],
         batch_size: int,
         num_parallel_batches: int | None = None,
         drop_remainder: bool = False,
         num_parallel_calls: int | None = None,
         *,
         name: str | None = None,
-        **options: Any,
+        **options: Unpack[MapOptions[T_co]],
     ) -> Dataset[Any]:
         """A parallel `map` with these `options`, then `batch`. The default is `AUTOTUNE`.
 
@@ -700,7 +633,7 @@ class Dataset(Generic[T_co]):
 
     def bucket_by_sequence_length(
         self,
-        element_length_func: Function,
+        element_length_func: OfElement[T_co, object],
         bucket_boundaries: Sequence[int],
         bucket_batch_sizes: Sequence[int],
         padded_shapes: Any = None,
@@ -791,13 +724,13 @@ class Dataset(Generic[T_co]):
 
     def interleave(
         self,
-        map_func: Function,
+        map_func: OfElement[T_co, Inner[U]],
         cycle_length: int | None = None,
         block_length: int | None = None,
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> Dataset[Any]:
+    ) -> Dataset[U]:
         """Take `block_length` elements in turn from `cycle_length` datasets of `map_func`.
 
         `cycle_length` is 8 by default, on every machine. `num_parallel_calls` reads that many
@@ -818,7 +751,7 @@ class Dataset(Generic[T_co]):
 
     def parallel_interleave(
         self,
-        map_func: Function,
+        map_func: OfElement[T_co, Inner[U]],
         cycle_length: int,
         block_length: int = 1,
         sloppy: bool = False,
@@ -826,7 +759,7 @@ class Dataset(Generic[T_co]):
         prefetch_input_elements: int | None = None,
         *,
         name: str | None = None,
-    ) -> Dataset[Any]:
+    ) -> Dataset[U]:
         """`interleave` that reads all its datasets at once. `sloppy` lets ready ones go first.
 
         Each reads `buffer_output_elements` ahead, and `prefetch_input_elements` more datasets are
@@ -866,12 +799,12 @@ class Dataset(Generic[T_co]):
 
     def group_by_window(
         self,
-        key_func: Function,
-        reduce_func: Function,
+        key_func: OfElement[T_co, object],
+        reduce_func: Callable[[Any, Dataset[T_co]], Inner[U]],
         window_size: int | None = None,
         window_size_func: Function | None = None,
         name: str | None = None,
-    ) -> Dataset[Any]:
+    ) -> Dataset[U]:
         """The elements of `reduce_func(key, window)`, for each dataset of elements with one key."""
         sizer = _building.optional_function(window_size_func, "window_size_func")
         key, reduce = UserFunction(key_func, "key_func"), UserFunction(reduce_func, "reduce_func")
@@ -956,7 +889,9 @@ class Dataset(Generic[T_co]):
         """Give at most `rate` elements a second. After a pause, `burst` may pass at once."""
         return self._then(Throttle(self._node, rate, burst, name=name))
 
-    def progress(self, *, name: str | None = None, **options: Any) -> Dataset[T_co]:
+    def progress(
+        self, *, name: str | None = None, **options: Unpack[ProgressOptions]
+    ) -> Dataset[T_co]:
         """Show a tqdm bar, with these `options`, of the elements that pass."""
         return self._then(Progress(self._node, options, name=name))
 
@@ -1017,7 +952,9 @@ class Dataset(Generic[T_co]):
         async with self.open() as stream:
             return await _consuming.single(stream._consumer)  # type: ignore[no-any-return]
 
-    async def for_each(self, fn: Function, num_parallel_calls: int | None = None) -> None:
+    async def for_each(
+        self, fn: OfElement[T_co, object], num_parallel_calls: int | None = None
+    ) -> None:
         """Call `fn` on every element of one run, `num_parallel_calls` at once."""
         await self.open().for_each(fn, num_parallel_calls)
 

@@ -13,7 +13,7 @@ takes these options:
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -39,6 +39,7 @@ from aiodata._sources.files import checked_path
 from aiodata._sources.memory import Elements
 from aiodata._sources.retried_file import RetriedFile
 from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
+from aiodata._typing import ReaderOptions
 from aiodata.dataset import Dataset
 
 __all__ = [
@@ -56,14 +57,8 @@ _LONGEST_LINE = 64 << 20
 _LARGEST_RECORD = 1 << 30
 
 
-class _Options(TypedDict, total=False):
-    num_parallel_reads: int | None
-    deterministic: bool | None
-    compression: str | None
-    storage_options: Mapping[str, Any] | None
-    retry: Retry | None
+class _Options(ReaderOptions, total=False):
     with_keys: bool
-    name: str | None
 
 
 def read_tfrecord(

@@ -1,6 +1,6 @@
 """`Stream`: the handle on one run of a dataset."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, Generic, Self, TypeVar
 
 from aiodata import _consuming
@@ -11,6 +11,7 @@ from aiodata._resume import checkpoint
 from aiodata._runtime.consumer import Consumer
 from aiodata._runtime.run import Run
 from aiodata._sinks.sink import FileSink, check_sink
+from aiodata._typing import OfElement
 
 __all__ = ["Stream"]
 
@@ -69,7 +70,9 @@ class Stream(Generic[T_co]):
         require(valid, f"timeout must be a number of seconds, not {timeout!r}")
         self._run.drain(timeout)
 
-    async def for_each(self, fn: Callable[..., Any], num_parallel_calls: int | None = None) -> None:
+    async def for_each(
+        self, fn: OfElement[T_co, object], num_parallel_calls: int | None = None
+    ) -> None:
         """Call `fn` on every element, and close. An element is finished when its call returns."""
         async with self:
             await _consuming.for_each(self._consumer, UserFunction(fn, "fn"), num_parallel_calls)

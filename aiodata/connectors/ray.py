@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from aiodata import InvalidArgumentError, WorkerError
 from aiodata._checks import import_extra
@@ -16,6 +16,17 @@ _REFUSED_OPTIONS = {
 }
 
 
+class _ActorOptions(TypedDict, total=False):
+    accelerator_type: str
+    label_selector: dict[str, str]
+    memory: float
+    num_cpus: float
+    num_gpus: float
+    resources: dict[str, float]
+    runtime_env: Any
+    scheduling_strategy: Any
+
+
 class RayWorkers:
     """One actor for each worker, on the cluster that `ray.init` has connected to.
 
@@ -23,11 +34,11 @@ class RayWorkers:
     they say otherwise, the actors are spread over the nodes. They end with the run.
     """
 
-    def __init__(self, **actor_options: Any) -> None:
+    def __init__(self, **actor_options: Unpack[_ActorOptions]) -> None:
         for option, reason in _REFUSED_OPTIONS.items():
             if actor_options.get(option):
                 raise InvalidArgumentError(f"RayWorkers takes no {option}, since {reason}")
-        self._options = {"scheduling_strategy": "SPREAD", **actor_options}
+        self._options: dict[str, Any] = {"scheduling_strategy": "SPREAD", **actor_options}
         self._actor_class = import_extra("ray", "RayWorkers").remote(_Worker)
         try:
             self._actor_class.options(**self._options)

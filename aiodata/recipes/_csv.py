@@ -2,14 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from aiodata._checks import AUTOTUNE, require
+from aiodata._typing import FileOptions
 from aiodata.dataset import Dataset
 from aiodata.readers import read_csv
+
+
+class _Options(FileOptions, total=False):
+    skip_rows: int
+    decimal: str
+    thousands: str | None
+    trim_spaces: bool | None
+    max_record_bytes: int
 
 
 def make_csv_dataset(
@@ -38,7 +47,7 @@ def make_csv_dataset(
     sloppy: bool = False,
     default_float_type: DTypeLike = np.float32,
     num_rows_for_inference: int | None = 100,
-    **options: Any,
+    **options: Unpack[_Options],
 ) -> Dataset[Any]:
     """Batches as dicts of columns, or as `(features, label)`, for `num_epochs` (`None`: for ever).
 

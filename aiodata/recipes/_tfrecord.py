@@ -1,12 +1,20 @@
 """Batches from TFRecord files."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, Unpack
 
 from aiodata._checks import AUTOTUNE, check_integer, require
+from aiodata._typing import FileOptions
 from aiodata.dataset import Dataset
 from aiodata.errors import InvalidArgumentError
 from aiodata.readers import read_tfrecord
+
+
+class _Options(FileOptions, total=False):
+    deterministic: bool | None
+    on_corrupt: Literal["raise", "skip"]
+    max_record_bytes: int
+    with_keys: bool
 
 
 def make_tf_record_dataset(
@@ -21,7 +29,7 @@ def make_tf_record_dataset(
     num_parallel_reads: int | None = 24,
     num_parallel_parser_calls: int | None = AUTOTUNE,
     drop_final_batch: bool = False,
-    **options: Any,
+    **options: Unpack[_Options],
 ) -> Dataset[Any]:
     """Batches of the records, or of `parser_fn(record)`, for `num_epochs` (`None`: for ever).
 
@@ -48,7 +56,7 @@ def record_input(
     shift_ratio: float = 0,
     seed: int | None = 0,
     batches: int | None = None,
-    **options: Any,
+    **options: Unpack[_Options],
 ) -> Dataset[Any]:
     """Endless shuffled batches of records, read from `parallelism` files at once.
 

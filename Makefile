@@ -6,7 +6,7 @@ CLANG ?= clang
 # each program that a test starts would compile numpy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench fuzz
+.PHONY: demo test test-slow test-kafka lint bench fuzz
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digits.py
@@ -15,7 +15,11 @@ test: .venvs/test/ready
 	.venvs/test/bin/python -m pytest -q -n 2 $(ARGS)
 
 test-slow: .venvs/test/ready
-	.venvs/test/bin/python -m pytest -q -n 2 -m "slow and not isolated" $(ARGS)
+	.venvs/test/bin/python -m pytest -q -n 2 -m "slow and not isolated and not kafka" $(ARGS)
+
+# It needs Java 17 and Maven, which fetches the broker into .venvs/kafka.
+test-kafka: .venvs/test/ready
+	.venvs/test/bin/python -m pytest -q -m kafka $(ARGS)
 
 lint: .venvs/test/ready
 	.venvs/test/bin/ruff check . .ci

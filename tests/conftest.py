@@ -8,13 +8,15 @@ import pytest
 import redis
 import uvloop
 
+from benchmarks.fixtures.kafka import KafkaBroker
 from benchmarks.redis_soak import RedisServer
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 def pytest_asyncio_loop_factories(config, item):
-    if item.path.name == "test_ingest_service.py":  # the service has a loop of its own
+    # The service has a loop of its own, and the time of the others goes in waiting for a broker.
+    if item.path.name == "test_ingest_service.py" or "kafka" in item.path.name:
         return {"asyncio": asyncio.new_event_loop}
     return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
 
@@ -46,3 +48,10 @@ def redis_server(shared_server):
     with redis.from_url(shared_server.url) as client:
         client.flushall()
     return shared_server
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """A real broker, for tests with the marker `kafka`. Each makes its own topics and groups."""
+    with closing(KafkaBroker(tmp_path_factory.mktemp("kafka"))) as broker:
+        yield broker

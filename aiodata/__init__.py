@@ -25,6 +25,8 @@ from aiodata._plan.node import INFINITE, UNKNOWN
 from aiodata._resume.merging import merge_states
 from aiodata._sinks.sink import FileSink
 from aiodata._sources.external import Source
+from aiodata._sources.inbox import Inbox
+from aiodata._sources.messages import MessageSource
 from aiodata.dataset import Dataset
 from aiodata.errors import (
     AiodataError,
@@ -57,8 +59,10 @@ __all__ = [
     "FileSink",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
+    "Inbox",
     "IndexedFiles",
     "InvalidArgumentError",
+    "MessageSource",
     "OutOfRangeError",
     "QueueClosedError",
     "Retry",

@@ -1,5 +1,6 @@
 """Running a stream to its end: into a function or a value."""
 
+import itertools
 import warnings
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -7,29 +8,39 @@ from typing import Any, TypeVar
 
 from aiodata._calls.failures import STOP_ITERATION, is_end, stop_in
 from aiodata._calls.function import UserFunction, then
+from aiodata._calls.retry import Retry
 from aiodata._checks import check_tunable, require
 from aiodata._concurrency.interrupt import Interrupt, interruptible
-from aiodata._plan.chunk import LazyState
+from aiodata._plan.chunk import LazyState, Origin, State
+from aiodata._resume.state import Deferred
 from aiodata._runtime.consumer import Consumer
 from aiodata._runtime.context import Scope
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata._runtime.run import Options, Run
-from aiodata._sources.external import FromSource
+from aiodata._sources.messages import FromMessages, MessageSource
 from aiodata._stages.map import Map
 
 T = TypeVar("T")
 
 
-async def for_each(consumer: Consumer, fn: UserFunction, num_parallel_calls: int | None) -> None:
+async def for_each(
+    consumer: Consumer,
+    fn: UserFunction,
+    num_parallel_calls: int | None,
+    key: UserFunction | None,
+    retry: Retry | None,
+) -> None:
     """Call `fn` on every element. A drain that runs out of time cancels the calls."""
     check_tunable("num_parallel_calls", num_parallel_calls)
-    if num_parallel_calls is None:
+    if num_parallel_calls is None and retry is None:
         await _call_until(consumer.run.aborted, consumer, fn)
         return
     # A second run maps over the first, which it reads as an acknowledged source.
-    source, resources = FromSource(_RunAsSource(consumer)), consumer.run.resources
+    source, resources = FromMessages(_RunAsSource(consumer)), consumer.run.resources
     fn.guard.enabled = False  # its results are dropped
-    plan = Map(source, fn, num_parallel_calls, deterministic=False, name="for_each")
+    plan = Map(
+        source, fn, num_parallel_calls, deterministic=False, retry=retry, key=key, name="for_each"
+    )
     run = Run(plan, Scope(0), None, Options(resources.memory.requested, resources.cpus))
     async with aclosing(Consumer(run)) as calls:
         await _call_until(consumer.run.aborted, calls, lambda result: None)
@@ -95,23 +106,35 @@ async def _call_until(stop: Interrupt, consumer: Consumer, fn: Callable[[Any], A
             warnings.warn(f"for_each: {STOP_ITERATION}", RuntimeWarning, stacklevel=4)
 
 
-class _RunAsSource:
-    """A run as an acknowledged source: an element's position is the run's state after it."""
+class _RunAsSource(MessageSource[Any]):
+    """A run whose elements are finished in any order."""
 
     def __init__(self, consumer: Consumer) -> None:
         self._consumer, self._outlet = consumer, consumer.run.outlet
-        self._last: LazyState | None = None
+        # By token: the state before the element, and its origin.
+        self._unfinished: dict[int, tuple[LazyState, Origin | None]] = {}
 
-    async def read(self, _: None) -> AsyncGenerator[tuple[Any, LazyState], None]:
-        outlet = self._outlet
+    async def read(self, _: None) -> AsyncGenerator[tuple[Any, int], None]:
+        outlet, tokens = self._outlet, itertools.count()
+        outlet.finished_up_to = self._finished
         while self._consumer.has_next() or await self._consumer.wait():
-            outlet.finished_up_to = outlet.finished_up_to or outlet.received()
-            element, self._last = outlet.take(), outlet.received()
-            yield element, self._last
+            token, current = next(tokens), outlet.current
+            origin = current.origins[current.taken] if current.origins else None
+            self._unfinished[token] = outlet.received(), origin
+            yield outlet.take(), token
 
-    async def commit(self, finished: LazyState) -> None:
-        if finished is self._last:
-            self._outlet.finished_up_to, self._outlet.in_hand = None, False
-        else:
-            self._outlet.finished_up_to = finished
+    async def ack(self, tokens: list[int]) -> None:
+        for token in tokens:
+            del self._unfinished[token]
         self._outlet.request_commit()
+
+    def _finished(self) -> State:
+        received = self._outlet.received()  # first, since another thread may be taking more
+        unfinished = list(self._unfinished.values())
+        if not unfinished:
+            return received()
+        before_oldest = unfinished[0][0]
+        origins = [origin for _, origin in unfinished if origin is not None]
+        if len(origins) < len(unfinished):
+            return before_oldest()
+        return Deferred(before_oldest, received(), origins)

@@ -55,8 +55,10 @@ from aiodata._sources.external import FromSource, Source
 from aiodata._sources.files import Files
 from aiodata._sources.iterables import FromGenerator
 from aiodata._sources.memory import Constant, Elements, Slices
+from aiodata._sources.messages import FromMessages, MessageSource
 from aiodata._sources.numbers import Indices, Random, Range
 from aiodata._sources.queue import FromQueue, QueueAdapter
+from aiodata._sources.session import Connectable
 from aiodata._stages.batch import PaddedBatch, SparseBatch
 from aiodata._stages.cache import Cache
 from aiodata._stages.filter import Filter, IgnoreErrors, TakeWhile, Unique
@@ -220,14 +222,19 @@ class Dataset(Generic[T_co]):
 
     @staticmethod
     def from_source(
-        source: Source[U], *, retry: Retry | None = None, name: str | None = None
+        source: Source[U] | Connectable[U], *, retry: Retry | None = None, name: str | None = None
     ) -> Dataset[U]:
         """The elements of `source.read(position)`, which yields `(element, position after it)`.
 
         A position is any JSON value, and `None` at the start. If the source has an
         `async def commit(position)`, that is called in order, once all that came from the
-        elements up to there is finished. `retry` reads again from the last position.
+        elements up to there is finished. `retry` reads again from the last position, and
+        repeats a commit that fails.
+
+        It also takes a `MessageSource`, an `Inbox`, and the sources of `aiodata.connectors`.
         """
+        if isinstance(source, MessageSource) or hasattr(source, "_open_session"):
+            return Dataset(FromMessages(source, retry, name=name))
         return Dataset(FromSource(source, retry, name=name))
 
     @staticmethod
@@ -581,7 +588,8 @@ class Dataset(Generic[T_co]):
         `collate` makes the batch from a list of elements instead, `num_parallel_calls` at once:
         `collate=list` gives plain lists. A batch also closes `max_wait` seconds after its first
         element, or before the sum of `weight(element)` would pass `max_weight`. `key` keeps one
-        open batch for each `key(element)`.
+        open batch for each `key(element)`. With `max_wait=0`, a batch has what is ready when the
+        consumer asks, and at least one element.
         """
         check_tunable("num_parallel_calls", num_parallel_calls)
         limits = _building.BatchLimits(max_wait, weight, max_weight, key)
@@ -953,10 +961,23 @@ class Dataset(Generic[T_co]):
             return await _consuming.single(stream._consumer)  # type: ignore[no-any-return]
 
     async def for_each(
-        self, fn: OfElement[T_co, object], num_parallel_calls: int | None = None
+        self,
+        fn: OfElement[T_co, object],
+        num_parallel_calls: int | None = None,
+        *,
+        key: OfElement[T_co, object] | None = None,
+        retry: Retry | None = None,
     ) -> None:
-        """Call `fn` on every element of one run, `num_parallel_calls` at once."""
-        await self.open().for_each(fn, num_parallel_calls)
+        """Call `fn` on every element of one run. An element is finished when its call returns.
+
+        Args:
+            fn: A function of an element, sync or async.
+            num_parallel_calls: How many calls run at once.
+            key: Calls with the same `key(element)` run one at a time, in order, through retries.
+            retry: When to call `fn` again. A call that still fails ends the run with its error,
+                and leaves its element uncommitted.
+        """
+        await self.open().for_each(fn, num_parallel_calls, key=key, retry=retry)
 
     async def write(self, sink: FileSink) -> list[str]:
         """Write the elements to a sink, and return the paths of all its writer's files.

@@ -38,6 +38,7 @@ from aiodata._plan.node import Node
 from aiodata._resume.epochs import Epochs
 from aiodata._sinks.sink import FileSink
 from aiodata._sources.external import Source
+from aiodata._sources.session import Connectable
 from aiodata._typing import (
     AfterSetup,
     BatchOptions,
@@ -128,7 +129,7 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[U]: ...
     @staticmethod
     def from_source(
-        source: Source[U], *, retry: Retry | None = None, name: str | None = None
+        source: Source[U] | Connectable[U], *, retry: Retry | None = None, name: str | None = None
     ) -> Dataset[U]: ...
     @staticmethod
     def list_files(
@@ -614,7 +615,12 @@ class Dataset(Generic[T_co]):
     ) -> S: ...
     async def get_single_element(self, name: str | None = None) -> T_co: ...
     async def for_each(
-        self, fn: OfElement[T_co, object], num_parallel_calls: int | None = None
+        self,
+        fn: OfElement[T_co, object],
+        num_parallel_calls: int | None = None,
+        *,
+        key: OfElement[T_co, object] | None = None,
+        retry: Retry | None = None,
     ) -> None: ...
     async def write(self, sink: FileSink) -> list[str]: ...
     async def write_tfrecord(

@@ -4,7 +4,9 @@ from collections.abc import Coroutine
 from typing import Any, Generic, Self, TypeVar
 
 from aiodata import _consuming
+from aiodata._building import optional_function
 from aiodata._calls.function import UserFunction
+from aiodata._calls.retry import Retry
 from aiodata._checks import require
 from aiodata._monitor.stats import Stats
 from aiodata._resume import checkpoint
@@ -71,11 +73,17 @@ class Stream(Generic[T_co]):
         self._run.drain(timeout)
 
     async def for_each(
-        self, fn: OfElement[T_co, object], num_parallel_calls: int | None = None
+        self,
+        fn: OfElement[T_co, object],
+        num_parallel_calls: int | None = None,
+        *,
+        key: OfElement[T_co, object] | None = None,
+        retry: Retry | None = None,
     ) -> None:
-        """Call `fn` on every element, and close. An element is finished when its call returns."""
+        """Call `fn` on every element, and close. See `Dataset.for_each` for the arguments."""
         async with self:
-            await _consuming.for_each(self._consumer, UserFunction(fn, "fn"), num_parallel_calls)
+            function, by_key = UserFunction(fn, "fn"), optional_function(key, "key")
+            await _consuming.for_each(self._consumer, function, num_parallel_calls, by_key, retry)
 
     async def write(self, sink: FileSink) -> list[str]:
         """Write the elements to a sink, close, and return the paths of all its writer's files.

@@ -11,7 +11,14 @@ from pathlib import Path
 
 import pytest
 
-MODULES = ["", ".queues", ".recipes", ".connectors.ray", ".connectors.redis", ".connectors.torch"]
+MODULES = [
+    "",
+    ".queues",
+    ".recipes",
+    ".connectors.ray",
+    ".connectors.redis",
+    ".connectors.torch",
+]
 EXTRAS = {"aiohttp", "lmdb", "pyarrow", "ray", "redis", "torch", "zstandard"}
 
 

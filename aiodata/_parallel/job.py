@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiodata._calls.function import Outcome
+from aiodata._plan.chunk import Origins
 from aiodata._resume.ledger import Entry, Hold
 
 
@@ -34,6 +35,10 @@ class Job:
     @property
     def size(self) -> int:
         return self.stop - self.start
+
+    @property
+    def origins(self) -> Origins:
+        return self.entry.chunk.origins_of(self.start, self.stop)
 
     def is_one_result(self) -> bool:
         """Whether it is finished, with a single result and nothing else to pass on."""

@@ -75,7 +75,7 @@ class FinishOrder(Order):
     def _hold(self, jobs: list[Job]) -> None:
         for job in jobs:
             numbers = range(job.number, job.entry.number + job.stop)
-            job.hold = self._ledger.hold(job.entry.state_after(job.start), numbers)
+            job.hold = self._ledger.hold(job.entry.state_after(job.start), numbers, job.origins)
 
 
 class BoundedOrder(FinishOrder):

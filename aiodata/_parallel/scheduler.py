@@ -13,7 +13,7 @@ from aiodata._parallel.job import Job, cut
 from aiodata._parallel.keys import KeyQueues
 from aiodata._parallel.order import Order
 from aiodata._parallel.window import Window
-from aiodata._plan.chunk import Chunk, Chunks, Position, State
+from aiodata._plan.chunk import Chunk, Chunks, Origin, Position, State, joined
 from aiodata._resume.ledger import Entries, Entry
 from aiodata._runtime.calls import skip_or_raise
 from aiodata._runtime.context import Context, Input
@@ -48,12 +48,15 @@ class Scheduler:
                 if not job.entry.chunk.size:
                     yield Chunk((), position, job.entry.chunk.failure)
                 elif results:
-                    yield Chunk(results, position)
+                    yield Chunk(
+                        results, position, None, job.origins and job.origins[: len(results)]
+                    )
                 if error is not None:
                     if job.outcome.fatal:
                         raise error
                     if not is_end(error):
-                        inputs = Chunk(job.entry.chunk.items[job.start : job.stop], position)
+                        items = job.entry.chunk.items[job.start : job.stop]
+                        inputs = Chunk(items, position, None, job.origins)
                         failed = inputs.slice(len(results), job.size)
                         index = job.number + len(results)
                         yield await skip_or_raise(self._ctx, failed, index, error, on_error)
@@ -174,6 +177,7 @@ class Scheduler:
         if window.capacity is None and wanted > 1:
             wanted = max(wanted, window.elements)
         results, positions = [], []
+        origins: list[Origin] = []
         for _ in range(min(wanted, chunk_capacity(window.element_bytes))):
             job = self._order.peek()
             if job is None or not job.is_one_result() or self._is_past_end(job):
@@ -181,7 +185,9 @@ class Scheduler:
             assert job.outcome is not None
             results += job.outcome.results
             positions.append(self._leave(job))
-        return Chunk(results, partial(_after_each, positions))
+            if known := job.entry.chunk.origins:
+                origins.append(known[job.start])
+        return Chunk(results, partial(_after_each, positions), None, joined(origins, len(results)))
 
     def _leave(self, job: Job) -> Position:
         self._window.remove(job)

@@ -14,6 +14,11 @@ State = Any  # from which a stage goes on; `None` is its start. See `_resume/sta
 LazyState = Callable[[], State]
 Position = Callable[[int], State]  # the state after a chunk's first k elements
 
+# The acknowledged messages that an element came from: `(source, number, position before it)` for
+# one, or a list of origins. It lets a commit pass the other messages while this element is held.
+Origin = tuple[int, int, Any] | list["Origin"]
+Origins = Sequence[Origin] | None  # one for each element; `None` if not known, or not needed
+
 
 class Chunk:
     """A run of elements. `position(k)` holds for k from 1, and for 0 if the chunk is empty.
@@ -22,13 +27,20 @@ class Chunk:
     place of an element that failed, on its way to `ignore_errors`.
     """
 
-    __slots__ = ("failure", "items", "position", "size")
+    __slots__ = ("failure", "items", "origins", "position", "size")
 
-    def __init__(self, items: Items, position: Position, failure: Exception | None = None) -> None:
+    def __init__(
+        self,
+        items: Items,
+        position: Position,
+        failure: Exception | None = None,
+        origins: Origins = None,
+    ) -> None:
         self.items = items
         self.size = len(items)
         self.position = position
         self.failure = failure
+        self.origins = origins
 
     @staticmethod
     def at(mark: LazyState, items: Items = (), failure: Exception | None = None) -> "Chunk":
@@ -47,26 +59,39 @@ class Chunk:
     def state_after(self, count: int) -> LazyState:
         return partial(self.position, count)
 
+    def origin(self, index: int) -> Origin | None:
+        return self.origins[index] if self.origins else None
+
+    def origins_of(self, start: int, stop: int) -> Origins:
+        return self.origins and self.origins[start:stop]
+
+    def from_origin(self, origin: Origin | None) -> "Chunk":
+        """This chunk, with one origin for all of its elements."""
+        origins = None if origin is None else [origin] * self.size
+        return Chunk(self.items, self.position, self.failure, origins)
+
     def replace(self, items: Items) -> "Chunk":
         """As many other elements, in the same places."""
-        return Chunk(items, self.position, self.failure)
+        return Chunk(items, self.position, self.failure, self.origins)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= self.size:
             return self
-        return Chunk(self.items[start:stop], shifted(self.position, start))
+        origins = self.origins and self.origins[start:stop]
+        return Chunk(self.items[start:stop], shifted(self.position, start), None, origins)
 
     def select(self, indices: Sequence[int]) -> "Chunk":
         """The elements at ascending `indices`. The position moves over the rest."""
         if len(indices) == self.size:
             return self
         position = partial(_selected, self.position, indices, self.size)
-        return Chunk(take(self.items, indices), position)
+        origins = self.origins and [self.origins[index] for index in indices]
+        return Chunk(take(self.items, indices), position, None, origins)
 
     def restate(self, save: Callable[..., State], *arguments: Any) -> "Chunk":
         """This chunk with `save(*arguments, input_state, k)` as its state after k elements."""
         position = partial(_restated, self.position, save, arguments)
-        return Chunk(self.items, position, self.failure)
+        return Chunk(self.items, position, self.failure, self.origins)
 
     def counted(self, start: int) -> "Chunk":
         """This chunk with the state `{"input": ..., "count": start + k}`."""
@@ -83,6 +108,11 @@ def constant(state: State) -> LazyState:
 def shifted(position: Position, start: int) -> Position:
     """The position of a chunk's elements from `start` on."""
     return partial(_shifted, position, start) if start else position
+
+
+def joined(origins: list[Origin], count: int) -> list[Origin] | None:
+    """The origins gathered for `count` elements, unless some of them had none."""
+    return origins if len(origins) == count else None
 
 
 def resume_count(state: State) -> tuple[State, int]:

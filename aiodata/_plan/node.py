@@ -86,6 +86,9 @@ class Node:
         """Give the output from `state` on. `ctx` is a `Context` of the layer that runs plans."""
         raise NotImplementedError
 
+    def abandon(self) -> None:
+        """For an acknowledged source: a run has ended without reading it."""
+
     def cardinality(self) -> int:
         return UNKNOWN
 
@@ -221,6 +224,14 @@ class Stage(Node):
         require(
             not is_acknowledged(self.walk()),
             f"{self.kind} cannot follow an acknowledged source: {reason}",
+        )
+
+    def refuse_awaited(self) -> None:
+        """For a stage that keeps elements until more of them come."""
+        require(
+            not any(node.traits.awaited for node in self.walk()),
+            f"{self.kind} would wait for more elements of an Inbox, whose senders wait for it: "
+            "use batch(n, max_wait=...)",
         )
 
 

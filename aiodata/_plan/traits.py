@@ -40,6 +40,7 @@ class Traits(NamedTuple):
     shared: bool = False  # other readers may take elements from it, as from a queue
     waits: bool = False  # its next element may be long in coming, so none may be held back for it
     acknowledged: bool = False  # it is told what the consumer has finished
+    awaited: bool = False  # whoever sent an element waits until it is finished
 
 
 REPEATABLE = Traits(repeatable=True)

@@ -1,34 +1,88 @@
-"""Acknowledging sources, each with its own part of a state."""
+"""Telling sources which of their messages are finished.
+
+A source numbers its messages. In a state, those below its `SourcePosition.count` are finished,
+except the ones that a `Deferred` says some stage still holds.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from time import perf_counter
 from typing import Any
 
 from aiodata._checks import require
-from aiodata._plan.chunk import State
+from aiodata._concurrency.interrupt import complete
+from aiodata._plan.chunk import Origin, State
 from aiodata._plan.node import Node, is_live
-from aiodata._resume.state import SourcePosition, sources_in
+from aiodata._resume.state import SourcePosition, messages_in, sources_in
 
-Acknowledge = Callable[[Any, int], Awaitable[object]]  # the position, and how many elements are new
+Held = dict[int, Any]  # a source's unfinished messages by number, each with the position before it
 
 
-@dataclass
-class _Account:
-    acknowledge: Acknowledge
-    loop: asyncio.AbstractEventLoop
-    count: int = 0
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+class Account:
+    """One source's dealings with a run, all on the loop where the source reads."""
 
-    async def settle(self, part: SourcePosition) -> None:
-        async with self.lock:
-            if part.count > self.count:
-                await self.acknowledge(part.value, part.count - self.count)
-                self.count = part.count
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.read = 0  # messages, in this run
+        self.finished = 0  # of those, how many the source has been told of
+        self.committing_since: float | None = None  # by `perf_counter`, while a commit is under way
+        self._lock = asyncio.Lock()
+
+    async def settle(self, reached: SourcePosition, held: Held) -> None:
+        async with self._lock:
+            self.committing_since = perf_counter()
+            try:
+                await self._acknowledge(reached, held)
+            finally:
+                self.committing_since = None
+
+    async def _acknowledge(self, reached: SourcePosition, held: Held) -> None:
+        raise NotImplementedError
+
+    async def lag(self) -> int | None:
+        """How many messages wait at the broker, if it can say. Await it through `on_its_loop`."""
+        return None
+
+    def blame(self, numbers: Iterable[int] | None, error: Exception) -> None:
+        """Hear that an element of these messages was skipped. `None` may be any unfinished one."""
+
+    async def aclose(self) -> None:
+        """Called after the last commit."""
+
+    async def on_its_loop(self, work: Callable[[], Any]) -> Any:
+        if self.loop is asyncio.get_running_loop() or self.loop.is_closed():
+            return await work()
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), self.loop))
+
+
+class PrefixAccount(Account):
+    """Awaits `commit(position, how many messages are new)`, up to the first unfinished message."""
+
+    def __init__(
+        self,
+        commit: Callable[[Any, int], Awaitable[object]],
+        start: int = 0,
+        close: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        super().__init__()
+        self._commit, self._close = commit, close
+        self._start, self._count = start, 0  # `start` messages came before a restore
+
+    async def aclose(self) -> None:
+        if self._close is not None:
+            await self._close()
+
+    async def _acknowledge(self, reached: SourcePosition, held: Held) -> None:
+        count = min([reached.count, *held])
+        if count > self._count:
+            await self._commit(held.get(count, reached.value), count - self._count)
+            self._count, self.finished = count, max(0, count - self._start)
 
 
 class Commits:
-    """Tells each source how far a state has got. Its own state is a `SourcePosition`."""
+    """The accounts of a run's sources."""
 
     def __init__(self, plan: Node) -> None:
         self._nodes = acknowledged = [node for node in plan.walk() if node.traits.acknowledged]
@@ -38,20 +92,52 @@ class Commits:
         )
         self.expected = is_live(plan.walk())
         self.binding = bool(acknowledged)  # a commit that comes too early could lose a message
-        self._accounts: dict[object, _Account] = {}
+        # The sources that wait for all that they gave to be finished. Each sends an empty chunk
+        # now and then, at which a stage that collects elements passes on what it has.
+        self.flushing: set[Account] = set()
+        self._accounts: dict[object, tuple[Node, Account]] = {}
 
-    def register(self, node: Node, acknowledge: Acknowledge) -> int:
+    def register(self, node: Node, account: Account) -> int:
         """Return the number that the source must put in its state."""
         # A saved state must find an acknowledged source again. A queue is in no saved state.
         number = self._nodes.index(node) if node.traits.acknowledged else -1 - len(self._accounts)
-        self._accounts[number] = _Account(acknowledge, asyncio.get_running_loop())
+        self._accounts[number] = node, account
         return number
 
+    def accounts(self) -> list[tuple[Node, Account]]:
+        """The sources that have begun to read."""
+        return list(self._accounts.values())
+
     async def commit(self, state: State) -> None:
-        for part in sources_in(state):
-            if account := self._accounts.get(part.source):
-                if account.loop is asyncio.get_running_loop() or account.loop.is_closed():
-                    await account.settle(part)
-                else:  # the source's clients belong to the loop where it reads
-                    settling = asyncio.run_coroutine_threadsafe(account.settle(part), account.loop)
-                    await asyncio.wrap_future(settling)
+        origins: list[Origin] = []
+        positions = list(sources_in(state, origins))
+        held = _by_source(origins)
+        for part in positions:
+            if part.source in self._accounts:
+                _, account = self._accounts[part.source]
+                await account.on_its_loop(partial(account.settle, part, held[part.source]))
+
+    def blame(self, error: Exception, origin: Origin | None, stage: Node) -> None:
+        """Tell the sources that `stage` has skipped an element."""
+        blamed = _by_source([] if origin is None else [origin])
+        for number, (node, account) in list(self._accounts.items()):
+            if number in blamed or (origin is None and node in stage.walk()):
+                account.blame(blamed.get(number), error)
+
+    async def aclose(self, report: Callable[[BaseException], None]) -> None:
+        """Close the sources, after the last commit."""
+        for number, node in enumerate(self._nodes):
+            if number not in self._accounts:
+                node.abandon()
+        for _, account in self.accounts():
+            try:
+                await complete(partial(account.on_its_loop, account.aclose))
+            except Exception as error:
+                report(error)
+
+
+def _by_source(origins: list[Origin]) -> dict[object, Held]:
+    held: dict[object, Held] = defaultdict(dict)
+    for source, number, before in messages_in(origins):
+        held[source][number] = before
+    return held

@@ -109,7 +109,11 @@ class Cursors:
         else:
             nexts = {number: iter(piece.items).__next__ for number, piece in pieces.items()}
             items = [nexts[number]() for number in choices]
-        return Chunk(items, partial(_woven, *before, positions, choices))
+        origins = None
+        if all(piece.origins for piece in pieces.values()):
+            each = {number: iter(piece.origins or ()) for number, piece in pieces.items()}
+            origins = [next(each[number]) for number in choices]
+        return Chunk(items, partial(_woven, *before, positions, choices), None, origins)
 
 
 class _Log:

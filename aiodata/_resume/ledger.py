@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from aiodata._plan.chunk import Chunk, LazyState, Position, State, constant
+from aiodata._plan.chunk import Chunk, LazyState, Origin, Origins, Position, State, constant
 from aiodata._resume.replay import Replay
+from aiodata._resume.state import Deferred
 from aiodata.errors import StateError
 
 
@@ -37,10 +38,11 @@ async def entries(chunks: AsyncIterable[Chunk], state: State, number: int = 0) -
 
 @dataclass(eq=False, slots=True)
 class Hold:
-    """Elements that a stage has read and not passed on. `numbers` may only grow."""
+    """Elements that a stage has read and not passed on. `numbers` and `origins` only grow."""
 
     before: LazyState
     numbers: Sequence[int]
+    origins: Origins = None
     released: float = math.inf  # the ledger's count of releases, with this one
 
 
@@ -50,6 +52,9 @@ class Ledger:
     The state has the `input` before element number `first`, the oldest held. Of the elements
     from there up to number `read`, those in `held` are still to do, and a restore drops the rest.
     After an input that is not repeatable it drops nothing, and is not exact.
+
+    Commits need not wait for the oldest: where the origins of all held elements are known, they
+    go up to the `frontier`, and leave those out.
     """
 
     def __init__(self, replay: Replay, state: State) -> None:
@@ -77,7 +82,9 @@ class Ledger:
             if self._replay.diverged:  # so the numbers may have shifted
                 saved = _START
             position = partial(self._save_read, saved, number, chunk.position)
-            entry = Entry(number, before, Chunk(chunk.items, position, chunk.failure))
+            entry = Entry(
+                number, before, Chunk(chunk.items, position, chunk.failure, chunk.origins)
+            )
             if number >= saved["read"] or not chunk.size:
                 yield entry
             else:
@@ -91,8 +98,8 @@ class Ledger:
         if number < saved["read"] and not (self._replay.diverged or self._replay.drained):
             raise StateError("the state points past the end of the data, which must have changed")
 
-    def hold(self, before: LazyState, numbers: Sequence[int]) -> Hold:
-        hold = Hold(before, numbers)
+    def hold(self, before: LazyState, numbers: Sequence[int], origins: Origins = None) -> Hold:
+        hold = Hold(before, numbers, origins)
         self._holds.append(hold)
         self._open += 1
         return hold
@@ -120,9 +127,19 @@ class Ledger:
         self, snapshot: Callable[[], list[Hold]], frontier: LazyState, leaving: Hold | None, k: int
     ) -> State:
         state, holds = frontier(), snapshot()
+        make = partial(self._save_holding, state, holds, leaving, k)
+        origins: list[Origin] = []
+        for hold, start in [*((hold, 0) for hold in holds), (leaving, k)]:
+            if hold is not None and start < len(hold.numbers):
+                if hold.origins is None or len(hold.origins) < len(hold.numbers):
+                    return make()
+                origins += hold.origins[start:]
+        return Deferred(make, state, origins) if origins else make()
+
+    def _save_holding(self, state: State, holds: list[Hold], leaving: Hold | None, k: int) -> State:
         held = {number for hold in holds for number in hold.numbers if number < state["first"]}
         if leaving is not None and k < len(leaving.numbers):
-            holds.append(leaving)
+            holds = [*holds, leaving]
             held.update(leaving.numbers[k:])
         if not holds:
             return state

@@ -4,11 +4,11 @@ A stage's state is made of JSON values of its choosing, with its inputs' states 
 What the engine needs to find there has a class of its own, so no stage's data can be taken for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from aiodata._plan.chunk import LazyState, State
+from aiodata._plan.chunk import LazyState, Origin, State
 from aiodata._plan.node import Node
 from aiodata.errors import StateError
 
@@ -46,22 +46,43 @@ class Outdated:
 
 @dataclass(frozen=True, slots=True)
 class Deferred:
-    """A state that is costly to make, or that lags. Commits go by `input`, and never make it."""
+    """A state that is costly to make, or that lags. Commits go by `input`, and never make it.
+
+    The messages in `held` are unfinished, even where `input` is past them.
+    """
 
     make: LazyState
     input: State
+    held: Sequence[Origin] = ()
 
 
-def sources_in(state: State) -> Iterator[SourcePosition]:
+def sources_in(state: State, held: list[Origin] | None = None) -> Iterator[SourcePosition]:
+    """The sources' positions. What stages still hold of those sources is added to `held`."""
     match state:
         case SourcePosition():
             yield state
-        case Inexact(part) | Outdated(part) | Deferred(_, part):
-            yield from sources_in(part)
+        case Inexact(part) | Outdated(part):
+            yield from sources_in(part, held)
+        case Deferred(_, part, origins):
+            if held is not None:
+                held += origins
+            yield from sources_in(part, held)
         case dict() | list():
             for part in state.values() if isinstance(state, dict) else state:
                 if type(part) not in _LEAVES:
-                    yield from sources_in(part)
+                    yield from sources_in(part, held)
+
+
+def messages_in(origins: list[Origin]) -> Iterator[tuple[int, int, Any]]:
+    """Each message of these origins. A list that many elements share is opened only once."""
+    pending, seen = [origins], set()
+    while pending:
+        for origin in pending.pop():
+            if isinstance(origin, tuple):
+                yield origin
+            elif id(origin) not in seen:
+                seen.add(id(origin))
+                pending.append(origin)
 
 
 def to_json(state: State) -> tuple[Any, bool]:

@@ -39,7 +39,7 @@ async def skip_or_raise(
 ) -> Chunk:
     """Deal with the error of the one element in `failed`, and return what takes its place."""
     if on_error is None or not isinstance(error, Exception):
-        return ctx.fail(error, index, failed.end)
+        return ctx.fail(error, index, failed.end, failed.origin(0))
     annotate(error, ctx.node, index)
     try:
         await resolved(on_error.fn(failed.items[0], error))
@@ -48,6 +48,7 @@ async def skip_or_raise(
             raise RuntimeError("on_error failed") from handler_error
         raise
     ctx.meter.skipped += 1
+    ctx.blame(error, failed.origin(0))
     return Chunk.at(failed.end)
 
 

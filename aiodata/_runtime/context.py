@@ -12,7 +12,7 @@ from aiodata._concurrency.host import Host, LoopThread
 from aiodata._concurrency.interrupt import RECANCEL, Interrupt, Watch
 from aiodata._concurrency.threads import Threads
 from aiodata._monitor.meter import Meter
-from aiodata._plan.chunk import Chunk, LazyState, State
+from aiodata._plan.chunk import Chunk, LazyState, Origin, State
 from aiodata._plan.node import Node, Outline, Shards, is_rereadable, seeds_to_draw
 from aiodata._plan.seeds import Seed, derive_key
 from aiodata._resume.commits import Commits
@@ -52,6 +52,7 @@ class Scope(NamedTuple):
     format_1: bool = False  # the epoch began in a state of format 1, and ends as it would have
     laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
     inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
+    origin: Origin | None = None  # that of the element that this inner plan came from
     shards: Shards = frozenset()  # those taken of the element that this inner plan came from
     skips_errors: bool = False  # there is an `ignore_errors` downstream
     paired: bool = False  # a `zip` downstream pairs the output with that of other stages
@@ -153,12 +154,26 @@ class Context:
             count = self.consumer.demand()
         return min(count, self.limit or count)
 
-    def fail(self, error: BaseException, index: int, after: LazyState) -> Chunk:
+    def fail(
+        self, error: BaseException, index: int, after: LazyState, origin: Origin | None = None
+    ) -> Chunk:
         """The chunk that stands for a failed element, or raise unless errors are ignored."""
         annotate(error, self.node, index)
         if not self.scope.skips_errors or not isinstance(error, Exception):
             raise error
+        self.blame(error, origin)
         return Chunk.at(after, failure=error)
+
+    def blame(self, error: Exception, origin: Origin | None) -> None:
+        """Tell the sources that an element is skipped. With no origin, it may be any of theirs."""
+        if self.scope.inner is not None and self.consumer is not None:
+            self.consumer.blame(error, self.scope.origin)
+        else:
+            self.resources.commits.blame(error, origin, self.node)
+
+    def is_flush(self, chunk: Chunk) -> bool:
+        """Whether a source asks, with this chunk, for what is collected to be passed on now."""
+        return not chunk.places and bool(self.resources.commits.flushing)
 
     def mark_unrepeatable(self) -> None:
         """Declare that this stage, and so each one downstream, may not repeat its output."""

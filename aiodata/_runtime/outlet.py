@@ -1,7 +1,7 @@
 """Where a run hands its chunks to consumers, and what they have received and finished."""
 
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from aiodata._plan.chunk import Chunk, LazyState, State, constant
 class CurrentChunk:
     """The chunk that consumers are taking from, and how far they have come."""
 
-    __slots__ = ("before", "items", "next_wanted", "position", "rows", "size", "taken")
+    __slots__ = ("before", "items", "next_wanted", "origins", "position", "rows", "size", "taken")
 
     def __init__(self, chunk: Chunk, before: LazyState) -> None:
         self.items = chunk.items
@@ -20,6 +20,7 @@ class CurrentChunk:
         self.size = chunk.size
         self.taken = 0
         self.position = chunk.position
+        self.origins = chunk.origins
         self.before = before if chunk.size else chunk.end
         self.next_wanted = not chunk.size  # a consumer is waiting for the chunk after this one
 
@@ -41,6 +42,8 @@ class Outlet:
         self.in_hand = False  # the consumer is still at work on the last element that it took
         # Set by a consumer that takes further elements before it has finished the earlier ones.
         self.finished_up_to: LazyState | None = None
+        # Such a consumer sets this too, to hear that a source needs them finished now.
+        self.on_flush: Callable[[], object] = lambda: None
         self.ended = False
         self.error: BaseException | None = None
         self.filled = Signal()
@@ -97,7 +100,7 @@ class Outlet:
         self.current.size, self.ended = 0, True
         self.filled.notify()
 
-    async def pump(self, chunks: AsyncIterator[Chunk]) -> None:
+    async def pump(self, chunks: AsyncIterator[Chunk], is_flush: Callable[[Chunk], bool]) -> None:
         """Fetch the next chunk whenever a consumer asks, until the chunks end."""
         while True:
             await self._asked.until(lambda: self.current.next_wanted)
@@ -109,4 +112,6 @@ class Outlet:
                 self.filled.notify()
             else:
                 self.request_commit()
+                if is_flush(chunk):
+                    self.on_flush()
             del chunk

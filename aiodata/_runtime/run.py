@@ -6,7 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from aiodata._calls.failures import unless_cancelled
@@ -185,7 +185,7 @@ class Run:
         chunks = root.open(self.plan, self._position)
         chunks.want(self.demand)
         try:
-            await self.outlet.pump(chunks)
+            await self.outlet.pump(chunks, root.is_flush)
         except BaseException as error:
             self.outlet.end(unless_cancelled(error))
         finally:
@@ -215,7 +215,9 @@ class Run:
                 root.host.shutting_down = True
                 raise
 
-        for step in (close_stages, lambda: self._await_commit(committing), self._end_threads):
+        last_commit = partial(self._await_commit, committing)
+        close_sources = partial(self.resources.commits.aclose, self.abort)
+        for step in (close_stages, last_commit, close_sources, self._end_threads):
             await complete(step)
         for timer in self._drain_timers:
             timer.cancel()

@@ -1,23 +1,25 @@
 """The source that a user writes: it resumes from its own positions, and may be acknowledged."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from aiodata._calls.function import resolved
-from aiodata._calls.retry import Retry, check_retry
+from aiodata._calls.retry import Backoff, Retry, check_retry
 from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import require
-from aiodata._concurrency.bridge import iterate_on_caller
 from aiodata._elements.snapshot import json_snapshot
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, frozen
 from aiodata._plan.traits import (
     REREADABLE,
 )
+from aiodata._resume.commits import PrefixAccount
 from aiodata._resume.state import SourcePosition
 from aiodata._runtime.context import Context
+from aiodata._sources.acknowledged import read_pages, with_retries
 from aiodata._sources.retrying import retrying
+from aiodata._sources.session import Reader, checked_pair, open_pairs
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -54,22 +56,20 @@ class FromSource(Node):
 
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input, or else its read() is slow"
-        acknowledged = self.traits.acknowledged
-        number = ctx.resources.commits.register(self, self._commit) if acknowledged else None
-        return retrying(ctx, self.retry, partial(self._read, ctx, number), state)
+        if self.traits.acknowledged:
+            return self._read_and_commit(ctx, state or SourcePosition(None, 0))
+        return retrying(ctx, self.retry, partial(self._read, ctx), state)
 
-    async def _read(self, ctx: Context, number: int | None, state: State) -> Chunks:
+    async def _read(self, ctx: Context, state: State) -> Chunks:
         count, position = (state.count, state.value) if state else (0, None)
-        watch, guard = ctx.watch(live=self.traits.acknowledged), ReuseGuard()
-        pairs = self.source.read(json_snapshot(position))
-        require(hasattr(pairs, "__anext__"), "a source's read() must be an async generator")
-        pairs = iterate_on_caller(pairs)
+        watch, guard = ctx.watch(), ReuseGuard()
+        pairs = open_pairs(self._open(position))
         if hasattr(pairs, "aclose"):
             ctx.own(pairs)
         while True:
             try:
                 with watch:
-                    pair = await anext(pairs)
+                    pair = checked_pair(await anext(pairs))
             except StopAsyncIteration:
                 return
             except Exception:  # or each retry would leave these behind
@@ -77,13 +77,30 @@ class FromSource(Node):
                 await watch.aclose()
                 ctx.disown(watch)
                 raise
-            if type(pair) is not tuple or len(pair) != 2:
-                require(False, f"read() must yield (element, position), not {pair!r:.80}")
             count += 1
-            after = SourcePosition(number, count, json_snapshot(pair[1]))
-            elements, pair = [pair[0]], None  # the guard counts references
+            after = SourcePosition(None, count, json_snapshot(pair[1]))
+            elements, pair = [pair[0]], ()  # the guard counts references
             guard.protect(elements)
             yield Chunk.at(constant(after), elements)
 
-    async def _commit(self, position: Any, _: int) -> None:
-        await resolved(self.source.commit(position))
+    async def _read_and_commit(self, ctx: Context, start: SourcePosition) -> Chunks:
+        count, before = start.count, start.value
+        reader = Reader(ctx, self._open, before, self.retry, json_snapshot)
+        commit = partial(self._commit, Backoff(self.retry, ctx.meter))
+        account = PrefixAccount(commit, count, reader.aclose)
+        number = ctx.resources.commits.register(self, account)
+        async for elements, after, _ in read_pages(ctx, reader):
+            origins = [(number, n, value) for n, value in enumerate([before, *after[:-1]], count)]
+            account.read += len(elements)
+            yield Chunk(elements, partial(_save, number, count, after), origins=origins)
+            count, before = count + len(after), after[-1]
+
+    def _open(self, position: Any) -> Any:
+        return self.source.read(json_snapshot(position))
+
+    async def _commit(self, backoff: Backoff, position: Any, _: int) -> None:
+        await with_retries(backoff, lambda: resolved(self.source.commit(position)))
+
+
+def _save(source: int, count: int, positions: Sequence[Any], k: int) -> State:
+    return SourcePosition(source, count + k, positions[k - 1])

@@ -13,6 +13,7 @@ from aiodata._plan.node import Node, frozen
 from aiodata._plan.traits import (
     Traits,
 )
+from aiodata._resume.commits import PrefixAccount
 from aiodata._resume.state import SourcePosition
 from aiodata._runtime.context import Context
 from aiodata.errors import InvalidArgumentError
@@ -68,7 +69,8 @@ class FromQueue(Node):
 
         # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
         is_inner = ctx.scope.inner is not None
-        number = None if is_inner else ctx.resources.commits.register(self, self._finish)
+        account = PrefixAccount(self._finish)
+        number = None if is_inner else ctx.resources.commits.register(self, account)
         return iterate_on_caller(self._read(ctx, number))  # type: ignore[no-any-return]
 
     async def _read(self, ctx: Context, number: int | None) -> Chunks:
@@ -91,8 +93,9 @@ class FromQueue(Node):
                 taken = taken or await self._wait(ctx)
             except _CLOSED:
                 return
+            origin = None if number is None else (number, count, None)
             count += len(taken)
-            yield Chunk.at(constant(SourcePosition(number, count)), taken)
+            yield Chunk.at(constant(SourcePosition(number, count)), taken).from_origin(origin)
             if number is None:
                 await self._finish(None, len(taken))
 

@@ -29,6 +29,6 @@ def retrying(
             except Exception as error:
                 delay = backoff.delay_after(error)
             ctx.disown(attempt)
-            await ctx.poll(partial(asyncio.sleep, delay), live=ctx.node.traits.acknowledged)
+            await ctx.poll(partial(asyncio.sleep, delay))
 
     return chunks() if retry else read(state)

@@ -12,7 +12,7 @@ from aiodata._elements.nest import zip_leaves
 from aiodata._elements.padding import pad, padded_shape, to_sparse
 from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
-from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Origin, Position, State, constant, joined
 from aiodata._plan.node import Stage, frozen, is_live
 from aiodata._plan.traits import (
     SHARDABLE,
@@ -34,6 +34,7 @@ class Batch(Stage):
 
     def __post_init__(self) -> None:
         check_integer("batch_size", self.batch_size, 1)
+        self.refuse_awaited()
         self.spec()
 
     def one(self, pieces: list[Items]) -> Any:
@@ -54,14 +55,18 @@ class Batch(Stage):
         size = self.batch_size
         source = ctx.open(self.input, state, ctx.exact_limit and ctx.exact_limit * size)
         pieces: list[Items] = []
+        origins: list[Origin] = []
         missing, passed, end = size, constant(state), constant(state)
         source.want(size)
         async for chunk in source:
             end = chunk.end
+            if pieces and ctx.is_flush(chunk) and not self.drop_remainder:
+                yield await self._finish(ctx, pieces, origins, end)
+                pieces, origins, missing = [], [], size
             if not chunk.size and (not pieces or chunk.failure is not None):
                 passed = passed if pieces else end
                 yield Chunk.at(passed, failure=chunk.failure)
-            start, in_bulk = 0, True
+            start, in_bulk = 0, not (chunk.origins or origins)
             while start < chunk.size:
                 count = 1 + (chunk.size - start - missing) // size
                 if count > 1 and in_bulk:
@@ -72,22 +77,28 @@ class Batch(Stage):
                         yield Chunk(batches or (), partial(_every, chunk.position, first, size))
                     continue
                 pieces.append(chunk.items[start : start + missing])
+                origins += chunk.origins_of(start, start + missing) or ()
                 start, missing = start + len(pieces[-1]), missing - len(pieces[-1])
                 if not missing:
                     whole, pieces, missing, passed = pieces, [], size, chunk.state_after(start)
-                    yield await self._finish(ctx, whole, passed)
+                    yield await self._finish(ctx, whole, origins, passed)
+                    origins = []
                     del whole
             source.want(missing)
         if not pieces or (source.drained and not may_flush(ctx, source)):
             return
         if self.keeps_remainder(source.drained):
-            yield await self._finish(ctx, pieces, flusher(ctx)(end) if source.drained else end)
+            after = flusher(ctx)(end) if source.drained else end
+            yield await self._finish(ctx, pieces, origins, after)
         elif not source.drained:
             yield Chunk.at(end)
 
-    async def _finish(self, ctx: Context, pieces: list[Items], after: LazyState) -> Chunk:
-        size = row_nbytes(pieces[0]) * sum(map(len, pieces)) if self.copies else 0
-        return await assemble(ctx, partial(self.one, pieces), size, after)
+    async def _finish(
+        self, ctx: Context, pieces: list[Items], origins: list[Origin], after: LazyState
+    ) -> Chunk:
+        count = sum(map(len, pieces))
+        size = row_nbytes(pieces[0]) * count if self.copies else 0
+        return await assemble(ctx, partial(self.one, pieces), size, after, joined(origins, count))
 
     def cardinality(self) -> int:
         spare = 0 if self.drop_remainder else self.batch_size - 1
@@ -171,13 +182,19 @@ class SparseBatch(Batch):
         )
 
 
-async def assemble(ctx: Context, build: Callable[[], Any], nbytes: int, after: LazyState) -> Chunk:
+async def assemble(
+    ctx: Context,
+    build: Callable[[], Any],
+    nbytes: int,
+    after: LazyState,
+    origin: Origin | None = None,
+) -> Chunk:
     """The chunk of one batch, or of its failure. A large batch is built off the loop."""
     try:
         batch = await ctx.resources.threads.run(build) if nbytes > _LARGE else build()
     except Exception as error:
-        return ctx.fail(error, ctx.meter.elements, after)
-    return Chunk.at(after, [batch])
+        return ctx.fail(error, ctx.meter.elements, after, origin)
+    return Chunk.at(after, [batch]).from_origin(origin)
 
 
 def may_flush(ctx: Context, source: Input) -> bool:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Origin, Origins, Position, State, constant
 from aiodata._resume.cursor import Cursor, Cursors
 from aiodata._resume.replay import Replay
 from aiodata._resume.state import past_the_end
@@ -162,7 +162,17 @@ class Cycle:
         position = partial(_after_choices, self._saver(), woven.position, choices, taken_before)
         key, self._taken = _turn_after(choices, taken_before, len(choices))
         self._turn = key % self._node.cycle_length
-        return Chunk(woven.items, position)
+        return Chunk(woven.items, position, None, self._origins(choices))
+
+    def _origins(self, choices: list[int]) -> Origins:
+        """An element has the origin of its dataset."""
+        origins: list[Origin] = []
+        for key in choices:
+            origin = self._open[key % self._node.cycle_length][0].origin
+            if origin is None:
+                return None
+            origins.append(origin)
+        return origins
 
     def _moved(self, failure: Exception | None = None) -> Chunk:
         save, inside, turn, taken = self._saver(), self._cursors.state(), self._turn, self._taken

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from aiodata._calls.function import UserFunction, then
@@ -25,9 +26,13 @@ class FlexibleBatch(Grouping):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_integer("batch_size", self.batch_size, 1)
-        for name in ("max_wait", "max_weight"):
-            if getattr(self, name) is not None:
-                check_positive(name, getattr(self, name))
+        require(
+            self.max_wait is None
+            or (isinstance(self.max_wait, Real) and float(self.max_wait) >= 0),
+            f"max_wait must be a number of seconds, not below zero, not {self.max_wait!r}",
+        )
+        if self.max_weight is not None:
+            check_positive("max_weight", self.max_weight)
         require((self.weight is None) == (self.max_weight is None), "weight goes with max_weight")
         require(
             not self.drop_remainder or (self.max_wait is None and self.max_weight is None),

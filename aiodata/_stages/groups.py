@@ -10,10 +10,11 @@ import numpy as np
 from aiodata._calls.failures import is_end, warn_of_end
 from aiodata._calls.function import UserFunction
 from aiodata._checks import require
+from aiodata._concurrency.signals import Signal
 from aiodata._elements.identity import identity
 from aiodata._elements.size import items_nbytes
 from aiodata._monitor.meter import Meter
-from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Origin, State, joined
 from aiodata._plan.node import INFINITE, UNKNOWN, Stage, frozen
 from aiodata._plan.traits import SHARDABLE
 from aiodata._resume.ledger import Hold, Ledger
@@ -22,6 +23,7 @@ from aiodata._runtime.context import Context
 from aiodata._stages.batch import assemble, flusher, may_flush
 
 _LONGEST_REPLAY = 10_000  # elements that a restore may read again with no warning
+_SETTLING_ROUNDS = 4  # of the loop, in which an element that is ready gets through the stages
 
 
 @frozen
@@ -44,6 +46,8 @@ class Grouping(Stage):
             self.refuse_acknowledged(
                 "a rare key would hold commits back without bound; use batch(key=, max_wait=)"
             )
+        if self.max_wait is None:
+            self.refuse_awaited()
 
     async def capacity(self, key: Any) -> int:
         raise NotImplementedError
@@ -59,7 +63,9 @@ class Grouping(Stage):
             if chunk.size:
                 [(key, rows)] = chunk.items
                 build = partial(self.build, key, rows)
-                chunk = await assemble(ctx, build, self.copied_bytes(rows), chunk.end)
+                chunk = await assemble(
+                    ctx, build, self.copied_bytes(rows), chunk.end, chunk.origin(0)
+                )
             yield chunk
 
     def cardinality(self) -> int:
@@ -72,6 +78,7 @@ class _Group:
     capacity: int
     hold: Hold
     numbers: list[int]
+    origins: list[Origin]
     rows: list[Any] = field(default_factory=list)
     weight: float = 0
     timer: asyncio.TimerHandle | None = None
@@ -87,14 +94,33 @@ class _Collector:
         self._groups: dict[Any, _Group] = {}
         self._channel: Channel | None = None
         self._expired = False  # a timer has closed a group, which may have filled the channel
+        self._changed = Signal()  # a group has opened, or the channel has news
 
     def start(self) -> Chunks | Channel:
         """With `max_wait` a task reads the input, so that no deadline has to interrupt it."""
         if self._node.max_wait is None:
             return self._ctx.own(self._collect())
-        self._channel = self._ctx.own(Channel(self._ctx, 1))
+        self._channel = self._ctx.own(Channel(self._ctx, 1, self._changed))
         self._ctx.spawn(self._channel.feed(self._collect()))
+        if self._node.max_wait == 0:
+            return self._ctx.own(self._close_on_demand(self._channel))
         return self._channel
+
+    async def _close_on_demand(self, channel: Channel) -> Chunks:
+        """Whenever the consumer asks, close the oldest group once nothing more is arriving."""
+        self._source.want(await self._node.capacity(None))
+        while True:
+            while not channel.ready():
+                await self._changed.until(lambda: self._groups or channel.ready())
+                frontier = self._ledger.frontier
+                for _ in range(_SETTLING_ROUNDS):
+                    await asyncio.sleep(0)
+                if self._groups and self._ledger.frontier is frontier and not channel.ready():
+                    self._expire(next(iter(self._groups)))
+            try:
+                yield await anext(channel)
+            except StopAsyncIteration:
+                return
 
     async def _collect(self) -> Chunks:
         try:
@@ -107,7 +133,8 @@ class _Collector:
             flush = flusher(self._ctx) if drained and self._groups else None
             for chunk in map(self._close, self._last_keys()):
                 after = flush(chunk.end) if flush else chunk.end
-                yield Chunk.at(after, () if self._node.drop_remainder else chunk.items)
+                items = () if self._node.drop_remainder else chunk.items
+                yield Chunk.at(after, items).from_origin(chunk.origin(0))
         finally:
             self._stop_timers()
             await self._source.aclose()
@@ -118,7 +145,10 @@ class _Collector:
         async for entry in self._ctx.own(ledger.read(self._source)):
             if not entry.chunk.size:
                 ledger.frontier = entry.chunk.end
+                while groups and self._ctx.is_flush(entry.chunk) and not node.drop_remainder:
+                    yield self._close(next(iter(groups)))
                 yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
+            origins = entry.chunk.origins
             for index, element in enumerate(entry.chunk.items):
                 try:
                     label = await node.key.call(element) if node.key else None
@@ -130,7 +160,9 @@ class _Collector:
                         warn_of_end(error, node)
                         return
                     ledger.frontier = entry.chunk.state_after(index + 1)
-                    yield self._ctx.fail(error, entry.number + index, ledger.state())
+                    yield self._ctx.fail(
+                        error, entry.number + index, ledger.state(), entry.chunk.origin(index)
+                    )
                     continue
                 if key in groups and groups[key].weight + weight > most:
                     yield self._close(key)
@@ -138,6 +170,8 @@ class _Collector:
                     key, label, capacity, entry.state_after(index)
                 )
                 group.rows.append(element)
+                if origins:  # first, since a commit on another thread compares the two lengths
+                    group.origins.append(origins[index])
                 group.numbers.append(entry.number + index)
                 group.weight += weight
                 ledger.frontier = partial(entry.chunk.position, index + 1)
@@ -149,10 +183,12 @@ class _Collector:
 
     def _open(self, key: Any, label: Any, capacity: int, before: LazyState) -> _Group:
         numbers: list[int] = []
-        hold = self._ledger.hold(before, numbers)
-        group = self._groups[key] = _Group(label, capacity, hold, numbers)
+        origins: list[Origin] = []
+        hold = self._ledger.hold(before, numbers, origins)
+        group = self._groups[key] = _Group(label, capacity, hold, numbers, origins)
         self._source.want(capacity)
-        if self._node.max_wait is not None:
+        self._changed.notify()
+        if self._node.max_wait:
             group.timer = self._ctx.host.loop.call_later(self._node.max_wait, self._expire, key)
         return group
 
@@ -162,7 +198,8 @@ class _Collector:
             group.timer.cancel()
         after = partial(self._ledger.release(group.hold), len(group.rows))
         checked = partial(_warn_if_far_behind, self._node, self._ctx.meter, after)
-        return Chunk.at(checked, [(group.label, group.rows)])
+        origin = joined(group.origins, len(group.rows))
+        return Chunk.at(checked, [(group.label, group.rows)]).from_origin(origin)
 
     def _expire(self, key: Any) -> None:
         assert self._channel is not None

@@ -11,7 +11,7 @@ from aiodata._calls.history import ReusedBufferError
 from aiodata._calls.reuse import ReuseGuard
 from aiodata._checks import AUTOTUNE, require
 from aiodata._concurrency.signals import Signal
-from aiodata._plan.chunk import Chunk, Chunks, LazyState, State
+from aiodata._plan.chunk import Chunk, Chunks, LazyState, Origin, State
 from aiodata._plan.node import Node, Stage, frozen, is_live, is_one_pass
 from aiodata._plan.seeds import Seed
 from aiodata._resume.ledger import Entry, Hold, Ledger
@@ -55,6 +55,7 @@ class Inner:
     state: State  # that it was opened with
     source: Input
     chunks: Input | Channel
+    origin: Origin | None
     hold: Hold | None = None
 
 
@@ -94,7 +95,8 @@ class Inners:
 
     def hold(self, inner: Inner, after: LazyState) -> None:
         """Keep every position before this dataset's element, until `close`."""
-        inner.hold = self.ledger.hold(inner.before, [inner.number])
+        origins = None if inner.origin is None else [inner.origin]
+        inner.hold = self.ledger.hold(inner.before, [inner.number], origins)
         self.ledger.frontier = after
 
     def close(self, inner: Inner) -> None:
@@ -124,7 +126,9 @@ class Inners:
                         if is_end(error):
                             warn_of_end(error, ctx.node)
                             return
-                        yield ctx.fail(error, entry.number + index, after)
+                        yield ctx.fail(
+                            error, entry.number + index, after, entry.chunk.origin(index)
+                        )
                     else:
                         yield Chunk.at(after, [self._open(plan, entry, index)])
         finally:
@@ -145,6 +149,7 @@ class Inners:
             ctx.exact_limit,
             laps=(*ctx.scope.laps, number),
             inner=(plan, self._entropy),
+            origin=entry.chunk.origin(index),
             shards=self._shards,
             finishes=self.finishes,
             turns=ctx.scope.turns * node.cycle_length,
@@ -156,7 +161,9 @@ class Inners:
             tuned = node.num_parallel_calls == AUTOTUNE
             capacity = node.buffer_output_elements or (AUTOTUNE if tuned else 2 * node.block_length)
             chunks = read_ahead(ctx, source, capacity, self.arrived, self._gate)
-        return Inner(number, entry.state_after(index), state, source, chunks)
+        return Inner(
+            number, entry.state_after(index), state, source, chunks, entry.chunk.origin(index)
+        )
 
     def _announce(self, plan: Node) -> None:
         """Put the plan's nodes before the checks that the outer plan has had."""

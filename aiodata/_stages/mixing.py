@@ -1,6 +1,8 @@
 """Stages that make one stream of several: by choice, by chance, or as elements arrive."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +14,7 @@ from aiodata._concurrency.signals import Signal
 from aiodata._elements.columns import Items
 from aiodata._elements.spec import common_spec
 from aiodata._plan.chunk import Chunk, Chunks, Position, State
-from aiodata._plan.node import INFINITE, UNKNOWN, Junction, Node, Partition, frozen
+from aiodata._plan.node import INFINITE, UNKNOWN, Junction, Node, Partition, frozen, is_acknowledged
 from aiodata._plan.seeds import random_floats
 from aiodata._plan.traits import (
     REPEATABLE,
@@ -21,10 +23,14 @@ from aiodata._plan.traits import (
 )
 from aiodata._resume.cursor import Cursors
 from aiodata._runtime.channel import read_ahead
-from aiodata._runtime.context import Context
+from aiodata._runtime.context import Context, Input
 from aiodata._sources.numbers import Draws
 from aiodata._stages.repeat import total_cardinality
 from aiodata.errors import InvalidArgumentError
+
+# Rounds of the loop that `merge` waits for an input that had the last turn. Or a busy input whose
+# elements come through one more task would get half as many turns as the others.
+_GRACE_ROUNDS = 2
 
 
 @frozen
@@ -135,16 +141,21 @@ class Merge(Junction):
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions, arrived = state or [None] * len(self.branches), Signal()
         channels = {
-            number: read_ahead(ctx, ctx.open(branch, positions[number]), 1, arrived)
+            number: read_ahead(ctx, self._open(ctx, branch, positions[number]), 1, arrived)
             for number, branch in enumerate(self.branches)
         }
         cursors = Cursors.of(channels.values(), positions)
 
-        def has_news() -> bool:
-            return any(cursors[number].left or channels[number].ready() for number in channels)
+        turns: list[int] = []
+
+        def has_news(number: int) -> bool:
+            return bool(cursors[number].left) or channels[number].ready()
 
         while channels:
-            await arrived.until(has_news)
+            await arrived.until(lambda: any(map(has_news, channels)))
+            for _ in range(_GRACE_ROUNDS):
+                if not all(map(has_news, turns)):
+                    await asyncio.sleep(0)
             for number, channel in list(channels.items()):
                 cursor = cursors[number]
                 if cursor.left or not channel.ready():
@@ -157,13 +168,29 @@ class Merge(Junction):
             if turns := [number for number in channels if cursors[number].left]:
                 rounds = min(cursors[number].left for number in turns)
                 woven = cursors.weave(turns * rounds)
-                yield Chunk(woven.items, partial(_listed, woven.position, None))
+                yield Chunk(
+                    woven.items, partial(_listed, woven.position, None), None, woven.origins
+                )
+
+    def _open(self, ctx: Context, branch: Node, state: State) -> Input | Chunks:
+        """Beside messages, other elements say that they come from none, so they hold none back."""
+        source = ctx.open(branch, state)
+        has_messages = any(node.traits.acknowledged or node.traits.shared for node in branch.walk())
+        if has_messages or not is_acknowledged(self.walk()):
+            return source
+        return _without_messages(source)
 
     def cardinality(self) -> int:
         return total_cardinality(self)
 
     def spec(self) -> Any:
         return common_spec([branch.spec() for branch in self.branches])
+
+
+async def _without_messages(source: Input) -> Chunks:
+    async with aclosing(source):
+        async for chunk in source:
+            yield chunk.from_origin([])
 
 
 def _ready_choices(

@@ -53,7 +53,7 @@ class Unbatch(Stage):
                 try:
                     rows = flat or split(part.chunk.items[0])
                 except InvalidArgumentError as error:
-                    yield ctx.fail(error, part.number, after)
+                    yield ctx.fail(error, part.number, after, part.chunk.origin(0))
                     continue
                 if skip and skip >= len(rows) // part.chunk.size:
                     raise past_the_end(self)
@@ -63,8 +63,10 @@ class Unbatch(Stage):
                     _within, source.replay, replace(part, chunk=_hollow(part.chunk)), len(rows)
                 )
                 most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
+                origin = None if part.chunk.origins is None else list(part.chunk.origins)
                 for start in range(skip, len(rows), most):
-                    yield Chunk(rows[start : start + most], partial(within, start))
+                    chunk = Chunk(rows[start : start + most], partial(within, start))
+                    yield chunk.from_origin(origin)
                 skip = 0
         if skip and not source.drained:
             raise past_the_end(self)

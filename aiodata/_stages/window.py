@@ -32,6 +32,7 @@ class Windows(Stage):
     def __post_init__(self) -> None:
         for name in ("size", "shift", "stride"):
             check_integer(name, getattr(self, name), 1)
+        self.refuse_awaited()
 
     @property
     def span(self) -> int:

@@ -21,7 +21,7 @@ from aiodata._plan.node import (
 )
 from aiodata._plan.traits import REPEATABLE
 from aiodata._resume.cursor import Cursor, states
-from aiodata._resume.state import Inexact, is_exact
+from aiodata._resume.state import Deferred, Inexact, is_exact
 from aiodata._runtime.context import Context, Input
 from aiodata._stages.format_1 import Revised, cut_each_input
 
@@ -128,4 +128,4 @@ def _each(save: Callable[[list[State]], State], positions: list[Position], k: in
 
 def _save(parts: list[State]) -> State:
     """What one input repeats would use up another, so then they all start again."""
-    return parts if is_exact(parts) else Inexact([None] * len(parts))
+    return Deferred(lambda: parts if is_exact(parts) else Inexact([None] * len(parts)), parts)

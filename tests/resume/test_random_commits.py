@@ -11,8 +11,8 @@ from itertools import chain
 
 import pytest
 
-from aiodata import Dataset, Retry
-from tests.broker import Broker, settle
+from aiodata import Dataset, MessageSource, Retry
+from tests.broker import settle
 from tests.kit import Broken, nothing_left
 from tests.virtual_clock import on_virtual_clock
 
@@ -24,7 +24,11 @@ class World:
         self.random = random.Random(seed)
         self.finished = set()
         self.early_commits = []
-        self.brokers = [Checked(self, name) for name in range(self.random.choice([1, 1, 2, 3]))]
+        self.draining = False
+        self.brokers = [
+            self.random.choice([ByPrefix, ByMessage])(self, name)
+            for name in range(self.random.choice([1, 1, 2, 3]))
+        ]
 
     async def pause(self):
         if self.random.random() < 0.6:
@@ -51,7 +55,7 @@ class World:
 
     def stage(self, ds):
         pick = self.random.choice
-        size, width, wait = pick([1, 2, 5]), pick([2, 4]), pick([0.05, 0.5])
+        size, width, wait = pick([1, 2, 5]), pick([2, 4]), pick([0, 0.05, 0.5])
 
         def batch(**options):
             return ds.batch(size, collate=list, **options).map(lambda rows: list(chain(*rows)))
@@ -73,6 +77,7 @@ class World:
             lambda: ds.map(singly).unbatch(),
             lambda: ds.map(self.slow, width),
             lambda: ds.map(self.slow, width, deterministic=False),
+            lambda: ds.map(self.slow, width, deterministic=False, key=key),
             lambda: ds.map(
                 self.unreliable,
                 pick([None, width]),
@@ -82,7 +87,7 @@ class World:
                 on_error=self.finish,
             ),
             lambda: batch(max_wait=wait),
-            lambda: batch(max_wait=wait, key=lambda parts: parts[0][1] % 3),
+            lambda: batch(max_wait=wait, key=key),
             lambda: batch(max_wait=wait, weight=len, max_weight=4),
             lambda: ds.prefetch(size),
             lambda: ds.throttle(20, burst=size),
@@ -100,40 +105,70 @@ class World:
         return self.stages(Dataset.merge(*branches) if branches[1:] else branches[0], 3)
 
     def consume(self, stream):
-        return stream.for_each(self.finish, self.random.choice([None, 3]))
+        pick = self.random.choice
+        return stream.for_each(self.finish, pick([None, 3]), key=pick([None, key]))
 
 
-class Checked(Broker):
-    """Like a real broker, it serves again whatever was not committed."""
+def key(parts):
+    return parts[0][1] % 3
+
+
+class Checked:
+    """Like a real broker, it serves again whatever was not acknowledged."""
 
     def __init__(self, world, name):
         sizes = world.random.choices([1, 2, 3], k=world.random.randint(0, 15))
-        messages = [[(name, i, part) for part in range(size)] for i, size in enumerate(sizes)]
-        super().__init__(messages, endless=True)
+        self.messages = [[(name, i, part) for part in range(size)] for i, size in enumerate(sizes)]
         self.world = world
-        self.furthest = 0
+        self.served = set()  # in this run, before any drain
+        self.acked = set()
 
-    def read(self, position):
-        return super().read(position or self.committed)
+    async def serve(self, indices):
+        for index in indices:
+            await self.world.pause()
+            if self.world.random.random() < 0.05:
+                raise Broken
+            if not self.world.draining:
+                self.served.add(index)
+            yield self.messages[index], index + 1
+        await asyncio.Future()
 
-    async def before(self, index):
+    async def acknowledge(self, indices):
+        unfinished = {part for i in indices for part in self.messages[i]} - self.world.finished
+        if unfinished or not indices or self.acked & set(indices):
+            self.world.early_commits.append((indices, self.acked, unfinished))
         await self.world.pause()
-        if self.world.random.random() < 0.05:
-            raise Broken
-        self.furthest = index + 1
+        self.acked.update(indices)
+
+    def unacked(self):
+        return [index for index in range(len(self.messages)) if index not in self.acked]
+
+
+class ByPrefix(Checked):
+    def read(self, position):
+        return self.serve(range(position or len(self.acked), len(self.messages)))
 
     async def commit(self, position):
-        unfinished = set(chain(*self.messages[:position])) - self.world.finished
-        if unfinished or position <= self.committed:
-            self.world.early_commits.append((position, self.committed, unfinished))
-        await self.world.pause()
-        self.commits.append(position)
+        await self.acknowledge(range(len(self.acked), position))
+
+
+class ByMessage(Checked, MessageSource):
+    def read(self, position):
+        return self.serve([index for index in self.unacked() if index not in self.served])
+
+    async def ack(self, tokens):
+        await self.acknowledge([token - 1 for token in tokens])
 
 
 async def drain_gently(world, stream, delay):
-    asyncio.get_running_loop().call_later(delay, stream.drain)
+    def drain():
+        world.draining = True
+        stream.drain()
+
+    asyncio.get_running_loop().call_later(delay, drain)
     await world.consume(stream)
-    assert [b.committed for b in world.brokers] == [b.furthest for b in world.brokers]
+    world.draining = False
+    assert all(broker.served <= broker.acked for broker in world.brokers)
 
 
 async def drain_in_a_hurry(world, stream, delay):
@@ -176,14 +211,14 @@ async def test_commits_follow_finished_work(seed):
             )
         assert not world.early_commits, f"{stop.__name__} on {dataset}"
         for broker in world.brokers:
-            broker.furthest = broker.committed
-            world.finished -= set(chain(*broker.messages[broker.committed :]))
+            broker.served.clear()
+            world.finished -= {part for i in broker.unacked() for part in broker.messages[i]}
 
     stream = dataset.open()
     running = asyncio.create_task(world.consume(stream))
     await settle()
-    committed = [broker.committed for broker in world.brokers]
+    unacked = [broker.unacked() for broker in world.brokers]
     stream.drain()
     await running
     assert not world.early_commits, dataset
-    assert committed == [len(broker.messages) for broker in world.brokers], dataset
+    assert not any(unacked), dataset

@@ -360,7 +360,7 @@ async def test_a_late_request_from_another_thread_does_not_finish_the_element_in
     outlet = Outlet(0)
     used_up = outlet.current
     async with aclosing(chunks()) as source:
-        pumping = asyncio.create_task(outlet.pump(source))
+        pumping = asyncio.create_task(outlet.pump(source, lambda chunk: False))
         await outlet.filled.until(outlet.ready)
         # The consumer looked at the old chunk just before its thread was switched out.
         fetched, outlet.current = outlet.current, used_up

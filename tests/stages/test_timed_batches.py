@@ -123,7 +123,7 @@ async def test_a_stalled_consumer_stops_the_source(key):
 @pytest.mark.parametrize(
     "options",
     [
-        {"max_wait": 0},
+        {"max_wait": -1},
         {"max_wait": "1"},
         {"weight": len},
         {"max_weight": 3},

@@ -5,12 +5,13 @@
 #include <string.h>
 
 #include "names.h"
+#include "scalar.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "floats are copied as they are stored, which is little-endian"
 #endif
 
-static bool grow(Buffer *buffer, size_t extra) {
+__attribute__((noinline)) static bool grow(Buffer *buffer, size_t extra) {
     if (extra > SIZE_MAX / 4 || buffer->size > SIZE_MAX / 4) return false;
     size_t capacity = 2 * (buffer->size + extra);
     char *data = realloc(buffer->data, capacity);
@@ -24,7 +25,7 @@ static inline bool reserve(Buffer *buffer, size_t extra) {
     return extra <= buffer->capacity - buffer->size || grow(buffer, extra);
 }
 
-static inline bool append(Buffer *buffer, const void *data, size_t size) {
+__attribute__((always_inline)) static inline bool append(Buffer *buffer, const void *data, size_t size) {
     if (!reserve(buffer, size)) return false;
     memcpy(buffer->data + buffer->size, data, size);
     buffer->size += size;
@@ -93,6 +94,12 @@ static bool read_values(Span entry, Column *column) {
     return finish_feature(feature, column);
 }
 
+static inline bool append_scalar(Column *column) {
+    bool appended = column->kind == FLOAT ? append(&column->values, &column->scalar, sizeof(float))
+                                          : append_integer(&column->values, column->scalar.integer);
+    return appended && append_integer(&column->counts, 1);
+}
+
 static bool read_steps(Span entry, Column *column) {
     int64_t length = entry.at ? 0 : MISSING;
     for (Field part, step; entry.at != entry.end;) {
@@ -110,8 +117,14 @@ static bool read_steps(Span entry, Column *column) {
 }
 
 /* Point each column at its entry in the map. Of two entries with one name, the later stays. */
-static bool find_entries(Span map, const NameTable *names) {
+static bool find_entries(Span map, uint32_t section, NameTable *names) {
+    Slot *slot = &names->start;
     for (Field entry, field; map.at < map.end;) {
+        /* Most files have the same names in every record, in the same order. */
+        if (section == CONTEXT && slot->next && take_scalar_entry(&map, slot->next)) {
+            slot = slot->next;
+            continue;
+        }
         if (!take_field(&map, &entry)) return false;
         if (entry.tag != FIELD_1) continue;
         Span name = {map.at, map.at};
@@ -119,23 +132,28 @@ static bool find_entries(Span map, const NameTable *names) {
             if (!take_field(&rest, &field)) return false;
             if (field.tag == FIELD_1) name = field.content;
         }
-        Column *column = *find_slot(names, name);
-        if (column) column->entry = entry.content;
+        Slot *found = find_slot(names, key_of(name));
+        if (!found->column) continue;
+        found->column->entry = entry.content;
+        found->column->is_scalar = false;
+        slot = slot->next = found;
     }
     return true;
 }
 
-static bool read_record(Span record, uint32_t section, const NameTable *names, Column *columns,
+static bool read_record(Span record, uint32_t section, NameTable *names, Column *columns,
                         size_t column_count) {
     for (Field field; record.at < record.end;) {
         if (!take_field(&record, &field)) return false;
-        if (field.tag == section && !find_entries(field.content, names)) return false;
+        if (field.tag == section && !find_entries(field.content, section, names)) return false;
     }
     for (Column *column = columns; column < columns + column_count; column++) {
-        Span entry = column->entry;
+        bool sound = column->is_scalar    ? append_scalar(column)
+                     : section == CONTEXT ? read_values(column->entry, column)
+                                          : read_steps(column->entry, column);
+        if (!sound) return false;
         column->entry = (Span){NULL, NULL};
-        if (!(section == CONTEXT ? read_values(entry, column) : read_steps(entry, column)))
-            return false;
+        column->is_scalar = false;
     }
     return true;
 }

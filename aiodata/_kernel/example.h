@@ -22,7 +22,14 @@ typedef struct {
     Buffer values;  /* end to end: a float, an int64_t, or a Span of the record for a string */
     Buffer counts;  /* int64_t: the number of values in each record or step, or MISSING */
     Buffer lengths; /* int64_t, for sequences: the number of steps in each record, or MISSING */
-    Span entry;     /* the feature's map entry in the record that is being read */
+
+    /* In the record that is being read: the feature's map entry, or else its one number. */
+    Span entry;
+    bool is_scalar;
+    union {
+        float real;
+        int64_t integer;
+    } scalar;
 } Column;
 
 /* Fill the columns from one section of the records. Returns false if a record is damaged, a

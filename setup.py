@@ -28,7 +28,7 @@ setup(
             "_records", ["crc32c", "example", "tfrecord"], include_dirs=[numpy.get_include()]
         ),
         # A module of its own, so that a machine without libjpeg-turbo loses nothing else.
-        extension("_jpeg", libraries=["jpeg"]),
+        extension("_jpeg", ["resize"], libraries=["jpeg", "m"]),
     ],
     # Otherwise objects from an earlier build would be used again, even with other flags.
     options={"build_ext": {"force": True}},

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     ["recipes", "connectors"],
     [""],
-    ["readers"],
+    ["readers", "image"],
     ["dataset", "stream", "queues"],
     ["_sinks"],
     ["_building", "_consuming", "_describing", "_distribute", "_typing"],

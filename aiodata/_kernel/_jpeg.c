@@ -1,22 +1,21 @@
-/* Decoding a part of a JPEG, with libjpeg-turbo. _jpeg.pyi says what each function does. */
+/* Decoding a box of a JPEG, with libjpeg-turbo. _jpeg.pyi says what each function does. */
 #include "module.h"
 
 #include <setjmp.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 
 #include <jpeglib.h>
 /* This one needs jpeglib.h before it. */
 #include <jerror.h>
 
+#include "resize.h"
+
 #if !defined(LIBJPEG_TURBO_VERSION_NUMBER) || LIBJPEG_TURBO_VERSION_NUMBER < 2001000
 #error "this needs libjpeg-turbo 2.1 or later, since earlier ones skip some rows wrongly"
 #endif
 
 enum {
-    RGB = 3,
-    MARGIN = 4,       /* colour is interpolated between columns, so a part needs its neighbours */
+    MARGIN = 4,       /* colour is interpolated between columns, so a box needs its neighbours */
     MOST_SCANS = 500, /* each scan is a pass over the whole image, yet may take only a few bytes */
 };
 
@@ -28,10 +27,12 @@ typedef struct {
     char message[JMSG_LENGTH_MAX];
 } Decoder;
 
-/* A rectangle of the image, after that has been made `shrink` times smaller. */
+/* The axes are those of the image after it has been made `shrink` times smaller. */
 typedef struct {
-    int shrink, top, left, height, width, mirror;
-} Part;
+    int shrink;
+    Axis y, x;
+    uint8_t *output;
+} Request;
 
 static void fail(Decoder *decoder, const char *message) {
     snprintf(decoder->message, sizeof decoder->message, "%s", message);
@@ -66,95 +67,119 @@ static void cmyk_to_rgb(uint8_t *pixels, int count) {
     }
 }
 
-static void copy_mirrored(uint8_t *restrict to, const uint8_t *restrict from, int count) {
-    for (int i = 0; i < count; i++) memcpy(to + RGB * i, from + RGB * (count - 1 - i), RGB);
+static bool lies_within(Axis axis) {
+    return axis.start >= 0 && axis.start < axis.end && axis.end <= axis.input_size;
 }
 
-static void read_part(Decoder *decoder, const Part *part, uint8_t *pixels) {
+static void read_box(Decoder *decoder, Request request) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     bool is_cmyk = jpeg->num_components == 4;
     jpeg->out_color_space = is_cmyk ? JCS_CMYK : JCS_EXT_RGB;
     jpeg->scale_num = 1;
-    jpeg->scale_denom = (unsigned)part->shrink;
+    jpeg->scale_denom = (unsigned)request.shrink;
     jpeg_start_decompress(jpeg);
-    JDIMENSION right = (JDIMENSION)(part->left + part->width);
-    if (right > jpeg->output_width || (JDIMENSION)(part->top + part->height) > jpeg->output_height)
-        fail(decoder, "the part lies outside the image");
+    request.y.input_size = (int)jpeg->output_height;
+    request.x.input_size = (int)jpeg->output_width;
+    if (!lies_within(request.y) || !lies_within(request.x))
+        fail(decoder, "the box lies outside the image");
+    Range y = needed_input(request.y), x = needed_input(request.x);
 
-    /* libjpeg moves `first` to the left, to where a block starts. */
-    JDIMENSION first = (JDIMENSION)Py_MAX(part->left - MARGIN, 0);
-    JDIMENSION count = Py_MIN(right + MARGIN, jpeg->output_width) - first;
-    jpeg_crop_scanline(jpeg, &first, &count);
-    JDIMENSION channels = (JDIMENSION)jpeg->output_components;
-    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, count * channels, 1);
-    uint8_t *wanted = row[0] + ((JDIMENSION)part->left - first) * channels;
-    size_t row_size = (size_t)part->width * RGB;
+    /* libjpeg moves `left` further left, to where a block starts. */
+    JDIMENSION left = (JDIMENSION)Py_MAX(x.first - MARGIN, 0);
+    JDIMENSION width = (JDIMENSION)Py_MIN(x.first + x.count + MARGIN, request.x.input_size) - left;
+    jpeg_crop_scanline(jpeg, &left, &width);
+    JDIMENSION channels = (JDIMENSION)jpeg->output_components, height = (JDIMENSION)y.count;
+    JSAMPARRAY rows =
+        jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, width * channels, height);
 
-    jpeg_skip_scanlines(jpeg, (JDIMENSION)part->top);
-    for (int y = 0; y < part->height; y++, pixels += row_size) {
-        if (jpeg_read_scanlines(jpeg, row, 1) != 1) fail(decoder, "a row is missing");
-        if (is_cmyk) cmyk_to_rgb(wanted, part->width);
-        if (part->mirror) copy_mirrored(pixels, wanted, part->width);
-        else memcpy(pixels, wanted, row_size);
+    jpeg_skip_scanlines(jpeg, (JDIMENSION)y.first);
+    for (JDIMENSION done = 0, count; done < height; done += count)
+        if (!(count = jpeg_read_scanlines(jpeg, rows + done, height - done)))
+            fail(decoder, "a row is missing");
+    for (JDIMENSION i = 0; i < height; i++) {
+        rows[i] += ((JDIMENSION)x.first - left) * channels;
+        if (is_cmyk) cmyk_to_rgb(rows[i], x.count);
     }
+    if (!resize(rows, request.y, request.x, request.output)) ERREXIT1(jpeg, JERR_OUT_OF_MEMORY, 0);
 }
 
-/* Read the header, and the part if there is one. On failure, `decoder->message` says why. */
-static bool run(Decoder *decoder, PyObject *data, const Part *part, uint8_t *pixels) {
+/* Read the header, and the box if one is requested. The caller then calls `finish`. */
+static bool run(Decoder *decoder, PyObject *data, const Request *request) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     jpeg->err = jpeg_std_error(&decoder->errors);
     decoder->errors.error_exit = on_error;
     decoder->errors.emit_message = on_message;
     decoder->progress.progress_monitor = on_progress;
-    if (setjmp(decoder->on_failure)) {
-        jpeg_destroy_decompress(jpeg);
-        return false;
-    }
+    if (setjmp(decoder->on_failure)) return false;
     jpeg_create_decompress(jpeg);
     jpeg->progress = &decoder->progress;
     jpeg_mem_src(jpeg, (const uint8_t *)PyBytes_AS_STRING(data), (size_t)PyBytes_GET_SIZE(data));
+    if (!request) jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xFFFF); /* which hold EXIF */
     jpeg_read_header(jpeg, TRUE);
-    if (part) read_part(decoder, part, pixels);
-    jpeg_destroy_decompress(jpeg);
+    if (request) read_box(decoder, *request);
     return true;
 }
 
-static PyObject *py_read_size(PyObject *module, PyObject *args) {
+/* Free the decoder, and give `result` or else raise the decoder's failure. */
+static PyObject *finish(Decoder *decoder, PyObject *result) {
+    jpeg_destroy_decompress(&decoder->jpeg);
+    if (!decoder->message[0]) return result;
+    if (decoder->errors.msg_code == JERR_OUT_OF_MEMORY) return PyErr_NoMemory();
+    return PyErr_Format(PyExc_ValueError, "%s", decoder->message);
+}
+
+static PyObject *header_tuple(j_decompress_ptr jpeg) {
+    jpeg_saved_marker_ptr exif = jpeg->marker_list;
+    while (exif && (exif->data_length < 6 || memcmp(exif->data, "Exif\0", 6))) exif = exif->next;
+    return Py_BuildValue("IIy#n", jpeg->image_height, jpeg->image_width,
+                         exif ? (const char *)exif->data : "",
+                         (Py_ssize_t)(exif ? exif->data_length : 0),
+                         (Py_ssize_t)jpeg->src->bytes_in_buffer);
+}
+
+static PyObject *py_read_header(PyObject *module, PyObject *args) {
     PyObject *data;
     Decoder decoder = {0};
     if (!PyArg_ParseTuple(args, "S", &data)) return NULL;
-    if (!run(&decoder, data, NULL, NULL))
-        return PyErr_Format(PyExc_ValueError, "%s", decoder.message);
-    return Py_BuildValue("II", decoder.jpeg.image_height, decoder.jpeg.image_width);
+    return finish(&decoder, run(&decoder, data, NULL) ? header_tuple(&decoder.jpeg) : NULL);
 }
 
-static bool is_within(int start, int size) {
-    return start >= 0 && size > 0 && size <= JPEG_MAX_DIMENSION - start;
+static bool is_shaped_like_pixels(Py_buffer buffer) {
+    const Py_ssize_t *shape = buffer.shape, most = INT_MAX / 4;
+    return buffer.ndim == 3 && buffer.itemsize == 1 && buffer.len > 0 && shape[0] < most &&
+           shape[1] < most && shape[2] == RGB;
 }
 
 static PyObject *py_decode(PyObject *module, PyObject *args) {
-    PyObject *data;
-    Part part;
-    if (!PyArg_ParseTuple(args, "Si(iiii)p", &data, &part.shrink, &part.top, &part.left,
-                          &part.height, &part.width, &part.mirror))
+    PyObject *data, *output;
+    Py_buffer buffer;
+    Request request = {0};
+    int antialias, mirror;
+    if (!PyArg_ParseTuple(args, "Si(dddd)ppO", &data, &request.shrink, &request.y.start,
+                          &request.x.start, &request.y.end, &request.x.end, &antialias, &mirror,
+                          &output) ||
+        PyObject_GetBuffer(output, &buffer, PyBUF_CONTIG) < 0)
         return NULL;
-    if (part.shrink < 1 || part.shrink > 8 || !is_within(part.top, part.height) ||
-        !is_within(part.left, part.width) || part.height > PY_SSIZE_T_MAX / RGB / part.width)
-        return PyErr_Format(PyExc_ValueError, "the part is out of range");
-    PyObject *pixels = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)part.height * part.width * RGB);
-    if (!pixels) return NULL;
+    if (request.shrink < 1 || request.shrink > 8 || !is_shaped_like_pixels(buffer)) {
+        PyBuffer_Release(&buffer);
+        return PyErr_Format(PyExc_ValueError, "the scale or the output's shape is out of range");
+    }
+    request.output = buffer.buf;
+    request.y.size = (int)buffer.shape[0];
+    request.x.size = (int)buffer.shape[1];
+    request.y.antialias = request.x.antialias = antialias;
+    request.x.mirror = mirror;
 
     Decoder decoder = {0};
     PyThreadState *released = PyEval_SaveThread();
-    bool sound = run(&decoder, data, &part, (uint8_t *)PyBytes_AS_STRING(pixels));
+    bool sound = run(&decoder, data, &request);
     PyEval_RestoreThread(released);
-    if (sound) return pixels;
-    Py_DECREF(pixels);
-    return PyErr_Format(PyExc_ValueError, "%s", decoder.message);
+    PyBuffer_Release(&buffer);
+    return finish(&decoder, sound ? Py_NewRef(Py_None) : NULL);
 }
 
 static PyMethodDef functions[] = {
-    {"read_size", py_read_size, METH_VARARGS, NULL},
+    {"read_header", py_read_header, METH_VARARGS, NULL},
     {"decode", py_decode, METH_VARARGS, NULL},
     {NULL},
 };

@@ -1,9 +1,24 @@
-def read_size(data: bytes, /) -> tuple[int, int]:
-    """The height and width, from the header. Damage is a `ValueError`."""
+import numpy as np
+from numpy.typing import NDArray
 
-def decode(data: bytes, shrink: int, part: tuple[int, int, int, int], mirror: bool, /) -> bytes:
-    """The RGB pixels of a part of the image, row after row. Damage is a `ValueError`.
+def read_header(data: bytes, /) -> tuple[int, int, bytes, int]:
+    """The height, the width, the EXIF block, and how many bytes follow the header.
 
-    The image is first made `shrink` times smaller (1, 2, 4 or 8), with its sides rounded up.
-    `part` is the top, left, height and width in that. `mirror` swaps the part's left and right.
+    Damage is a `ValueError`.
+    """
+
+def decode(
+    data: bytes,
+    shrink: int,
+    box: tuple[float, float, float, float],
+    antialias: bool,
+    mirror: bool,
+    output: NDArray[np.uint8],
+    /,
+) -> None:
+    """Resize a box of the image into `output`, of shape (height, width, 3).
+
+    The image is first made `shrink` times smaller (1, 2, 4 or 8), with its sides rounded up. `box`
+    is the top, left, bottom and right in that. `mirror` swaps left and right. Damage is a
+    `ValueError`.
     """

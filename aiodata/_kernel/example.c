@@ -25,7 +25,8 @@ static inline bool reserve(Buffer *buffer, size_t extra) {
     return extra <= buffer->capacity - buffer->size || grow(buffer, extra);
 }
 
-__attribute__((always_inline)) static inline bool append(Buffer *buffer, const void *data, size_t size) {
+__attribute__((always_inline))
+static inline bool append(Buffer *buffer, const void *data, size_t size) {
     if (!reserve(buffer, size)) return false;
     memcpy(buffer->data + buffer->size, data, size);
     buffer->size += size;

@@ -12,11 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import atheris
-from PIL import Image
+import numpy as np
+from PIL import ExifTags, Image
 
 import aiodata as ad
 from aiodata._formats.tfrecord import frame
 from aiodata._kernel import _jpeg
+from aiodata.image._orientation import read_orientation
 
 # The repository comes last, so that aiodata is the installed one, which has the sanitizers.
 sys.path.append(str(Path(__file__).parents[2]))
@@ -42,11 +44,14 @@ def records(numbers, data):
 
 
 def jpeg(numbers, data):
-    shrink, top, left, height, width, mirror = numbers[:6]
+    flags, top, left, rows, columns, height, width = numbers
+    box = top / 3, left / 3, (top + rows) / 3, (left + columns) / 3
     with suppress(ValueError):
-        if max(_jpeg.read_size(data)) <= 1024:  # `max_pixels` refuses what would only be slow
-            pixels = _jpeg.decode(data, 1 << shrink % 4, (top, left, height, width), mirror % 2)
-            assert len(pixels) == height * width * 3
+        *size, exif, _ = _jpeg.read_header(data)
+        read_orientation(exif)
+        if max(size) <= 1024:  # `max_pixels` refuses what would only be slow
+            output = np.empty((height, width, 3), np.uint8)
+            _jpeg.decode(data, 1 << flags % 4, box, flags & 4, flags & 8, output)
 
 
 TARGETS = [examples, records, jpeg]
@@ -58,12 +63,14 @@ def seeds():
         batch = [Writer(rng, oddity).sequence_example(SCHEMA, SCHEMA) for _ in range(2)]
         yield examples, bytes(7), SEPARATOR.join(batch)
     yield records, bytes([0, 99, 0, 21, 5, 4, 0]), SEPARATOR.join([b"first", b"", b"next"])
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
     for mode in ("RGB", "L", "CMYK"):
-        for options in ({}, {"progressive": True}, {"subsampling": 1, "restart_marker_rows": 1}):
-            Image.radial_gradient("L").resize((70, 50)).convert(mode).save(
-                encoded := io.BytesIO(), "JPEG", **options
-            )
-            yield jpeg, bytes([0, 20, 25, 17, 30, 1, 0]), encoded.getvalue()
+        image = Image.radial_gradient("L").resize((70, 50)).convert(mode)
+        for options in ({"exif": exif}, {"progressive": True}, {"restart_marker_rows": 1}):
+            image.save(encoded := io.BytesIO(), "JPEG", subsampling=rng.randrange(3), **options)
+            yield jpeg, bytes([0, 60, 75, 51, 90, 17, 30]), encoded.getvalue()
+            yield jpeg, bytes([13, 2, 1, 70, 100, 9, 20]), encoded.getvalue()
 
 
 def run(data):

@@ -1,0 +1,6 @@
+"""Decoding, cropping and resizing of JPEG, PNG and WebP images. It needs the `image` extra."""
+
+from aiodata.image._crops import center_crop, decode, random_resized_crop
+from aiodata.image._folder import Folder
+
+__all__ = ["Folder", "center_crop", "decode", "random_resized_crop"]

@@ -119,7 +119,7 @@ def read_csv(
     columns: Sequence[str | int] | None = None,
     column_names: Sequence[str] | None = None,
     column_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
-    field_delim: str = ",",
+    field_delim: str | None = None,
     use_quote_delim: bool = True,
     na_value: str | Sequence[str] = "",
     header: bool = True,
@@ -140,15 +140,18 @@ def read_csv(
 
     Names come from the header and types from the first rows, which are read now. `columns` selects
     by name or index. `column_defaults` gives a column a value for its empty cells, or a dtype if
-    it may have none. `skip_rows` passes over lines above the header. `ignore_errors` skips and
-    counts the rows that do not fit. Where only running shows the paths, each file is typed by its
-    own rows, and files that disagree are an error.
+    it may have none. `ignore_errors` skips and counts the rows that do not fit. Where only running
+    shows the paths, each file is typed by its own rows, and files that disagree are an error.
+
+    With no `field_delim`, cells are separated by commas, or by the semicolons, tabs or bars that
+    the first rows plainly use. A plain title above the header is passed over, and `skip_rows`
+    passes over any lines. Where either is in doubt, an `InvalidArgumentError` names the argument.
     """
     check_tunable("num_parallel_parser_calls", num_parallel_parser_calls)
     tuned = num_parallel_parser_calls == AUTOTUNE
     threads = min(max(1, usable_cpus() - 1), 4) if tuned else num_parallel_parser_calls or 1
     dialect = Dialect(
-        field_delim,
+        "," if field_delim is None else field_delim,
         use_quote_delim,
         na_value,
         header,
@@ -170,6 +173,7 @@ def read_csv(
         num_rows_for_inference,
         max_record_bytes,
         threads,
+        delimiter_given=field_delim is not None,
     )
     reading = _Reading("read_csv", files, **options)
     if not (known := reading.known_files()):

@@ -28,7 +28,7 @@ def make_csv_dataset(
     column_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
     label_name: str | None = None,
     select_columns: Sequence[str | int] | None = None,
-    field_delim: str = ",",
+    field_delim: str | None = None,
     use_quote_delim: bool = True,
     na_value: str | Sequence[str] = "",
     header: bool = True,

@@ -51,14 +51,11 @@ async def test_resumes_in_a_later_block_among_quoted_newlines(write):
 @pytest.mark.parametrize(
     ("text", "encoding", "options"),
     [
-        ("a;é\n1;2.5\n3;4.5\n", "utf-8", {"field_delim": ";"}),
-        ("a\té\n1\t2.5\n3\t4.5\n", "utf-8", {"field_delim": "\t"}),
-        ("Report\na,é\n1,2.5\n3,4.5\n", "utf-8", {"skip_rows": 1}),
         ('a,é\n1,"2,5"\n3,"4,5"\n', "utf-8", {"decimal": ","}),
         ("a,é\n1,2.5\n3,4.5\n", "cp1252", {"encoding": "cp1252"}),
         ("a,é\n1,2.5\n3,4.5\n", "utf-16", {"encoding": "utf-16"}),
     ],
-    ids=["semicolons", "tabs", "title", "decimal comma", "cp1252", "utf-16"],
+    ids=["decimal comma", "cp1252", "utf-16"],
 )
 async def test_another_dialect_is_refused_with_the_argument_to_pass(write, text, encoding, options):
     path = write(text, encoding=encoding)
@@ -66,6 +63,13 @@ async def test_another_dialect_is_refused_with_the_argument_to_pass(write, text,
         ad.read_csv(path)
     rows = await read_across_resumes(lambda: ad.read_csv(path, **options))
     assert rows == [{"a": 1, "é": 2.5}, {"a": 3, "é": 4.5}]
+
+
+@pytest.mark.parametrize("known", [True, False])
+async def test_semicolons_and_a_title_are_found_across_resumes(write, known):
+    files = ad.Dataset.from_iterable([write("Report\n\na;é\n1;2,5\n3;4,5\n")])
+    dataset = ad.read_csv(files if known else files.map(str))
+    assert await read_across_resumes(lambda: dataset) == [{"a": 1, "é": 2.5}, {"a": 3, "é": 4.5}]
 
 
 async def test_a_marker_among_numbers_is_refused(write):

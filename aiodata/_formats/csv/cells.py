@@ -15,8 +15,6 @@ from aiodata._formats.csv.rows import Rows
 from aiodata._formats.io.text import excerpt, undecodable
 from aiodata.errors import InvalidArgumentError
 
-DELIMITERS = ";\t|,"
-
 
 @cache
 def pyarrow(module: str = "pyarrow") -> Any:
@@ -58,11 +56,8 @@ def why_not_split(rows: Rows, index: int, dialect: Dialect, width: int) -> str:
     else:
         found = rows.count(dialect.field_delim)[index] + 1
         cause = f"expected {width} cells, but {excerpt(text)} has {found}"
-        advice = "if lines stand above the header, pass their number as skip_rows"
-    other = max(DELIMITERS, key=text.count)
-    if text.count(other) > text.count(dialect.field_delim):
-        advice = f"if {other!r} separates the cells, pass field_delim={other!r}; {advice}"
-    elif text.startswith("#"):
+        advice = "check field_delim, and if lines stand above the header, pass skip_rows"
+    if text.startswith("#"):
         advice = "if it is a comment, pass comment='#'"
     elif not dialect.trim_spaces and re.search(
         f'{re.escape(dialect.field_delim)} +"|" +($|{re.escape(dialect.field_delim)})', text

@@ -110,7 +110,7 @@ class CsvPerFile:
     Reading them all with the first one's types would let a shuffle or a restore change the types.
     """
 
-    free = ("max_record_bytes", "parse_threads", "block_bytes", "_first")
+    free = ("max_record_bytes", "parse_threads", "block_bytes", "delimiter_given", "_first")
 
     dialect: Dialect
     columns: Sequence[str | int] | None
@@ -121,6 +121,7 @@ class CsvPerFile:
     num_rows_for_inference: int | None
     max_record_bytes: int
     parse_threads: int
+    delimiter_given: bool  # If not, a file that the dialect's does not fit may show its own.
     block_bytes: int = 1 << 20
     _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
 
@@ -134,6 +135,7 @@ class CsvPerFile:
             default_float_type=self.default_float_type,
             num_rows_for_inference=self.num_rows_for_inference,
             max_record_bytes=self.max_record_bytes,
+            delimiter_given=self.delimiter_given,
         )
         return Csv(
             schema,

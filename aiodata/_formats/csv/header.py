@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aiodata._checks import require
-from aiodata._formats.csv.cells import DELIMITERS, first_row, split_cells, why_not_split
+from aiodata._formats.csv.cells import first_row, split_cells, why_not_split
 from aiodata._formats.csv.column import FLOAT
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.rows import Rows
+from aiodata._formats.csv.sniff import DELIMITERS
 from aiodata._formats.io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
@@ -26,7 +27,7 @@ def check_header(found: Sequence[str], width: int, header: Sequence[str] | None,
         index, (name, expected) = next((i, p) for i, p in enumerate(pairs) if p[0] != p[1])
         raise InvalidArgumentError(
             f"{path}: the header differs from the first file's: column {index} is {name!r}, "
-            f"not {expected!r}"
+            f"not {expected!r}; read files with other columns, delimiters or titles separately"
         )
     require(
         len(found) == width,
@@ -53,13 +54,12 @@ def check_shape(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
     if len(fitting) < len(body) / 2:
         index = min(set(range(len(body))) - fitting)
         cause = why_not_split(body, index, dialect, width)
-        if dialect.header and rows.row(0).startswith(b"#"):
-            cause += "; if the first line is a comment, pass comment='#'"
         raise InvalidArgumentError(f"{path}, row {index + 1}: {cause}")
 
 
-def check_delimiter_used(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
+def check_delimiter_used(rows: Rows, dialect: Dialect, path: str) -> None:
     """Refuse a table that some other character divides better."""
+    width = rows[:1].count(dialect.field_delim)[0] + 1
     for other in (DELIMITERS + " ").replace(dialect.field_delim, ""):
         counts = rows.count(other)
         regular = len(rows) > 1 and counts[0] >= width and (counts == counts[0]).all()

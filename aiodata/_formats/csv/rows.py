@@ -86,6 +86,17 @@ class RowCutter:
             line = _sep_line(buffer)
         return line[1].decode() if line else None
 
+    def first_lines(self, file: File, count: int) -> list[str]:
+        """Read up to `count` whole lines, from where the rows start."""
+        with open_text(file, self.dialect.encoding, 0, self.block_bytes) as buffer:
+            self._skip_preamble(buffer, file)
+            while len(lines := buffer.data.splitlines(keepends=True)) <= count:
+                if buffer.ended or len(buffer.data) > self.max_record_bytes:
+                    break
+                buffer.fill()
+        whole = lines if buffer.ended else lines[:-1]
+        return [line.decode(errors="replace") for line in whole[:count]]
+
     def _fill(self, buffer: ReadBuffer, file: File) -> None:
         if len(buffer.data) > self.max_record_bytes:
             message = (

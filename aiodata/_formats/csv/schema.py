@@ -14,21 +14,13 @@ from aiodata._checks import check_integer, require
 from aiodata._formats.csv.cells import pyarrow, split_cells
 from aiodata._formats.csv.column import Column
 from aiodata._formats.csv.dialect import Dialect
-from aiodata._formats.csv.header import (
-    check_delimiter_used,
-    check_header,
-    check_shape,
-    header_of,
-    is_padded,
-    names_from,
-)
+from aiodata._formats.csv.layout import find_layout
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.types import Evidence
 from aiodata._formats.io.file import File
 
 MAX_RECORD_BYTES = 16 << 20
 _SAMPLE_BYTES = 1 << 17
-_SHAPE_ROWS = 100
 _SEARCH_BYTES = 64 << 20  # How far to look for the values of a column that is nearly empty.
 
 
@@ -54,6 +46,7 @@ def infer_schema(
     default_float_type: DTypeLike = np.float32,
     num_rows_for_inference: int | None = 100,
     max_record_bytes: int = MAX_RECORD_BYTES,
+    delimiter_given: bool = False,
 ) -> Schema:
     """Read every file's header, and type each column from its first cells that are not missing.
 
@@ -66,9 +59,14 @@ def infer_schema(
     check_integer("max_record_bytes", max_record_bytes, minimum=1)
     if num_rows_for_inference is not None:
         check_integer("num_rows_for_inference", num_rows_for_inference, minimum=1)
+    given = _listed("column_names", column_names)
+    require(all(isinstance(name, str) for name in given), "column_names must be strings")
 
     cutter = RowCutter(dialect, max_record_bytes, _SAMPLE_BYTES)
-    schema, names = _layout(files, cutter, column_names)
+    dialect, width, header, names = find_layout(files, cutter, given, delimiter_given)
+    repeated = [name for name, count in Counter(names.values()).items() if count > 1]
+    require(not repeated, f"duplicate column names {repeated}: pass distinct ones as column_names")
+    schema = Schema(dialect, width, header, ())
     selected = _select(names, select_columns)
     labels = list(selected.values())
 
@@ -84,54 +82,6 @@ def infer_schema(
         for index, name in selected.items()
     )
     return replace(schema, columns=columns)
-
-
-def _layout(
-    files: Sequence[File], cutter: RowCutter, column_names: Sequence[str] | None
-) -> tuple[Schema, dict[int, str]]:
-    """Settle the dialect and the names from the first file that has rows, and check the others."""
-    names = dict(enumerate(_listed("column_names", column_names)))
-    require(all(isinstance(name, str) for name in names.values()), "column_names must be strings")
-    schema = Schema(cutter.dialect, len(names), None, ())
-    remaining, checked = iter(files), b""
-    for file in remaining:
-        dialect, rows = _first_rows(file, cutter)
-        if rows is None:
-            continue
-        schema = replace(schema, dialect=dialect)
-        if dialect.header:
-            header = header_of(rows, dialect, file.path)
-            if column_names is None:
-                check_delimiter_used(rows, dialect, len(header), file.path)
-                schema = Schema(dialect, len(header), header, ())
-            check_header(header, schema.width, schema.header, file.path)
-        check_shape(rows, dialect, schema.width, file.path)
-        names, checked = names or names_from(rows, dialect, file.path), rows.row(0)
-        break
-    require(names, f"no header to name the columns in {', '.join(file.path for file in files[:3])}")
-    repeated = [name for name, count in Counter(names.values()).items() if count > 1]
-    require(not repeated, f"duplicate column names {repeated}: pass distinct ones as column_names")
-    for file in remaining if schema.dialect.header else ():
-        rows = _peek(file, replace(cutter, dialect=schema.dialect))
-        if rows and rows.row(0) != checked:
-            found = header_of(rows, schema.dialect, file.path)
-            check_header(found, schema.width, schema.header, file.path)
-    return schema, names
-
-
-def _first_rows(file: File, cutter: RowCutter) -> tuple[Dialect, Rows | None]:
-    dialect = cutter.dialect
-    dialect = replace(dialect, field_delim=cutter.declared_delimiter(file) or dialect.field_delim)
-    rows = _peek(file, replace(cutter, dialect=dialect))
-    if rows and dialect.trim_spaces is None and is_padded(rows, dialect):
-        dialect = replace(dialect, trim_spaces=True)
-        rows = _peek(file, replace(cutter, dialect=dialect))
-    return dialect, rows
-
-
-def _peek(file: File, cutter: RowCutter) -> Rows | None:
-    with closing(cutter.read(file)) as blocks:
-        return next((rows[:_SHAPE_ROWS] for rows in blocks), None)
 
 
 def _listed(argument: str, value: Sequence[Any] | None) -> list[Any]:

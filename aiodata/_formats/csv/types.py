@@ -18,7 +18,8 @@ _PUNCTUATED = re.compile(
     r"[-+]?(\d+,\d+|\d{1,3}([.,' \xa0\u202f]\d{3})+[.,]\d+|\d{1,3}([,'\xa0\u202f]\d{3})+)"
 )
 _WHOLE = re.compile(r"[-+]?[0-9]+(\.0*)?")
-_AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
+# Such as $5, 5%, (5), 5-, or with a typographic minus or a full-width point.
+_AMOUNT = re.compile(r"[-(]?[$€£¥\u2212(] ?-?[\d.,]+\)?|-?[\d.,]+\s?[-$€£¥%]|\d+\uff0e\d+")
 _WORDS_KEPT = 8
 
 
@@ -90,11 +91,7 @@ class Evidence:
             )
         if self.numbers and not self.has_prose:
             raise InvalidArgumentError(f"{cell} stands among numbers: {as_missing}; {as_text}")
-        if all(map(_AMOUNT.fullmatch, self.words)):
-            warnings.warn(f"{cell} is read as text, for it has a unit; {as_text}", stacklevel=2)
-        elif len(self.words) <= 2 and self.numbers >= 0.75 * self.cells:
-            warnings.warn(
-                f"{cell} makes a column of numbers text: {as_missing}; "
-                f"if it belongs to the header, pass skip_rows; {as_text}",
-                stacklevel=2,
-            )
+        few_words = len(self.words) <= 2 and self.numbers >= 0.75 * self.cells
+        if few_words or all(map(_AMOUNT.fullmatch, self.words)):
+            cause = f"{cell} is no plain number, so its column is text"
+            warnings.warn(f"{cause}: {as_missing}; {as_text}", stacklevel=2)

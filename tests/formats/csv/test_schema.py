@@ -75,18 +75,62 @@ def test_options(tmp_path, content, dialect, options, first):
     assert list(row.items()) == list(first.items())
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(
+    "title",
+    ["", "Report\n", "Report,,\n", "# made today\n", '\n"Sales, May"\r\nMonth,5\n,,\n', "A\nB\n\n"],
+)
+@pytest.mark.parametrize("table", [TABLE, '"a","b","c"\r\n"1",2,3\r\n\r\n4,5,6'])
+def test_plain_delimiters_and_titles_need_no_argument(tmp_path, delimiter, title, table):
+    files = [saved(tmp_path / name, (title + table).replace(",", delimiter)) for name in "ab"]
+    rows = read(Csv(infer_schema(files)), files[1])
+    assert rows == [{"a": 1, "b": 2, "c": 3}, {"a": 4, "b": 5, "c": 6}]
+
+
+@pytest.mark.parametrize(
+    ("content", "dialect", "options", "first"),
+    [
+        ("a;b\nx, y;2,5\n", {}, {}, {"a": "x, y", "b": 2.5}),
+        ("a;b\n1.234;0.5\n", {}, {}, {"a": np.float32(1.234), "b": 0.5}),
+        ("a;b\n1.234;5\n", {"decimal": ",", "thousands": "."}, {}, {"a": 1234, "b": 5}),
+        ("Report\na;b\n1.125;5\n", {"field_delim": ";"}, {}, {"a": 1.125, "b": 5}),
+        ("# Source: me\na,b\nx,y\n", {}, {}, {"a": "x", "b": "y"}),
+        ("Names\n\na,b\nx,y\n", {}, {}, {"a": "x", "b": "y"}),
+        ("a,b\nx;y,z|w\n", {}, {}, {"a": "x;y", "b": "z|w"}),
+        ("1;2\n", {"header": False}, {"column_names": ["x", "y"]}, {"x": 1, "y": 2}),
+        ("p;q\na;b\n1;2\n", {"skip_rows": 1}, {}, {"a": 1, "b": 2}),
+        ("Report\na:b\n1:2\n", {"field_delim": ":"}, {"delimiter_given": True}, {"a": 1, "b": 2}),
+        ("sep=;\nReport\na;b\n1;2\n", {}, {}, {"a": 1, "b": 2}),
+    ],
+)
+def test_found_layouts(tmp_path, content, dialect, options, first):
+    file = saved(tmp_path / "a", content)
+    assert read(Csv(infer_schema([file], Dialect(**dialect), **options)), file) == [first]
+
+
+@pytest.mark.parametrize(
+    "cells", [["fine", "ok; good", "bad; 3"], ["a", "b", "c", "d|e", "f|g"], ["a;b", "c", "d"]]
+)
+def test_delimiters_within_one_column_are_text(tmp_path, cells):
+    file = saved(tmp_path / "a", "\n".join(["note", *cells]))
+    assert read(Csv(infer_schema([file])), file) == [{"note": cell} for cell in cells]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (TABLE.replace(",", ";"), "field_delim=';'"),
-        (TABLE.replace(",", "\t"), r"field_delim='\\t'"),
         (TABLE.replace(",", " "), "field_delim=' '"),
-        ('"a";"b"\n1;2\n', "field_delim=';'"),
+        ('"a";"b"\n1;2;3\n', "field_delim=';'"),
+        ("a;b|c\n1;2|3\n", "field_delim=';'"),
         ("a;b;price, net\n1;2;3,5\n", "field_delim=';'"),
-        ("Report\n" + TABLE, "skip_rows"),
-        ("Report,,\n" + TABLE, "skip_rows"),
-        ("Report\n" + TABLE.replace(",", ";"), "field_delim=';'.*skip_rows"),
-        ("# made today\n" + TABLE, "comment='#'"),
+        ("name\nKing, Ada\nHopper, Grace\n", "skip_rows"),
+        ("name\n\nKing, Ada\n\nHopper, Grace\n", "skip_rows"),
+        ("tags\na|b\nc|d\ne|f\n", r"field_delim='\|'.*skip_rows"),
+        ("Report\n1,2\n3,4\n", "skip_rows"),
+        ("a,b\nrow,x,y\nother,1,2\n", "skip_rows"),
+        ("a;b\n1;1,234\n", "decimal="),
+        ("a;b\n1.234;1,5\n", "decimal="),
+        ("a;b\n1.234;5\n", "thousands='.'.*field_delim=';'"),
         (TABLE.encode("utf-16"), "encoding="),
         (TABLE.encode("utf-16-le"), "encoding="),
         ("é,b\n1,2\n".encode("cp1252"), "encoding="),
@@ -106,7 +150,8 @@ def test_file_that_needs_an_argument_names_it(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a\n$5\n7%\n", "has a unit"),
+        ("a\n$5\n7%\n", "'\\$5' is no plain number"),
+        ("a\n1\n\u22122\n(3.5)\n4-\n($5)\n", "row 2.*no plain number"),
         ("1.5,x\n2.5,y\n", "header=False"),
         ("a\nkg\n1\n2\n3\n", "row 1, column 'a': 'kg'.*text"),
     ],
@@ -126,6 +171,10 @@ def test_doubtful_reading_warns(tmp_path, content, message):
         ([TABLE], {"dialect": Dialect(header=False)}, "pass column_names"),
         ([TABLE, "a,c,b\n"], {}, "header differs.*column 1 is 'c', not 'b'"),
         ([TABLE, "a,b\n"], {}, "header differs"),
+        (["Report\n" + TABLE, TABLE], {}, "titles separately"),
+        (["Report\n\n" + TABLE, "a,b,c\n1,2,3\n"], {}, "no header where the first file has it"),
+        (["Report\n" + TABLE], {"column_names": list("xyz")}, "skip_rows"),
+        (["a;b\n1;2\n"], {"delimiter_given": True}, "field_delim=';'"),
         ([TABLE], {"select_columns": ["z"]}, "no column 'z'"),
         ([TABLE], {"select_columns": [3]}, "no column 3"),
         ([TABLE], {"select_columns": ["a", 0]}, "twice"),

@@ -3,7 +3,9 @@
 import io
 import re
 import tarfile
+import warnings
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,13 +17,15 @@ from aiodata._formats.io.pieces import read_pieces
 from aiodata.errors import DataLossError
 
 _KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^/.]+)\.([^/]+)")
+_METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
+_WATCHED_KEYS = 1000
 
 
 @dataclass(frozen=True)
 class Tar:
     """Gives `{"__key__": "a/1", "jpg": ..., "seg.png": ...}` for a/1.jpg and a/1.seg.png.
 
-    Hidden files, and files with no extension, belong to no sample.
+    Hidden files, files with no extension and metadata such as `__meta__/` belong to no sample.
     """
 
     free = ("max_record_bytes", "block_bytes")
@@ -34,7 +38,8 @@ class Tar:
         check_integer("block_bytes", self.block_bytes, minimum=1)
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
-        return in_blocks(self._samples(file, start.offset), start, self.block_bytes)
+        samples = _warn_if_scattered(self._samples(file, start.offset), file.path)
+        return in_blocks(samples, start, self.block_bytes)
 
     def _samples(self, file: File, offset: int) -> Generator[Found, None, None]:
         sample: dict[str, Any] = {}
@@ -66,6 +71,28 @@ class Tar:
                 raise DataLossError(str(error), file.path, offset) from None
 
 
+def _warn_if_scattered(
+    samples: Generator[Found, None, None], path: str
+) -> Generator[Found, None, None]:
+    """Watch for the first keys to come again with other extensions. All keys would fill memory."""
+    extensions: dict[str, set[str]] = {}
+    with closing(samples):
+        for found in samples:
+            key, own = found.record["__key__"], found.record.keys() - {"__key__"}
+            if own.isdisjoint(extensions.get(key, own)):
+                warnings.warn(
+                    f"{path}: the files of {key!r} are not next to each other, so they are read "
+                    "as separate samples: make the archive again, with tar --sort=name",
+                    stacklevel=2,
+                )
+                yield found
+                break
+            if len(extensions) < _WATCHED_KEYS:
+                extensions[key] = own
+            yield found
+        yield from samples
+
+
 class _StrictMember(tarfile.TarInfo):
     """Raises on a damaged or missing header, which `tarfile` takes for the end of the archive."""
 
@@ -82,7 +109,8 @@ class _StrictMember(tarfile.TarInfo):
 def _sample_files(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
-        if not member.isdir() and (name := _KEY_AND_EXTENSION.fullmatch(member.name)):
+        name = _KEY_AND_EXTENSION.fullmatch(member.name)
+        if name and not member.isdir() and not _METADATA.match(member.name):
             yield member, name[1], name[2].lower()
 
 

@@ -36,6 +36,8 @@ def test_samples(tmp_path, name, format):
         ("v1.0/._a.jpg", b"resource fork"),
         ("v1.0/a.seg.png", b""),
         ("README", b"words"),
+        ("__meta__/info.json", b"{}"),
+        ("./__index.json__", b"{}"),
         (f"{long}.txt", b"x" * 10_000),
         ("b.txt", b"last"),
     ]
@@ -44,6 +46,18 @@ def test_samples(tmp_path, name, format):
         {"__key__": long, "txt": b"x" * 10_000},
         {"__key__": "b", "txt": b"last"},
     ]
+
+
+def test_scattered_samples_get_one_warning(tmp_path):
+    file = saved(tmp_path / "a.tar", archive(THREE[::2] + THREE[1::2]))
+    with pytest.warns(UserWarning, match="a.tar: the files of '0'.*--sort=name") as caught:
+        assert [sample["__key__"] for sample in read(Tar(), file)] == list("012012")
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_key_that_is_used_again_is_not_scattered(tmp_path):
+    assert len(read(Tar(), saved(tmp_path / "a.tar", archive(THREE * 2)))) == 6
 
 
 @pytest.mark.parametrize("content", [b"", archive([])], ids=["no bytes", "no members"])

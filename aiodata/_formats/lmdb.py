@@ -56,6 +56,8 @@ class Lmdb:
                         raise DataLossError(message, file.path)
                     yield Found(index, len(key) + len(value), (bytes(key), bytes(value)))
         except lmdb.Error as error:
+            advice = "close it first, since LMDB allows one opening in a process"
+            require("already open" not in str(error), f"{file.path} is already open: {advice}")
             raise DataLossError(f"cannot be read as LMDB ({error})", file.path) from None
 
 
@@ -75,8 +77,17 @@ def _data_path(file: File) -> str:
 def _check_whole(environment: Any, path: str) -> None:
     """Touching a mapped page beyond the end of the file would kill the process."""
     expected = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-    if (size := os.path.getsize(path)) < expected:
+    # A sound file is short too if its last pages are free, which only a walk of the tree shows.
+    if (size := os.path.getsize(path)) < expected and _has_faults(path):
         raise DataLossError(f"the database of {expected} bytes is truncated", path, size)
+
+
+def _has_faults(path: str) -> bool:
+    verifier = import_extra("lmdb.verify", "reading LMDB")
+    try:
+        return bool(verifier.verify(path))
+    except verifier.VerifyError:
+        return True
 
 
 @contextmanager

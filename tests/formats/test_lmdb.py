@@ -66,6 +66,24 @@ def test_bad_files(folder, spoil, message):
     assert read_until_error(Lmdb(), file, DataLossError, message) == []
 
 
+def test_a_file_that_lacks_only_free_pages_is_sound(folder):
+    with lmdb.open(str(folder)) as environment:
+        for key, value in PAIRS[:5]:  # which leaves free pages for the last commit to use
+            with environment.begin(write=True) as transaction:
+                transaction.put(key, value)
+        with environment.begin(write=True) as transaction:
+            transaction.put(b"scratch", bytes(1_000_000))
+            transaction.delete(b"scratch")
+    assert (folder / "data.mdb").stat().st_size < 1_000_000
+    assert read(Lmdb(), File(str(folder))) == PAIRS
+
+
+def test_a_database_that_the_program_has_open_is_not_called_damaged(folder):
+    with lmdb.open(str(folder)), pytest.raises(InvalidArgumentError, match="close it first"):
+        read(Lmdb(), File(str(folder)))
+    assert read(Lmdb(), File(str(folder))) == PAIRS
+
+
 def test_url_is_refused():
     with pytest.raises(InvalidArgumentError, match="must be local"):
         read(Lmdb(), File("memory://data.mdb"))

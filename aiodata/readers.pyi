@@ -35,7 +35,7 @@ class _Csv(ReaderOptions, total=False):
     columns: Sequence[str | int] | None
     column_names: Sequence[str] | None
     column_defaults: Sequence[Any] | Mapping[str, Any] | None
-    field_delim: str
+    field_delim: str | None
     use_quote_delim: bool
     na_value: str | Sequence[str]
     header: bool

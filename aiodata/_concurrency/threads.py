@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from aiodata._concurrency.signals import Signal, call_on
 T = TypeVar("T")
 
 CLOSE_TIMEOUT = 1.0  # seconds that closing waits for code on a thread, which cannot be cancelled
+_MOST_SHARED = 32
 
 
 class WorkerThread:
@@ -56,6 +58,7 @@ class Threads:
         self._report = report
         self._workers: list[WorkerThread] = []
         self._idle: list[WorkerThread] = []
+        self._shared: deque[WorkerThread] = deque()
         self._exited = Signal()
         self._close_timeout = CLOSE_TIMEOUT
 
@@ -69,6 +72,14 @@ class Threads:
             raise
         self._workers.append(worker)
         return worker
+
+    def shared(self) -> WorkerThread:
+        """One of a fixed number of workers, which others use too. It is not released."""
+        if len(self._shared) < _MOST_SHARED:
+            self._shared.append(self.lease())
+        else:
+            self._shared.rotate(-1)
+        return self._shared[-1]
 
     def release(self, worker: WorkerThread) -> None:
         """Take a worker back, once it has done all that it was given."""

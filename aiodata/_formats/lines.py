@@ -1,6 +1,7 @@
 """Files with a record on each line: plain text, and JSON Lines."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class TextLines(_Lines):
             with closing(self._texts(file, start.offset)) as texts:
                 for offset, text in texts:
                     # A CR within a line is data, unless the file has no other line ending.
-                    if count == 0 and not text.endswith("\n"):
+                    if not (count or start.offset > len(BOM_UTF8) or text.endswith("\n")):
                         text = text.replace("\r", "\n")
                     text = text.removesuffix("\n")
                     lines = text.replace("\r\n", "\n").removesuffix("\r").split("\n")

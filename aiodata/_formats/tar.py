@@ -5,8 +5,9 @@ import re
 import tarfile
 import warnings
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import groupby, islice
 from typing import Any, Self
 
 from aiodata._checks import check_integer
@@ -91,6 +92,21 @@ def _warn_if_scattered(
                 extensions[key] = own
             yield found
         yield from samples
+
+
+def next_sample(data: bytes, at: int) -> int | None:
+    """Where a sample is sure to start, in bytes from the middle of a file with a block at `at`."""
+    stream = io.BytesIO(data)
+    while at < len(data):
+        stream.seek(at)
+        with suppress(tarfile.TarError):  # not a header, or the end of `data`
+            archive = tarfile.TarFile(fileobj=stream, tarinfo=_StrictMember)
+            archive.next()  # Its whole name may be in an earlier header.
+            samples = groupby(_sample_files(archive), lambda found: found[1])
+            for _, files in islice(samples, 1, 2):  # the first may have begun earlier
+                return next(files)[0].offset
+        at = max(at + tarfile.BLOCKSIZE, stream.tell())
+    return None
 
 
 class _StrictMember(tarfile.TarInfo):

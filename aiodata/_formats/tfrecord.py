@@ -61,6 +61,17 @@ def read_records_at(
     return records
 
 
+def next_record(data: bytes) -> int | None:
+    """Where the first header that passes its checksum is, in bytes from the middle of a file."""
+    at = 0
+    while match := _LIKELY_HEADER.search(data, at):
+        length, checksum = _HEADER.unpack(match[0])
+        if checksum == _length_checksum(length):
+            return match.start()
+        at = match.start() + 1
+    return None
+
+
 @dataclass(frozen=True)
 class TFRecord:
     """Reads records as `bytes`, and verifies both checksums of each.

@@ -14,6 +14,7 @@ from aiodata._concurrency.bridge import on_caller
 from aiodata._concurrency.signals import call_on
 from aiodata._parallel.executors import Executor
 from aiodata._parallel.job import Job
+from aiodata._parallel.rank_limit import RankLimit
 from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
 from aiodata._parallel.work_queue import WorkQueue
 from aiodata._runtime.context import Context
@@ -31,6 +32,7 @@ class Work(NamedTuple):
     executor: Executor | None  # None for tasks on the loop
     width: int  # how many calls run at once, or AUTOTUNE
     on_threads: bool  # a call occupies a thread, even if a task makes it
+    limit: RankLimit | None = None  # on the calls of all partitions together
 
 
 class Dispatcher:
@@ -42,11 +44,11 @@ class Dispatcher:
         self._ctx, self.work, self._finished = ctx, work, finished
         self._closed = False
         self._tuner: Tuner | None = None
-        self._tasks: WorkQueue[Job] = WorkQueue(lambda: ctx.spawn(self._task_worker()))
+        task_worker = self._limited_task_worker if work.limit else self._task_worker
+        self._tasks: WorkQueue[Job] = WorkQueue(lambda: ctx.spawn(task_worker()))
         thread_worker = partial(self._thread_worker, work.executor)
-        self._threads: WorkQueue[Job] = WorkQueue(
-            partial(ctx.resources.threads.submit, thread_worker)
-        )
+        threads = work.limit or ctx.resources.threads
+        self._threads: WorkQueue[Job] = WorkQueue(partial(threads.submit, thread_worker))
         self._choose_workers(work)
 
     def submit(self, jobs: list[Job], urgent: bool = False) -> None:
@@ -74,6 +76,11 @@ class Dispatcher:
         self._ctx.meter.parallelism = self.width
         self._tasks.resize(self.width)
         self._threads.resize(self.width)
+
+    async def _limited_task_worker(self) -> None:
+        assert self.work.limit is not None
+        async with self.work.limit.calls:
+            await self._task_worker()
 
     async def _task_worker(self) -> None:
         host, function, task = self._ctx.host, self.work.function, asyncio.current_task()

@@ -43,6 +43,7 @@ class RunResources:
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
+    rank_limits: dict[Meter, Any] = field(default_factory=dict)  # see `_parallel/rank_limit.py`
 
 
 class Scope(NamedTuple):

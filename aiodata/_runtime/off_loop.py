@@ -45,7 +45,8 @@ class _Reader(Generic[T]):
 
     async def lists(self, wanted: Callable[[], int], ahead: bool) -> AsyncGenerator[list[T], None]:
         threads, ready = self._ctx.resources.threads, self._ready
-        worker, job = threads.lease(), None
+        shares = self._ctx.scope.partitions > 1  # or a rank would need a thread for each
+        worker, job = threads.shared() if shares else threads.lease(), None
 
         def start_job() -> asyncio.Future[bool]:
             job = worker.run(self._read, wanted())
@@ -74,7 +75,8 @@ class _Reader(Generic[T]):
                 job.exception()  # or the loop would log it
             self._interrupt()
             closing = worker.run(self._iterator.close)
-            threads.release(worker)
+            if not shares:
+                threads.release(worker)
             await threads.wait_for(closing)
 
     async def _wait(self, job: asyncio.Future[bool]) -> None:

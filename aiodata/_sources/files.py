@@ -3,20 +3,22 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiodata._calls.retry import Retry
 from aiodata._checks import require
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.codec import Block, Codec, Place
+from aiodata._formats.cuts import Part, read_part
 from aiodata._formats.io.download import Download
 from aiodata._formats.io.file import File
+from aiodata._formats.io.part import FilePart
 from aiodata._formats.io.urls import is_url, without_query
 from aiodata._plan.chunk import Chunk, Chunks, State
 from aiodata._plan.node import Node, frozen
@@ -57,8 +59,21 @@ class Files(Elements):
         listing = json.dumps([[path[shared:] for path in paths], self.sizes])
         return hashlib.blake2b(listing.encode(), digest_size=8).hexdigest()
 
+    @cached_property
+    def largest_share(self) -> float:
+        """The fraction of the bytes that the largest file has, as far as sizes are known."""
+        sizes = list(filter(None, self.sizes))
+        return max(sizes) / sum(sizes) if sizes else 0
+
     def spec(self) -> Any:
         return SCALAR_OBJECT
+
+
+class DealtFile(NamedTuple):
+    """What a partition of `data_parallel` reads of a file: a part, or with `None` all of it."""
+
+    path: str
+    part: Part | None
 
 
 @frozen
@@ -72,6 +87,7 @@ class ReadFile(Node):
     codec: Codec
     retry: Retry | None
     with_keys: bool
+    part: Part | None = None
 
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
@@ -120,7 +136,7 @@ class ReadFile(Node):
         start = Place(state["offset"], state["record"])
         with (
             memory.block(self.codec.block_bytes) as size,
-            closing(replace(self.codec, block_bytes=size).read(file, start)) as blocks,
+            closing(self._blocks(replace(self.codec, block_bytes=size), file, start)) as blocks,
         ):
             while True:
                 with gate:
@@ -128,6 +144,12 @@ class ReadFile(Node):
                 if block is None:
                     return
                 yield block, download.stamp
+
+    def _blocks(self, codec: Codec, file: File, start: Place) -> Generator[Block, None, None]:
+        if self.part is None:
+            return codec.read(file, start)
+        assert isinstance(file, FilePart)
+        return read_part(codec, file, self.part, start)
 
     def _items(self, block: Block) -> Items:
         records, first = block.records, block.start.record

@@ -118,6 +118,13 @@ class Cache(Stage):
         return derive_key(seeds, *ctx.salt(self)) % _UNREPEATABLE
 
     def partitioned(self, part: Partition) -> Node:
+        for node in self.input.walk() if part.elastic else ():
+            require(
+                not (node.traits.permutes and node.own_seed and node.own_seed.each_epoch),
+                f"{node.label()} may give a partition of data_parallel other elements in each "
+                f"epoch, so {self.label()} could keep some twice and others never: shuffle after "
+                "the cache, and pass shuffle=False to list_files",
+            )
         path = self.path and f"{self.path}-{part.number:05d}-of-{part.total:05d}"
         return replace(self, input=part.of(self.input), path=path)
 

@@ -1,21 +1,30 @@
 """`interleave`, and its special cases: `flat_map`, and reading files."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import field, replace
+from functools import cached_property, partial
 from typing import Any
 
 from aiodata._calls.retry import Retry
 from aiodata._checks import check_integer, check_tunable
 from aiodata._formats.codec import Codec
+from aiodata._formats.cuts import can_cut
 from aiodata._formats.io.file import File
+from aiodata._formats.io.part import FilePart
+from aiodata._formats.lmdb import Lmdb
+from aiodata._formats.parquet.codec import Parquet
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import Node, Partition, Shards, frozen
 from aiodata._plan.seeds import Seed
 from aiodata._plan.traits import SHARDABLE
 from aiodata._runtime.context import Context
-from aiodata._sources.files import ReadFile, checked_path
+from aiodata._sources.files import DealtFile, ReadFile, checked_path
+from aiodata._sources.retried_file import RetriedFile
 from aiodata._stages.cycle import Cycle
+from aiodata._stages.dealing import DealFiles, Sizes, can_be_listed, go_round_evenly
 from aiodata._stages.inners import Interleaving
+from aiodata._stages.repeat import Repeat
 
 DEFAULT_CYCLE_LENGTH = 8
 
@@ -75,8 +84,43 @@ class Read(Interleave):
     record_spec: Any = None
 
     def inner_plan(self, result: Any) -> Node:
-        file = File(checked_path(result), self.compression, self.storage_options)
-        return ReadFile(file, self.codec, self.retry, self.with_keys, origin=self.origin)
+        path, part = result if type(result) is DealtFile else (checked_path(result), None)
+        # LMDB is not read as a stream, and its stamp needs more bytes.
+        reopens = self.elastic and os.path.isfile(path) and not isinstance(self.codec, Lmdb)
+        file = (FilePart if part or reopens else File)(path, self.compression, self.storage_options)
+        return ReadFile(file, self.codec, self.retry, self.with_keys, part, origin=self.origin)
+
+    def partitioned(self, part: Partition) -> Node:
+        paths = self.input
+        if not part.elastic:
+            return super().partitioned(part)
+        if not go_round_evenly(paths, part.total):
+            if isinstance(paths, Repeat):  # so that each lap is dealt by itself
+                return replace(paths, input=replace(self, input=paths.input)).partitioned(part)
+            if can_be_listed(paths):
+                dealt = DealFiles(
+                    *(paths, part.total, part.number, self._sizes, self._can_cut),
+                    name=self.name,
+                    origin=self.origin,
+                )
+                return replace(self, input=dealt, elastic=True)
+        if paths.has_fewer_than(part.total):
+            self.warn(
+                "every partition of data_parallel reads all of each file, since the paths are "
+                "endless or in no fixed order: list them in a fixed order, and put repeat() last"
+            )
+            return super().partitioned(part)
+        return replace(self, input=part.of(paths), elastic=True)
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        options = {"compression": self.compression, "storage_options": self.storage_options}
+        return Sizes(partial(RetriedFile, retry=self.retry, **options))  # type: ignore[arg-type]
+
+    def _can_cut(self, file: File) -> bool:
+        if isinstance(self.codec, Parquet):  # which is compressed within, and counts its rows
+            return True
+        return can_cut(self.codec) and not (file.method or self.with_keys)
 
     def spec(self) -> Any:
         return self.record_spec

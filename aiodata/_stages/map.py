@@ -19,8 +19,10 @@ from aiodata._parallel.dispatcher import Work
 from aiodata._parallel.executors import ExecutorChoice, open_executor
 from aiodata._parallel.order import BoundedOrder, FinishOrder, Order
 from aiodata._parallel.policy import with_policy
+from aiodata._parallel.rank_limit import RankLimit
 from aiodata._parallel.scheduler import Scheduler
 from aiodata._parallel.setup import Setup
+from aiodata._parallel.tuner import MOST_TASKS
 from aiodata._parallel.window import job_bytes
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import UNKNOWN, Stage, frozen
@@ -28,6 +30,8 @@ from aiodata._plan.traits import MAPS
 from aiodata._resume.ledger import Ledger, entries
 from aiodata._runtime.calls import calls
 from aiodata._runtime.context import Context
+
+_TUNED_THREADS_PER_CPU = 4  # at most, for all the partitions of a rank
 
 
 @frozen
@@ -123,15 +127,27 @@ class Map(Stage):
         if width == AUTOTUNE and self.setup and self.executor == "process":
             width = ctx.resources.cpus  # each trial of more would run `setup` again
         function, executor = self.function.for_stage(job_bytes(ctx, width), width != 1), None
+        limit = self._rank_limit(ctx, width, on_loop)
         if not on_loop:
             threads = ctx.resources.threads
-            executor = ctx.own(open_executor(self.executor, function, threads, self.setup, width))
+            executor = open_executor(self.executor, function, threads, self.setup, width)
+            if limit and self.executor == "process":
+                executor = limit.executor = limit.executor or executor
+            else:
+                ctx.own(executor)
         elif self.setup:
             function = function.bound_to(await self.setup.result_on_loop())
         if self.retry or self.timeout:
             function = with_policy(function, executor, self.retry, self.timeout, ctx.meter)
             executor = None
-        return Work(function, executor, width, not on_loop)
+        return Work(function, executor, width, not on_loop, limit)
+
+    def _rank_limit(self, ctx: Context, width: int, on_loop: bool) -> RankLimit | None:
+        if ctx.scope.partitions == 1 or ctx.scope.inner or self.width is None:
+            return None
+        threads_per_cpu = 1 if self.executor == "process" else _TUNED_THREADS_PER_CPU
+        most = MOST_TASKS if on_loop else threads_per_cpu * ctx.resources.cpus
+        return RankLimit.joined(ctx, most if width == AUTOTUNE else width)
 
     def _order(self, ledger: Ledger | None, state: State) -> Order:
         if ledger is None:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
 from aiodata._checks import require
 from aiodata._formats.io.compression import (
@@ -33,12 +33,13 @@ if TYPE_CHECKING:
 
 __all__ = ["File", "check_compression"]
 
-_STAMPED_BYTES = 1 << 16  # past both of LMDB's meta pages, which its commits write in turn
-
 
 @dataclass(frozen=True)
 class File:
     """Where a file is and how it is stored. Making one touches nothing."""
+
+    # Past both of LMDB's meta pages, which its commits write in turn.
+    stamped_bytes: ClassVar[int] = 1 << 16
 
     # The location and the options are not shown, since they may hold credentials.
     location: str = field(repr=False)
@@ -117,7 +118,7 @@ class File:
         if not os.path.isfile(path := records_path(self.location)):
             return None
         with open(path, "rb") as stream:
-            return [os.path.getsize(path), zlib.crc32(stream.read(_STAMPED_BYTES))]
+            return [os.path.getsize(path), zlib.crc32(stream.read(self.stamped_bytes))]
 
     def refuse_compressed(self, head: bytes) -> None:
         """Raise if `head`, the first bytes read, shows that the file is still compressed."""

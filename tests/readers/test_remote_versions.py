@@ -202,6 +202,20 @@ def test_secrets_stay_out_of_keys_states_errors_and_logs(server, caplog):
     assert "SECRET" not in "".join([*shown, repr(raised.value), caplog.text])
 
 
+@pytest.mark.parametrize("chain", ["simplecache::", "zip://a.txt::", "zip://*.txt::"])
+def test_secrets_stay_out_of_the_errors_of_a_chained_url(server, chain):
+    server.status = 404
+    url = f"{chain}{server.url}/a?Signature=SECRET"
+    with pytest.raises(FileNotFoundError) as raised:
+        list(ad.read_text_lines(url))
+    assert "SECRET" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_token_before_the_host_stays_out_of_keys(server):
+    url = server.url.replace("//", "//SECRET@") + "/a@b"
+    assert next(iter(ad.read_text_lines(url, with_keys=True)))[0] == f"{server.url}/a@b:0"
+
+
 def test_a_state_restores_under_a_new_signature(server):
     state = state_after(ad.read_text_lines(f"{server.url}/a?Signature=1"), 5)
     assert rest(ad.read_text_lines(f"{server.url}/a?Signature=2"), state) == LINES[5:]

@@ -14,7 +14,7 @@ import numpy as np
 
 from aiodata._checks import check_integer, require
 from aiodata._formats.io.listing import LocalListing, RemoteListing, records_path
-from aiodata._formats.io.urls import is_http, is_url, without_query, without_secrets
+from aiodata._formats.io.urls import hiding_secrets, is_http, is_url, without_query, without_secrets
 from aiodata.errors import InvalidArgumentError
 
 __all__ = ["match_files", "records_path", "shard_paths"]
@@ -31,7 +31,8 @@ def match_files(files: object, storage_options: Mapping[str, Any] | None = None)
     if isinstance(files, np.ndarray):
         files = files.tolist()
     if isinstance(files, str | bytes | os.PathLike):
-        return _match(os.fsdecode(files), storage_options)
+        with hiding_secrets():
+            return _match(os.fsdecode(files), storage_options)
     if not isinstance(files, Iterable):
         raise InvalidArgumentError(f"files must be a path, a glob or a list of them, not {files!r}")
     # The order of a set differs from one process to the next.

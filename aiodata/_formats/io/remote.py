@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from aiodata._formats.io.download import Download
 from aiodata._formats.io.http import http_filesystem
 from aiodata._formats.io.pieces import Pieces
-from aiodata._formats.io.urls import is_http, is_url, without_query, without_secrets
+from aiodata._formats.io.urls import hiding_secrets, is_http, is_url, without_query, without_secrets
 
 __all__ = ["Remote", "StoredFile", "is_http", "is_url", "without_query"]
 
@@ -31,13 +31,15 @@ class Remote(NamedTuple):
 
         if is_http(url):
             return cls(http_filesystem(storage_options), url)
-        return cls(*fsspec.core.url_to_fs(url, **(storage_options or {})))
+        with hiding_secrets():
+            return cls(*fsspec.core.url_to_fs(url, **(storage_options or {})))
 
     def info(self, download: Download | None = None) -> dict[str, Any]:
         """Ask the store itself, since s3fs would answer from an old listing."""
         self.filesystem.invalidate_cache(self.path)
         return dict(self.call("info", download or Download()))
 
+    @hiding_secrets()
     def call(self, method: str, download: Download, **arguments: Any) -> Any:
         """Where the method only wraps a coroutine, run that, so that it can be cancelled."""
         blocking = getattr(self.filesystem, method)

@@ -1,8 +1,11 @@
 """Telling URLs from paths, and showing them without their secrets."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^/]*@")
+# Over HTTP a lone user name is a token. Elsewhere it may be part of the place, as in abfs://.
+_PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^?\s]*)\?\S*")
 
 
@@ -21,3 +24,15 @@ def without_query(path: str) -> str:
 def without_secrets(text: str) -> str:
     """Drop the password and the query, which may be a signature, from each URL in the text."""
     return _PASSWORD.sub("", _QUERY.sub(r"\1", without_query(text)))
+
+
+@contextmanager
+def hiding_secrets() -> Iterator[None]:
+    """Replace an error of fsspec that shows a whole URL."""
+    try:
+        yield
+    except Exception as error:
+        if (cause := without_secrets(str(error))) == str(error):
+            raise
+        kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+        raise kind(cause) from None

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import aiodata as ad
 from tests.arrow_tables import comparable, expected_rows, random_table
@@ -34,7 +35,9 @@ def outcome(batches):
         return str(error)
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 80))]
+)
 def test_random_schemas_read_as_pyarrow_reads_them(tmp_path, seed):
     rng = random.Random(seed)
     options = {"row_group_size": rng.choice([2, 5, 20]), "write_statistics": rng.random() < 0.5}
@@ -166,3 +169,33 @@ def test_a_sound_file_that_cannot_be_read_is_not_called_damaged(tmp_path):
 def test_the_size_limit_counts_only_the_columns_that_are_read(tmp_path):
     path = written(tmp_path / "a", {"n": [1], "blob": [bytes(10_000)]})
     assert list(ad.read_parquet(path, columns=["n"], max_record_bytes=1000)) == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "columns"),
+    [
+        (600_000, {"use_dictionary": False}, ["a"]),  # a column that takes several requests
+        (20_000, {"row_group_size": 1000}, ["at", "a"]),
+        (20_000, {"row_group_size": 1000}, None),
+        (600_000, {"use_dictionary": False, "write_statistics": False}, ["a"]),
+        (20_000, {"row_group_size": 5000, "use_deprecated_int96_timestamps": True}, ["b", "at"]),
+    ],
+)
+def test_only_the_columns_that_are_read_are_fetched(tmp_path, monkeypatch, rows, options, columns):
+    a, b = np.random.default_rng(0).integers(2**62, size=(2, rows))
+    table = {"a": a, "b": b, "at": a.view("M8[ns]")}
+    path, fetched = written(tmp_path / "a", table, **options), []
+    cat_file = LocalFileSystem.cat_file
+
+    def counting(*args, **kwargs):
+        fetched.append(len(data := cat_file(*args, **kwargs)))
+        return data
+
+    monkeypatch.setattr(LocalFileSystem, "cat_file", counting)
+    [batch] = ad.read_parquet(f"file://{path}", columns=columns).batch(rows)
+    assert all(np.array_equal(batch[name], table[name]) for name in columns or table)
+    footer = pq.read_metadata(path).to_dict()
+    chunks = [chunk for group in footer["row_groups"] for chunk in group["columns"]]
+    wanted = [c["total_compressed_size"] for c in chunks if c["path_in_schema"] in batch]
+    assert sum(wanted) <= sum(fetched) <= 1.05 * sum(wanted)
+    assert len(fetched) <= 2 + (len(footer["row_groups"]) if columns is None else 2 * len(wanted))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
 from aiodata._formats.io.file import File
+from aiodata._formats.io.urls import is_url
+from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._formats.parquet.hive import Key, partition_keys
 from aiodata._formats.parquet.reader import Reader
 from aiodata.errors import DataLossError
@@ -92,5 +94,5 @@ class Parquet:
 @contextmanager
 def _opened(file: File) -> Iterator[Reader]:
     # The stored bytes: a name like "x.parquet.gzip" tells of the compression inside the file.
-    with file.open_ranges() as stream:
-        yield Reader(stream, file.path)
+    with file.open_ranges() as stream, Fetcher(stream, is_url(file.path)) as fetcher:
+        yield Reader(fetcher, file.path)

@@ -1,57 +1,48 @@
-"""The file that pyarrow reads from. It fetches only what is read, in few requests."""
+"""The file that pyarrow reads from. It fetches only what is read, once, and in few requests."""
 
 import io
+import tempfile
 from bisect import bisect_right
 from collections.abc import Iterable
 from typing import BinaryIO
-
-_MOST_KEPT_BYTES = 64 << 20
 
 
 class Fetcher(io.RawIOBase):
     """Passes each read on as it is, unless it lies in a span that `expect` has announced."""
 
-    def __init__(self, stream: BinaryIO, request_bytes: int) -> None:
-        self._stream = stream
-        self.request_bytes = request_bytes
-        self.size = stream.seek(0, io.SEEK_END)
+    def __init__(self, stream: io.RawIOBase | BinaryIO, is_remote: bool) -> None:
+        self._stream, self._is_remote = stream, is_remote
+        self.request_bytes = 4 << 20 if is_remote else 1 << 20
         self.failure: Exception | None = None  # of the disk or the network, so not damage
         self._offset = 0
         self._spans: list[range] = []
         self._fetched: dict[range, bytes] = {}
-        self._kept: dict[range, bytes] = {}
-        self._room = _MOST_KEPT_BYTES
+        self._kept: dict[range, int] = {}  # to the place of each in `_copies`
+        self._copies = tempfile.SpooledTemporaryFile(self.request_bytes)  # noqa: SIM115
+        self.size = stream.seek(0, io.SEEK_END)
 
     def expect(self, chunks: Iterable[range]) -> None:
         """Name the column chunks that are read next. Small neighbours share one request."""
         self._spans, self._fetched = [], {}
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
-            last = self._spans[-1] if self._spans else range(0)
-            # Some writers put a few bytes of metadata after each chunk.
-            is_near = 0 <= chunk.start - last.stop <= len(chunk) // 10
-            if chunk in self._kept:
-                self._fetched[chunk] = self._kept.pop(chunk)
-            elif len(chunk) > self.request_bytes:
-                continue
-            elif last and is_near and last not in self._fetched:
-                joined = range(last.start, chunk.stop)
-                if len(joined) <= self.request_bytes:
-                    self._spans[-1] = joined
-                    continue
-            self._spans.append(chunk)
+            if chunk not in self._kept and self._joins_last(chunk):
+                self._spans[-1] = range(self._spans[-1].start, chunk.stop)
+            elif chunk in self._kept or len(chunk) <= self.request_bytes:
+                self._spans.append(chunk)
 
     def keep(self, chunk: range) -> None:
-        """Hold a chunk that will be read twice, if there is room, and expect it."""
-        if chunk not in self._kept and len(chunk) <= self._room:
-            self._room -= len(chunk)
-            self._kept[chunk] = self.fetch(chunk)
-        self._fetched = {chunk: self._kept[chunk]} if chunk in self._kept else {}
-        self._spans = list(self._fetched)
+        """Expect a chunk that will be read twice. A remote one is copied, to be fetched once."""
+        if self._is_remote and chunk not in self._kept:
+            place = self._copies.seek(0, io.SEEK_END)
+            for start in chunk[:: self.request_bytes]:
+                self._copies.write(self.fetch(range(start, chunk.stop)[: self.request_bytes]))
+            self._kept[chunk] = place
+        self.expect([chunk])
 
     def fetch(self, span: range) -> bytes:
         try:
             self._stream.seek(span.start)
-            return self._stream.read(len(span))
+            return self._stream.read(len(span)) or b""
         except Exception as error:
             self.failure = error
             raise
@@ -59,12 +50,15 @@ class Fetcher(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         start, stop = self._offset, self.size if size < 0 else self._offset + size
         index = bisect_right(self._spans, start, key=lambda span: span.start)
-        if index and stop <= (span := self._spans[index - 1]).stop:
+        if not index or stop > (span := self._spans[index - 1]).stop:
+            data = self.fetch(range(start, stop))
+        elif span in self._kept:
+            self._copies.seek(self._kept[span] + start - span.start)
+            data = self._copies.read(stop - start)
+        else:
             if span not in self._fetched:
                 self._fetched[span] = self.fetch(span)
             data = self._fetched[span][start - span.start : stop - span.start]
-        else:
-            data = self.fetch(range(start, stop))
         self._offset += len(data)
         return data
 
@@ -77,3 +71,14 @@ class Fetcher(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+    def close(self) -> None:
+        self._copies.close()
+        super().close()
+
+    def _joins_last(self, chunk: range) -> bool:
+        if not self._spans or (last := self._spans[-1]) in self._kept:
+            return False
+        # Some writers put a few bytes of metadata after each chunk.
+        is_near = 0 <= chunk.start - last.stop <= len(chunk) // 10
+        return is_near and chunk.stop - last.start <= self.request_bytes

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from aiodata._checks import import_extra, require
 from aiodata._elements.arrow import lacks_null, to_column
 from aiodata._formats.io.compression import compression_by_content
-from aiodata._formats.io.remote import is_url
 from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata.errors import AiodataError, DataLossError, InvalidArgumentError
 
@@ -23,10 +22,10 @@ _LAST_MICROSECOND = 2**63 // 1000  # that nanoseconds since 1970 can count
 class Reader:
     """Gives each column one dtype for the whole file, so that none changes between blocks."""
 
-    def __init__(self, stream: BinaryIO, path: str) -> None:
+    def __init__(self, fetcher: Fetcher, path: str) -> None:
         self._pa = import_extra("pyarrow", "reading Parquet")
         self._pq = import_extra("pyarrow.parquet", "reading Parquet")
-        self._path, self._fetcher = path, Fetcher(stream, 4 << 20 if is_url(path) else 1 << 20)
+        self._path, self._fetcher = path, fetcher
         with self._explaining("the footer"):
             self._metadata = self._read_footer()
             self._by_unit = {unit: self._open(unit) for unit in ("ns", "us")}

@@ -67,7 +67,8 @@ class Link:
 
     async def chunks(self, assignment: Assignment, max_restarts: int) -> Chunks:
         ctx, restarts = self._ctx, 0
-        packet = await ctx.resources.threads.run(encode_work, assignment)
+        is_local = isinstance(self._workers, LocalWorkers)
+        packet = await ctx.resources.threads.run(encode_work, assignment, is_local)
         while True:
             try:
                 async with (

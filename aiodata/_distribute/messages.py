@@ -95,9 +95,9 @@ class Reply(NamedTuple):
     error: Packet | None = None
 
 
-def encode_work(work: object) -> Packet:
+def encode_work(work: object, is_local: bool = False) -> Packet:
     try:
-        return Packet.of(encode_plan(work))
+        return Packet.of(encode_plan(work, is_local))
     except Exception as error:
         raise InvalidArgumentError(
             f"the pipeline cannot be pickled for its workers ({describe(error)}). "

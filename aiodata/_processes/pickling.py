@@ -6,6 +6,7 @@ import copy
 import functools
 import io
 import itertools
+import math
 import pickle
 import weakref
 from typing import Any
@@ -13,12 +14,15 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from aiodata._elements.columns import PLAIN_ARRAYS
 from aiodata._elements.tensors import is_plain_tensor
+from aiodata._processes.memmaps import References
 from aiodata._processes.pipe import Message
 from aiodata.errors import InvalidArgumentError
 
 # A smaller buffer is cheaper to copy into the pickle than to pass with system calls of its own.
 _OUT_OF_BAND_BYTES = 16 * 1024
+_LARGE_ELEMENT_BYTES = 1 << 20  # a smaller part of a `memmap` is cheaper to copy than to map
 
 # A class that cannot be imported, such as a script's, goes to a worker by value, with a number,
 # and comes back as that number. Were it to come back by value, cloudpickle would overwrite its
@@ -44,12 +48,15 @@ def pack(function: object) -> bytes:
 
 
 def encode_request(request: object) -> Message:
-    return _RequestPickler().encode(request)
+    return _RequestPickler(least_mapped_bytes=_LARGE_ELEMENT_BYTES).encode(request)
 
 
-def encode_plan(plan: object) -> Message:
-    """Like `encode_request`, but read-only arrays stay read-only, which protects a source."""
-    return _PlanPickler().encode(plan)
+def encode_plan(plan: object, is_local: bool) -> Message:
+    """Like `encode_request`, but read-only arrays stay read-only, which protects a source.
+
+    A worker on another machine may not have this one's files, so it gets a copy of a `memmap`.
+    """
+    return _PlanPickler(least_mapped_bytes=0 if is_local else math.inf).encode(plan)
 
 
 def decode_request(message: Message) -> Any:
@@ -97,7 +104,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return Message(self._file.getvalue(), self._buffers)
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is np.ndarray:
+        if type(obj) in PLAIN_ARRAYS:
+            obj = np.asarray(obj)
             # A read-only array would arrive read-only, and a strided one would stay in band.
             usable = obj.flags.writeable and obj.flags.forc
             return (obj if usable else obj.copy("A")).__reduce_ex__(5)
@@ -111,12 +119,25 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _RequestPickler(_Pickler):
+    keeps_read_only = False
+
+    def __init__(self, out_of_band: bool = True, least_mapped_bytes: float = 0) -> None:
+        super().__init__(out_of_band)
+        self._least_mapped_bytes, self._references = least_mapped_bytes, References()
+
     def encode(self, obj: object) -> Message:
         # Pickling `obj` fills the dict, so the dict must come second in the pair.
         self._classes: dict[type, int] = {}
         return super().encode((obj, self._classes))
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) in PLAIN_ARRAYS:
+            writable = obj.flags.writeable or not self.keeps_read_only
+            is_large = obj.nbytes >= self._least_mapped_bytes
+            if is_large and (reference := self._references.reduce(obj, writable)):
+                return reference
+            if not writable and obj.flags.forc:
+                return np.asarray(obj).__reduce_ex__(5)
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented and isinstance(obj, type):
             number = _numbers_of_sent_classes.setdefault(obj, next(_class_numbers))
@@ -126,10 +147,7 @@ class _RequestPickler(_Pickler):
 
 
 class _PlanPickler(_RequestPickler):
-    def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is np.ndarray and obj.flags.forc:
-            return obj.__reduce_ex__(5)
-        return super().reducer_override(obj)
+    keeps_read_only = True
 
 
 class _ReplyPickler(_Pickler):

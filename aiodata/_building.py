@@ -11,11 +11,12 @@ from aiodata._checks import AUTOTUNE, check_integer, check_tunable, require
 from aiodata._concurrency.machine import usable_cpus
 from aiodata._elements.collate import collate
 from aiodata._elements.columns import read_only
+from aiodata._elements.tables import Table, as_indexable
 from aiodata._parallel.tuner import MOST_TASKS
 from aiodata._plan.node import Node, Shards, frozen
 from aiodata._plan.seeds import Seed
 from aiodata._sources.iterables import FromIterable
-from aiodata._sources.memory import Elements
+from aiodata._sources.memory import Elements, TableRows
 from aiodata._sources.numbers import Random
 from aiodata._stages.batch import Batch, ListBatch
 from aiodata._stages.grouped import FlexibleBatch
@@ -46,11 +47,15 @@ def stream_seed(seed: int | None, each_epoch: bool | None) -> Seed:
 def from_iterable(iterable: Any, name: str | None = None) -> Node:
     if type(iterable) in (list, tuple, range):
         return Elements(iterable, name=name)
+    if isinstance(table := as_indexable(iterable), Table):
+        return TableRows(table, name=name)
     return FromIterable.of(read_only(iterable), name)
 
 
 def from_result(result: Any) -> Node:
     """The inner dataset for what a function returned."""
+    if isinstance(table := as_indexable(result), Table):
+        return TableRows(table)
     if not isinstance(result, Iterable | AsyncIterable) or isinstance(
         result, str | bytes | Mapping
     ):

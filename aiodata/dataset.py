@@ -38,6 +38,7 @@ from aiodata._elements.columns import read_only
 from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves, map_leaves, zip_leaves
 from aiodata._elements.sparse import SparseTensor
+from aiodata._elements.tables import as_indexable
 from aiodata._formats.io.file import File
 from aiodata._formats.io.paths import match_files, shard_paths
 from aiodata._parallel.executors import ExecutorChoice
@@ -182,7 +183,8 @@ class Dataset(Generic[T_co]):
     def from_iterable(iterable: Elemental[U], *, name: str | None = None) -> Dataset[U]:
         """The elements of a sync or async iterable.
 
-        An iterator is read once and cannot resume. A generator is closed with the run.
+        An iterator is read once and cannot resume. A generator is closed with the run. A table
+        gives its rows as dicts, and `set_epoch` is called, as in `from_indexable`.
         """
         return Dataset(_building.from_iterable(iterable, name))
 
@@ -199,14 +201,17 @@ class Dataset(Generic[T_co]):
         """`obj[i]` for each `i` below `len(obj)`, such as a PyTorch or Hugging Face dataset.
 
         `shuffle` permutes all indices in constant memory, and a restore reads nothing again.
-        `num_parallel_calls` and `executor` are as in `map`.
+        `num_parallel_calls` and `executor` are as in `map`. A pandas, polars or Arrow table gives
+        its rows as dicts. If `obj` has them, `__getitems__(indices)` loads groups of elements,
+        and `set_epoch(epoch)` is called before each pass.
         """
         require(
-            hasattr(obj, "__len__") and hasattr(obj, "__getitem__"),
+            hasattr(obj, "__len__")
+            and (hasattr(obj, "__getitem__") or hasattr(obj, "__getitems__")),
             f"from_indexable needs an object with __len__ and __getitem__, not {obj!r:.80}",
         )
         indices = Indices(range(len(obj)), Seed(seed) if shuffle else None)
-        loader, name = Loader(read_only(obj)), name or "from_indexable"
+        loader, name = Loader(read_only(as_indexable(obj))), name or "from_indexable"
         return Dataset(Load(indices, loader, num_parallel_calls, executor=executor, name=name))
 
     @staticmethod

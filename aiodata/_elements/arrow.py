@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from aiodata._elements.columns import objects
 
-_LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
+LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 
 
 def to_column(array: Any, has_nulls: bool = False) -> NDArray[Any]:
@@ -22,24 +22,24 @@ def to_column(array: Any, has_nulls: bool = False) -> NDArray[Any]:
     if not (has_nulls and lacks_null(array.type)) and (dense := _dense(array)) is not None:
         return dense
     array = _decoded(array)
-    return objects(_lists(array) if _is(array.type, *_LISTS) else _values(array))
+    return objects(_lists(array) if is_type(array.type, *LISTS) else to_objects(array))
 
 
 def lacks_null(kind: Any) -> bool:
     """Whether numpy's dtype for this type has no value, such as NaN, to stand for a null."""
-    if isinstance(kind, _pyarrow().BaseExtensionType):
+    if isinstance(kind, pyarrow().BaseExtensionType):
         return lacks_null(kind.storage_type)
-    if _is(kind, "dictionary", "run_end_encoded"):
+    if is_type(kind, "dictionary", "run_end_encoded"):
         return lacks_null(kind.value_type)
-    return _is(kind, "integer", "boolean")
+    return is_type(kind, "integer", "boolean")
 
 
-def _pyarrow() -> Any:
+def pyarrow() -> Any:
     return sys.modules["pyarrow"]
 
 
-def _is(kind: Any, *names: str) -> bool:
-    return any(getattr(_pyarrow().types, f"is_{name}")(kind) for name in names)
+def is_type(kind: Any, *names: str) -> bool:
+    return any(getattr(pyarrow().types, f"is_{name}")(kind) for name in names)
 
 
 def _extension(kind: Any) -> str | None:
@@ -49,9 +49,9 @@ def _extension(kind: Any) -> str | None:
 def _decoded(array: Any) -> Any:
     """The same values, with no dictionary, runs or extension type around them."""
     kind = array.type
-    if _is(kind, "dictionary"):
+    if is_type(kind, "dictionary"):
         return _decoded(array.dictionary_decode())
-    if _is(kind, "run_end_encoded"):
+    if is_type(kind, "run_end_encoded"):
         from pyarrow import compute
 
         return _decoded(compute.run_end_decode(array))
@@ -66,7 +66,7 @@ def _dense(array: Any) -> NDArray[Any] | None:
     """An array of numbers or times, if one can hold all of the values."""
     array = _decoded(array)
     kind = array.type
-    if _is(kind, "floating", "timestamp", "date", "duration") or (
+    if is_type(kind, "floating", "timestamp", "date", "duration") or (
         lacks_null(kind) and not array.null_count
     ):
         return array.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
@@ -74,7 +74,7 @@ def _dense(array: Any) -> NDArray[Any] | None:
         return None
     if _extension(kind) and (flat := _dense(array.storage)) is not None:
         return _shaped(flat, kind)
-    if _is(kind, "fixed_size_list") and (items := _dense(array.flatten())) is not None:
+    if is_type(kind, "fixed_size_list") and (items := _dense(array.flatten())) is not None:
         return items.reshape(len(array), kind.list_size, *items.shape[1:])
     return None
 
@@ -90,7 +90,7 @@ def _lists(array: Any) -> list[Any]:
     items = _decoded(array.flatten())
     if (dense := _dense(items)) is not None:
         return _cut(array, dense)
-    if lacks_null(items.type) or _is(items.type, "fixed_size_list") or _extension(items.type):
+    if lacks_null(items.type) or is_type(items.type, "fixed_size_list") or _extension(items.type):
         # A null among the items must not change the other rows.
         return [row if row is None else _list(row) for row in _cut(array, items)]
     return _cut(array, to_column(items).tolist())
@@ -101,33 +101,42 @@ def _list(items: Any) -> Any:
     return list(to_column(items)) if dense is None else dense
 
 
-def _values(array: Any) -> list[Any]:
+def to_objects(array: Any) -> list[Any]:
     """Python's own values, as JSON would give them, but for times and tensors."""
     array = _decoded(array)
     kind = array.type
     if _extension(kind):
         rows = _cut(array.storage, array.storage.flatten())
         return [row if row is None else _shaped(to_column(row)[None], kind)[0] for row in rows]
-    if _is(kind, "timestamp", "date", "duration"):
+    if is_type(kind, "timestamp", "date", "duration"):
         return _with_nulls(array, list(to_column(array.drop_null())))
-    if _is(kind, "time64") and kind.unit == "ns":
+    if is_type(kind, "time64") and kind.unit == "ns":
         return list(map(_time_of_day, array.view("int64").to_pylist()))
-    if _is(kind, "float16"):
+    if is_type(kind, "float16"):
         return _with_nulls(array, to_column(array.drop_null()).tolist())
-    if _is(kind, *_LISTS):
-        return _cut(array, _values(array.flatten()))
-    if _is(kind, "map"):
-        entries = array.cast(_pyarrow().list_(array.values.type))
-        return _cut(entries, list(zip(*map(_values, entries.flatten().flatten()), strict=True)))
-    if _is(kind, "struct"):
+    if is_type(kind, *LISTS):
+        return _cut(array, to_objects(array.flatten()))
+    if is_type(kind, "map"):
+        return _maps(array)
+    if is_type(kind, "struct"):
         names = [field.name for field in kind]
         if len(set(names)) < len(names):
             raise NotImplementedError(f"a dict cannot hold the fields {names}")
-        parts = zip(array.is_valid().to_pylist(), *map(_values, array.flatten()), strict=True)
+        parts = zip(array.is_valid().to_pylist(), *map(to_objects, array.flatten()), strict=True)
         return [dict(zip(names, row, strict=True)) if valid else None for valid, *row in parts]
-    if _is(kind, "string", "large_string", "binary", "large_binary"):
+    is_number = is_type(kind, "integer", "floating") and not array.null_count
+    if is_number or is_type(kind, "string", "large_string", "binary", "large_binary"):
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
     return array.to_pylist()  # type: ignore[no-any-return]
+
+
+def _maps(array: Any) -> list[Any]:
+    """Lists of pairs. pyarrow cannot flatten maps, and its cast to lists misplaces their items."""
+    offsets = array.offsets.to_numpy()
+    entries = array.values[offsets[0] : offsets[-1]]
+    pairs = list(zip(*map(to_objects, entries.flatten()), strict=True))
+    spans = zip(array.is_valid().to_pylist(), pairwise(offsets - offsets[0]), strict=True)
+    return [pairs[a:b] if valid else None for valid, (a, b) in spans]
 
 
 def _cut(lists: Any, items: Any) -> list[Any]:

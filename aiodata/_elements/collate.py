@@ -10,6 +10,7 @@ from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.nest import Path, children, leaves, map_leaves, name_component, zip_leaves
 from aiodata._elements.promotion import any_long_integer, may_be_rounded
 from aiodata._elements.sparse import SparseTensor, stack_sparse
+from aiodata._elements.tables import exact_array
 from aiodata._elements.tensors import is_masked, is_plain_tensor, is_tensor, stack
 from aiodata.errors import InvalidArgumentError
 
@@ -64,7 +65,7 @@ def as_array(value: Any) -> Any:
     if isinstance(_first_item(value), str | bytes | dict):
         return None
     if hasattr(value, "__array__"):
-        return value if is_tensor(value) or is_masked(value) else np.asarray(value)
+        return value if is_tensor(value) or is_masked(value) else exact_array(value)
     if not isinstance(value, list | int | float | complex):
         return None
     if is_tensor(first := _first_item(value)) or is_masked(first):
@@ -145,7 +146,7 @@ def _as_column(leaf: Any, path: Path) -> Any:
     is_special = isinstance(leaf, SparseTensor) or is_masked(leaf) or is_tensor(leaf)
     if isinstance(leaf, list | range) or (is_special and leaf.shape):
         return objects(list(leaf))
-    array = np.asarray(leaf) if hasattr(leaf, "__array__") and not is_special else None
+    array = exact_array(leaf) if hasattr(leaf, "__array__") and not is_special else None
     if array is None or array.ndim == 0:
         raise InvalidArgumentError(
             f"{name_component(path)} is a scalar ({type(leaf).__name__}), so it has no rows"

@@ -7,7 +7,8 @@ import numpy as np
 
 from aiodata._elements.collate import as_array
 from aiodata._elements.padding import pad
-from aiodata._elements.tensors import is_masked, to_tensor, torch
+from aiodata._elements.promotion import promoted
+from aiodata._elements.tensors import is_masked, promoted_tensors, to_tensor, torch
 from aiodata.errors import InvalidArgumentError
 
 _ADDED_KEYS = ("segment_ids", "positions")
@@ -95,5 +96,5 @@ def _is_tensor(array: Any) -> bool:
 
 def _join(arrays: list[Any]) -> Any:
     if any(map(_is_tensor, arrays)):
-        return torch().cat(list(map(to_tensor, arrays)))
-    return np.concatenate(arrays)
+        return torch().cat(promoted_tensors(arrays))
+    return np.concatenate(promoted(arrays))

@@ -52,6 +52,7 @@ class Scope(NamedTuple):
     epoch: int
     format_1: bool = False  # the epoch began in a state of format 1, and ends as it would have
     laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
+    repeats: tuple[tuple[int, int], ...] = ()  # the lap and the count of each enclosing `repeat`
     inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
     origin: Origin | None = None  # that of the element that this inner plan came from
     shards: Shards = frozenset()  # those taken of the element that this inner plan came from
@@ -62,6 +63,14 @@ class Scope(NamedTuple):
     parallel_copies: int = 1  # how many copies of the stage run at once
     partitions: int = 1  # how many partitions of `data_parallel` run here, of which this is one
     changed: tuple[str, ...] = ()  # the kinds of stage that had other arguments in the saved state
+
+    @property
+    def source_epoch(self) -> int:
+        """For a source's `set_epoch`, to which each lap of a `repeat` is an epoch too."""
+        epoch = self.epoch
+        for lap, count in self.repeats:
+            epoch = epoch * max(count, 1) + lap
+        return epoch
 
 
 @dataclass(eq=False, slots=True)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import AsyncIterable, Callable, Generator, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -16,6 +17,7 @@ from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import check_signature, conform
 from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import Node, frozen
+from aiodata._plan.seeds import Seed
 from aiodata._plan.traits import (
     REREADABLE,
 )
@@ -124,6 +126,17 @@ class FromIterable(FromGenerator):
         permutes = not all(isinstance(member, int | float) for member in members)
         self.amend_traits(rereadable=self.consumes is None, permutes=permutes)
 
+    def run(self, ctx: Context, state: State) -> Chunks:
+        if hasattr(self.iterable, "set_epoch") and not ctx.scope.format_1:
+            start = partial(_in_epoch, self.iterable, ctx.scope.source_epoch)
+            return FromGenerator.run(replace(self, generator=start), ctx, state)
+        return super().run(ctx, state)
+
+    @property
+    def own_seed(self) -> Seed | None:
+        """With `set_epoch`, the order may differ in each epoch, as if it had a seed."""
+        return Seed(0) if hasattr(self.iterable, "set_epoch") else None
+
     @classmethod
     def of(cls, iterable: Any, name: str | None = None) -> "FromIterable":
         require(
@@ -138,6 +151,11 @@ class FromIterable(FromGenerator):
     def consumes(self) -> object:
         is_iterator = hasattr(self.iterable, "__next__") or hasattr(self.iterable, "__anext__")
         return self.iterable if is_iterator else None
+
+
+def _in_epoch(iterable: Any, epoch: int) -> Any:
+    iterable.set_epoch(epoch)
+    return iterable
 
 
 class _Tally:

@@ -12,6 +12,7 @@ from aiodata._elements.digest import digest
 from aiodata._elements.nest import children
 from aiodata._elements.size import nbytes, row_nbytes
 from aiodata._elements.spec import reshaped, spec_of
+from aiodata._elements.tables import Table
 from aiodata._plan.node import frozen
 from aiodata._runtime.context import Context
 from aiodata._sources.indexed import Indexed, RandomAccess
@@ -69,6 +70,29 @@ class Slices(Elements):
 
     def spec(self) -> Any:
         return self.row_spec
+
+
+@frozen
+class TableRows(RandomAccess):
+    kind = "from_iterable"
+    free = ("table",)
+
+    table: Table
+
+    def items(self, ctx: Context, start: int, stop: int) -> Items:
+        return self.items_at(ctx, np.arange(start, stop))
+
+    def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
+        return self.table.__getitems__(indices)
+
+    def element_bytes(self) -> int:
+        return row_nbytes(self.table.sample)
+
+    def cardinality(self) -> int:
+        return len(self.table)
+
+    def settings(self) -> dict[str, Any]:
+        return {"size": len(self.table), "contents": digest(self.table.sample)}
 
 
 @frozen

@@ -86,7 +86,7 @@ class Cache(Stage):
         object.__setattr__(self, "begun", True)
         # Every epoch and lap would fill it alike, so that a restore can fill it again.
         laps = ctx.scope.laps if ctx.scope.inner else ()
-        source = ctx.open(self.input, position, epoch=0, laps=laps)
+        source = ctx.open(self.input, position, epoch=0, laps=laps, repeats=())
         pieces: list[Items] = []
         count = nbytes = 0
         async for chunk in source:

@@ -45,7 +45,8 @@ class Repeat(Stage):
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, lap = (state["input"], state["lap"]) if state else (None, 0)
         while lap != self.count:
-            source = ctx.open(self.input, position, ctx.exact_limit, laps=(*ctx.scope.laps, lap))
+            laps, repeats = (*ctx.scope.laps, lap), (*ctx.scope.repeats, (lap, self.count))
+            source = ctx.open(self.input, position, ctx.exact_limit, laps=laps, repeats=repeats)
             empty = position is None
             async for chunk in source:
                 empty = empty and not chunk.size

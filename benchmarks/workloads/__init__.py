@@ -9,7 +9,7 @@ from importlib import import_module
 from benchmarks.workload import Workload
 
 NAMES = (
-    *("cheap", "images", "records", "csv", "unbatch", "python", "remote"),
+    *("cheap", "images", "records", "csv", "table", "unbatch", "python", "remote"),
     *("queue", "ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
 )
 

@@ -60,3 +60,9 @@ def test_tensors_are_not_rounded():
     assert collate([torch.tensor(1), torch.tensor(0.5)]).dtype == torch.float32
     with pytest.raises(ad.InvalidArgumentError, match="would round"):
         collate([torch.tensor(LONG), torch.tensor(0.5)])
+
+
+def test_a_packed_row_is_not_rounded():
+    documents = [np.array([2**63 + 1], np.uint64), np.array([1])]
+    [row] = ad.Dataset.from_iterable(documents).pack(2)
+    assert row["input_ids"].tolist() == [2**63 + 1, 1]

@@ -44,7 +44,9 @@ def imports(path, modules):
 
 def may_import(importer, imported):
     above, below = part_of(importer), part_of(imported)
-    if DEPTH[above] == 0:  # these are built on the public names alone
+    if DEPTH[above] == 0:  # these are built on the public names, and on what a source needs
+        if imported in ("aiodata._sources.session", "aiodata._concurrency.signals"):
+            return True
         return below in (above, "_checks", "_typing") or not any(
             p[0] == "_" for p in imported.split(".")
         )

@@ -57,7 +57,9 @@ class Stream(Generic[T_co]):
     async def commit(self, state: dict[str, Any]) -> None:
         """Acknowledge the sources up to a state of this stream."""
         position = checkpoint.unpack(state, self._run.plan).position
-        await self._consumer.on_asyncio(lambda: self._run.resources.commits.commit(position))
+        commits = self._run.resources.commits
+        await self._consumer.on_asyncio(lambda: commits.commit(position))
+        await self._consumer.on_asyncio(commits.confirm)
 
     def stats(self) -> Stats:
         """Each stage's figures, and the bottleneck. It prints as a table with a line of advice."""

@@ -16,7 +16,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_asyncio_loop_factories(config, item):
     # The service has a loop of its own, and the time of the others goes in waiting for a broker.
-    if item.path.name == "test_ingest_service.py" or "kafka" in item.path.name:
+    if item.path.name == "test_ingest_service.py" or item.path.parent.name == "kafka":
         return {"asyncio": asyncio.new_event_loop}
     return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
 

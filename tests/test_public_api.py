@@ -16,11 +16,22 @@ MODULES = [
     ".queues",
     ".recipes",
     ".image",
+    ".connectors.kafka",
     ".connectors.ray",
     ".connectors.redis",
     ".connectors.torch",
 ]
-EXTRAS = {"PIL", "aiohttp", "lmdb", "pyarrow", "ray", "redis", "torch", "zstandard"}
+EXTRAS = {
+    "PIL",
+    "aiohttp",
+    "confluent_kafka",
+    "lmdb",
+    "pyarrow",
+    "ray",
+    "redis",
+    "torch",
+    "zstandard",
+}
 
 
 def public_objects():

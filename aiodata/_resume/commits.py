@@ -41,6 +41,9 @@ class Account:
     async def _acknowledge(self, reached: SourcePosition, held: Held) -> None:
         raise NotImplementedError
 
+    async def confirm(self) -> None:
+        """Wait until the broker has heard of all that is settled."""
+
     async def lag(self) -> int | None:
         """How many messages wait at the broker, if it can say. Await it through `on_its_loop`."""
         return None
@@ -116,6 +119,10 @@ class Commits:
             if part.source in self._accounts:
                 _, account = self._accounts[part.source]
                 await account.on_its_loop(partial(account.settle, part, held[part.source]))
+
+    async def confirm(self) -> None:
+        for _, account in self.accounts():
+            await account.on_its_loop(account.confirm)
 
     def blame(self, error: Exception, origin: Origin | None, stage: Node) -> None:
         """Tell the sources that `stage` has skipped an element."""

@@ -7,10 +7,10 @@ from typing import Any
 from aiodata._calls.retry import Backoff
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import CHUNK_ELEMENTS
-from aiodata._sources.session import Page, Pages
+from aiodata._sources.session import Page, Session
 
 
-def read_pages(ctx: Context, session: Pages[Any]) -> AsyncGenerator[Page[Any], None]:
+def read_pages(ctx: Context, session: Session[Any]) -> AsyncGenerator[Page[Any], None]:
     async def pages() -> AsyncGenerator[Page[Any], None]:
         watch = ctx.watch(live=True)
         while True:

@@ -103,9 +103,7 @@ class Inbox(Generic[T]):
                 self._unread.popleft()[1].give_up()
 
 
-class _InboxSession(Generic[T]):
-    exact = flushing = False
-
+class _InboxSession(Session[T]):
     def __init__(self, inbox: Inbox[T]) -> None:
         self._inbox = inbox
         self._unfinished: set[_Receipt] = set()

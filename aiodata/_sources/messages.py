@@ -70,7 +70,7 @@ class FromMessages(Node):
     """Its source is a `MessageSource`, or is `Connectable`."""
 
     kind = "from_source"
-    traits = Traits(rereadable=True, acknowledged=True)
+    traits = Traits(rereadable=True, waits=True, acknowledged=True)
     free = ("source", "retry")
 
     source: Any
@@ -95,10 +95,8 @@ class FromMessages(Node):
             session = _UserSession(ctx, self.source, self.retry)
         else:
             session = self.source._open_session(_saved_position(state))
-        commits, account = (
-            ctx.resources.commits,
-            _MessageAccount(session, Backoff(self.retry, ctx.meter)),
-        )
+        commits = ctx.resources.commits
+        account = _MessageAccount(session, Backoff(self.retry, ctx.meter))
         number = commits.register(self, account)
         save = partial(_save, number, account.run, session.exact)
         async for elements, tokens, position in read_pages(ctx, session):
@@ -148,6 +146,9 @@ class _MessageAccount(Account):
                 del self._tokens[number]
             self.finished += len(numbers)
 
+    async def confirm(self) -> None:
+        await self._session.confirm()
+
     def blame(self, numbers: Iterable[int] | None, error: Exception) -> None:
         for number in list(self._tokens) if numbers is None else numbers:
             self._session.blame(self._tokens.get(number), error)
@@ -160,8 +161,6 @@ class _MessageAccount(Account):
 
 
 class _UserSession(Reader):
-    exact = flushing = False
-
     def __init__(self, ctx: Context, source: MessageSource[Any], retry: Retry | None) -> None:
         super().__init__(ctx, source._read_after, None, retry)
         self._source, self._closed = source, False
@@ -170,9 +169,6 @@ class _UserSession(Reader):
         if self._closed:
             raise StateError("the stream has closed its source: commit inside `async with`")
         await resolved(self._source.ack(tokens))
-
-    def blame(self, token: Any, error: Exception) -> None:
-        pass
 
     async def lag(self) -> int | None:
         return await resolved(self._source.lag())  # type: ignore[no-any-return]

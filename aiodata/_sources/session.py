@@ -6,7 +6,7 @@ A session is closed after the last commit, so a source can commit on the connect
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from time import perf_counter
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from aiodata._calls.failures import Ending, ending_of
 from aiodata._calls.retry import Backoff, Retry
@@ -29,28 +29,36 @@ _WEIGHED_EVERY = 16  # elements
 Page = tuple[Sequence[T], Sequence[Any], Callable[[int], Any] | None]
 
 
-class Pages(Protocol[T_co]):
+class Session(Generic[T_co]):
+    """Its methods run on asyncio. Those after `aclose` are for a source that acks by message."""
+
+    exact = False  # a restore gives just the messages after the position
+    flushing = (
+        False  # it waits for all that it gave to be finished, and gives empty pages meanwhile
+    )
+
     async def next_page(self, most: int) -> Page[T_co]:
         """Wait for up to `most` messages, or raise `StopAsyncIteration`. A drain cancels this."""
+        raise NotImplementedError
 
     def backlog(self) -> Page[T_co]:
         """The messages that a drain must still deliver."""
+        return (), (), None
 
+    async def aclose(self) -> None:
+        raise NotImplementedError
 
-class Session(Pages[T_co], Protocol[T_co]):
-    """That of a source which acknowledges by message. Its methods run on asyncio."""
+    async def ack(self, tokens: list[Any]) -> None:
+        raise NotImplementedError
 
-    exact: bool  # a restore gives just the messages after the position
-    flushing: bool  # it waits for all that it gave to be finished, and gives empty pages meanwhile
-
-    async def ack(self, tokens: list[Any]) -> None: ...
+    async def confirm(self) -> None:
+        """Wait until the broker has heard of every `ack`, if those only take note."""
 
     def blame(self, token: Any, error: Exception) -> None:
         """Hear, before the `ack`, that an element of this message failed and was skipped."""
 
-    async def lag(self) -> int | None: ...
-
-    async def aclose(self) -> None: ...
+    async def lag(self) -> int | None:
+        return None
 
 
 class Connectable(Protocol[T_co]):
@@ -59,7 +67,7 @@ class Connectable(Protocol[T_co]):
     def _open_session(self, position: Any) -> Session[T_co]: ...
 
 
-class Reader:
+class Reader(Session[Any]):
     """The pages of a user's `read`, which a task advances on demand and closes in `aclose`.
 
     `read(token)` is given `first`, and for each retry the last token. `keep` makes what is kept of
@@ -74,11 +82,8 @@ class Reader:
         retry: Retry | None,
         keep: Callable[[Any], Any] = lambda token: token,
     ) -> None:
-        self._host, self._memory, self._backoff = (
-            ctx.host,
-            ctx.resources.memory,
-            Backoff(retry, ctx.meter),
-        )
+        self._host, self._memory = ctx.host, ctx.resources.memory
+        self._backoff = Backoff(retry, ctx.meter)
         self._read, self._last, self._keep = read, first, keep
         self._elements: list[Any] = []
         self._tokens: list[Any] = []

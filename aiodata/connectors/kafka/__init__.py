@@ -1,0 +1,59 @@
+"""A Kafka consumer, for `Dataset.from_source`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from aiodata._checks import import_extra
+from aiodata._sources.session import Session
+from aiodata.connectors.kafka._partitions import Message
+from aiodata.connectors.kafka._settings import Settings
+
+__all__ = ["Message", "TopicSource"]
+
+
+class TopicSource:
+    """The messages of Kafka topics. Each partition is committed up to its first unfinished one.
+
+    In a group, a revoke flushes batches and sinks, and commits what was read. A restore goes on
+    from the later of the state's offsets and the committed ones. With fixed `partitions` it seeks
+    to the state's offsets.
+
+    A partition with no offset yet starts at its oldest message. If retention has removed the next
+    message, the run fails with `DataLossError`. Setting `auto.offset.reset` chooses otherwise for
+    both. Outages are waited out, and other errors are raised as `KafkaException`.
+
+    Args:
+        config: That of a `confluent_kafka.Consumer`, which each run makes. Finished messages are
+            committed to its `group.id` every `auto.commit.interval.ms`, by default 100.
+        topics: A name, or a list of names. In a group, one that starts with `^` is a pattern.
+        partitions: What to read in place of joining the group: numbers for every topic, or a dict
+            of them by topic. With no `group.id`, nothing is committed.
+        revoke_timeout: The seconds that a revoke waits for the messages in flight, and that
+            closing waits for the last commit. After that, nothing more is committed.
+
+    Raises:
+        InvalidArgumentError: If there is neither a `group.id` nor `partitions`, or if
+            `enable.auto.commit` is on.
+
+    Examples:
+        >>> config = {"bootstrap.servers": "127.0.0.1:9092", "group.id": "ingest"}
+        >>> messages = Dataset.from_source(TopicSource(config, "events"))  # doctest: +SKIP
+        >>> await messages.batch(500, max_wait=0.2, collate=list).for_each(store)  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        topics: str | Iterable[str],
+        *,
+        partitions: Iterable[int] | Mapping[str, Iterable[int]] | None = None,
+        revoke_timeout: float = 10,
+    ) -> None:
+        import_extra("confluent_kafka", "TopicSource")
+        self._settings = Settings(config, topics, partitions, revoke_timeout)
+
+    def _open_session(self, position: Any) -> Session[Message]:
+        from aiodata.connectors.kafka._session import KafkaSession  # which imports confluent_kafka
+
+        saved = {(topic, number): offset for topic, number, offset in position or ()}
+        return KafkaSession(self._settings, saved)

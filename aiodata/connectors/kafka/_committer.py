@@ -1,0 +1,64 @@
+"""Committing offsets, on the thread that polls, since the client serves one thread at a time."""
+
+from collections.abc import Callable
+from time import monotonic
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from aiodata.connectors.kafka._errors import is_temporary, log
+from aiodata.connectors.kafka._partitions import Assignment
+from aiodata.connectors.kafka._settings import Settings
+
+_RETRY_SECONDS = 0.1
+
+
+class Committer:
+    def __init__(self, consumer: Consumer, settings: Settings, assignment: Assignment) -> None:
+        self._consumer, self._settings, self._assignment = consumer, settings, assignment
+        self._due = 0.0
+
+    def wait(self, condition: Callable[[], object], timeout: float) -> bool:
+        """Whether `condition` comes true in time. Commits that fall due are made meanwhile."""
+        assignment, deadline = self._assignment, monotonic() + timeout
+        while True:
+            if assignment.commit_wanted or monotonic() >= self._due:
+                self._commit()
+            with assignment.changed:
+                if condition() or monotonic() >= deadline:
+                    return bool(condition())
+                if not assignment.commit_wanted:
+                    assignment.changed.wait(min(deadline, self._due) - monotonic())
+
+    def commit_all(self, timeout: float) -> None:
+        """Commit what is finished, trying for up to `timeout` seconds."""
+        self._due = 0
+        self.wait(lambda: not self._assignment.uncommitted(), timeout)
+
+    def _commit(self) -> None:
+        assignment = self._assignment
+        with assignment.changed:
+            assignment.commit_wanted = False
+            offsets = assignment.uncommitted()
+        try:
+            if offsets and self._settings.has_group:
+                asked = [TopicPartition(*p.key, offset) for p, offset in offsets.items()]
+                for answer in self._consumer.commit(offsets=asked, asynchronous=False):
+                    if answer.error:
+                        raise KafkaException(answer.error)
+        except KafkaException as error:
+            self._note_failure(error)
+            return
+        for partition, offset in offsets.items():
+            partition.committed = offset
+        assignment.commit_error, self._due = None, monotonic() + self._settings.commit_interval
+        assignment.news.notify()
+
+    def _note_failure(self, error: KafkaException) -> None:
+        if self._settings.fixed and error.args[0].code() == KafkaError.UNKNOWN_MEMBER_ID:
+            error.add_note("the group has members: give fixed partitions a group.id of their own")
+            raise error
+        if not is_temporary(error.args[0]):
+            raise error
+        if self._assignment.commit_error is None:
+            log.warning("a commit to Kafka failed, and will be tried again: %s", error)
+        self._assignment.commit_error, self._due = error, monotonic() + _RETRY_SECONDS

@@ -1,0 +1,124 @@
+"""What has been fetched, delivered, finished and committed of each partition."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from aiodata._concurrency.signals import Signal
+from aiodata._sources.session import Page
+
+Key = tuple[str, int]  # a topic, and the number of a partition
+
+
+class Message(NamedTuple):
+    """A record of a topic.
+
+    The `value` of a tombstone is `None`. `headers` are pairs of a name and a value. `timestamp` is
+    in milliseconds since 1970, or `None` if the record has none.
+    """
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: tuple[tuple[str, bytes | None], ...]
+    timestamp: int | None
+
+
+@dataclass(eq=False, slots=True)
+class Partition:
+    """A partition for as long as it is assigned. If it is assigned again, that is another one."""
+
+    key: Key
+    delivered: int  # the offset after the last message that the pipeline has taken
+    committed: int
+    unfinished: dict[int, None] = field(default_factory=dict)  # offsets, in the order delivered
+    paused: bool = False
+    high_watermark: int = -1  # as last heard
+    end: int = -1  # where the fetches last found that nothing more was written
+
+    @property
+    def finished(self) -> int:
+        """The offset to commit."""
+        return next(iter(self.unfinished), self.delivered)
+
+
+Token = tuple[Partition, int]
+
+
+class Assignment:
+    """What the run and the client's thread share. Each holds `changed` while it uses this."""
+
+    def __init__(self, saved: dict[Key, int]) -> None:
+        self.changed = threading.Condition()  # wakes the thread
+        self.news = Signal()  # wakes the run
+        self.saved = saved  # the offsets of the state that was restored
+        self.partitions: dict[Key, Partition] = {}
+        self.fetched: deque[Message] = deque()
+        self.fetched_bytes = 0
+        self.polls = 0  # those that brought something
+        self.revoking = self.commit_wanted = self.closing = self.closed = False
+        self.error: Exception | None = None  # which ends the run
+        self.commit_error: Exception | None = None  # of a commit that will be tried again
+        self._offsets = dict(saved)  # also of partitions that are not assigned now
+
+    def add(self, partition: Partition) -> None:
+        self.partitions[partition.key] = partition
+        self._offsets[partition.key] = partition.delivered
+
+    def stop_delivering(self, keys: Iterable[Key]) -> list[Partition]:
+        """Drop what was fetched of these partitions, and return those that are assigned."""
+        leaving = {key: self.partitions[key] for key in keys if key in self.partitions}
+        self.fetched = deque(message for message in self.fetched if message[:2] not in leaving)
+        self.fetched_bytes = total_bytes(self.fetched)
+        for partition in leaving.values():
+            partition.end = -1  # or what was dropped would pass for a gap
+        return list(leaving.values())
+
+    def skip_gaps(self) -> bool:
+        """With nothing fetched, pass over offsets that hold no message, as transactions leave."""
+        behind = [p for p in self.partitions.values() if p.delivered < p.end]
+        for partition in behind:
+            partition.delivered = self._offsets[partition.key] = partition.end
+        for partition in self.partitions.values():
+            partition.end = -1
+        return bool(behind)
+
+    def take(self, most: int) -> Page[Message]:
+        self.changed.notify_all()
+        messages = [self.fetched.popleft() for _ in range(min(most, len(self.fetched)))]
+        self.fetched_bytes -= total_bytes(messages)
+        tokens = [(self.partitions[message[:2]], message.offset) for message in messages]
+        position = partial(_position, self._offsets.copy(), tokens)
+        for partition, offset in tokens:
+            partition.unfinished[offset] = None
+        for partition, offset in dict(tokens).items():
+            partition.delivered = self._offsets[partition.key] = offset + 1
+        return messages, tokens, position
+
+    def uncommitted(self) -> dict[Partition, int]:
+        return {p: p.finished for p in self.partitions.values() if p.finished != p.committed}
+
+    def has_committed(self, offsets: dict[Partition, int]) -> bool:
+        """A partition that has been given up meanwhile is no longer ours to commit."""
+        given_up = () if self.closing else offsets.keys() - list(self.partitions.values())
+        return all(p.committed >= offset or p in given_up for p, offset in offsets.items())
+
+    def lag(self) -> int | None:
+        partitions = list(self.partitions.values())
+        if any(p.high_watermark < 0 for p in partitions):
+            return None
+        return sum(max(0, p.high_watermark - p.delivered) for p in partitions)
+
+
+def total_bytes(messages: Iterable[Message]) -> int:
+    return sum([len(message.value) for message in messages if message.value])
+
+
+def _position(before: dict[Key, int], tokens: list[Token], k: int) -> list[list[str | int]]:
+    moved = {partition.key: offset + 1 for partition, offset in dict(tokens[:k]).items()}
+    return [[*key, offset] for key, offset in (before | moved).items()]

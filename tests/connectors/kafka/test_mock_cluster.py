@@ -1,0 +1,169 @@
+import asyncio
+import threading
+import uuid
+
+import pytest
+from confluent_kafka import Producer
+
+from aiodata import InvalidArgumentError, StateError
+from aiodata.connectors.kafka import Message, TopicSource
+from aiodata.connectors.kafka._partitions import Assignment, Partition
+from benchmarks.fixtures.kafka import Cluster
+from tests.broker import Gate, ignore
+from tests.connectors.kafka.members import Topic, running, until
+from tests.kit import Broken, failing_at, through_json
+
+ALL = [0, 1, 2, 3]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    owner = Producer({"test.mock.num.brokers": 1, "log_level": 2})
+    [broker] = owner.list_topics().brokers.values()
+    yield Cluster(f"{broker.host}:{broker.port}")
+    del owner
+
+
+@pytest.fixture
+def topic(cluster):
+    return Topic(cluster, uuid.uuid4().hex, group_protocol="consumer")
+
+
+async def test_a_message_has_all_that_was_sent(topic):
+    producer = Producer(topic.cluster.config())
+    producer.produce(topic.name, b"v", b"k", 2, timestamp=1234, headers=[("a", b"1"), ("a", None)])
+    producer.produce(topic.name, None, b"k", 2, timestamp=1235)
+    producer.flush()
+    assert await topic.messages().take(2).to_list() == [
+        Message(topic.name, 2, 0, b"k", b"v", (("a", b"1"), ("a", None)), 1234),
+        Message(topic.name, 2, 1, b"k", None, (), 1235),
+    ]
+    assert topic.committed() == [0, 0, 2, 0]
+    await until(lambda: not any("kafka" in thread.name for thread in threading.enumerate()))
+
+
+async def test_a_stuck_message_holds_back_only_its_partition(topic):
+    topic.send(range(400))
+    gate = Gate(9)
+    numbers = topic.numbers().filter(lambda n: n % 5).map(gate, 8, deterministic=False)
+    async with running(numbers.batch(7, max_wait=0.01), ignore):
+        await until(lambda: topic.committed() == [100, 2, 100, 100])
+        gate.open()
+    assert topic.committed() == [100] * 4
+
+
+async def test_a_failed_message_comes_again(topic):
+    topic.send(range(40))
+    with pytest.raises(Broken):
+        await topic.numbers(partitions=[1]).for_each(failing_at(13))
+    assert topic.committed() == [0, 3, 0, 0]
+    assert await topic.numbers(partitions=[1]).take(2).to_list() == [13, 17]
+
+
+async def test_a_commit_by_hand_has_reached_the_broker_when_it_returns(topic):
+    topic.send(range(40))
+    numbers = topic.numbers(partitions=[0], auto_commit_interval_ms=600_000)
+    async with numbers.open(auto_commit=False) as stream:
+        states = [stream.state() for _ in range(5) if await anext(stream) >= 0]
+        await stream.commit(states[2])
+        assert topic.committed() == [3, 0, 0, 0]
+    with pytest.raises(StateError, match="async with"):
+        await stream.commit(states[4])
+    assert topic.committed() == [3, 0, 0, 0]
+
+
+@pytest.mark.parametrize("group", [False, True])
+async def test_fixed_partitions_seek_to_the_state(topic, group):
+    topic.send(range(40))
+    batches = topic.numbers(partitions=ALL, group=group).batch(5, collate=list)
+    async with batches.open() as stream:
+        taken = [(await anext(stream), through_json(stream.state())) for _ in range(8)]
+    before, state = [n for batch, _ in taken[:3] for n in batch], taken[2][1]
+    async with batches.open(state=state) as stream:
+        after = [n for _ in range(5) for n in await anext(stream)]
+    assert state["exact"]
+    assert sorted(before + after) == list(range(40))
+
+
+async def test_a_group_goes_on_from_the_later_of_the_state_and_the_commits(topic):
+    topic.send(range(40))
+    async with topic.messages(partitions=ALL, group=False).open() as stream:
+        taken = [await anext(stream) for _ in range(15)]
+        state = through_json(stream.state())
+    saved = [sum(message.partition == number for message in taken) for number in ALL]
+    for number in ALL:
+        await topic.messages(partitions=[number]).take(7).for_each(ignore)
+    expected = {(p, offset) for p in ALL for offset in range(max(7, saved[p]), 10)}
+    async with topic.messages().open(state=state) as stream:
+        assert {(await anext(stream))[1:3] for _ in expected} == expected
+        assert not stream.state()["exact"]
+
+
+async def test_latest_starts_after_what_is_there(topic):
+    topic.send(range(8))
+    seen = []
+    async with running(topic.numbers(auto_offset_reset="latest"), seen.append):
+        await until(lambda: topic.committed() == [2] * 4)
+        topic.send([8])
+        await until(lambda: seen)
+    assert seen == [8]
+
+
+async def test_lag_counts_what_the_pipeline_has_not_read(topic):
+    topic.send(range(40))
+    async with topic.messages(partitions=ALL).open() as stream:
+        await anext(stream)
+        [(_, account)] = stream._run.resources.commits.accounts()
+        await until(lambda: asyncio.run(account.lag()) == 39)
+
+
+def test_a_sync_loop_reads_and_commits(topic):
+    topic.send(range(8))
+    with topic.numbers().take(8).open() as stream:
+        assert sorted(stream) == list(range(8))
+    assert topic.committed() == [2] * 4
+
+
+async def test_a_drain_ends_a_consumer_that_has_no_messages(topic):
+    topic.send([0])
+    stream = topic.messages(partitions=[3]).open()
+    waiting = asyncio.ensure_future(anext(stream, None))
+    await until(stream._run.resources.commits.accounts)
+    stream.drain()
+    assert await waiting is None
+
+
+async def test_a_partition_that_does_not_exist_is_an_error(topic):
+    topic.send([0])
+    with pytest.raises(InvalidArgumentError, match=r"no partitions \[4\]"):
+        await topic.messages(partitions=[3, 4]).to_list()
+
+
+def test_messages_that_a_revoke_drops_do_not_pass_for_a_gap():
+    assignment, partition = Assignment({}), Partition(("t", 0), 5, 5, end=6)
+    assignment.add(partition)
+    assignment.fetched.append(Message("t", 0, 5, None, b"", (), None))
+    assignment.stop_delivering([partition.key])
+    assert not assignment.skip_gaps()
+    assert not assignment.uncommitted()
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"config": {}}, "group.id"),
+        ({"config": "127.0.0.1"}, "dict"),
+        ({"config": {"group.id": "g", "enable.auto.commit": "true"}}, "before they are finished"),
+        ({"config": {"group.id": "g", "auto.commit.interval.ms": 0}}, "above zero"),
+        ({"topics": []}, "topics"),
+        ({"topics": b"t"}, "topics"),
+        ({"partitions": 3}, "list"),
+        ({"partitions": [-1]}, "partitions"),
+        ({"partitions": {"other": [0]}}, "one entry for each"),
+        ({"revoke_timeout": float("inf")}, "finite"),
+    ],
+    ids=str,
+)
+def test_bad_arguments_are_refused(change, complaint):
+    with pytest.raises(InvalidArgumentError, match=complaint):
+        TopicSource(**{"config": {"group.id": "g"}, "topics": "t", **change})

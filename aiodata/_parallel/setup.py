@@ -12,6 +12,7 @@ from typing import Any
 from aiodata._calls.failures import is_end
 from aiodata._calls.function import Outcome, UserFunction, discard, resolved
 from aiodata._checks import require
+from aiodata._concurrency.signals import Signal
 from aiodata._elements.columns import Items
 from aiodata._processes import Message, WorkerProcess, decode_request, pack
 
@@ -81,13 +82,21 @@ class Setup:
         self._workers: dict[int, Worker] = {}
         self._idle: list[Worker] = []
         self._changed = threading.Condition()
+        self._starting: set[asyncio.AbstractEventLoop] = set()  # where an async `setup` is running
+        self._started = Signal()
 
     async def result_on_loop(self) -> Any:
         """The one result that all tasks share. That of an async `setup` belongs to its loop."""
         loop = asyncio.get_running_loop()
+        await self._started.until(lambda: loop not in self._starting)
         if self._on_loop is None or self._on_loop[1] not in (None, loop):
-            made = _call_setup(self.function.fn, 0)
-            result = await resolved(made)
+            self._starting.add(loop)
+            try:
+                made = _call_setup(self.function.fn, 0)
+                result = await resolved(made)
+            finally:
+                self._starting.remove(loop)
+                self._started.notify()
             self._on_loop = result, None if result is made else loop
         return self._on_loop[0]
 

@@ -14,11 +14,23 @@ from aiodata._processes.pipe import Message, Pipe, create_shared_memory
 from aiodata._processes.surroundings import Surroundings
 from aiodata.errors import WorkerError
 
+# Running `aiodata/__init__.py` defines every operator, which would double a worker's start-up. So
+# the package starts out empty there, and its public names load when one of them is first used.
 _BOOTSTRAP = """\
-import sys
+import importlib.util, sys
 sys.path[:] = sys.argv[2:]
 numbers = map(int, sys.argv[1].split())
 del sys.argv[1:]
+package = importlib.util.module_from_spec(importlib.util.find_spec("aiodata"))
+sys.modules["aiodata"] = package
+
+def public_name(name):
+    if name.startswith("__") or not name.startswith("_"):
+        public = importlib.import_module("aiodata.__init__")
+        vars(package).update(vars(public) | vars(package))
+    return object.__getattribute__(package, name)
+
+package.__getattr__ = public_name
 from aiodata._processes.server import serve
 serve(*numbers)
 """

@@ -1,5 +1,7 @@
 """`map` on processes and on a user's executor."""
 
+import asyncio
+import inspect
 import multiprocessing
 import os
 import signal
@@ -31,6 +33,21 @@ def test_a_script_needs_no_main_guard_and_a_notebook_no_file(tmp_path):
     for arguments in ([tmp_path / "script.py"], ["-c", SCRIPT]):
         done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
         assert (done.stdout, done.stderr) == ("[0, 3, 6, 9]\n", "")
+
+
+def test_a_worker_imports_the_public_names_only_when_they_are_used():
+    script = """
+import sys, aiodata
+def use(_):
+    before = "aiodata.dataset" in sys.modules
+    import aiodata as ad
+    exec("from aiodata import *", names := {})
+    same = names["Dataset"] is ad.Dataset is ad.dataset.Dataset
+    return before, same, hasattr(ad, "absent"), ad.__name__, list(ad.Dataset.range(2))
+print(*aiodata.Dataset.range(1).map(use, executor="process"))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("(False, True, False, 'aiodata', [0, 1])\n", "")
 
 
 async def test_workers_last_across_epochs():
@@ -114,3 +131,16 @@ def test_a_function_that_cannot_be_pickled_is_not_skipped_under_a_policy():
     ds = Dataset.range(3).map(lambda _: lock.locked(), executor="process", retry=Retry(2))
     with pytest.raises(InvalidArgumentError, match="setup="):
         list(ds.ignore_errors())
+
+
+async def test_an_awaitable_that_comes_after_its_timeout_is_closed():
+    timed_out, made = threading.Event(), []
+
+    def late(_):
+        timed_out.wait()
+        made.append(asyncio.sleep(0))
+        return made[0]
+
+    ds = Dataset.range(1).map(late, timeout=0.001, on_error=lambda *_: timed_out.set())
+    assert await ds.to_list() == []
+    assert inspect.getcoroutinestate(made[0]) == inspect.CORO_CLOSED

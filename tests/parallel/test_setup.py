@@ -77,6 +77,25 @@ def test_tasks_share_one_result_which_an_async_setup_makes_on_each_loop(width):
     assert [len(set(ds)), len({*ds, *ds})] == [1, 2]
 
 
+async def test_openings_that_start_together_share_one_async_setup():
+    async def connect(_):
+        return await asyncio.sleep(0, object())
+
+    async def call(session, _):
+        return session
+
+    inner = Dataset.range(3).map(call, 2, setup=connect)
+    assert len(set(await Dataset.range(4).interleave(lambda _: inner, 4, 1, 4).to_list())) == 1
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_the_partitions_of_a_rank_share_its_workers(executor):
+    ds = Dataset.range(40).map(lambda w, x: (w, x), 2, executor=executor, setup=new_worker)
+    results = list(ds.data_parallel(1, 0, num_partitions=4))
+    assert [x for _, x in results] == list(range(40))
+    assert len({worker for worker, _ in results}) <= 2
+
+
 def test_random_map_passes_the_result_first():
     ds = Dataset.range(3).random_map(lambda n, x, rng: n + x + rng.integers(1), setup=lambda _: 5)
     assert list(ds) == [5, 6, 7]

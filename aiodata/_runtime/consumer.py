@@ -15,6 +15,7 @@ from aiodata._concurrency.host import TURN, give_way
 from aiodata._concurrency.signals import TrioLoop, on_trio
 from aiodata._concurrency.threads import CLOSE_TIMEOUT
 from aiodata._monitor.stats import Stats, summarise
+from aiodata._runtime.outlet import CurrentChunk
 from aiodata._runtime.run import Run
 from aiodata.errors import InvalidArgumentError
 
@@ -53,7 +54,9 @@ class Consumer:
         current = self.run.outlet.current
         if self.run.auto_commit:
             self._finish_last()
-        return current.taken < current.size and perf_counter() < self._turn_ends
+        if perf_counter() >= self._turn_ends:
+            return False
+        return current.taken < current.size or self._read_now()
 
     async def wait(self) -> bool:
         """Wait for an element, after `has_next`. False at the end, and before an error."""
@@ -118,6 +121,17 @@ class Consumer:
         shares_loop = host is not None and not (host.background or self.run.resources.loop_threads)
         elapsed = now - (self._started or now)
         return summarise(self.run.meter, elapsed, self._waited, self._blocked * shares_loop)
+
+    def _read_now(self) -> bool:
+        """Get the next chunk from a source that has offered it, with no turn of the loop."""
+        run, outlet = self.run, self.run.outlet
+        read, host = run.resources.read_now, run.host
+        if read is None or outlet.ended or outlet.current.next_wanted:
+            return False
+        if host is None or host.loop is not asyncio._get_running_loop() or not (chunk := read()):
+            return False
+        outlet.current = CurrentChunk(chunk, outlet.received())
+        return True
 
     def _finish_last(self) -> None:
         outlet = self.run.outlet

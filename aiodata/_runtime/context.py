@@ -44,6 +44,7 @@ class RunResources:
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     rank_limits: dict[Meter, Any] = field(default_factory=dict)  # see `_parallel/rank_limit.py`
+    read_now: Callable[[], Chunk | None] | None = None  # see `offer_read_now`
 
 
 class Scope(NamedTuple):
@@ -163,6 +164,15 @@ class Context:
         else:
             count = self.consumer.demand()
         return min(count, self.limit or count)
+
+    def offer_read_now(self, read: Callable[[], Chunk | None]) -> None:
+        """Let the consumer call `read` for the next chunk, if no stage stands between the two.
+
+        That saves two turns of the loop for each chunk. It is called only while the source waits
+        at a `yield`, and returns `None` to have the source's generator go on instead.
+        """
+        if self.consumer is not None and self.consumer.consumer is None:
+            self.resources.read_now = read
 
     def fail(
         self, error: BaseException, index: int, after: LazyState, origin: Origin | None = None

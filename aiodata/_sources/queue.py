@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
 
 from aiodata._concurrency.bridge import iterate_on_caller
 from aiodata._concurrency.signals import on_trio
-from aiodata._plan.chunk import Chunk, Chunks, State, constant
+from aiodata._plan.chunk import Chunk, Chunks, Origins, State
 from aiodata._plan.node import Node, frozen
 from aiodata._plan.traits import (
     Traits,
@@ -66,22 +67,29 @@ class FromQueue(Node):
 
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input"
+        return iterate_on_caller(_Reader(self, ctx).chunks())  # type: ignore[no-any-return]
 
+
+class _Reader:
+    """Takes one element at a time, so that those that nobody asked for stay in the queue."""
+
+    def __init__(self, node: FromQueue, ctx: Context) -> None:
+        self._queue, self._ctx, self._count = node.queue, ctx, 0
         # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
         is_inner = ctx.scope.inner is not None
         account = PrefixAccount(self._finish)
-        number = None if is_inner else ctx.resources.commits.register(self, account)
-        return iterate_on_caller(self._read(ctx, number))  # type: ignore[no-any-return]
+        self._number = None if is_inner else ctx.resources.commits.register(node, account)
+        ctx.offer_read_now(self._read_now)
 
-    async def _read(self, ctx: Context, number: int | None) -> Chunks:
-        if on_trio() and not hasattr(self.queue.queue, "receive"):
+    async def chunks(self) -> Chunks:
+        queue, ctx, last = self._queue, self._ctx, None
+        if on_trio() and not hasattr(queue.queue, "receive"):
             raise InvalidArgumentError("on trio, from_queue needs an anyio memory stream")
-        count, last = 0, None
         while True:
             if last is None and ctx.resources.drain.fired:
-                last = count + self.queue.size()
+                last = self._count + queue.size()
             try:
-                taken = [self.queue.get_nowait()] if count != last else []
+                taken = [queue.get_nowait()] if self._count != last else []
             except _EMPTY:
                 taken = []
             except _CLOSED:
@@ -90,26 +98,45 @@ class FromQueue(Node):
                 ctx.cut_short()
                 return
             try:
-                taken = taken or await self._wait(ctx)
+                taken = taken or await self._wait()
             except _CLOSED:
                 return
-            origin = None if number is None else (number, count, None)
-            count += len(taken)
-            yield Chunk.at(constant(SourcePosition(number, count)), taken).from_origin(origin)
-            if number is None:
+            yield self._chunk(taken)
+            if self._number is None:
                 await self._finish(None, len(taken))
+
+    def _read_now(self) -> Chunk | None:
+        if self._ctx.resources.drain.fired:
+            return None
+        try:
+            taken = [self._queue.get_nowait()]
+        except Exception:  # empty, closed or failed, which `chunks` will find again
+            return None
+        self._ctx.meter.elements += 1
+        return self._chunk(taken)
+
+    def _chunk(self, taken: list[Any]) -> Chunk:
+        number, start = self._number, self._count
+        self._count += len(taken)
+        origins: Origins = None if number is None else [(number, start, None)] * len(taken)
+        return Chunk(taken, partial(_position, number, start), None, origins)
 
     async def _finish(self, _: object, count: int) -> None:
         for _ in range(count):
-            self.queue.task_done()
+            self._queue.task_done()
 
-    async def _wait(self, ctx: Context) -> list[Any]:
+    async def _wait(self) -> list[Any]:
         """One element, or none if a drain begins.
 
         A cancel scope spares a wait that has been answered. `Task.cancel` would drop the element
         that an anyio stream had just handed over.
         """
-        with anyio.CancelScope() as scope, ctx.resources.drain.calling(scope.cancel):
-            if not ctx.resources.drain.fired:
-                return [await self.queue.get()]
+        drain = self._ctx.resources.drain
+        with anyio.CancelScope() as scope, drain.calling(scope.cancel):
+            if not drain.fired:
+                return [await self._queue.get()]
         return []
+
+
+def _position(number: int | None, start: int, k: int) -> State:
+    return SourcePosition(number, start + k)

@@ -1,18 +1,14 @@
 """Run workloads, print how they went, and record the runs that were made in full."""
 
 import argparse
-import json
-import os
-import subprocess
 import sys
-from pathlib import Path
+import time
 
-from benchmarks import chart, report, results, workloads
+from benchmarks import chart, launcher, report, results, workloads
 from benchmarks.results import Result
 from benchmarks.workload import Workload
 
-REPEATS = 5
-ROOT = Path(__file__).parent.parent
+REPEATS = 3
 
 
 def run_workload(name: str, contestants: list[str], repeats: int, scale: float) -> Result:
@@ -22,23 +18,9 @@ def run_workload(name: str, contestants: list[str], repeats: int, scale: float) 
         for contestant in contestants[:: -1 if repeat % 2 else 1]:
             if contestant not in result.failed:
                 print(f"{name} {repeat + 1}/{repeats}: {contestant}", file=sys.stderr)
-                result.add(contestant, run_contestant(name, contestant, scale))
+                modules = launcher.libraries(result.workload, contestant)
+                result.add(contestant, launcher.run(modules, name, contestant, scale))
     return result
-
-
-def run_contestant(workload: str, contestant: str, scale: float) -> dict[str, float] | None:
-    """The figure for each case, from a process of its own, or None if that failed."""
-    command = [sys.executable, "-m", "benchmarks.single", workload, contestant, f"--scale={scale}"]
-    # Without cached bytecode, each worker process would compile its imports on the clock.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    try:
-        process = subprocess.run(
-            command, cwd=ROOT, env=env, capture_output=True, check=True, timeout=300 * max(1, scale)
-        )
-    except subprocess.SubprocessError as error:
-        print((error.stderr or b"").decode(errors="replace"), error, file=sys.stderr)
-        return None
-    return json.loads(process.stdout.splitlines()[-1])
 
 
 def entrants(workload: Workload, only: list[str] | None, ray: bool) -> list[str]:
@@ -78,20 +60,23 @@ def parse_args() -> argparse.Namespace:
 def main() -> int:
     args = parse_args()
     in_full = args.only is None and args.scale == 1 and args.repeats >= REPEATS
-    failed = False
+    failed, recorded = False, None
     for name in args.workload:
         workload = workloads.load(name)
         if not (contestants := entrants(workload, args.only, args.ray)):
             continue
         for files in workload.files:
             files.prepare()
+        started = time.monotonic()
         result = run_workload(name, contestants, 1 if workload.once else args.repeats, args.scale)
         print(report.section(result), flush=True)
+        print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
         failed |= bool(result.failed)
         if in_full:
             recorded = results.record(result)
             report.write(recorded)
-            chart.write(recorded)
+    if recorded:
+        chart.write(recorded)
     return int(failed)
 
 

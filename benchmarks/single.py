@@ -2,7 +2,7 @@
 
     python -m benchmarks.single cheap aiodata
 
-The harness starts this for every run. It is also the command to put under a profiler.
+It is the command to put under a profiler.
 """
 
 import argparse
@@ -24,6 +24,12 @@ def measure(contestant: Contestant, job: Job, scale: float) -> float:
     return trial.result(contestant.tolerance)
 
 
+def figures(name: str, contestant_name: str, scale: float) -> dict[str, float]:
+    """A contestant's figure for each case."""
+    contestant = workloads.load(name).contestants[contestant_name]
+    return {job.case: measure(contestant, job, scale) for job in contestant.jobs}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run one contestant once in this process.")
     parser.add_argument("workload", choices=workloads.NAMES)
@@ -34,10 +40,9 @@ def main() -> None:
     workload = workloads.load(args.workload)
     if args.contestant not in workload.contestants:
         parser.error(f"the contestants of {args.workload} are {', '.join(workload.contestants)}")
-    contestant = workload.contestants[args.contestant]
     for files in workload.files:
         files.prepare()
-    print(json.dumps({job.case: measure(contestant, job, args.scale) for job in contestant.jobs}))
+    print(json.dumps(figures(args.workload, args.contestant, args.scale)))
 
 
 if __name__ == "__main__":

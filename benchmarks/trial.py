@@ -1,5 +1,6 @@
 """One measured run of one contestant."""
 
+import gc
 import os
 import time
 from collections.abc import AsyncIterable, Callable, Iterable
@@ -36,7 +37,8 @@ class Trial:
         self.figure: float | None = None  # set by a contestant that measures anything but a rate
 
     def start(self) -> None:
-        time.sleep(0.3)  # numpy's BLAS threads spin for a while after it is imported
+        gc.collect()  # or a fork's first collection would copy its parent's pages on the clock
+        time.sleep(0.15)  # numpy's BLAS threads spin for a while after it is imported
         self.started = self._stopped = time.perf_counter()
 
     def add(self, batch: Any) -> None:

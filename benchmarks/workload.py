@@ -29,6 +29,7 @@ class Workload:
     jobs: Sequence[Job] = ()
     files: Sequence[Shards] = ()
     unit: str = "elements/s"
+    imports: Sequence[str] = ()  # slow ones that every contestant needs, to import only once
     once: bool = False  # too long to repeat, and steady enough not to need it
     contestants: dict[str, Contestant] = field(default_factory=dict)
 

@@ -22,7 +22,7 @@ JOB = Job(
 
 workload = Workload(
     "A range, squared one element at a time, in batches of 256.",
-    [Target("aiodata", PEERS, at_least=1.5)],
+    [Target("aiodata", PEERS, at_least=2)],
     jobs=[JOB],
 )
 

@@ -13,7 +13,7 @@ from benchmarks.workload import Workload
 
 BATCH = 64
 FILES = photos.TFRECORD
-FIXED = {f"aiodata calls={calls}": calls for calls in (1, 2, 4)}
+FIXED = f"aiodata calls={CORES}"
 JOB = Job(size=3_200, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
 
 workload = Workload(
@@ -23,7 +23,7 @@ workload = Workload(
     [
         Target("aiodata", ["torchdata", "tf.data", "DataLoader", "SPDL"], at_least=1),
         Target("aiodata", ["one core"], times=CORES, at_least=0.9),
-        Target("aiodata", list(FIXED), at_least=0.9),
+        Target("aiodata", [FIXED], at_least=0.9),
         Target("aiodata with state()", ["aiodata"], at_least=0.95),
     ],
     jobs=[JOB],
@@ -67,9 +67,7 @@ async def aiodata_with_state(trial: Trial):
             trial.add(batch)
 
 
-for name, calls in FIXED.items():
-    share = 0.5 if calls == 1 < CORES else 1
-    workload.contestant(name, "aiodata", share=share)(partial(aiodata, calls=calls))
+workload.contestant(FIXED, "aiodata")(partial(aiodata, calls=CORES))
 
 
 @workload.contestant("torchdata", "peer")

@@ -12,7 +12,7 @@ from benchmarks.workload import Workload
 BATCH = 256
 ROUNDS = 2_000
 MODULUS = 1_000_003
-FIXED = {f"aiodata calls={calls}": calls for calls in (1, 2, 4)}
+FIXED = f"aiodata calls={CORES}"
 
 
 def scramble(x):
@@ -35,7 +35,7 @@ workload = Workload(
     "includes the workers' start. `aiodata` uses `AUTOTUNE`.",
     [
         Target("aiodata", ["DataLoader"], at_least=1.1),
-        Target("aiodata", list(FIXED), at_least=0.9),
+        Target("aiodata", [FIXED], at_least=0.9),
     ],
     jobs=JOBS,
 )
@@ -51,9 +51,7 @@ async def aiodata(trial: Trial, calls: int | None = None):
     await trial.aconsume(scrambled.batch(BATCH))
 
 
-for name, calls in FIXED.items():
-    share = 0.5 if calls == 1 < CORES else 1
-    workload.contestant(name, "aiodata", share=share)(partial(aiodata, calls=calls))
+workload.contestant(FIXED, "aiodata")(partial(aiodata, calls=CORES))
 
 
 @cache

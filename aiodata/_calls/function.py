@@ -22,9 +22,9 @@ from aiodata._elements.size import nbytes
 from aiodata._processes import portable
 from aiodata.errors import InvalidArgumentError
 
-_LONGEST_STRIDE = 64  # calls between two looks at the clock and at the size of a result
-_LONGEST_OBJECT_STRIDE = 8  # for results other than numbers and text
-_QUICK_STRIDE = 30e-6  # seconds
+_LONGEST_STRIDE = 256  # calls between two looks at the clock and at the size of a result
+_LONGEST_TEXT_STRIDE, _LONGEST_OBJECT_STRIDE = 64, 8  # for results that may be large
+_QUICK_STRIDE = 100e-6  # seconds
 
 
 @dataclass(slots=True)
@@ -119,6 +119,8 @@ class UserFunction:
                             longest = _LONGEST_OBJECT_STRIDE
                             continue
                         plain = type(result)
+                        if isinstance(result, str | bytes):
+                            longest = min(longest, _LONGEST_TEXT_STRIDE)
                     results.append(result)
                 if results and type(results[-1]) is not int:
                     room -= stride * nbytes(results[-1])

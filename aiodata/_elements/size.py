@@ -69,8 +69,10 @@ def _object_nbytes(element: Any, depth: int) -> int:
 
 
 def items_nbytes(items: Items, depth: int = _DEEPEST) -> int:
-    if isinstance(items, Columns):
+    if type(items) is Columns:  # `isinstance` is slow for a class with an abstract base
         return nbytes(items.arrays)
+    if isinstance(items, range):
+        return 8 * len(items)
     others = len(items) - 1
     if others < 0:
         return 0

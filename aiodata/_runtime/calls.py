@@ -6,12 +6,12 @@ from typing import Any
 from aiodata._calls.failures import annotate, is_end, unless_cancelled, warn_of_end
 from aiodata._calls.function import UserFunction, discard, resolved
 from aiodata._concurrency.bridge import on_caller
+from aiodata._concurrency.host import TURN
 from aiodata._elements.size import row_nbytes
 from aiodata._plan.chunk import Chunk
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import chunk_capacity
 
-_CHUNK_SECONDS = 0.001
 _LONG_CALL = 0.1
 
 Calls = AsyncGenerator[tuple[Chunk, list[Any]], None]
@@ -68,7 +68,7 @@ async def _calls(
             start = 0
             while start < chunk.size:
                 function.most_bytes = memory.chunk_bytes()
-                outcome = function.call_each(chunk.items[start : start + most], _CHUNK_SECONDS)
+                outcome = function.call_each(chunk.items[start : start + most], TURN)
                 if outcome.seconds > _LONG_CALL and not ctx.host.background:
                     ctx.warn_once(
                         "blocking",

@@ -1,4 +1,5 @@
 import asyncio
+import math
 from collections import namedtuple
 
 import anyio
@@ -47,6 +48,39 @@ async def test_an_element_put_just_before_a_drain_is_delivered(ends, turns):
     stream.drain()
     await running
     assert gate.passed == [1, 2]
+
+
+@pytest.fixture
+def endless_turn(monkeypatch):
+    """The consumer never has to give the loop a turn, however slow the machine is."""
+    monkeypatch.setattr("aiodata._runtime.consumer.TURN", math.inf)
+
+
+async def test_a_backlog_is_taken_with_no_turn_of_the_loop(ends, endless_turn):
+    for x in range(10):
+        ends.put(x)
+    async with Dataset.from_queue(ends.queue).open() as stream:
+        taken, turned = [await anext(stream)], asyncio.Event()
+        asyncio.get_running_loop().call_soon(turned.set)
+        taken += [await anext(stream) for _ in range(5)]
+        assert (turned.is_set(), ends.size(), stream.stats().stages[0].elements) == (False, 4, 6)
+        stream.drain()
+        taken.append(await anext(stream))
+        ends.put("late")
+        assert taken + [x async for x in stream] == list(range(10))
+    assert await anext(stream, None) is None
+    assert ends.size() == 1
+
+
+async def test_of_a_backlog_only_what_is_finished_is_done(endless_turn):
+    queue, done = asyncio.Queue(), []
+    queue.task_done = lambda: done.append(1)
+    for x in range(10):
+        queue.put_nowait(x)
+    async with Dataset.from_queue(queue).open() as stream:
+        assert [await anext(stream) for _ in range(6)] == list(range(6))
+    assert await anext(stream, None) is None
+    assert (len(done), queue.qsize()) == (5, 4)
 
 
 @on_virtual_clock

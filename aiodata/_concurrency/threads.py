@@ -3,16 +3,17 @@
 import asyncio
 import contextvars
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from aiodata._concurrency.signals import Signal, call_on
 
 T = TypeVar("T")
+Role = Literal["call", "batch", "other"]
 
 CLOSE_TIMEOUT = 1.0  # seconds that closing waits for code on a thread, which cannot be cancelled
 _MOST_SHARED = 32
@@ -21,8 +22,8 @@ _MOST_SHARED = 32
 class WorkerThread:
     """One thread, which runs what it is given in order."""
 
-    def __init__(self, exited: Signal) -> None:
-        self.running = True
+    def __init__(self, exited: Signal, role: Role) -> None:
+        self.running, self.role = True, role
         self._exited = exited
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self.thread = threading.Thread(target=self._serve, name="aiodata-worker", daemon=True)
@@ -50,6 +51,9 @@ class WorkerThread:
 class Threads:
     """A pool that grows on demand. Each stage bounds its own demand.
 
+    A thread keeps the role that it was started for. The C allocator holds on to freed memory for
+    each thread, so if they took turns, every thread would come to hold as much as a batch needs.
+
     A thread that cannot start is also given to `report`, which ends the run. Raising alone could
     leave work queued for ever, or pass for the failure of one element and be skipped.
     """
@@ -57,16 +61,16 @@ class Threads:
     def __init__(self, report: Callable[[BaseException], None] = lambda error: None) -> None:
         self._report = report
         self._workers: list[WorkerThread] = []
-        self._idle: list[WorkerThread] = []
+        self._idle: dict[Role, list[WorkerThread]] = defaultdict(list)
         self._shared: deque[WorkerThread] = deque()
         self._exited = Signal()
         self._close_timeout = CLOSE_TIMEOUT
 
-    def lease(self) -> WorkerThread:
+    def lease(self, role: Role = "other") -> WorkerThread:
         with suppress(IndexError):
-            return self._idle.pop()
+            return self._idle[role].pop()
         try:
-            worker = WorkerThread(self._exited)
+            worker = WorkerThread(self._exited, role)
         except RuntimeError as error:
             self._report(error)
             raise
@@ -83,16 +87,16 @@ class Threads:
 
     def release(self, worker: WorkerThread) -> None:
         """Take a worker back, once it has done all that it was given."""
-        worker.submit(partial(self._idle.append, worker))
+        worker.submit(partial(self._idle[worker.role].append, worker))
 
-    def submit(self, job: Callable[[], object]) -> None:
-        worker = self.lease()
+    def submit(self, job: Callable[[], object], role: Role = "call") -> None:
+        worker = self.lease(role)
         worker.submit(job)
         self.release(worker)
 
-    def run(self, fn: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    def run(self, fn: Callable[..., T], *args: Any, role: Role = "other") -> asyncio.Future[T]:
         future = asyncio.get_running_loop().create_future()
-        self.submit(partial(_fulfil, future, fn, args))
+        self.submit(partial(_fulfil, future, fn, args), role)
         return future
 
     async def wait_for(self, work: asyncio.Future[Any]) -> None:

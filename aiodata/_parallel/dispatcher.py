@@ -20,7 +20,7 @@ from aiodata._parallel.work_queue import WorkQueue
 from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
 
-_JOB_SECONDS = 0.02  # of work for each trip to a thread or a process
+_JOB_SECONDS = 0.04  # of work for each trip to a thread or a process
 _LARGEST_JOB = 1024
 _FIRST_TASKS = 8
 
@@ -118,7 +118,7 @@ class Dispatcher:
     def _run(self, job: Job, executor: Executor) -> Outcome:
         try:
             items = job.entry.chunk.items[job.start : job.stop]
-            outcome = executor.call_each(items, 4 * _JOB_SECONDS)
+            outcome = executor.call_each(items, 2 * _JOB_SECONDS)
         except BaseException as error:
             return Outcome([], error, fatal=True)
         if self._closed:

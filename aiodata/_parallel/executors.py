@@ -51,7 +51,7 @@ class Executor:
         finished: futures.Future[Outcome] = futures.Future()
         try:
             async with time_limit(timeout) as limit:
-                await self._threads.run(lambda: finished.set_result(call()))
+                await self._threads.run(lambda: finished.set_result(call()), role="call")
         except BaseException as error:
             finished.add_done_callback(lambda late: discard(late.result().pending))
             if not (isinstance(error, TimeoutError) and limit.expired()):

@@ -191,7 +191,8 @@ async def assemble(
 ) -> Chunk:
     """The chunk of one batch, or of its failure. A large batch is built off the loop."""
     try:
-        batch = await ctx.resources.threads.run(build) if nbytes > _LARGE else build()
+        threads = ctx.resources.threads
+        batch = await threads.run(build, role="batch") if nbytes > _LARGE else build()
     except Exception as error:
         return ctx.fail(error, ctx.meter.elements, after, origin)
     return Chunk.at(after, [batch]).from_origin(origin)

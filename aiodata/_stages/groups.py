@@ -154,7 +154,8 @@ class _Collector:
                     label = await node.key.call(element) if node.key else None
                     key = identity(label) if node.key else None
                     weight = _checked(await node.weight.call(element)) if node.weight else 0
-                    capacity = groups[key].capacity if key in groups else await node.capacity(label)
+                    group = groups.get(key)
+                    capacity = group.capacity if group else await node.capacity(label)
                 except Exception as error:
                     if is_end(error):
                         warn_of_end(error, node)
@@ -164,7 +165,7 @@ class _Collector:
                         error, entry.number + index, ledger.state(), entry.chunk.origin(index)
                     )
                     continue
-                if key in groups and groups[key].weight + weight > most:
+                if group and group.weight + weight > most:
                     yield self._close(key)
                 group = groups.get(key) or self._open(
                     key, label, capacity, entry.state_after(index)

@@ -144,3 +144,21 @@ async def test_an_awaitable_that_comes_after_its_timeout_is_closed():
     ds = Dataset.range(1).map(late, timeout=0.001, on_error=lambda *_: timed_out.set())
     assert await ds.to_list() == []
     assert inspect.getcoroutinestate(made[0]) == inspect.CORO_CLOSED
+
+
+def test_large_batches_are_built_on_threads_that_make_no_calls():
+    callers, builders = set(), set()
+
+    class Pixels:
+        nbytes = 3 << 20
+
+        def __array__(self, dtype=None, copy=None):
+            builders.add(threading.current_thread())
+            return np.zeros(1)
+
+    def decode(_):
+        callers.add(threading.current_thread())
+        return Pixels()
+
+    assert len(list(Dataset.range(40).map(decode, 1, buffer_size=1).batch(2))) == 20
+    assert builders and not builders & callers

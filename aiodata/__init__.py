@@ -20,7 +20,7 @@ from aiodata._formats.example.parse import (
     parse_single_sequence_example,
 )
 from aiodata._formats.indexed.files import IndexedFiles
-from aiodata._monitor.stats import StageStats, Stats
+from aiodata._monitor.stats import SourceStats, StageStats, Stats
 from aiodata._plan.node import INFINITE, UNKNOWN
 from aiodata._resume.merging import merge_states
 from aiodata._sinks.sink import FileSink
@@ -67,6 +67,7 @@ __all__ = [
     "QueueClosedError",
     "Retry",
     "Source",
+    "SourceStats",
     "SparseTensor",
     "SparseTensorSpec",
     "StageStats",

@@ -42,6 +42,7 @@ async def for_each(
         source, fn, num_parallel_calls, deterministic=False, retry=retry, key=key, name="for_each"
     )
     run = Run(plan, Scope(0), None, Options(resources.memory.requested, resources.cpus))
+    consumer.run.monitor.consumer = run.meter.input(-1, plan)
     async with aclosing(Consumer(run)) as calls:
         await _call_until(consumer.run.aborted, calls, lambda result: None)
     run.outlet.raise_error()

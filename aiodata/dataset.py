@@ -919,6 +919,7 @@ class Dataset(Generic[T_co]):
         cpu_limit: int | None = None,
         auto_commit: bool = True,
         allow: Collection[Literal["take", "batch", "weights"]] = (),
+        stall_warning: float | None = 60,
     ) -> Stream[T_co]:
         """Start a run: of the next epoch, of `epoch`, or from a `state` of an earlier stream.
 
@@ -929,8 +930,11 @@ class Dataset(Generic[T_co]):
         `allow` names what may differ from the plan that saved `state`: the count of a `"take"`,
         the size of a plain `"batch"`, or the `"weights"` of a mix. Each source goes on where it
         was. Any other difference is a `StateError`.
+
+        After `stall_warning` seconds with work in hand and no progress, it logs once where it is
+        stuck, with the stack. `None` turns that off.
         """
-        options = Options.checked(memory_limit, cpu_limit, auto_commit)
+        options = Options(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
         start = self._epochs.begin(self._node, state, epoch, allow)
         run = Run(self._node, Scope(start.epoch, start.format_1), start.position, options)
         run.opened_from = state

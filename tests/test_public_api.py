@@ -17,6 +17,7 @@ MODULES = [
     ".recipes",
     ".image",
     ".connectors.kafka",
+    ".connectors.prometheus",
     ".connectors.ray",
     ".connectors.redis",
     ".connectors.torch",

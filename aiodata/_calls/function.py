@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter, thread_time
@@ -19,6 +19,7 @@ from aiodata._calls.reuse import ReuseGuard
 from aiodata._concurrency.bridge import on_caller
 from aiodata._elements.columns import Items
 from aiodata._elements.size import nbytes
+from aiodata._monitor.meter import Timing
 from aiodata._processes import portable
 from aiodata.errors import InvalidArgumentError
 
@@ -38,6 +39,7 @@ class Outcome:
     error: BaseException | None = None
     pending: Awaitable[Any] | None = None
     seconds: float = 0.0
+    slow_calls: Sequence[Timing] = ()  # quick ones are timed only as a whole
     cpu_seconds: float = 0.0
     fatal: bool = False  # the error is that of the whole stage, so nothing may skip it
 
@@ -98,7 +100,8 @@ class UserFunction:
     def call_each(self, items: Items, seconds: float) -> Outcome:
         """Call on each element in turn, up to an error, an awaitable, `seconds` or `most_bytes`."""
         results: list[Any] = []
-        outcome, plain = Outcome(results), None
+        slow_calls: list[Timing] = []
+        outcome, plain = Outcome(results, slow_calls=slow_calls), None
         fn = self.__call__ if self._spread_sizes else self.fn
         remaining, stride, expected = iter(items), 1, 0
         longest, room = _LONGEST_STRIDE, self.most_bytes
@@ -126,7 +129,12 @@ class UserFunction:
                     room -= stride * nbytes(results[-1])
                 # Reading the clock costs as much as a quick call, so those go in strides.
                 expected, before, now = expected + stride, now, perf_counter()
-                stride = min(2 * stride, longest) if now - before < _QUICK_STRIDE else 1
+                if now - before < _QUICK_STRIDE:
+                    stride = min(2 * stride, longest)
+                    continue
+                if len(results) == expected:
+                    slow_calls.append(((now - before) / stride, stride))
+                stride = 1
         except ReusedBufferError:
             raise
         except Exception as error:

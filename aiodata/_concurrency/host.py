@@ -19,6 +19,7 @@ else:
     from uvloop import new_event_loop
 
 TURN = 0.002  # seconds of work on the loop, after which other tasks get a turn
+SLEEPERS: set[threading.Thread] = set()  # threads that hardly ever want the GIL
 
 
 class Host:
@@ -76,7 +77,7 @@ class Host:
 
 async def give_way() -> None:
     """Let the loop's other tasks run, and other threads too."""
-    if threading.active_count() > 1:
+    if threading.active_count() > 1 + len(SLEEPERS):
         # A loop that only polls takes the GIL back before any other thread gets it.
         time.sleep(1e-6)
     await asyncio.sleep(0)

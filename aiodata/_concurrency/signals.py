@@ -1,6 +1,7 @@
 """Waking tasks of asyncio or trio, and threads, from any thread."""
 
 import asyncio
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -28,6 +29,14 @@ Loop = asyncio.AbstractEventLoop | TrioLoop
 def on_trio() -> bool:
     """For async code to ask: whether it runs under trio, and not under asyncio."""
     return asyncio._get_running_loop() is None
+
+
+def current_coroutine() -> Any:
+    """That of the running task, of asyncio or trio. `None` on a thread with no loop."""
+    if (loop := asyncio._get_running_loop()) is not None:
+        return (task := asyncio.current_task(loop)) and task.get_coro()
+    with suppress(KeyError, RuntimeError):
+        return sys.modules["trio"].lowlevel.current_task().coro
 
 
 def call_on(loop: Loop, callback: Callable[..., object], *args: Any) -> None:

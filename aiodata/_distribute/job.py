@@ -1,6 +1,6 @@
 """In a worker: the job that runs a plan and answers the parent."""
 
-from aiodata._distribute.figures import figures_above
+from aiodata._distribute.figures import upstream_figures
 from aiodata._distribute.mailbox import Claims, Export, Mailbox
 from aiodata._distribute.messages import Assignment, Close, Fetch, Packet, Reply, Start
 from aiodata._processes import decode_request, describe, encode_reply, portable
@@ -54,7 +54,7 @@ class WorkerJob:
         # These are read first, so that all parcels from before them go along.
         wanted, ended = mailbox.wanted, mailbox.ended
         error = _packed(mailbox.error) if ended else None
-        return Reply(mailbox.collect(), figures_above(self._meter), wanted, ended, error)
+        return Reply(mailbox.collect(), upstream_figures(self._meter), wanted, ended, error)
 
     def _close(self) -> Reply:
         if self._run is None:
@@ -62,7 +62,7 @@ class WorkerJob:
         Consumer(self._run).close()
         error = self._run.outlet.error
         unreported = None if error is self._mailbox.error else error
-        return Reply([], figures_above(self._meter), ended=True, error=_packed(unreported))
+        return Reply([], upstream_figures(self._meter), ended=True, error=_packed(unreported))
 
 
 def _packed(error: BaseException | None) -> Packet | None:

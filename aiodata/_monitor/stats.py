@@ -1,20 +1,36 @@
 """What `stream.stats()` returns."""
 
 import dataclasses
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-from aiodata import _kernel
-from aiodata._monitor.meter import Meter
+from typing import Any
 
 
 @dataclass(frozen=True)
 class StageStats:
     """One stage's figures since the stream was opened.
 
-    `elements` counts its output, `skipped` what it lost to errors, and `in_flight` what it has
-    started or buffered. `busy_seconds` is the time of its own work, summed over its parallel calls.
-    `waiting_seconds` is the rest of the time that the next stage downstream waited for it.
+    Attributes:
+        name: The stage's `name`, or its operator. A second of one name ends in `_2`.
+        elements: How many it has given.
+        skipped: How many it has lost to errors.
+        retries: How many attempts it has made again.
+        in_flight: How many elements it has started or buffered.
+        parallelism: How many of its calls may run at once.
+        busy_seconds: The time of its own work, summed over its parallel calls.
+        waiting_seconds: The rest of the time that the next stage downstream waited for it.
+        buffered_bytes: The size of the results that it holds.
+        p50_seconds: The median time of its latest calls, about a thousand. It is 0 for a stage
+            that calls no function. Quick calls are timed in groups, and count as the group's mean.
+        p99_seconds: The 99th percentile of the same calls.
+        oldest_seconds: The age of its oldest call that still runs, or 0.
+
+    Examples:
+        >>> stream = Dataset.range(3).map(str, name="text").open()
+        >>> list(stream)
+        ['0', '1', '2']
+        >>> {stage.name: stage.elements for stage in stream.stats().stages}
+        {'range': 3, 'text': 3}
     """
 
     name: str
@@ -26,50 +42,71 @@ class StageStats:
     busy_seconds: float
     waiting_seconds: float
     buffered_bytes: int
+    p50_seconds: float = 0.0
+    p99_seconds: float = 0.0
+    oldest_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    """The messages of one acknowledged source, since the stream was opened.
+
+    Attributes:
+        name: That of the source's stage.
+        read: How many the pipeline has taken.
+        finished: How many of those have been acknowledged.
+        lag: How many wait at the broker, as of about a second ago. `None` if it has not said.
+
+    Examples:
+        >>> unfinished = sum(s.read - s.finished for s in stream.stats().sources)  # doctest: +SKIP
+    """
+
+    name: str
+    read: int
+    finished: int
+    lag: int | None
 
 
 @dataclass(frozen=True)
 class Stats:
-    """Each stage, upstream first; the name of the slowest, or `"consumer"`; and what to try.
+    """The figures of a run, and what holds it back. It prints as a table.
 
-    `notes` says what plain Python does in this process because the compiled kernel is missing.
+    Attributes:
+        stages: Each stage, upstream first.
+        bottleneck: The name of the stage that is stuck, failing or slowest. It may also be
+            `"consumer"` or `"commit"`.
+        advice: What is wrong there, and what to try.
+        notes: What plain Python does in this process because the compiled kernel is missing.
+        consumer: The figures of `for_each`, of a sink or of the loop's body. Its `elements` are
+            those that it has finished.
+        sources: Each acknowledged source.
+
+    Examples:
+        >>> stream = Dataset.range(3).map(lambda n: 1 / 0, on_error=lambda n, error: None).open()
+        >>> list(stream)
+        []
+        >>> stream.stats().advice
+        'it skipped 3 elements in a row, the last for ZeroDivisionError: division by zero'
     """
 
     stages: tuple[StageStats, ...]
     bottleneck: str
     advice: str
     notes: tuple[str, ...] = ()
+    consumer: StageStats | None = None
+    sources: tuple[SourceStats, ...] = ()
 
     def __str__(self) -> str:
-        rows = [[field.name for field in dataclasses.fields(StageStats)]]
-        for stage in self.stages:
-            cells = dataclasses.astuple(stage)
-            rows.append([f"{cell:.3f}" if type(cell) is float else str(cell) for cell in cells])
-        first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows]
-        return "\n".join([*lines, *self.notes, f"bottleneck: {self.bottleneck}; {self.advice}"])
+        stages = [*self.stages, *filter(None, [self.consumer])]
+        verdict = f"bottleneck: {self.bottleneck}; {self.advice}"
+        return "\n".join([*_table(stages), *_table(self.sources), *self.notes, verdict])
 
 
-def summarise(root: Meter, elapsed: float, waited: float, blocked: float) -> Stats:
-    """In `elapsed` seconds, the consumer `waited` for elements and `blocked` the stages' loop."""
-    meters = list(root.upstream())
-    counters = [field.name for field in dataclasses.fields(StageStats)[1:]]
-    seen: Counter[str] = Counter()
-    stages = []
-    for meter in meters:
-        seen[meter.name] += 1
-        name = meter.name if seen[meter.name] == 1 else f"{meter.name}_{seen[meter.name]}"
-        stages.append(StageStats(name, *(getattr(meter, counter) for counter in counters)))
-
-    slowest = max(meters, key=lambda meter: meter.saturated_seconds)
-    prefetches = any(kind == "prefetch" for _, kind in root.inputs)
-    if blocked > elapsed / 2:
-        bottleneck = "consumer"
-        advice = 'it blocks the loop, so loading stops too: end with prefetch(on="thread")'
-    elif waited <= elapsed / 10:
-        bottleneck, advice = "consumer", "the pipeline keeps up"
-    elif elapsed - waited >= slowest.saturated_seconds and not prefetches:
-        bottleneck, advice = "consumer", "load while it works: end with prefetch()"
-    else:
-        bottleneck, advice = stages[meters.index(slowest)].name, slowest.remedy
-    return Stats(tuple(stages), bottleneck, advice, notes=tuple(_kernel.notes))
+def _table(records: Sequence[Any]) -> list[str]:
+    if not records:
+        return []
+    rows = [[field.name.replace("_seconds", "_s") for field in dataclasses.fields(records[0])]]
+    for cells in map(dataclasses.astuple, records):
+        rows.append([f"{cell:.3f}" if type(cell) is float else str(cell) for cell in cells])
+    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows]

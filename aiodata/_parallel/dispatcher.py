@@ -12,6 +12,7 @@ from aiodata._calls.history import ReusedBufferError
 from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.bridge import on_caller
 from aiodata._concurrency.signals import call_on
+from aiodata._monitor.activity import Activity
 from aiodata._parallel.executors import Executor
 from aiodata._parallel.job import Job
 from aiodata._parallel.rank_limit import RankLimit
@@ -83,12 +84,18 @@ class Dispatcher:
             await self._task_worker()
 
     async def _task_worker(self) -> None:
+        with self._ctx.meter.at_work() as activity:
+            await self._run_on_task(activity)
+
+    async def _run_on_task(self, activity: Activity) -> None:
         host, function, task = self._ctx.host, self.work.function, asyncio.current_task()
         # With retries or a timeout a task only waits for a thread, which has checked the result.
         caller = None if self.work.width == 1 or self.work.on_threads else task
+        timings = self._ctx.meter.timings
         for job in self._tasks:
             begun, job.begun = job.begun, None
             started, rounds = host.loop.time(), host.watch_rounds()
+            activity.since = perf_counter()
             try:
                 element = job.entry.chunk.items[job.start]
                 result = begun or function(element)
@@ -106,8 +113,10 @@ class Dispatcher:
             if task is not None and task.cancelling():  # the function swallowed it
                 return
             outcome.seconds = host.loop.time() - started
+            timings.append(((now := perf_counter()) - activity.since, 1))
+            activity.since = 0.0
             self._finish(job, outcome)
-            if host.rounds == rounds and perf_counter() > host.turn_ends:  # it never waited
+            if host.rounds == rounds and now > host.turn_ends:  # it never waited
                 await host.give_way()
 
     def _thread_worker(self, executor: Executor | None) -> None:
@@ -118,7 +127,8 @@ class Dispatcher:
     def _run(self, job: Job, executor: Executor) -> Outcome:
         try:
             items = job.entry.chunk.items[job.start : job.stop]
-            outcome = executor.call_each(items, 2 * _JOB_SECONDS)
+            with self._ctx.meter.at_work():
+                outcome = executor.call_each(items, 2 * _JOB_SECONDS)
         except BaseException as error:
             return Outcome([], error, fatal=True)
         if self._closed:
@@ -147,6 +157,7 @@ class Dispatcher:
             outcome.cpu_seconds / ctx.resources.cpus,
         )
         if count and self.work.executor:
+            ctx.meter.time(outcome.seconds, count, outcome.slow_calls)
             fitting = int(_JOB_SECONDS * count / max(outcome.seconds, 1e-9))
             self.job_size = max(1, min(fitting, max(2 * count, self.job_size), _LARGEST_JOB))
         if tuner is not None:

@@ -3,9 +3,11 @@
 import asyncio
 import concurrent.futures as futures
 import contextvars
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from time import perf_counter
 from typing import Generic, Literal, TypeVar
 
 from aiodata._calls.failures import time_limit
@@ -14,6 +16,7 @@ from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.signals import Signal
 from aiodata._concurrency.threads import CLOSE_TIMEOUT, Threads
 from aiodata._elements.columns import Items
+from aiodata._monitor.meter import Meter
 from aiodata._parallel.setup import ProcessWorker, Setup, Worker
 from aiodata._parallel.tuner import MOST_THREADS
 from aiodata._processes import WorkerProcess, pack
@@ -34,9 +37,9 @@ class Executor:
         """`UserFunction.call_each`. It blocks, and raises only if the executor itself fails."""
         return self._function.call_timed(items, seconds)
 
-    async def call_one(self, element: object, timeout: float | None) -> Outcome:
+    async def call_one(self, element: object, timeout: float | None, meter: Meter) -> Outcome:
         """`call_each` for one element, from the loop. A timeout is the outcome's error."""
-        return await self._on_thread(partial(self.call_each, [element], 0), timeout)
+        return await self._on_thread(partial(self.call_each, [element], 0), timeout, meter)
 
     async def aclose(self) -> None:
         """Stop whatever can be stopped."""
@@ -45,19 +48,28 @@ class Executor:
         self,
         call: Callable[[], Outcome],
         timeout: float | None,
+        meter: Meter,
         stop: Callable[[], object] = lambda: None,
     ) -> Outcome:
         """At the timeout it calls `stop`, and leaves the thread to finish."""
         finished: futures.Future[Outcome] = futures.Future()
+        activity = meter.activity()
+
+        def run() -> None:
+            activity.thread, activity.since = threading.get_ident(), perf_counter()
+            finished.set_result(call())
+
         try:
             async with time_limit(timeout) as limit:
-                await self._threads.run(lambda: finished.set_result(call()), role="call")
+                await self._threads.run(run, role="call")
         except BaseException as error:
             finished.add_done_callback(lambda late: discard(late.result().pending))
             if not (isinstance(error, TimeoutError) and limit.expired()):
                 raise
             stop()
             return Outcome([], error)
+        finally:
+            meter.activities.discard(activity)
         return finished.result()
 
 
@@ -67,10 +79,10 @@ class _Leasing(Executor, Generic[W]):
     def call_each(self, items: Items, seconds: float) -> Outcome:
         return self._call(self._lease(), items, seconds)
 
-    async def call_one(self, element: object, timeout: float | None) -> Outcome:
+    async def call_one(self, element: object, timeout: float | None, meter: Meter) -> Outcome:
         worker = await self._threads.run(self._lease)  # a start-up is not the call's fault
         call = partial(self._call, worker, [element], 0)
-        return await self._on_thread(call, timeout, partial(self._drop, worker))
+        return await self._on_thread(call, timeout, meter, partial(self._drop, worker))
 
     def _lease(self) -> W:
         raise NotImplementedError

@@ -26,7 +26,7 @@ def with_policy(
             async with time_limit(timeout):
                 return await function.call(element)
         try:
-            outcome = await executor.call_one(element, timeout)
+            outcome = await executor.call_one(element, timeout, meter)
         except WorkerError:  # another attempt gets another process
             raise
         except Exception as error:

@@ -13,6 +13,7 @@ from typing import Any
 
 from aiodata._checks import require
 from aiodata._concurrency.interrupt import complete
+from aiodata._monitor.monitor import SourceMeter
 from aiodata._plan.chunk import Origin, State
 from aiodata._plan.node import Node, is_live
 from aiodata._resume.state import SourcePosition, messages_in, sources_in
@@ -23,30 +24,22 @@ Held = dict[int, Any]  # a source's unfinished messages by number, each with the
 class Account:
     """One source's dealings with a run, all on the loop where the source reads."""
 
-    def __init__(self) -> None:
+    def __init__(self, meter: SourceMeter) -> None:
         self.loop = asyncio.get_running_loop()
-        self.read = 0  # messages, in this run
-        self.finished = 0  # of those, how many the source has been told of
-        self.committing_since: float | None = None  # by `perf_counter`, while a commit is under way
+        self.meter = meter
         self._lock = asyncio.Lock()
 
     async def settle(self, reached: SourcePosition, held: Held) -> None:
         async with self._lock:
-            self.committing_since = perf_counter()
-            try:
+            with self.meter.at_work() as commit:
                 await self._acknowledge(reached, held)
-            finally:
-                self.committing_since = None
+            self.meter.time(perf_counter() - commit.since, 1)
 
     async def _acknowledge(self, reached: SourcePosition, held: Held) -> None:
         raise NotImplementedError
 
     async def confirm(self) -> None:
         """Wait until the broker has heard of all that is settled."""
-
-    async def lag(self) -> int | None:
-        """How many messages wait at the broker, if it can say. Await it through `on_its_loop`."""
-        return None
 
     def blame(self, numbers: Iterable[int] | None, error: Exception) -> None:
         """Hear that an element of these messages was skipped. `None` may be any unfinished one."""
@@ -65,11 +58,12 @@ class PrefixAccount(Account):
 
     def __init__(
         self,
+        meter: SourceMeter,
         commit: Callable[[Any, int], Awaitable[object]],
         start: int = 0,
         close: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(meter)
         self._commit, self._close = commit, close
         self._start, self._count = start, 0  # `start` messages came before a restore
 
@@ -81,7 +75,7 @@ class PrefixAccount(Account):
         count = min([reached.count, *held])
         if count > self._count:
             await self._commit(held.get(count, reached.value), count - self._count)
-            self._count, self.finished = count, max(0, count - self._start)
+            self._count, self.meter.finished = count, max(0, count - self._start)
 
 
 class Commits:

@@ -1,6 +1,7 @@
 """Calling a user's function on the loop, one element after another."""
 
 from collections.abc import AsyncGenerator, AsyncIterable
+from time import perf_counter
 from typing import Any
 
 from aiodata._calls.failures import annotate, is_end, unless_cancelled, warn_of_end
@@ -42,12 +43,13 @@ async def skip_or_raise(
         return ctx.fail(error, index, failed.end, failed.origin(0))
     annotate(error, ctx.node, index)
     try:
-        await resolved(on_error.fn(failed.items[0], error))
+        with ctx.meter.at_work():
+            await resolved(on_error.fn(failed.items[0], error))
     except Exception as handler_error:
         if is_end(handler_error):  # which must not pass for the end of the data
             raise RuntimeError("on_error failed") from handler_error
         raise
-    ctx.meter.skipped += 1
+    ctx.meter.skip(error)
     ctx.blame(error, failed.origin(0))
     return Chunk.at(failed.end)
 
@@ -77,6 +79,7 @@ async def _calls(
                     )
                 results, error = outcome.results, outcome.error
                 if results:
+                    ctx.meter.time(outcome.seconds, len(results), outcome.slow_calls)
                     most = min(
                         2 * len(results), chunk_capacity(row_nbytes(results), function.most_bytes)
                     )
@@ -88,7 +91,9 @@ async def _calls(
                     start += len(results)
                 if outcome.pending is not None:
                     try:
+                        started = perf_counter()
                         results = [await on_caller(outcome.pending)]
+                        ctx.meter.timings.append((perf_counter() - started, 1))
                     except BaseException as raised:
                         error = unless_cancelled(raised)
                     else:

@@ -12,10 +12,11 @@ import anyio.lowlevel
 from aiodata._checks import require
 from aiodata._concurrency.bridge import on_asyncio
 from aiodata._concurrency.host import TURN, give_way
-from aiodata._concurrency.signals import TrioLoop, on_trio
+from aiodata._concurrency.signals import TrioLoop, current_coroutine, on_trio
 from aiodata._concurrency.threads import CLOSE_TIMEOUT
-from aiodata._monitor.stats import Stats, summarise
-from aiodata._runtime.outlet import CurrentChunk
+from aiodata._monitor.activity import Activity
+from aiodata._monitor.monitor import Pace
+from aiodata._monitor.stats import Stats
 from aiodata._runtime.run import Run
 from aiodata.errors import InvalidArgumentError
 
@@ -32,6 +33,10 @@ class Consumer:
         self._started: float | None = None
         self._ended: float | None = None
         self._waited = self._blocked = 0.0
+        self._asked: float | None = None  # since when it has been waiting for an element
+        # Its work is timed from one `wait` to the next, which is at most a turn or one element.
+        self._activity = Activity()
+        self._worker: object = None  # the task or the thread that the activity is of
         self._loop_stopped: float | None = None  # since when the loop has not had a turn
         self._pinged = False  # the background loop has yet to answer `_is_stuck`
 
@@ -60,9 +65,9 @@ class Consumer:
 
     async def wait(self) -> bool:
         """Wait for an element, after `has_next`. False at the end, and before an error."""
-        outlet, asked = self.run.outlet, self._ask()
-        loop = asyncio._get_running_loop()
+        outlet, loop = self.run.outlet, asyncio._get_running_loop()
         self._start()
+        self._ask()
         try:
             if loop is None:
                 await anyio.lowlevel.checkpoint()
@@ -70,26 +75,27 @@ class Consumer:
                 await give_way()
             await outlet.filled.until(outlet.ready)
         finally:
-            now = perf_counter()
-            self._waited += now - asked
-        self._turn_ends = now + TURN
+            now = self._answer()
         if loop is not None:
             self._loop_stopped = now
             loop.call_soon(self._loop_turned)
-        return outlet.current.taken < outlet.current.size
+        return self._begin_work(now)
 
     def block(self) -> bool:
         """`wait`, for a thread with no loop."""
+        if self.has_next():
+            return True
         outlet = self.run.outlet
-        self._finish_last()
         if outlet.current.taken >= outlet.current.size:
             self.run.refuse_if_forked()
             self._refuse_if_async()
             self.run.start_in_background()
-            asked = self._ask()
+        self._ask()
+        try:
             outlet.filled.block_until(outlet.ready)
-            self._waited += perf_counter() - asked
-        return outlet.current.taken < outlet.current.size
+        finally:
+            now = self._answer()
+        return self._begin_work(now)
 
     async def on_asyncio(self, work: Callable[[], Awaitable[T]]) -> T:
         """Await `work()`, which needs asyncio, whichever library the consumer uses."""
@@ -116,11 +122,12 @@ class Consumer:
         self._join()
 
     def stats(self) -> Stats:
-        now = self._ended or perf_counter()
-        host = self.run.host
+        now, asked, host = self._ended or perf_counter(), self._asked, self.run.host
         shares_loop = host is not None and not (host.background or self.run.resources.loop_threads)
-        elapsed = now - (self._started or now)
-        return summarise(self.run.meter, elapsed, self._waited, self._blocked * shares_loop)
+        waited = self._waited + max(0, now - (asked or now))
+        pace = Pace(now - (self._started or now), waited, self._blocked * shares_loop)
+        stopped = self._loop_stopped if shares_loop and self._activity.is_caller() else None
+        return self.run.monitor.stats(now, pace, stopped)
 
     def _read_now(self) -> bool:
         """Get the next chunk from a source that has offered it, with no turn of the loop."""
@@ -130,7 +137,7 @@ class Consumer:
             return False
         if host is None or host.loop is not asyncio._get_running_loop() or not (chunk := read()):
             return False
-        outlet.current = CurrentChunk(chunk, outlet.received())
+        outlet.advance(chunk)
         return True
 
     def _finish_last(self) -> None:
@@ -140,14 +147,40 @@ class Consumer:
             if self.run.auto_commit:
                 outlet.request_commit()
 
-    def _ask(self) -> float:
+    def _ask(self) -> None:
         now = perf_counter()
         self._finish_last()
-        self._started = self._started or now
+        self._end_work(now)
+        self._started, self._asked = self._started or now, self._asked or now
         if self._loop_stopped is not None:
             self._blocked += now - self._loop_stopped
             self._loop_stopped = None
+
+    def _answer(self) -> float:
+        now = perf_counter()
+        self._waited += now - (self._asked or now)
+        self._asked, self._turn_ends = None, now + TURN
         return now
+
+    def _begin_work(self, now: float) -> bool:
+        """Whether there is an element to take."""
+        current, meter = self.run.outlet.current, self.run.meter
+        if current.taken >= current.size:
+            return False
+        coroutine = current_coroutine()
+        if (worker := (id(coroutine), threading.get_ident())) != self._worker:
+            meter.activities.discard(self._activity)
+            self._worker, self._activity = worker, meter.activity(coroutine)
+        self._activity.since, meter.in_flight = now, 1
+        return True
+
+    def _end_work(self, now: float) -> None:
+        meter, outlet, since = self.run.meter, self.run.outlet, self._activity.since
+        finished = outlet.taken - outlet.in_hand
+        if since:
+            meter.time(now - since, finished - meter.elements)
+            meter.busy_seconds += now - since
+            meter.elements, meter.in_flight, self._activity.since = finished, 0, 0.0
 
     def _loop_turned(self) -> None:
         self._loop_stopped = None
@@ -191,6 +224,7 @@ class Consumer:
 
     def _stop(self) -> None:
         self._ended = self._ended or perf_counter()
+        self._end_work(self._ended)
         self.run.stop()
 
     def _join(self) -> None:

@@ -11,7 +11,9 @@ from aiodata._calls.failures import annotate, is_end, unless_cancelled, warn_of_
 from aiodata._concurrency.host import Host, LoopThread
 from aiodata._concurrency.interrupt import RECANCEL, Interrupt, Watch
 from aiodata._concurrency.threads import Threads
+from aiodata._monitor.activity import Activity
 from aiodata._monitor.meter import Meter
+from aiodata._monitor.monitor import Monitor, SourceMeter
 from aiodata._plan.chunk import Chunk, LazyState, Origin, State
 from aiodata._plan.node import Node, Outline, Shards, is_rereadable, seeds_to_draw
 from aiodata._plan.seeds import Seed, derive_key
@@ -29,12 +31,16 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Closable)
 
 
+_UNWATCHED = Activity()  # belongs to no meter, so what is written to it is never read
+
+
 @dataclass
 class RunResources:
     """What all stages of a run share."""
 
     seeds: dict[Seed, int]
     commits: Commits
+    monitor: Monitor
     memory: MemoryBudget
     cpus: int
     report: Callable[[BaseException], None]  # takes errors that have no place among the elements
@@ -90,6 +96,7 @@ class Context:
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     concurrent: bool = False  # its work is done by tasks, which report their own time
     waited: float = 0.0
+    activity: Activity = _UNWATCHED  # the stage's generator, while it awaits no input
     _tasks: dict[asyncio.Task[None], bool] = field(default_factory=dict)  # to "was cancelled"
     _owned: dict[Closable, None] = field(default_factory=dict)
 
@@ -107,7 +114,7 @@ class Context:
         if node.kind in inherited.changed:
             for downstream in ctx._downstream():
                 downstream.replay.diverged = True
-        return self.own(Input(ctx, state))
+        return self.own(Input(ctx, self, state))
 
     def open_rewritten(self, plan: Node, state: State, limit: int | None = None) -> "Input":
         """`open`, for a plan that runs in place of the stage's input."""
@@ -129,10 +136,14 @@ class Context:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Start a task, which ends with the stage at the latest. It must pass on its errors."""
-        self.concurrent = True
+        self.mark_concurrent()
         task = self.host.group.create_task(work)
         self._tasks[task] = False
         task.add_done_callback(self._tasks.pop)
+
+    def mark_concurrent(self) -> None:
+        self.concurrent = True
+        self.meter.activities.discard(self.activity)
 
     async def aclose(self) -> None:
         """Stop the tasks, then close what is owned. If this is cancelled it can be called again."""
@@ -173,6 +184,13 @@ class Context:
         """
         if self.consumer is not None and self.consumer.consumer is None:
             self.resources.read_now = read
+
+    def source_meter(self) -> SourceMeter:
+        """The counters of this stage's messages, for a source that hears what is finished."""
+        meter = SourceMeter(self.meter)
+        if self.node.traits.acknowledged:
+            self.resources.monitor.sources.append(meter)
+        return meter
 
     def fail(
         self, error: BaseException, index: int, after: LazyState, origin: Origin | None = None
@@ -273,11 +291,13 @@ class Context:
 class Input:
     """The chunks of an open node. It closes itself at their end."""
 
-    __slots__ = ("_chunks", "_ctx", "replay")
+    __slots__ = ("_chunks", "_consumer", "_ctx", "replay")
 
-    def __init__(self, ctx: Context, state: State) -> None:
-        self._ctx, self.replay = ctx, ctx.replay
+    def __init__(self, ctx: Context, consumer: Context, state: State) -> None:
+        self._ctx, self._consumer, self.replay = ctx, consumer, ctx.replay
         self._chunks = ctx.node.run(ctx, state)
+        if not ctx.concurrent:
+            ctx.activity = ctx.meter.activity(self._chunks)
 
     @property
     def drained(self) -> bool:
@@ -300,15 +320,16 @@ class Input:
         return self
 
     async def __anext__(self) -> Chunk:
-        ctx, meter = self._ctx, self._ctx.meter
+        ctx, meter, consumer = self._ctx, self._ctx.meter, self._consumer
         asked = started = perf_counter()
-        waited = ctx.waited
+        waited, consumer.activity.since = ctx.waited, 0.0
         try:
             if ctx.limit == 0:
                 raise StopAsyncIteration
             if asked > ctx.host.turn_ends:
                 await ctx.host.give_way()
                 started = perf_counter()
+            ctx.activity.since = started
             chunk = await self._chunks.__anext__()
         except BaseException as error:
             if not isinstance(error, GeneratorExit):
@@ -320,8 +341,8 @@ class Input:
             meter.busy_seconds += busy
             meter.saturated_seconds += busy / ctx.scope.parallel_copies
             meter.waiting_seconds += now - asked - busy
-            if ctx.consumer is not None:
-                ctx.consumer.waited += now - asked
+            consumer.waited += now - asked
+            ctx.activity.since, consumer.activity.since = 0.0, now
         if ctx.limit is not None:
             chunk = chunk.slice(0, ctx.limit)
             ctx.limit -= chunk.size
@@ -341,8 +362,8 @@ class Input:
         except Exception as error:
             ctx.resources.report(error)
         await ctx.aclose()
-        if ctx.consumer is not None:
-            ctx.consumer.disown(self)
+        ctx.meter.activities.discard(ctx.activity)
+        self._consumer.disown(self)
 
     def _explain(self, error: BaseException) -> BaseException:
         if type(error) is StopAsyncIteration:

@@ -89,13 +89,14 @@ class _Reader(Generic[T]):
     def _read(self, count: int) -> bool:
         """On the thread. False at the end of the iterator."""
         room = self._ctx.resources.memory.chunk_bytes()
-        for number, item in enumerate(self._iterator, 1):
-            self._ready.append(item)
-            if not number % _WEIGHED_EVERY:
-                room -= _WEIGHED_EVERY * nbytes(item)
-            if number == count or self._stopped or room < 0:
-                return True
-            self._arrived.notify()
+        with self._ctx.meter.at_work():
+            for number, item in enumerate(self._iterator, 1):
+                self._ready.append(item)
+                if not number % _WEIGHED_EVERY:
+                    room -= _WEIGHED_EVERY * nbytes(item)
+                if number == count or self._stopped or room < 0:
+                    return True
+                self._arrived.notify()
         return False
 
     @staticmethod

@@ -38,6 +38,7 @@ class Outlet:
     def __init__(self, state: State) -> None:
         self.current = CurrentChunk(Chunk.at(constant(state)), constant(state))
         self.current.next_wanted = False
+        self._taken_before = 0  # from earlier chunks
         self.lock = threading.Lock()  # for threads that share a stream
         self.in_hand = False  # the consumer is still at work on the last element that it took
         # Set by a consumer that takes further elements before it has finished the earlier ones.
@@ -50,6 +51,14 @@ class Outlet:
         self.commit_due = False
         self.commit_requested = Signal()
         self._asked = Signal()
+
+    @property
+    def taken(self) -> int:
+        return self._taken_before + self.current.taken
+
+    def advance(self, chunk: Chunk) -> None:
+        """Go on to the next chunk, when all of the current one has been taken."""
+        self._taken_before, self.current = self.taken, CurrentChunk(chunk, self.received())
 
     def received(self) -> LazyState:
         current = self.current
@@ -107,7 +116,7 @@ class Outlet:
             chunk = await anext(chunks, None)
             if chunk is None or self.ended:
                 return
-            self.current = CurrentChunk(chunk, self.received())
+            self.advance(chunk)
             if chunk.size:
                 self.filled.notify()
             else:

@@ -10,14 +10,16 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from aiodata._calls.failures import unless_cancelled
-from aiodata._checks import check_integer
+from aiodata._checks import check_integer, check_positive
 from aiodata._concurrency.bridge import CALLER
-from aiodata._concurrency.host import Host, start_loop_thread
+from aiodata._concurrency.host import SLEEPERS, Host, start_loop_thread
 from aiodata._concurrency.interrupt import Interrupt, complete
 from aiodata._concurrency.machine import usable_cpus
 from aiodata._concurrency.signals import Signal, TrioLoop, call_on
 from aiodata._concurrency.threads import CLOSE_TIMEOUT, Threads
 from aiodata._monitor.meter import Meter
+from aiodata._monitor.monitor import Monitor
+from aiodata._monitor.watchdog import Watchdog
 from aiodata._plan.chunk import LazyState, State
 from aiodata._plan.fingerprint import Entry, fingerprint
 from aiodata._plan.node import Node, is_one_pass, seeds_to_draw
@@ -37,13 +39,15 @@ class Options(NamedTuple):
     memory_limit: int | None = None
     cpu_limit: int | None = None
     auto_commit: bool = True
+    stall_warning: float | None = None
 
-    @classmethod
-    def checked(cls, memory_limit: int | None, cpu_limit: int | None, auto_commit: bool) -> Self:
-        for name, limit in (("memory_limit", memory_limit), ("cpu_limit", cpu_limit)):
+    def checked(self) -> Self:
+        for name, limit in (("memory_limit", self.memory_limit), ("cpu_limit", self.cpu_limit)):
             if limit is not None:
                 check_integer(name, limit, 1)
-        return cls(memory_limit, cpu_limit, auto_commit)
+        if self.stall_warning is not None:
+            check_positive("stall_warning", self.stall_warning)
+        return self
 
 
 class Run:
@@ -58,11 +62,15 @@ class Run:
         self.scope = scope
         self.outlet = Outlet(position)
         self.meter = Meter("consumer")
+        self.meter.work = "the work on one element"
         self.meter.input(-1, plan)
+        self.monitor = Monitor(self.meter)
+        self._watchdog = Watchdog(self.monitor, options.stall_warning)
         cpus = min(usable_cpus(), options.cpu_limit or usable_cpus())
         self.resources = RunResources(
             seeds={seed: seed.value for seed in seeds_to_draw(plan)},
             commits=Commits(plan),
+            monitor=self.monitor,
             memory=MemoryBudget(options.memory_limit),
             cpus=cpus,
             report=self.abort,
@@ -168,6 +176,7 @@ class Run:
 
     async def _main(self, background: bool) -> None:
         CALLER.set(self.caller)
+        self._watchdog.start()
         async with asyncio.TaskGroup() as group:
             self.host = host = Host(group, background)
             root = Context(self.resources, host, _CONSUMER, self.meter, self.scope)
@@ -238,6 +247,7 @@ class Run:
         if isinstance(task, asyncio.Task) and not task.cancelled():
             self.outlet.end(task.exception())
         self.outlet.end()
+        self._watchdog.stop()
         self.closed = True
         _running.discard(self)
         self.changed.notify()
@@ -268,6 +278,7 @@ def _close_background_runs() -> None:
 
 def _disown_runs() -> None:
     """In a forked child, mark each run as closed, without waking anything of the parent's."""
+    SLEEPERS.clear()
     while _running:
         _inherited.append(run := _running.pop())
         run.forked, run.closed, run.auto_commit, run.host = True, True, False, None

@@ -4,6 +4,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from time import perf_counter
 from typing import Generic, TypeVar
 
 import anyio
@@ -11,6 +12,7 @@ import anyio
 from aiodata._concurrency.signals import Signal
 from aiodata._elements.columns import concatenate
 from aiodata._elements.size import items_nbytes
+from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import Chunk, LazyState, State
 from aiodata._runtime.consumer import Consumer
 from aiodata._runtime.pace import CHUNK_ELEMENTS
@@ -72,6 +74,8 @@ class Feed:
         self._elements = self._bytes = 0
         self._wanted = self._closed = self._failed = self._cancelled = False
         self._arrived, self._taken = Signal(), Signal()
+        self._meter = self.run.monitor.consumer = Meter("consumer")
+        self._meter.work = "a write"
 
     async def into(self, writer: Callable[["Feed"], T]) -> T:
         """Call `writer` on a thread. The run starts when that first asks for a chunk."""
@@ -114,6 +118,7 @@ class Feed:
 
     def take(self, timeout: float | None = None) -> Chunk:
         """All that has arrived, as one chunk. That may be empty, and still move the position."""
+        self._time_write()
         if not self._wanted:
             self._wanted = True
             self._taken.notify()
@@ -132,6 +137,7 @@ class Feed:
         pieces = [chunk.items for chunk in chunks]
         parts = [(chunk.size, chunk.position) for chunk in chunks]
         items = pieces[0] if len(pieces) == 1 else concatenate(pieces)
+        self._activity.since, self._meter.in_flight = perf_counter(), len(items)
         return Chunk(items, partial(_position, parts, len(items), reached))
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -143,9 +149,19 @@ class Feed:
         self._outlet.finished_up_to = stored
         self._outlet.request_commit()
 
+    def _time_write(self) -> None:
+        meter, seconds = self._meter, perf_counter() - self._activity.since
+        meter.time(seconds, 1)
+        meter.busy_seconds += seconds
+        meter.elements += meter.in_flight
+        meter.in_flight, self._activity.since = 0, 0.0
+
     def _serve(self, writer: Callable[["Feed"], T]) -> T:
         try:
-            return writer(self)
+            with self._meter.at_work() as self._activity:
+                result = writer(self)
+                self._time_write()
+                return result
         except _Abandoned:
             raise AiodataError("the stream failed while it was being written") from None
         except Exception as error:

@@ -87,11 +87,11 @@ class FromSource(Node):
         count, before = start.count, start.value
         reader = Reader(ctx, self._open, before, self.retry, json_snapshot)
         commit = partial(self._commit, Backoff(self.retry, ctx.meter))
-        account = PrefixAccount(commit, count, reader.aclose)
+        account = PrefixAccount(ctx.source_meter(), commit, count, reader.aclose)
         number = ctx.resources.commits.register(self, account)
         async for elements, after, _ in read_pages(ctx, reader):
             origins = [(number, n, value) for n, value in enumerate([before, *after[:-1]], count)]
-            account.read += len(elements)
+            account.meter.read += len(elements)
             yield Chunk(elements, partial(_save, number, count, after), origins=origins)
             count, before = count + len(after), after[-1]
 

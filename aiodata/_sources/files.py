@@ -91,6 +91,7 @@ class ReadFile(Node):
 
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
+        ctx.meter.idles = False
         start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
         retry = None if self._retries_bytes else self.retry
         return retrying(ctx, retry, partial(self._chunks, ctx), start)

@@ -17,6 +17,7 @@ from aiodata._resume.state import Inexact, SourcePosition
 from aiodata._runtime.context import Context
 from aiodata._sources.acknowledged import read_pages, with_retries
 from aiodata._sources.inbox import Inbox
+from aiodata._sources.lag import LagPoller
 from aiodata._sources.session import Reader, Session
 from aiodata.errors import StateError
 
@@ -54,7 +55,10 @@ class MessageSource(Generic[T_co]):
         raise NotImplementedError
 
     async def lag(self) -> int | None:
-        """How many messages wait at the broker, or `None` if that is not known."""
+        """How many messages wait at the broker, or `None` if that is not known.
+
+        It is asked once a second for `stats()`, while `read` and `ack` may be under way.
+        """
         return None
 
     async def aclose(self) -> None:
@@ -95,8 +99,7 @@ class FromMessages(Node):
             session = _UserSession(ctx, self.source, self.retry)
         else:
             session = self.source._open_session(_saved_position(state))
-        commits = ctx.resources.commits
-        account = _MessageAccount(session, Backoff(self.retry, ctx.meter))
+        commits, account = ctx.resources.commits, _MessageAccount(ctx, session, self.retry)
         number = commits.register(self, account)
         save = partial(_save, number, account.run, session.exact)
         async for elements, tokens, position in read_pages(ctx, session):
@@ -123,16 +126,18 @@ def _overrides(source: MessageSource[Any], name: str) -> bool:
 
 
 class _MessageAccount(Account):
-    def __init__(self, session: Session[Any], backoff: Backoff) -> None:
-        super().__init__()
+    def __init__(self, ctx: Context, session: Session[Any], retry: Retry | None) -> None:
+        super().__init__(ctx.source_meter())
         self.run = uuid.uuid4().hex  # so that a state of another run acknowledges nothing
-        self._session, self._backoff = session, backoff
+        self._session, self._backoff = session, Backoff(retry, ctx.meter)
         self._tokens: dict[int, Any] = {}  # of the unfinished messages, by ascending number
+        if not isinstance(session, _UserSession) or session.has_lag:
+            ctx.own(LagPoller(ctx.host, self.meter, session.lag))
 
     def add(self, tokens: Sequence[Any]) -> range:
-        numbers = range(self.read, self.read + len(tokens))
+        numbers = range(self.meter.read, self.meter.read + len(tokens))
         self._tokens.update(zip(numbers, tokens, strict=True))
-        self.read = numbers.stop
+        self.meter.read = numbers.stop
         return numbers
 
     async def _acknowledge(self, reached: SourcePosition, held: Held) -> None:
@@ -144,7 +149,7 @@ class _MessageAccount(Account):
             await with_retries(self._backoff, lambda: self._session.ack(tokens.copy()))
             for number in numbers:
                 del self._tokens[number]
-            self.finished += len(numbers)
+            self.meter.finished += len(numbers)
 
     async def confirm(self) -> None:
         await self._session.confirm()
@@ -152,9 +157,6 @@ class _MessageAccount(Account):
     def blame(self, numbers: Iterable[int] | None, error: Exception) -> None:
         for number in list(self._tokens) if numbers is None else numbers:
             self._session.blame(self._tokens.get(number), error)
-
-    async def lag(self) -> int | None:
-        return await self._session.lag()
 
     async def aclose(self) -> None:
         await self._session.aclose()
@@ -164,6 +166,7 @@ class _UserSession(Reader):
     def __init__(self, ctx: Context, source: MessageSource[Any], retry: Retry | None) -> None:
         super().__init__(ctx, source._read_after, None, retry)
         self._source, self._closed = source, False
+        self.has_lag = _overrides(source, "lag")
 
     async def ack(self, tokens: list[Any]) -> None:
         if self._closed:

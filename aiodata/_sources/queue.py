@@ -77,7 +77,7 @@ class _Reader:
         self._queue, self._ctx, self._count = node.queue, ctx, 0
         # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
         is_inner = ctx.scope.inner is not None
-        account = PrefixAccount(self._finish)
+        account = PrefixAccount(ctx.source_meter(), self._finish)
         self._number = None if is_inner else ctx.resources.commits.register(node, account)
         ctx.offer_read_now(self._read_now)
 

@@ -62,7 +62,7 @@ class IgnoreErrors(Stage):
             if chunk.failure is None:
                 yield chunk
                 continue
-            ctx.meter.skipped += 1
+            ctx.meter.skip(chunk.failure)
             ctx.mark_diverged()
             if self.log_warning:
                 _log.warning("ignore_errors skipped an element", exc_info=chunk.failure)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -117,7 +118,8 @@ class Inners:
                         await self._vacated.until(lambda: self._vacancies)
                     after = entry.chunk.state_after(index + 1)
                     try:
-                        results = [await node.function.call(element)]
+                        with ctx.meter.at_work() if ctx.concurrent else nullcontext():
+                            results = [await node.function.call(element)]
                         self._guard.protect(results, element)
                         plan = node.inner_plan(results.pop())
                     except ReusedBufferError:

@@ -32,7 +32,7 @@ class Throttle(Stage):
         check_integer("burst", self.burst, 1)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        ctx.meter.remedy = "raise its rate"
+        ctx.meter.remedy, ctx.meter.idles = "raise its rate", True
         clock = ctx.host.loop.time
         spacing, due = 1 / self.rate, -math.inf  # when the next token is there
         async for chunk in ctx.open(self.input, state, ctx.exact_limit):

@@ -47,7 +47,7 @@ class Prefetch(Stage):
         if ctx.meter not in threads:
             threads[ctx.meter] = LoopThread()
         host = await threads[ctx.meter].host()
-        ctx.concurrent = True
+        ctx.mark_concurrent()
         channel = ctx.own(Channel(ctx, self.buffer_size or 1))
         far = Context(ctx.resources, host, self, ctx.meter, ctx.scope, ctx)
         ctx.own(_Far(far))

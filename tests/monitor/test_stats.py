@@ -1,11 +1,13 @@
 """Which stage the statistics blame, and what they advise."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
-from aiodata import Dataset
+from aiodata import Dataset, FileSink
 from tests.virtual_clock import on_virtual_stopwatch
 
 
@@ -70,3 +72,61 @@ async def test_a_quiet_queue_is_waiting_for_input():
         asyncio.get_running_loop().call_later(1, queue.put_nowait, 1)
         await anext(stream)
         assert stream.stats().advice == "it is waiting for input"
+
+
+@pytest.mark.parametrize("calls", [None, 4])
+@on_virtual_stopwatch
+async def test_percentiles_are_those_of_the_calls(calls):
+    async def call(number):
+        return await delay(1 if number % 10 else 5, number)
+
+    stats = await run(Dataset.range(100).map(call, calls), lambda: asyncio.sleep(2))
+    assert (stats.stages[-1].p50_seconds, stats.stages[-1].p99_seconds) == (1, 5)
+    consumer = stats.consumer
+    assert (consumer.elements, consumer.p99_seconds, consumer.busy_seconds) == (100, 2, 200)
+
+
+@on_virtual_stopwatch
+async def test_one_slow_sync_call_in_fifty_shows_in_the_99th_percentile():
+    block = asyncio.get_running_loop().block
+    ds = Dataset.range(500).map(lambda number: block(1e-4 if number % 50 else 0.05))
+    stage = (await run(ds, lambda: asyncio.sleep(0))).stages[-1]
+    assert (stage.p50_seconds, stage.p99_seconds) == pytest.approx((1e-4, 0.05))
+
+
+@pytest.mark.parametrize("calls", [None, 4])
+async def test_the_consumer_counts_what_for_each_has_finished(calls):
+    await (stream := Dataset.range(5000).open()).for_each(partial(delay, 0), calls)
+    assert (stream.stats().consumer.elements, stream.stats().consumer.in_flight) == (5000, 0)
+
+
+async def test_the_consumer_counts_what_a_sink_has_written(tmp_path):
+    stream = Dataset.range(5000).map(lambda n: {"n": n}).open()
+    await stream.write(FileSink(tmp_path, "jsonl"))
+    assert stream.stats().consumer.elements == 5000
+
+
+def test_stages_of_one_name_are_told_apart():
+    ds = Dataset.range(1).map(int).map(int).map(int, name="map_2").map(int, name="consumer")
+    stats = ds.open().stats()
+    assert len({stage.name for stage in (*stats.stages, stats.consumer)}) == 6
+
+
+async def test_another_thread_may_ask_at_any_time():
+    ds = Dataset.range(300).interleave(lambda n: Dataset.range(3).map(int, 2), 4, 1, 4)
+    with ThreadPoolExecutor(1) as pool:
+        stream, done = ds.map(partial(delay, 0), 8).open(), threading.Event()
+
+        def ask():
+            counts = [0]
+            while not done.wait(1e-4):
+                counts.append(stream.stats().consumer.elements)
+            return counts
+
+        counts = pool.submit(ask)
+        try:
+            await stream.for_each(int)
+        finally:
+            done.set()
+    assert counts.result() == sorted(counts.result())
+    assert stream.stats().consumer.elements == 900

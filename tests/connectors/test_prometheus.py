@@ -1,0 +1,47 @@
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+import aiodata as ad
+from aiodata.connectors.prometheus import StreamCollector
+
+AWKWARD = 'a"} 1\nforged_metric{b="\\'
+
+
+class Jobs(ad.MessageSource):
+    async def read(self, _):
+        for number in range(4):
+            yield number, number
+
+    async def ack(self, tokens):
+        pass
+
+
+def scrape(*collectors):
+    registry = CollectorRegistry(auto_describe=True)
+    for collector in collectors:
+        registry.register(collector)
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    return {
+        (sample.name, *sorted(sample.labels.items())): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+async def test_a_scrape_has_the_stages_the_consumer_and_the_sources():
+    stream = ad.Dataset.from_source(Jobs(), name="jobs").filter(lambda n: n).open()
+    await stream.for_each(int)
+    samples, label = scrape(StreamCollector(stream)), ("stream", "default")
+    assert samples["aiodata_stage_elements_total", ("stage", "filter"), label] == 3
+    assert samples["aiodata_stage_elements_total", ("stage", "consumer"), label] == 3
+    assert samples["aiodata_source_finished_total", ("source", "jobs"), label] == 4
+    assert not any(name == "aiodata_source_lag" for name, *_ in samples)
+
+
+def test_names_stay_text_and_streams_share_a_registry():
+    stream = ad.Dataset.range(2, name=AWKWARD).open()
+    list(stream)
+    samples = scrape(StreamCollector(stream, AWKWARD), StreamCollector(stream, "other"))
+    for name in (AWKWARD, "other"):
+        assert samples["aiodata_stage_elements_total", ("stage", AWKWARD), ("stream", name)] == 2
+    assert all(name.startswith("aiodata_") for name, *_ in samples)

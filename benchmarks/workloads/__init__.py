@@ -10,7 +10,7 @@ from benchmarks.workload import Workload
 
 NAMES = (
     *("cheap", "images", "records", "csv", "table", "unbatch", "python", "remote"),
-    *("queue", "ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
+    *("queue", "sink", "ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
 )
 
 

@@ -20,8 +20,9 @@ from aiodata.errors import AiodataError
 
 T = TypeVar("T")
 
-_BACKLOG_ELEMENTS = 4 * CHUNK_ELEMENTS
-_BACKLOG_BYTES = 4 << 20
+# Enough for the pipeline to go on while a row group of Parquet is being written.
+_BACKLOG_ELEMENTS = 16 * CHUNK_ELEMENTS
+_BACKLOG_BYTES = 16 << 20
 _CLEANUP_TIMEOUT = 5.0  # seconds that a cancelled writer gets, since it may be inside an fsync
 
 

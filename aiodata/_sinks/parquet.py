@@ -4,6 +4,7 @@ import base64
 import tempfile
 import warnings
 from bisect import bisect_left
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ from aiodata._sinks.records import Misfit
 from aiodata.errors import InvalidArgumentError, StateError
 
 _ROW_GROUP_BYTES = 16 << 20
+_SAMPLE = 4096  # values of a column
 _MOST_PIECES = 64  # of a row group, since each costs memory for every column
 
 
@@ -123,7 +125,7 @@ class ParquetEncoder:
             self._put_aside(pieces)
             return
         if self._writer is None:
-            self._open()
+            self._open(pieces)
         if pieces:
             self._writer.write_table(self._table(pieces))
 
@@ -134,11 +136,15 @@ class ParquetEncoder:
             writer.write_table(table)
         self._waiting.append(self._spill.write(buffer.getvalue()))
 
-    def _open(self) -> None:
+    def _open(self, pieces: list[Any]) -> None:
         schema = pa.schema(self._type, self._metadata)
         try:
             writer = pq.ParquetWriter(
-                self._stream, schema, compression=self._codec, write_page_checksum=True
+                self._stream,
+                schema,
+                compression=self._codec,
+                use_dictionary=list(_repeating(_first_rows(pieces, self._type))),
+                write_page_checksum=True,
             )
         except pa.ArrowNotImplementedError as error:
             raise InvalidArgumentError(f"Parquet cannot hold these rows: {error}") from None
@@ -153,3 +159,28 @@ class ParquetEncoder:
     @staticmethod
     def _table(pieces: list[Any]) -> Any:
         return pa.Table.from_batches(map(pa.RecordBatch.from_struct_array, pieces))
+
+
+def _first_rows(pieces: list[Any], kind: Any) -> Any:
+    return pa.chunked_array(pieces, kind)[:_SAMPLE].combine_chunks()
+
+
+def _repeating(array: Any, path: str = "") -> Iterator[str]:
+    """Parquet's names for the columns that a dictionary may shrink.
+
+    pyarrow would try one on every column, which takes most of its time where values are unique.
+    """
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from _repeating(array.storage, path)
+    elif pa.types.is_struct(kind):
+        for field, values in zip(kind, array.flatten(), strict=True):
+            yield from _repeating(values, f"{path}.{field.name}")
+    elif pa.types.is_map(kind):
+        yield from (f"{path[1:]}.key_value.{part}" for part in ("key", "value"))
+    elif pa.types.is_nested(kind):
+        yield from _repeating(array.flatten(), f"{path}.list.element")
+    else:
+        sample = array[:_SAMPLE].drop_null()
+        if len(sample) < _SAMPLE // 8 or len(sample.unique()) < 0.9 * len(sample):
+            yield path[1:]

@@ -69,6 +69,8 @@ def common_type(old: Type, new: Type, fit: Fit = Fit.OPEN) -> Type:
         return _common_struct(old, new, fit)
     if fit is Fit.DECLARED and types.is_timestamp(old) and types.is_timestamp(new):
         return old
+    if _are_times_of_day(old, new):
+        return old if fit else pa.time64("ns")
     if _family(old) is None or _family(old) != _family(new):
         advice = ": give a map as list(mapping.items())" if types.is_map(old) else ""
         raise ColumnMisfit(f"it has {new} where the column has {old}{advice}")
@@ -86,6 +88,11 @@ def common_type(old: Type, new: Type, fit: Fit = Fit.OPEN) -> Type:
 
 def _family(kind: Type) -> int | None:
     return next((n for n, tests in enumerate(_FAMILIES) if any(is_a(kind) for is_a in tests)), None)
+
+
+def _are_times_of_day(*kinds: Type) -> bool:
+    """`read_parquet` gives a time that has nanoseconds as a duration, and any other as a time."""
+    return pa.duration("ns") in kinds and any(map(types.is_time, kinds))
 
 
 def _common_struct(old: Type, new: Type, fit: Fit) -> Type:
@@ -130,6 +137,10 @@ def cast(array: Array, kind: Type, fit: Fit = Fit.OPEN) -> Array:
         return _cast_struct(array, kind, fit)
     if types.is_nested(kind):
         return _cast_list(array, kind, fit)
+    if _are_times_of_day(array.type, kind):
+        times = (array.cast(pa.time64("ns")) if types.is_time(array.type) else array).view("time64[ns]")
+        times.validate(full=True)
+        return times.cast(kind) if types.is_time(kind) else times.view(kind)
     result = array.cast(kind)
     if types.is_floating(array.type) and fit is not Fit.DECLARED:
         before, after = (part.to_numpy(zero_copy_only=False) for part in (array, result))
@@ -155,13 +166,28 @@ def _cast_struct(array: Array, kind: Type, fit: Fit) -> Array:
 
 
 def _cast_list(array: Array, kind: Type, fit: Fit) -> Array:
+    """The lists are made anew, since pyarrow's cast damages those that have a null type inside."""
     if types.is_map(array.type):
-        array = array.view(pa.list_(_item_type(array.type)))
+        array = pa.ListArray.from_arrays(array.offsets, array.values).take(
+            pa.array(np.arange(len(array)), mask=_nulls(array))
+        )
     items = cast(array.flatten(), _item_type(kind), fit)
-    starts = offsets(array.value_lengths().fill_null(0).to_numpy(), array.is_null())
+    lengths, nulls = array.value_lengths().fill_null(0).to_numpy(), _nulls(array)
+    if types.is_fixed_size_list(kind):
+        if (lengths[~nulls] != kind.list_size).any():
+            raise ColumnMisfit(f"its lists must have {kind.list_size} items")
+        gaps = nulls.repeat(kind.list_size)
+        items = items.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps)) if gaps.any() else items
+        return pa.FixedSizeListArray.from_arrays(items, type=kind, mask=array.is_null())
+    starts = offsets(lengths, nulls)
     if types.is_map(kind):
         return pa.MapArray.from_arrays(starts, *items.flatten(), type=kind)
-    return pa.ListArray.from_arrays(starts, items).cast(kind)
+    lists = pa.LargeListArray if types.is_large_list(kind) else pa.ListArray
+    return lists.from_arrays(starts, items, type=kind)
+
+
+def _nulls(array: Array) -> Any:
+    return array.is_null().to_numpy(zero_copy_only=False)
 
 
 def _tensors(array: Array, kind: Type, fit: Fit) -> Array:
@@ -177,9 +203,9 @@ def _tensors(array: Array, kind: Type, fit: Fit) -> Array:
     return pa.ExtensionArray.from_storage(kind, storage)
 
 
-def offsets(lengths: Any, nulls: Array = None) -> Array:
+def offsets(lengths: Any, nulls: Any = None) -> Array:
     """Where each of several lists starts, and where the last ends. A null list has a null start."""
-    mask = None if nulls is None else np.append(nulls.to_numpy(zero_copy_only=False), False)
+    mask = None if nulls is None else np.append(nulls, False)
     return pa.array(np.append(0, np.cumsum(lengths, dtype=np.int64)), pa.int32(), mask=mask)
 
 

@@ -266,18 +266,23 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[str]:
         """The paths that sinks publish in a folder, as they do, in each writer's order.
 
-            rows = ad.read_parquet(ad.Dataset.follow_files("events/", writers=1))
-
         Args:
             folder: That of a `FileSink`. It need not exist yet.
             writers: It ends when this many have finished, and by default never. With 1 the order
                 is fixed, so a reader downstream resumes at the very row.
             storage_options: For fsspec. A reader needs them too.
+            name: For statistics and errors.
 
         Raises:
             InvalidArgumentError: While it runs, if the folder has more writers than `writers`.
             DataLossError: A manifest is damaged or missing.
             StateError: The folder was written anew since the state was saved.
+
+        Examples:
+            >>> import asyncio
+            >>> _ = asyncio.run(Dataset.range(3).write(ad.FileSink("growing", "jsonl")))
+            >>> list(ad.read_jsonl(Dataset.follow_files("growing", writers=1)))
+            [0, 1, 2]
         """
         return Dataset(FollowFiles(checked_folder(folder), writers, storage_options, name=name))
 
@@ -992,10 +997,21 @@ class Dataset(Generic[T_co]):
         """Write the elements to a sink, and return the paths of all its writer's files.
 
         After a kill, the same call goes on from the last published file. Once the data has ended,
-        it does nothing. To drain the run or to set its limits, use `Stream.write`, which also
-        lists the errors.
+        it does nothing. To drain the run or to set its limits, use `Stream.write`.
 
-            await dataset.write(ad.FileSink("out/", "parquet", rows_per_file=100_000))
+        Args:
+            sink: The folder, the format and when to start a new file.
+
+        Raises:
+            StateError: The sink's files are of another pipeline or format.
+            InvalidArgumentError: An element does not fit the format or the schema.
+            DataLossError: The writer's last manifest is damaged or missing.
+            AiodataError: Another writer of the same name is at work.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(3).write(ad.FileSink("numbers", "jsonl")))
+            ['numbers/part-0-00000000.jsonl']
         """
         check_sink(sink)
         return await self.open(state=await Job(sink.state).result()).write(sink)

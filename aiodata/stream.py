@@ -93,8 +93,8 @@ class Stream(Generic[T_co]):
         A drain publishes the open file, and leaves the writer to go on later. An error or a
         cancellation discards that file, and leaves its elements uncommitted.
 
-            async with dataset.open(state=sink.state()) as stream:
-                await stream.write(sink)
+        Args:
+            sink: The folder, the format and when to start a new file.
 
         Raises:
             StateError: The stream was not opened from `sink.state()`, or the sink's files are of
@@ -102,6 +102,12 @@ class Stream(Generic[T_co]):
             InvalidArgumentError: An element does not fit the format or the schema.
             DataLossError: The writer's last manifest is damaged or missing.
             AiodataError: Another writer of the same name is at work.
+
+        Examples:
+            >>> import asyncio
+            >>> sink = ad.FileSink("streamed", "jsonl")
+            >>> asyncio.run(Dataset.range(3).open(state=sink.state()).write(sink))
+            ['streamed/part-0-00000000.jsonl']
         """
         check_sink(sink)
         async with self:

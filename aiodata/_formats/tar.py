@@ -125,9 +125,14 @@ class _StrictMember(tarfile.TarInfo):
 def _sample_files(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
-        name = _KEY_AND_EXTENSION.fullmatch(member.name)
-        if name and not member.isdir() and not _METADATA.match(member.name):
-            yield member, name[1], name[2].lower()
+        if not member.isdir() and (name := key_and_extension(member.name)):
+            yield member, *name
+
+
+def key_and_extension(name: str) -> tuple[str, str] | None:
+    """`None` for a file that belongs to no sample."""
+    parts = _KEY_AND_EXTENSION.fullmatch(name)
+    return (parts[1], parts[2].lower()) if parts and not _METADATA.match(name) else None
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:

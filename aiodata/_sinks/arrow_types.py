@@ -138,7 +138,9 @@ def cast(array: Array, kind: Type, fit: Fit = Fit.OPEN) -> Array:
     if types.is_nested(kind):
         return _cast_list(array, kind, fit)
     if _are_times_of_day(array.type, kind):
-        times = (array.cast(pa.time64("ns")) if types.is_time(array.type) else array).view("time64[ns]")
+        times = (array.cast(pa.time64("ns")) if types.is_time(array.type) else array).view(
+            "time64[ns]"
+        )
         times.validate(full=True)
         return times.cast(kind) if types.is_time(kind) else times.view(kind)
     result = array.cast(kind)
@@ -167,27 +169,23 @@ def _cast_struct(array: Array, kind: Type, fit: Fit) -> Array:
 
 def _cast_list(array: Array, kind: Type, fit: Fit) -> Array:
     """The lists are made anew, since pyarrow's cast damages those that have a null type inside."""
+    nulls = array.is_null().to_numpy(zero_copy_only=False)
     if types.is_map(array.type):
-        array = pa.ListArray.from_arrays(array.offsets, array.values).take(
-            pa.array(np.arange(len(array)), mask=_nulls(array))
-        )
+        array = pa.ListArray.from_arrays(array.offsets, array.values)
     items = cast(array.flatten(), _item_type(kind), fit)
-    lengths, nulls = array.value_lengths().fill_null(0).to_numpy(), _nulls(array)
+    lengths = array.value_lengths().fill_null(0).to_numpy()
     if types.is_fixed_size_list(kind):
         if (lengths[~nulls] != kind.list_size).any():
             raise ColumnMisfit(f"its lists must have {kind.list_size} items")
-        gaps = nulls.repeat(kind.list_size)
-        items = items.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps)) if gaps.any() else items
+        if (gaps := nulls.repeat(kind.list_size)).any():  # null lists take up room too
+            unsliced = pa.concat_arrays([items])  # since `take` misreads slices of some types
+            items = unsliced.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps))
         return pa.FixedSizeListArray.from_arrays(items, type=kind, mask=array.is_null())
     starts = offsets(lengths, nulls)
     if types.is_map(kind):
         return pa.MapArray.from_arrays(starts, *items.flatten(), type=kind)
     lists = pa.LargeListArray if types.is_large_list(kind) else pa.ListArray
     return lists.from_arrays(starts, items, type=kind)
-
-
-def _nulls(array: Array) -> Any:
-    return array.is_null().to_numpy(zero_copy_only=False)
 
 
 def _tensors(array: Array, kind: Type, fit: Fit) -> Array:

@@ -70,10 +70,11 @@ class Feed:
         self.run = consumer.run
         self.ended = False  # the last chunk has been taken
         self.complete = False  # the data ran out, and no drain or close cut it short
+        self.flush = False  # a source is waiting for all that has been taken to be committed
         self._consumer, self._outlet = consumer, consumer.run.outlet
         self._chunks: list[Chunk] = []
         self._elements = self._bytes = 0
-        self._wanted = self._closed = self._failed = self._cancelled = False
+        self._wanted = self._flush_asked = self._closed = self._failed = self._cancelled = False
         self._arrived, self._taken = Signal(), Signal()
         self._meter = self.run.monitor.consumer = Meter("consumer")
         self._meter.work = "a write"
@@ -83,6 +84,7 @@ class Feed:
         self.run.refuse_if_forked()
         self.run.demand = CHUNK_ELEMENTS
         self._outlet.finished_up_to = self._outlet.received()
+        self._outlet.on_flush = self._ask_to_flush
         job = Job(partial(self._serve, writer), self._taken)
         try:
             await self._fill(job)
@@ -115,6 +117,11 @@ class Feed:
             await self._taken.until(has_room)
         self.complete = not self.run.cut_short
 
+    def _ask_to_flush(self) -> None:
+        with self._outlet.lock:
+            self._flush_asked = True
+        self._arrived.notify()
+
     # On the writer's thread
 
     def take(self, timeout: float | None = None) -> Chunk:
@@ -124,13 +131,14 @@ class Feed:
             self._wanted = True
             self._taken.notify()
         self._arrived.block_until(
-            lambda: self._chunks or self._closed or self._cancelled,
+            lambda: self._chunks or self._flush_asked or self._closed or self._cancelled,
             -1 if timeout is None else min(max(0, timeout), threading.TIMEOUT_MAX),
         )
         self._arrived.notify()  # which forgets a wait that timed out
         with self._outlet.lock:
             closed, chunks, reached = self._closed, self._chunks, self._outlet.received()
             self._chunks, self._elements, self._bytes = [], 0, 0
+            self.flush, self._flush_asked = self._flush_asked, False
         self._taken.notify()
         if self._cancelled or (closed and self._failed and not chunks):
             raise _Abandoned

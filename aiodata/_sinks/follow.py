@@ -13,7 +13,7 @@ from aiodata._plan.chunk import Chunk, Chunks, State, constant
 from aiodata._plan.node import INFINITE, UNKNOWN, Node, Partition, Shards, frozen
 from aiodata._plan.traits import Traits
 from aiodata._runtime.context import Context
-from aiodata._sinks.manifest import Folder, Manifest, data_name, hidden, manifest_name
+from aiodata._sinks.manifest import Folder, Manifest, data_name, manifest_name
 from aiodata.errors import DataLossError, StateError
 
 
@@ -90,7 +90,7 @@ class _Follower:
             manifest = self.folder.manifest(writer, number)
             if manifest is None or manifest.log_id != log_id:
                 raise StateError(
-                    f"{node.folder} no longer holds what writer {writer!r} had published when the "
+                    f"{self.folder} no longer holds what writer {writer!r} had published when the "
                     "state was saved"
                 )
             self._passed[writer] = manifest
@@ -104,7 +104,7 @@ class _Follower:
         writers, expected = self.folder.writers(), self._node.writers
         require(
             expected is None or len(writers) <= expected,
-            f"{self._node.folder} has the writers {writers}, more than writers={expected}",
+            f"{self.folder} has the writers {writers}, more than writers={expected}",
         )
         steps = []
         for writer in writers:
@@ -131,7 +131,5 @@ class _Follower:
                 raise DataLossError("the manifest is missing, though later ones are there", path)
             return None
         if last and last.log_id != manifest.log_id:
-            raise StateError(f"{self._node.folder} was written anew while it was being followed")
-        if manifest.staged and self.folder.store.exists(hidden(writer, manifest.staged)):
-            return None  # its file has yet to get its public name
-        return manifest
+            raise StateError(f"{self.folder} was written anew while it was being followed")
+        return None if self.folder.is_still_hidden(writer, manifest) else manifest

@@ -45,8 +45,10 @@ class Journal:
 
     def recover(self) -> None:
         """Finish or undo the step that a killed writer was in."""
-        if self.last.staged and self._store.exists(hidden(self._writer, self.last.staged)):
+        if self._folder.is_still_hidden(self._writer, self.last):
             self._reveal()
+        elif self.last.staged:
+            self._store.remove(hidden(self._writer, self.last.staged))  # a store moves by copying
         if self.last.finished:
             return
         if isinstance(self._store, ObjectStore):
@@ -99,7 +101,7 @@ class Journal:
         return [self._folder.path(self._data_name(index)) for index in range(self.last.files)]
 
     def __str__(self) -> str:
-        return f"writer {self._writer!r} of {self._folder.location}"
+        return f"writer {self._writer!r} of {self._folder}"
 
     def _fence(self, store: ObjectStore) -> None:
         """Take the next number, so that a rival that is still alive can publish nothing more."""
@@ -107,7 +109,7 @@ class Journal:
         name = manifest_name(self._writer, self.last.number)
         require(
             store.refuses_to_replace(name, self.last.encode()),
-            f"{self._folder.location} cannot create a file only if it is absent, which a sink "
+            f"{self._folder} cannot create a file only if it is absent, which a sink "
             "needs: use a disk, or a store and a client with conditional writes",
         )
 

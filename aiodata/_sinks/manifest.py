@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from aiodata._formats.io.urls import without_secrets
 from aiodata._sinks.store import store_at
 from aiodata.errors import DataLossError, StateError
 
@@ -51,6 +52,9 @@ class Folder:
         self.location = location
         self.store = store_at(location, storage_options)
 
+    def __str__(self) -> str:
+        return without_secrets(self.location)
+
     def path(self, name: str) -> str:
         return f"{self.location.removesuffix('/')}/{name}"
 
@@ -72,6 +76,14 @@ class Folder:
     def last_manifest(self, writer: str) -> Manifest | None:
         number = self.last_number(writer)
         return self.manifest(writer, number) if number >= 0 else None
+
+    def is_still_hidden(self, writer: str, step: Manifest) -> bool:
+        """Whether the step's file has yet to get its public name."""
+        return (
+            step.staged is not None
+            and not self.store.exists(data_name(writer, step.files - 1, step.suffix))
+            and self.store.exists(hidden(writer, step.staged))
+        )
 
     def manifest(self, writer: str, number: int) -> Manifest | None:
         name = manifest_name(writer, number)

@@ -180,7 +180,9 @@ def _repeating(array: Any, path: str = "") -> Iterator[str]:
         yield from (f"{path[1:]}.key_value.{part}" for part in ("key", "value"))
     elif pa.types.is_nested(kind):
         yield from _repeating(array.flatten(), f"{path}.list.element")
-    else:
-        sample = array[:_SAMPLE].drop_null()
-        if len(sample) < _SAMPLE // 8 or len(sample.unique()) < 0.9 * len(sample):
-            yield path[1:]
+    elif pa.types.is_decimal(kind) or not _is_mostly_unique(array[:_SAMPLE].drop_null()):
+        yield path[1:]
+
+
+def _is_mostly_unique(sample: Any) -> bool:
+    return len(sample) > _SAMPLE // 8 and len(sample.unique()) > 0.9 * len(sample)

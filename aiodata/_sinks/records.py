@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from aiodata._elements.columns import Items
+from aiodata._formats.tar import key_and_extension
 from aiodata._formats.tfrecord import frame
 from aiodata.errors import InvalidArgumentError
 
@@ -124,6 +125,8 @@ def _member(key: str, extension: Any, content: Any) -> bytes:
     if not isinstance(content, (str, *_BYTES)):
         raise Misfit(f"must have bytes or text in {extension!r}, not {type(content).__name__}")
     member = tarfile.TarInfo(f"{key}.{extension}")
+    if key_and_extension(member.name) != (key, extension):
+        raise Misfit(f"would be stored as {member.name!r}, which readers skip as metadata")
     try:
         data = content.encode() if isinstance(content, str) else bytes(content)
         member.size, member.mtime = len(data), int(time.time())

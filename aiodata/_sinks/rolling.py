@@ -54,7 +54,9 @@ class RollingWriter:
             if not self._journal.last.finished:
                 with self._file:
                     self._write_all()
-            elif self._run.one_pass_source():
+            elif self._run.one_pass_source() or any(
+                n.traits.awaited for n in self._run.plan.walk()
+            ):
                 self._warn(f"{self._journal} has finished, so nothing was read: use another writer")
             return self._journal.paths()
 
@@ -73,7 +75,7 @@ class RollingWriter:
             end = chunk.end
             while chunk.size:
                 chunk = self._add(chunk)
-            if feed.ended or monotonic() >= self._deadline:
+            if feed.ended or feed.flush or monotonic() >= self._deadline:
                 self._publish(end, finished=feed.ended and feed.complete)
 
     def _add(self, chunk: Chunk) -> Chunk:

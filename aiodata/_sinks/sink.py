@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, Literal
 
 from aiodata._checks import check_choice, check_integer, check_positive, import_extra, require
 from aiodata._formats.io.compression import check_compression, compressing
-from aiodata._formats.io.urls import is_http
-from aiodata._plan.node import INFINITE, is_acknowledged
+from aiodata._formats.io.urls import is_http, without_secrets
+from aiodata._plan.node import INFINITE, Node, is_acknowledged
 from aiodata._runtime.consumer import Consumer
 from aiodata._sinks import records
 from aiodata._sinks.feed import Feed
@@ -26,9 +26,6 @@ class FileSink:
     A file and the pipeline's position after it are published in one step, and only then is the
     source acknowledged. So after a kill, the same call goes on from the last published file.
 
-        sink = ad.FileSink("events/", "parquet", rows_per_file=100_000, max_wait=60)
-        paths = await dataset.write(sink)
-
     Args:
         folder: A local path, or the URL of an object store with conditional writes, such as S3.
         format: Elements are those that its reader gives: dicts by column for `"parquet"`, JSON
@@ -44,6 +41,14 @@ class FileSink:
 
     Raises:
         InvalidArgumentError: An argument is not valid. Making a sink touches no file.
+
+    Examples:
+        >>> import asyncio
+        >>> sink = ad.FileSink("events", "jsonl", rows_per_file=2)
+        >>> asyncio.run(Dataset.range(3).map(lambda n: {"n": n}).write(sink))
+        ['events/part-0-00000000.jsonl', 'events/part-0-00000001.jsonl']
+        >>> list(ad.read_jsonl("events"))
+        [{'n': 0}, {'n': 1}, {'n': 2}]
     """
 
     def __init__(
@@ -88,16 +93,32 @@ class FileSink:
     def state(self) -> dict[str, Any] | None:
         """The state after this writer's last published row, for `Dataset.open`, or `None`.
 
-        It reads the folder, and blocks meanwhile. Raises `DataLossError` for a damaged manifest.
+        It reads the folder, and blocks meanwhile.
+
+        Raises:
+            DataLossError: The writer's last manifest is damaged.
+
+        Examples:
+            >>> print(ad.FileSink("nothing-yet", "jsonl").state())
+            None
         """
         last = self._folder().last_manifest(self._writer)
         return last.state if last else None
 
     def __repr__(self) -> str:
-        return f"FileSink({self._location!r}, {self._format!r}, writer={self._writer!r})"
+        folder = without_secrets(self._location)
+        return f"FileSink({folder!r}, {self._format!r}, writer={self._writer!r})"
 
     async def _consume(self, consumer: Consumer) -> list[str]:
-        plan = consumer.run.plan
+        try:
+            self._check_limits(consumer.run.plan)
+            return await Feed(consumer).into(self._write)
+        finally:
+            if consumer.run.runner is None:  # it never started, so the senders of an inbox wait
+                for node in consumer.run.plan.walk():
+                    node.abandon()
+
+    def _check_limits(self, plan: Node) -> None:
         require(
             self._limits.seconds < math.inf or not is_acknowledged(plan.walk()),
             "messages are acknowledged only when their file is published, so a sink of an "
@@ -108,7 +129,6 @@ class FileSink:
             "an infinite dataset would never be published: give the sink rows_per_file, "
             "bytes_per_file or max_wait",
         )
-        return await Feed(consumer).into(self._write)
 
     def _write(self, feed: Feed) -> list[str]:
         journal = Journal(self._folder(), self._writer, self._suffix)

@@ -25,6 +25,15 @@ def rows(count, format="jsonl"):
     return ad.Dataset.range(count).map(ELEMENTS[format])
 
 
+def held_at(number, released):
+    async def row(n):
+        if n == number:
+            await released.wait()
+        return {"n": n}
+
+    return ad.Dataset.range(7).map(row, 1)
+
+
 def write(dataset, folder, format="jsonl", **options):
     return asyncio.run(dataset.write(ad.FileSink(folder, format, **options)))
 

@@ -118,3 +118,17 @@ async def test_a_finished_writer_says_that_it_leaves_an_iterator_unread(tmp_path
     for message in ("at least once", "has finished, so nothing was read"):
         with pytest.warns(RuntimeWarning, match=message):
             assert numbers_in(await ad.Dataset.from_iterable(iter([{"n": 1}])).write(sink)) == [1]
+
+
+async def test_an_inbox_answers_once_published_and_closing_it_finishes_the_writer(tmp_path):
+    inbox, sink = ad.Inbox(1), ad.FileSink(tmp_path, "jsonl", max_wait=0.01)
+    with pytest.warns(RuntimeWarning, match="at least once"):
+        writing = asyncio.create_task(ad.Dataset.from_source(inbox).write(sink))
+        await inbox.submit({"n": 7})
+    assert numbers_in(tmp_path) == [7]
+    inbox.close()
+    await writing
+    with pytest.warns(RuntimeWarning, match="has finished, so nothing was read"):
+        await ad.Dataset.from_source(inbox := ad.Inbox(1)).write(sink)
+    with pytest.raises(ad.QueueClosedError):
+        await inbox.submit({"n": 8})

@@ -22,6 +22,7 @@ from aiodata._sinks.store import Disk
 from tests.kit import Broken, failing_at, nothing_left
 from tests.sinks.folders import (
     ELEMENTS,
+    held_at,
     manifests,
     numbers_in,
     published,
@@ -272,15 +273,6 @@ RIVAL = """
 import asyncio, sys, aiodata as ad
 asyncio.run(ad.Dataset.range(3).write(ad.FileSink(sys.argv[1], "jsonl")))
 """
-
-
-def held_at(number, released):
-    async def row(n):
-        if n == number:
-            await released.wait()
-        return {"n": n}
-
-    return ad.Dataset.range(7).map(row, 1)
 
 
 def test_a_second_live_writer_of_one_name_is_refused(tmp_path):

@@ -96,6 +96,29 @@ def test_ranks_divide_the_files_whenever_they_see_them(tmp_path):
     assert (len(first), sorted(first + second)) == (6, published(tmp_path))
 
 
+@pytest.mark.parametrize("writers", [1, 2])
+def test_partitions_divide_the_files(tmp_path, writers):
+    for writer in range(writers):
+        write(rows(12), tmp_path, rows_per_file=2, writer=writer)
+    dataset = ad.read_jsonl(follow(tmp_path, writers=writers)).map(lambda row: row["n"])
+    whole = sorted([*range(12)] * writers)
+    ranks = [list(dataset.data_parallel(2, rank, num_partitions=2)) for rank in range(2)]
+    assert sorted(ranks[0] + ranks[1]) == whole and len(ranks[0]) == len(ranks[1])
+    if writers == 2:
+        assert sorted(dataset.distribute(2)) == whole
+
+
+def test_a_drain_at_every_row_loses_nothing(tmp_path):
+    write(rows(7), tmp_path, rows_per_file=3)
+    dataset = ad.read_jsonl(follow(tmp_path, writers=1)).prefetch(2)
+    for count in range(8):
+        with dataset.open() as stream:
+            before = [next(stream) for _ in range(count)]
+            stream.drain()
+            before += stream
+        assert before + list(dataset.open(state=stream.state())) == list(rows(7))
+
+
 async def test_a_file_with_a_manifest_is_given_once_it_has_its_name(tmp_path, monkeypatch):
     def killed(*_):
         raise OSError

@@ -101,6 +101,8 @@ def test_tar_keys_come_back(tmp_path, key):
         ({"__key__": "a", "JPG": b""}, "in lower case"),
         ({"__key__": "a", "cls": 7}, "bytes or text in 'cls', not int"),
         ({"__key__": "first", "jpg": b""}, "would read as one"),
+        ({"__key__": "__meta__/a", "txt": b""}, "skip as metadata"),
+        ({"__key__": "__a", "b__": b""}, "skip as metadata"),
         ({"__key__": "a"}, "must be like"),
         (b"a", "must be like"),
     ],

@@ -1,6 +1,8 @@
 """The types of a Parquet sink's columns."""
 
+import asyncio
 import datetime
+import random
 import tracemalloc
 from decimal import Decimal
 
@@ -12,10 +14,12 @@ import pytest
 import aiodata as ad
 from aiodata._elements.columns import Columns
 from aiodata._sinks import parquet
+from tests.arrow_tables import comparable, expected_rows, random_table
 from tests.kit import Broken, failing_at, plain
 from tests.sinks.folders import published, unfinished, write
 
 NOON = datetime.datetime(2024, 1, 2, 12)
+IMAGES = np.arange(18, dtype="u1").reshape(3, 2, 3)
 COLUMNS = {
     "int8": pa.array([1, 2, -3], pa.int8()),
     "id": pa.array([2**62 + 1, None, 3]),
@@ -35,6 +39,8 @@ COLUMNS = {
     "words": pa.array([None, [], ["a", None]]),
     "nested": pa.array([[[1], []], None, [[2, 3]]]),
     "embedding": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2)),
+    "image": pa.FixedShapeTensorArray.from_numpy_ndarray(IMAGES),
+    "clock": pa.array([1000, None, 1001], pa.time64("ns")),
     "struct": pa.array([{"a": None, "b": [1.5]}, None, {"a": "x", "b": None}]),
     "chat": pa.array([[], [{"role": "user", "text": "hi"}], None]),
     "map": pa.array([[], [("a", 1), ("b", None)], None], pa.map_(pa.string(), pa.int64())),
@@ -54,9 +60,31 @@ def test_the_rows_of_read_parquet_go_back(tmp_path, as_rows, declared):
     source = ad.read_parquet(tmp_path / "in.parquet")
     dataset = source.map(dict) if as_rows else source
     paths = write(dataset, tmp_path / "out", "parquet", schema=table.schema if declared else None)
-    assert plain(plain(list(ad.read_parquet(paths)))) == plain(plain(list(source)))
+    assert comparable(list(ad.read_parquet(paths))) == comparable(list(source))
     if declared:
         assert pq.read_table(paths[0]).equals(table)
+
+
+@pytest.mark.filterwarnings("ignore:.*only nulls")
+@pytest.mark.parametrize("seed", range(50))
+def test_random_schemas_go_back(tmp_path, seed):
+    pq.write_table(random_table(random.Random(seed), 8), tmp_path / "in.parquet")
+    table, source = pq.read_table(tmp_path / "in.parquet"), ad.read_parquet(tmp_path / "in.parquet")
+    dataset = source.map(dict) if seed % 2 else source
+    [inferred] = write(dataset, tmp_path / "inferred", "parquet")
+    [declared] = write(dataset, tmp_path / "declared", "parquet", schema=table.schema)
+    assert comparable(list(ad.read_parquet([inferred, declared]))) == 2 * expected_rows(table)
+    assert pq.read_schema(declared) == table.schema
+
+
+def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
+    unique, few = np.arange(2000), np.arange(2000) % 3
+    nested = {"unique": unique.reshape(-1, 1), "few": few.reshape(-1, 1)}
+    rows = ad.Dataset.from_tensor_slices({"unique": unique, "few": few, "nested": nested})
+    group = pq.read_metadata(*write(rows, tmp_path, "parquet")).row_group(0)
+    columns = map(group.column, range(4))
+    found = {column.path_in_schema for column in columns if column.has_dictionary_page}
+    assert found == {"few", "nested.few.list.element"}
 
 
 def test_columns_are_never_made_into_rows(tmp_path, monkeypatch):
@@ -167,6 +195,30 @@ def test_a_declared_schema_is_kept_to(tmp_path):
     with pytest.raises(ad.InvalidArgumentError, match=r"element 2 .*'x'.*not nullable"):
         write_values(tmp_path, [0.1, 2, None], rows_per_file=2, schema=schema)
     assert pq.read_table(tmp_path).equals(pa.table([[0.1, 2], [None, None]], schema))
+
+
+@pytest.mark.parametrize(
+    ("kind", "bad"),
+    [
+        (pa.list_(pa.int8(), 2), [1, 2, 3]),
+        (pa.fixed_shape_tensor(pa.int8(), [2, 3]), np.zeros((3, 2), "i1")),
+        (pa.time64("ns"), np.timedelta64(-1, "ns")),
+        (pa.timestamp("ms"), np.datetime64(1, "ns")),
+        (pa.uint8(), -1),
+    ],
+)
+def test_a_declared_type_changes_no_value(tmp_path, kind, bad):
+    with pytest.raises(ad.InvalidArgumentError, match="element 0 does not fit column 'x'"):
+        write_values(tmp_path, [bad], schema=pa.schema({"x": kind}))
+
+
+def test_a_new_writer_takes_over_with_another_schema(tmp_path):
+    dataset = ad.Dataset.from_iterable([{"x": 1}, {"x": 1.5}])
+    with pytest.raises(ad.InvalidArgumentError, match="element 1"):
+        write(dataset, tmp_path / "old", "parquet", rows_per_file=1)
+    stream = dataset.open(state=ad.FileSink(tmp_path / "old", "parquet").state())
+    paths = asyncio.run(stream.write(ad.FileSink(tmp_path / "new", "parquet")))
+    assert list(ad.read_parquet(paths)) == [{"x": 1.5}]
 
 
 @pytest.mark.parametrize("element", [7, (1, 2), {}])

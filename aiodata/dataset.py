@@ -56,7 +56,7 @@ from aiodata._sources.external import FromSource, Source
 from aiodata._sources.files import Files
 from aiodata._sources.iterables import FromGenerator
 from aiodata._sources.memory import Constant, Elements, Slices
-from aiodata._sources.messages import FromMessages, MessageSource
+from aiodata._sources.messages import FromMessages, acks_by_message
 from aiodata._sources.numbers import Indices, Random, Range
 from aiodata._sources.queue import FromQueue, QueueAdapter
 from aiodata._sources.session import Connectable
@@ -238,7 +238,7 @@ class Dataset(Generic[T_co]):
 
         It also takes a `MessageSource`, an `Inbox`, and the sources of `aiodata.connectors`.
         """
-        if isinstance(source, MessageSource) or hasattr(source, "_open_session"):
+        if acks_by_message(source):
             return Dataset(FromMessages(source, retry, name=name))
         return Dataset(FromSource(source, retry, name=name))
 

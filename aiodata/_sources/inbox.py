@@ -32,13 +32,24 @@ class _Receipt:
 class Inbox(Generic[T]):
     """A source for request handlers, which answer only once their element is stored.
 
-    It holds up to `capacity` elements that the pipeline has not read. One run reads it, through
-    `Dataset.from_source`, and closes it by ending. Batches of it need `max_wait`.
+    One run reads it, through `Dataset.from_source`, and closes it by ending. Batches of it need
+    `max_wait`.
 
-        inbox = Inbox(1000)
-        batches = Dataset.from_source(inbox).batch(500, max_wait=0, collate=list)
-        service = asyncio.create_task(batches.for_each(store))
-        await inbox.submit(event)  # in a handler; it returns after `store` has
+    Args:
+        capacity: How many elements it holds that the pipeline has not read.
+
+    Examples:
+        >>> import asyncio
+        >>> async def serve(stored):
+        ...     inbox = ad.Inbox(1000)
+        ...     batches = Dataset.from_source(inbox).batch(500, max_wait=0, collate=list)
+        ...     storing = asyncio.create_task(batches.for_each(stored.extend))
+        ...     await inbox.submit("event")  # in a handler
+        ...     print(stored)
+        ...     inbox.close()
+        ...     await storing
+        >>> asyncio.run(serve([]))
+        ['event']
     """
 
     def __init__(self, capacity: int) -> None:
@@ -52,12 +63,17 @@ class Inbox(Generic[T]):
     async def submit(self, element: T, *, wait: bool = True) -> None:
         """Return once all that came from `element` is finished or filtered out.
 
-        A full inbox makes it wait for room, or with `wait=False` raise `asyncio.QueueFull`. Once
-        the element is in, cancelling this withdraws nothing.
+        Once the element is in, cancelling this withdraws nothing.
 
-        Raises the element's error if `on_error` or `ignore_errors` took it. Raises
-        `QueueClosedError` if the inbox is closed, or the run fails or ends before the element is
-        finished; it may then have been stored or not.
+        Args:
+            element: Any object.
+            wait: Whether to wait for room in a full inbox.
+
+        Raises:
+            asyncio.QueueFull: If the inbox is full, and `wait` is false.
+            QueueClosedError: If the inbox is closed, or the run fails or ends before the element
+                is finished. It may then have been stored or not.
+            Exception: The element's own error, if `on_error` or `ignore_errors` took it.
         """
         receipt = _Receipt()
         while not self._offer(element, receipt):

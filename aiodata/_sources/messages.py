@@ -31,13 +31,19 @@ class MessageSource(Generic[T_co]):
     holds back the acknowledgement of no other. States hold no tokens: after a restore, the broker
     delivers again whatever was not acknowledged.
 
-        class Jobs(MessageSource):
-            async def read(self, position):
-                async for message in subscription:
-                    yield message.body, message.receipt
-
-            async def ack(self, tokens):
-                await subscription.delete(tokens)
+    Examples:
+        >>> class Jobs(ad.MessageSource):
+        ...     waiting = {"receipt-1": "resize", "receipt-2": "encode"}
+        ...
+        ...     async def read(self, position):
+        ...         for receipt, job in list(self.waiting.items()):
+        ...             yield job, receipt
+        ...
+        ...     async def ack(self, tokens):
+        ...         for receipt in tokens:
+        ...             del self.waiting[receipt]
+        >>> list(Dataset.from_source(Jobs())), Jobs.waiting
+        (['resize', 'encode'], {})
     """
 
     def read(self, position: None, /) -> AsyncIterator[tuple[T_co, Any]]:
@@ -67,6 +73,16 @@ class MessageSource(Generic[T_co]):
     def _read_after(self, token: Any) -> AsyncIterator[tuple[T_co, Any]]:
         """`read`, for a subclass that needs the run's last token at a retry."""
         return self.read(None)
+
+    def _acks_by_message(self) -> bool:
+        """If not, the source has a `commit`, and is read as one that commits prefixes."""
+        return True
+
+
+def acks_by_message(source: object) -> bool:
+    if isinstance(source, MessageSource):
+        return source._acks_by_message()
+    return hasattr(source, "_open_session")
 
 
 @frozen

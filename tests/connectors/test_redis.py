@@ -140,7 +140,7 @@ async def test_a_stalled_consumer_takes_one_page_and_commits_free_its_ids(client
     async with numbers(source).open() as stream:
         await pull(stream, 1000)
     assert await client.pending() == list(range(999, 1024))
-    assert list(source._deliveries.unacked) == ["1-999"]
+    assert list(source._deliveries.unacked.values()) == ["1-999"]
 
 
 async def test_entries_that_go_idle_later_are_claimed_but_its_own_are_not_repeated(client):
@@ -213,13 +213,104 @@ async def test_a_retry_outlasts_a_restart_of_the_server(client, redis_server):
     assert await client.pending() == []
 
 
-async def test_a_retry_creates_a_destroyed_group_again(client):
+@pytest.mark.parametrize("polling", [False, True])
+async def test_a_group_that_goes_missing_is_created_again(client, polling):
     await client.send(1)
-    async with numbers(source_of(client), Retry(2, backoff=0)).open(auto_commit=False) as stream:
+    async with numbers(source_of(client)).open(auto_commit=False) as stream:
         assert await anext(stream) == 1
+        before, second = stream.state(), asyncio.ensure_future(anext(stream))
+        while polling and not (await client.info("clients"))["blocked_clients"]:
+            pass
         await client.delete("s")
-        await client.send(2)
-        assert await anext(stream) == 2
+        await client.send(1)
+        assert await second == 1
+        await stream.commit(before)
+    assert await client.pending() == [1]
+
+
+async def test_a_consumer_starts_on_a_server_that_is_out_of_memory(client):
+    await client.abandon("me", 1)
+    await client.send(2)
+    await client.config_set("maxmemory", 1)
+    try:
+        assert await numbers(source_of(client)).take(2).to_list() == [1, 2]
+    finally:
+        await client.config_set("maxmemory", 0)
+    assert await client.pending() == []
+
+
+async def test_a_slow_message_is_repeated_by_no_other_consumer_and_holds_back_none(client):
+    await client.send(*range(300))
+    gate, streams, renewals = Gate(0), [], asyncio.Semaphore(0)
+
+    async def note_renewal(reply):
+        renewals.release()
+        return reply
+
+    client.hooks["XCLAIM"] = [note_renewal] * 100
+    async with asyncio.TaskGroup() as group:
+        for name in ("me", "rival"):
+            streams.append(numbers(StreamSource(client, "s", "g", name, claim_idle=1)).open())
+            group.create_task(streams[-1].for_each(gate, 4))
+        while len(gate.passed) < 299 or await client.pending() != [0]:
+            await asyncio.sleep(0.01)
+        for _ in range(9):  # which take over twice `claim_idle`
+            await renewals.acquire()
+        [entry] = await client.xpending_range("s", "g", "-", "+", 10)
+        gate.open()
+        for stream in streams:
+            stream.drain()
+    assert (sorted(gate.passed), entry["times_delivered"]) == (list(range(300)), 1)
+
+
+@pytest.mark.parametrize("calls", [None, 8])
+async def test_only_the_message_that_keeps_failing_goes_to_on_dead(client, calls):
+    await client.send(*range(10))
+    dead, stored = Gate(), set()
+    source = source_of(client, max_deliveries=3, on_dead=dead)
+
+    async def store(number):
+        if number == 0:
+            raise Broken
+        await asyncio.sleep(0.01)  # so the failure cuts it short
+        stored.add(number)
+
+    for _ in range(3):
+        with pytest.raises(Broken):
+            await numbers(source).for_each(store, calls)
+    await numbers(source).take(9 - len(stored)).for_each(store, calls)
+    assert (dead.passed, stored) == ([Message("1-0", {b"n": b"0"})], set(range(1, 10)))
+    assert await client.pending() == []
+
+
+async def test_a_message_stays_pending_if_on_dead_fails(client):
+    await client.abandon("me", 1)
+    source = source_of(client, max_deliveries=1, on_dead=lambda message: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        await numbers(source).to_list()
+    assert await client.pending() == [1]
+
+
+@pytest.mark.parametrize("client", DIALECTS, indirect=True, ids=str)
+async def test_lag_counts_what_the_group_has_not_been_given(client):
+    source = source_of(client)
+    assert await source.lag() is None
+    await client.abandon("other", 1)
+    await client.send(2, 3)
+    assert await source.lag() == 2
+
+
+async def test_a_subclass_that_skips_messages_still_commits_prefixes(client):
+    class Odd(StreamSource):
+        async def read(self, position):
+            async with aclosing(super().read(position)) as pairs:
+                async for message, after in pairs:
+                    if int(message.id[2:]) % 2:
+                        yield message, after
+
+    await client.send(*range(5))
+    assert await numbers(Odd(client, "s", "g", "me")).take(2).to_list() == [1, 3]
+    assert await client.pending() == [4]
 
 
 async def test_a_failed_acknowledgement_can_be_made_again(client):
@@ -322,6 +413,9 @@ async def test_a_drain_ends_the_run_even_if_the_client_swallows_the_cancellation
         {"claim_idle": 0},
         {"claim_idle": "60"},
         {"claim_idle": float("inf")},
+        {"max_deliveries": 3},
+        {"max_deliveries": 0, "on_dead": print},
+        {"on_dead": print},
     ],
     ids=lambda change: next(iter(change)),
 )

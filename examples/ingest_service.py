@@ -5,9 +5,9 @@
     redis-cli XADD events '*' event '{"id": "e2", "user": "ada", "kind": "view"}'
     curl localhost:8080/stats
 
-An event that cannot be checked or enriched goes to the table `dead_letters`. SIGTERM drains: all
-that was accepted is stored first. After a crash Redis delivers again what was not stored, while
-events that came by HTTP and were still in memory are lost. Needs aiohttp, and redis for --redis.
+A request is answered 200 only once its event is stored, and Redis is acknowledged only then, so a
+crash loses nothing. An event that cannot be checked or enriched goes to the table `dead_letters`.
+SIGTERM drains: all that was accepted is stored first. Needs aiohttp, and redis for --redis.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from aiohttp import web
 import aiodata as ad
 from aiodata.connectors.redis import StreamSource
 
-BATCH_SIZE, MAX_WAIT = 500, 0.2
+BATCH_SIZE = 500
 MAX_BODY = 16 * 1024
 LOOKUPS_AT_ONCE = 32
 
@@ -65,6 +65,9 @@ class Store:
     async def add_unenriched(self, event, error):
         await self._add_dead_letter("enrich", json.dumps(event._asdict()).encode(), error)
 
+    async def add_redelivered(self, message):
+        await self._add_dead_letter("redis", body_of(message), "delivered too often")
+
     def close(self):
         self._thread.shutdown()
         self._db.close()
@@ -78,6 +81,10 @@ class Store:
                 self._db.executemany(statement, rows)
 
         await asyncio.wrap_future(self._thread.submit(transaction))
+
+
+def body_of(message):
+    return message.fields.get(b"event", b"")
 
 
 def parse(body):
@@ -119,11 +126,12 @@ def pipeline(bodies, store, lookup):
             on_error=store.add_unenriched,
             name="enrich",
         )
-    return events.batch(BATCH_SIZE, max_wait=MAX_WAIT, collate=list, name="batch")
+    # Each batch has what arrived while the last one was stored, so no sender waits for a timer.
+    return events.batch(BATCH_SIZE, max_wait=0, collate=list, name="batch")
 
 
 @asynccontextmanager
-async def redis_bodies(options):
+async def redis_bodies(options, store):
     import redis.asyncio as redis
     from redis.asyncio.retry import Retry
     from redis.backoff import ConstantBackoff
@@ -133,27 +141,39 @@ async def redis_bodies(options):
     outages = [redis.ConnectionError, redis.TimeoutError]
     client = redis.from_url(options.redis, retry=patience, retry_on_error=outages)
     async with aclosing(client):
-        source = StreamSource(client, "events", "ingest", options.consumer, claim_idle=60)
-        messages = ad.Dataset.from_source(source, name="redis")
-        yield messages.map(lambda message: message.fields.get(b"event", b""), name="body")
+        source = StreamSource(
+            client,
+            "events",
+            "ingest",
+            options.consumer,
+            claim_idle=60,
+            max_deliveries=5,
+            on_dead=store.add_redelivered,
+        )
+        yield ad.Dataset.from_source(source, name="redis").map(body_of, name="body")
 
 
-def application(queue, stream):
+def application(inbox, stream):
     async def post_event(request):
         try:
             body = await request.read()  # answers 413 to a body above MAX_BODY
             parse(body)
-            queue.enqueue_nowait(body)
         except (ValueError, web.RequestPayloadError) as error:
             return web.json_response({"error": str(error)}, status=400)
+        try:
+            await inbox.submit(body, wait=False)
+        except (aiohttp.ClientError, TimeoutError):
+            return web.json_response({"error": "the user's profile could not be had"}, status=502)
+        except ValueError as error:
+            return web.json_response({"error": str(error)}, status=422)
         except asyncio.QueueFull:
             return web.json_response({"error": "busy"}, status=429, headers={"Retry-After": "1"})
         except ad.QueueClosedError:
             return web.json_response({"error": "shutting down"}, status=503)
-        return web.Response(status=202)
+        return web.Response(status=200)
 
     async def get_stats(request):
-        return web.json_response({"queued": queue.size(), **dataclasses.asdict(stream.stats())})
+        return web.json_response({"queued": inbox.size(), **dataclasses.asdict(stream.stats())})
 
     app = web.Application(client_max_size=MAX_BODY)
     app.add_routes([web.post("/events", post_event), web.get("/stats", get_stats)])
@@ -175,10 +195,10 @@ async def listening(app, host, port):
 async def serve(options):
     async with AsyncExitStack() as stack:
         store = stack.enter_context(closing(Store(options.database)))
-        queue = ad.queues.FIFOQueue(options.queue_size)
-        bodies, lookup = ad.Dataset.from_queue(queue, name="http"), None
+        inbox = ad.Inbox(options.queue_size)
+        bodies, lookup = ad.Dataset.from_source(inbox, name="http"), None
         if options.redis:
-            from_redis = await stack.enter_async_context(redis_bodies(options))
+            from_redis = await stack.enter_async_context(redis_bodies(options, store))
             bodies = ad.Dataset.merge(bodies, from_redis)
         if options.profiles:
             session = await stack.enter_async_context(aiohttp.ClientSession())
@@ -186,17 +206,14 @@ async def serve(options):
         stream = pipeline(bodies, store, lookup).open()
 
         def stop():
-            queue.close()
+            inbox.close()
             stream.drain(options.drain_timeout)
             print("draining", flush=True)
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)
-        async with listening(application(queue, stream), options.host, options.port):
-            try:
-                await stream.for_each(store.add_events)
-            finally:
-                queue.close()
+        async with listening(application(inbox, stream), options.host, options.port):
+            await stream.for_each(store.add_events)
     if stream.drain_timed_out:
         sys.exit("the drain ran out of time, and some events were not stored")
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import gzip
+import itertools
 import json
 import signal
 import sqlite3
 import sys
 from collections import Counter
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import aiohttp
@@ -68,7 +69,10 @@ def service(tmp_path):
         try:
             *_, host, _, port = (await process.stdout.readline()).decode().split()
             assert host == "127.0.0.1"
-            async with aiohttp.ClientSession(f"http://{host}:{port}") as session:
+            unlimited = aiohttp.TCPConnector(limit=0)
+            async with aiohttp.ClientSession(
+                f"http://{host}:{port}", connector=unlimited
+            ) as session:
                 yield Service(process, session, database)
         finally:
             if process.returncode is None:
@@ -112,13 +116,12 @@ async def test_events_are_stored_and_bad_ones_are_refused_or_kept_as_dead_letter
     malformed = [b"", b"{", b"[1]", b"\xff\xfe\xfd", b"[" * 16_000]
     invalid = [b"{}", b'{"id": 1, "user": "a", "kind": "b"}', event(3, "\ud800").encode()]
     async with service() as running:
-        for body in (event(1), event(1), event(2, hostile), *invalid):
-            assert await running.post(body) == 202
+        for body in (event(1), event(1), event(2, hostile)):
+            assert await running.post(body) == 200
+        assert [await running.post(body) for body in invalid] == [422] * len(invalid)
         assert [await running.post(body) for body in malformed] == [400] * len(malformed)
         assert await running.post(event(4, "x" * 20_000)) == 413
         assert await running.post(gzip.compress(b" " * 10**6), {"Content-Encoding": "gzip"}) == 413
-        await running.until_stage("batch", 1)
-        await running.until_stage("http", 6)
         assert (await running.stats())["queued"] == 0
         await running.stop()
     assert running.rows("SELECT id, user FROM events") == [("1", "ada"), ("2", hostile)]
@@ -130,9 +133,11 @@ async def test_events_are_stored_and_bad_ones_are_refused_or_kept_as_dead_letter
 async def test_lookups_are_retried_and_then_given_up(service, profiles):
     profiles.open.set()
     async with service("--profiles", profiles.url) as running:
-        for id, user in enumerate(["a&b=/..", "flaky", "unknown", "broken"]):
-            assert await running.post(event(id, user)) == 202
-        await running.stop()
+        users = enumerate(["a&b=/..", "flaky", "unknown", "broken"])
+        assert [await running.post(event(*user)) for user in users] == [200, 200, 200, 502]
+        await running.terminate()
+        code, errors = await running.outcome()
+    assert (code, errors.count("trying again")) == (0, 3)
     assert running.rows("SELECT user, profile FROM events ORDER BY id") == [
         ("a&b=/..", '{"name": "a&b=/.."}'),
         ("flaky", '{"name": "flaky"}'),
@@ -142,16 +147,36 @@ async def test_lookups_are_retried_and_then_given_up(service, profiles):
     assert (stage, json.loads(body)["user"], profiles.asked["broken"]) == ("enrich", "broken", 3)
 
 
-async def test_a_full_queue_gives_429_and_a_drain_stores_all_that_was_accepted(service, profiles):
+async def test_a_full_inbox_gives_429_and_a_drain_stores_all_that_was_accepted(service, profiles):
     async with service("--profiles", profiles.url, "--queue-size", "5") as running:
-        statuses = [await running.post(event(id)) for id in range(200)]
-        assert set(statuses) == {202, 429}
-        assert (await running.stats())["queued"] == 5
+        posts = []
+        while not any(post.done() for post in posts):
+            posts.append(asyncio.create_task(running.post(event(len(posts)))))
+            await running.stats()
         await running.terminate()
-        assert await running.post(event(200)) == 503
+        assert await running.post(event(-1)) == 503
         profiles.open.set()
+        statuses = await asyncio.gather(*posts)
         assert await running.outcome() == (0, "")
-    assert running.ids() == [id for id, status in enumerate(statuses) if status == 202]
+    assert {200, 429} <= set(statuses) <= {200, 429, 503}
+    assert running.ids() == [id for id, status in enumerate(statuses) if status == 200]
+
+
+async def test_a_crash_loses_no_event_that_was_answered_200(service):
+    answered, ids = [], itertools.count()
+
+    async def send():
+        with suppress(aiohttp.ClientError):
+            for id in ids:
+                assert await running.post(event(id)) == 200
+                answered.append(id)
+                if len(answered) == 200:
+                    running.process.kill()
+
+    async with service() as running:
+        await asyncio.gather(*(send() for _ in range(20)))
+    assert len(answered) >= 200
+    assert set(answered) <= set(running.ids())
 
 
 async def test_both_inputs_are_stored_and_redis_is_acknowledged(service, redis_server):
@@ -159,7 +184,7 @@ async def test_both_inputs_are_stored_and_redis_is_acknowledged(service, redis_s
         for fields in [{"event": "{"}, {"other": 1}, *({"event": event(id)} for id in range(600))]:
             client.xadd("events", fields)
         async with service("--redis", redis_server.url) as running:
-            assert await running.post(event(600)) == 202
+            assert await running.post(event(600)) == 200
             await running.until_stage("redis", 602)
             await running.stop()
         assert client.xpending("events", "ingest")["pending"] == 0

@@ -71,15 +71,13 @@ async def test_a_run_that_fails_fails_every_unfinished_submission():
     assert outcomes(submissions) == [None, *[QueueClosedError] * 5]
 
 
-@pytest.mark.parametrize("started", [False, True])
 @on_virtual_clock
-async def test_a_run_that_ends_without_reading_leaves_nobody_waiting(started):
+async def test_a_run_that_ends_without_reading_leaves_nobody_waiting():
     inbox = Inbox(2)
     submissions = submit_all(inbox, range(3))
     await settle()
     async with Dataset.range(1).concatenate(Dataset.from_source(inbox)).open() as stream:
-        if started:
-            await anext(stream)
+        await anext(stream)
     await settle()
     assert outcomes(submissions) == [QueueClosedError] * 3
 

@@ -67,8 +67,9 @@ def main() -> int:
             continue
         for files in workload.files:
             files.prepare()
-        started = time.monotonic()
-        result = run_workload(name, contestants, 1 if workload.once else args.repeats, args.scale)
+        started, repeats = time.monotonic(), 1 if workload.once else args.repeats
+        with workload.service(args.scale):
+            result = run_workload(name, contestants, repeats, args.scale)
         print(report.section(result), flush=True)
         print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
         failed |= bool(result.failed)

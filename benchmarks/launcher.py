@@ -23,7 +23,9 @@ LIBRARIES = {  # by the first word of a contestant's name
     "aiodata": ("aiodata",),
     "DataLoader": ("torch.utils.data",),
     "datasets": ("torch.utils.data", "datasets"),
+    "FastStream": ("faststream.confluent",),
     "Grain": ("grain",),
+    "Quix": ("quixstreams",),
     "tf.data": ("tensorflow",),
     "torchdata": ("torchdata.nodes",),
 }

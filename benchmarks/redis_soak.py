@@ -13,8 +13,6 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from contextlib import ExitStack, aclosing, closing
 from pathlib import Path
 from typing import NamedTuple
@@ -27,17 +25,9 @@ from redis.backoff import ConstantBackoff
 
 import aiodata as ad
 from aiodata.connectors.redis import Message, StreamSource
+from benchmarks.fixtures.waiting import HOST, PATIENCE, wait_until
 
-HOST, STREAM, GROUP = "127.0.0.1", "soak", "store"
-PATIENCE = 60  # seconds, for any one step
-
-
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE} s for {what}")
-        time.sleep(0.005)
+STREAM, GROUP = "soak", "store"
 
 
 class RedisServer:

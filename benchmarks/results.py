@@ -19,7 +19,10 @@ PACKAGES = {
     *("aiodata-pipelines", "aiohttp", "numpy", "pillow", "protobuf", "pyarrow", "ray", "uvloop"),
     *(
         "aiostream",
+        "confluent-kafka",
+        "faststream",
         "grain",
+        "quixstreams",
         "spdl",
         "streamable",
         "tensorflow-cpu",

@@ -42,7 +42,8 @@ def main() -> None:
         parser.error(f"the contestants of {args.workload} are {', '.join(workload.contestants)}")
     for files in workload.files:
         files.prepare()
-    print(json.dumps(figures(args.workload, args.contestant, args.scale)))
+    with workload.service(args.scale):
+        print(json.dumps(figures(args.workload, args.contestant, args.scale)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A workload: its jobs, the contestants that do them, and the targets they are held to."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -30,6 +31,7 @@ class Workload:
     files: Sequence[Shards] = ()
     unit: str = "elements/s"
     imports: Sequence[str] = ()  # slow ones that every contestant needs, to import only once
+    service: Callable[[float], AbstractContextManager] = nullcontext  # a server, given the scale
     once: bool = False  # too long to repeat, and steady enough not to need it
     contestants: dict[str, Contestant] = field(default_factory=dict)
 

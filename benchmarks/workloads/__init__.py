@@ -10,7 +10,17 @@ from benchmarks.workload import Workload
 
 NAMES = (
     *("cheap", "images", "records", "csv", "table", "unbatch", "python", "remote"),
-    *("queue", "sink", "ingest", "latency", "distribute", "heartbeat", "restore", "memory"),
+    *(
+        "queue",
+        "sink",
+        "ingest",
+        "kafka",
+        "latency",
+        "distribute",
+        "heartbeat",
+        "restore",
+        "memory",
+    ),
 )
 
 

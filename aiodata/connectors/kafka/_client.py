@@ -79,6 +79,10 @@ class Client:
             change([TopicPartition(*partition.key) for partition in changing])
         for partition in changing:
             partition.paused = paused
+            if paused and partition.has_ended:
+                # librdkafka counts the event at an end as a message, and would skip the next one.
+                offset = self._assignment.next_to_fetch(partition)
+                self._consumer.seek(TopicPartition(*partition.key, offset))
 
     def _poll(self) -> None:
         assignment = self._assignment
@@ -110,7 +114,7 @@ class Client:
         if event.error().code() != KafkaError._PARTITION_EOF:
             log.warning("waiting for Kafka: %s", event.error().str())
         elif partition := self._assignment.partitions.get((event.topic(), event.partition())):
-            partition.end = event.offset()
+            partition.end, partition.has_ended = event.offset(), True
 
     def _update_watermarks(self) -> None:
         """Every fetch brings them along. So only a paused partition needs a request."""

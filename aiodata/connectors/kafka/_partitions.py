@@ -39,7 +39,8 @@ class Partition:
     unfinished: dict[int, None] = field(default_factory=dict)  # offsets, in the order delivered
     paused: bool = False
     high_watermark: int = -1  # as last heard
-    end: int = -1  # where the fetches last found that nothing more was written
+    end: int = -1  # where the fetches found that nothing more was written, until `skip_gaps`
+    has_ended: bool = False  # they have done so at some time
 
     @property
     def finished(self) -> int:
@@ -78,6 +79,11 @@ class Assignment:
         for partition in leaving.values():
             partition.end = -1  # or what was dropped would pass for a gap
         return list(leaving.values())
+
+    def next_to_fetch(self, partition: Partition) -> int:
+        with self.changed:
+            after = (m.offset + 1 for m in reversed(self.fetched) if m[:2] == partition.key)
+            return next(after, partition.delivered)
 
     def skip_gaps(self) -> bool:
         """With nothing fetched, pass over offsets that hold no message, as transactions leave."""

@@ -156,7 +156,9 @@ class StreamSource(MessageSource[Message]):
         in_flight, start, alone = set(deliveries.unacked.values()), "-", True
         while pending := await self._group.pending(owner, idle, start):
             start = f"({[*pending][-1]}"
-            left = {id: self._max_deliveries - n for id, n in pending.items() if id not in in_flight}
+            left = {
+                id: self._max_deliveries - n for id, n in pending.items() if id not in in_flight
+            }
             for message in await self._claim([id for id in left if left[id] < 1], idle):
                 await self._give_up(message)
             for id in [id for id in left if left[id] == 1]:

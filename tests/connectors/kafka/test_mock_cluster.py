@@ -52,6 +52,21 @@ async def test_a_stuck_message_holds_back_only_its_partition(topic):
     assert topic.committed() == [100] * 4
 
 
+async def test_a_partition_that_is_paused_at_its_end_skips_nothing(topic):
+    topic.send(range(4))
+    async with topic.numbers(partitions=ALL).open() as stream:
+        taken = [await anext(stream) for _ in range(4)]
+        [(_, account)] = stream._run.resources.commits.accounts()
+        partitions = account._session._assignment.partitions.values()
+        await until(lambda: all(partition.end == 1 for partition in partitions))
+        topic.cluster.send(topic.name, [b"-1"] * 7000, partitions=1)
+        await until(lambda: all(partition.paused for partition in partitions))
+        topic.send(range(4, 12))
+        while taken[-1] != 11:
+            taken.append(await anext(stream))
+    assert [number for number in taken if number % 4 == 3 and number > 0] == [3, 7, 11]
+
+
 async def test_a_failed_message_comes_again(topic):
     topic.send(range(40))
     with pytest.raises(Broken):

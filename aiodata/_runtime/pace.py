@@ -1,6 +1,6 @@
 """How a source cuts what it has into chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter
 
 from aiodata._runtime.context import Context
@@ -16,16 +16,21 @@ def chunk_capacity(element_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> int:
 
 
 def spans(
-    ctx: Context, start: int, stop: int | None, element_bytes: int = 1, drains: bool = True
+    ctx: Context,
+    start: int,
+    stop: int | None,
+    element_bytes: int = 1,
+    drains: bool = True,
+    wanted: Callable[[], int] = lambda: 1,
 ) -> Iterator[tuple[int, int]]:
     """Cut the indices from `start` to `stop`, or without end, into the spans of chunks.
 
     A span starts at one element and doubles while the stages downstream handle it quickly, so
-    little is read ahead of a slow consumer. A drain ends the spans.
+    little is read ahead of a slow consumer. It has at least `wanted()`. A drain ends the spans.
     """
     meter, most = ctx.meter, chunk_capacity(element_bytes)
     while (stop is None or start < stop) and not (drains and ctx.must_stop()):
-        size = min(max(meter.chunk_size, ctx.wanted), most)
+        size = min(max(meter.chunk_size, ctx.wanted, wanted()), most)
         end = start + size if stop is None else min(start + size, stop)
         yielded = perf_counter()
         yield start, end

@@ -78,7 +78,8 @@ class Shuffle(Stage):
         if delivered > first + held:
             raise past_the_end(self)
         last = partial(_last, partial(_save, source.replay, *buffer.oldest(), 0), first + held, end)
-        for start, stop in spans(ctx, max(0, delivered - first), held, buffer.row_bytes, stops):
+        skip = max(0, delivered - first)
+        for start, stop in spans(ctx, skip, held, buffer.row_bytes, stops, ctx.demand):
             items = buffer.rows(permuted(derive_key(key), held, np.arange(start, stop)))
             yield Chunk(items, partial(last, first + stop - len(items)))
 

@@ -16,7 +16,7 @@ workload = Workload(
     "Three passes over 200,000 rows of 13 floats and 27 ints through `make_csv_dataset`, shuffled, "
     "in batches of 1,024. Bare pyarrow does not shuffle.",
     [
-        Target("aiodata", ["pyarrow streaming"], at_least=0.5),
+        Target("aiodata", ["pyarrow streaming"], at_least=0.7),
         Target("aiodata", ["pyarrow whole files"], at_least=0.5),
     ],
     jobs=[JOB],

@@ -5,6 +5,7 @@ import pytest
 
 import aiodata as ad
 from aiodata._elements.columns import Columns
+from aiodata._stages import shuffle
 from aiodata.recipes import make_csv_dataset
 from tests.kit import read, read_with_states
 from tests.readers.files import read_across_resumes
@@ -148,3 +149,13 @@ async def test_builds_no_rows(write, monkeypatch):
     batches = await dataset.to_list()
     assert sum(labels.sum() for _, labels in batches) == 2 * sum(range(5000))
     assert sum(built) <= 2 * len(batches), "only whole batches may become objects"
+
+
+def test_the_shuffle_buffer_is_emptied_a_batch_at_a_time(tmp_path, monkeypatch):
+    taken, rows = [], shuffle._Buffer.rows
+    monkeypatch.setattr(
+        shuffle._Buffer, "rows", lambda self, slots: taken.append(len(slots)) or rows(self, slots)
+    )
+    (tmp_path / "a.csv").write_text("a\n" + "1\n" * 3000)
+    assert len(list(make_csv_dataset(tmp_path / "a.csv", 1000, num_epochs=1))) == 3
+    assert len(taken) <= 4  # One is for the order of the files.

@@ -39,6 +39,9 @@ def split_cells(rows: Rows, dialect: Dialect, width: int, wanted: Sequence[int])
 
 
 def first_row(rows: Rows, dialect: Dialect, path: str) -> list[str]:
+    row = rows.row(0)
+    if row.isascii() and b'"' not in row and not dialect.trim_spaces:  # pyarrow is slow to start
+        return row.decode().rstrip("\r\n").split(dialect.field_delim)
     width = int(rows[:1].count(dialect.field_delim)[0]) + 1
     cells = split_cells(rows[:1], dialect, width, range(width))
     if not len(cells.rows):
@@ -112,16 +115,19 @@ def read_table(rows: Rows, dialect: Dialect, width: int, types: Mapping[int, Any
 
 def _joined(rows: Rows, dialect: Dialect) -> Any:
     """Copy the rows into pyarrow's memory, which its reading thread can free without the GIL."""
-    runs = rows.runs()
+    runs: Sequence[bytes | memoryview] = rows.runs()
     if dialect.trim_spaces and rows.quotes.any:
-        runs = [b"".join(_unpad_quotes(rows.row(index), dialect) for index in range(len(rows)))]
-    text = b"".join(runs)
-    if not text.isascii():
-        text.decode()  # pyarrow would check only the columns that are wanted.
-    data = pyarrow().BufferOutputStream()
+        runs = [_unpad_quotes(rows.row(index), dialect) for index in range(len(rows))]
+    if not rows.data.isascii():
+        b"".join(runs).decode()  # pyarrow would check only the columns that are wanted.
     # pyarrow drops one byte order mark, which must not be a cell's, and wants the last line ended.
-    data.writelines([codecs.BOM_UTF8, text, b"\n"])
-    return data.getvalue()
+    parts = [codecs.BOM_UTF8, *runs, b"\n"]
+    data = pyarrow().allocate_buffer(sum(map(len, parts)))
+    target, start = memoryview(data).cast("B"), 0
+    for part in parts:
+        target[start : start + len(part)] = part
+        start += len(part)
+    return data
 
 
 def _unpad_quotes(row: bytes, dialect: Dialect) -> bytes:

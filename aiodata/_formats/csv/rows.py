@@ -44,11 +44,11 @@ class Rows:
     def offset_of(self, index: int) -> int:
         return self.offset + int(self.starts[index])
 
-    def runs(self) -> list[bytes]:
+    def runs(self) -> list[memoryview]:
         """Give the text of the rows, in as few pieces as the gaps between them allow."""
         gaps = self.starts[1:] != self.ends[:-1]
         starts, ends = self.starts[np.append(True, gaps)], self.ends[np.append(gaps, True)]
-        return [self.data[start:end] for start, end in zip(starts, ends, strict=True)]
+        return [memoryview(self.data)[start:end] for start, end in zip(starts, ends, strict=True)]
 
     def count(self, character: str) -> Indices:
         """Count an ASCII character in each row, outside quotes."""

@@ -16,7 +16,7 @@ from aiodata._formats.csv.header import (
     names_from,
 )
 from aiodata._formats.csv.rows import RowCutter, Rows
-from aiodata._formats.csv.sniff import DELIMITERS, sniff
+from aiodata._formats.csv.sniff import DELIMITERS, declared_dialect, sniff
 from aiodata._formats.io.file import File
 from aiodata.errors import InvalidArgumentError
 
@@ -59,10 +59,9 @@ def _fitting_layout(
     file: File, cutter: RowCutter, names: Sequence[str], delimiter_given: bool
 ) -> Layout | None:
     """Read the file as the options say. Only if they do not fit, look for others that do."""
-    declared = cutter.declared_delimiter(file)
-    dialect = replace(cutter.dialect, field_delim=declared or cutter.dialect.field_delim)
-    delimiters = dialect.field_delim if declared or delimiter_given else DELIMITERS
-    cutter = replace(cutter, dialect=dialect)
+    if declared := cutter.declared_delimiter(file):
+        cutter = replace(cutter, dialect=declared_dialect(file, cutter, declared))
+    delimiters = cutter.dialect.field_delim if declared or delimiter_given else DELIMITERS
 
     def sniffed(least_rows: int) -> Layout | None:
         found = sniff(file, cutter, delimiters, len(names), least_rows)

@@ -57,10 +57,19 @@ def sniff(
             mark, rows = fitting[0], tables[fitting[0]][titles:]
             if titles:
                 dialect = replace(dialect, skip_rows=rows[0].line)
-            if mark == ";" != dialect.field_delim and dialect.decimal == ".":
-                dialect = replace(dialect, decimal=_decimal_mark(rows, dialect, file.path))
-            return replace(dialect, field_delim=mark)
+            if mark == dialect.field_delim:
+                return dialect
+            if mark == ";" and dialect.decimal == ".":
+                _check_points(rows, file.path)
+            return _with_decimal_mark(rows, replace(dialect, field_delim=mark))
     return None
+
+
+def declared_dialect(file: File, cutter: RowCutter, delimiter: str) -> Dialect:
+    """The dialect of a file that names its delimiter in a `sep=` line."""
+    dialect = replace(cutter.dialect, field_delim=delimiter)
+    rows = _split(cutter.first_lines(file, _SAMPLE_LINES), delimiter, dialect)
+    return _with_decimal_mark(rows, dialect)
 
 
 def _split(lines: Sequence[str], delimiter: str, dialect: Dialect) -> list[_Row]:
@@ -111,14 +120,22 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMBER_OR_DATE.fullmatch(cell))
 
 
-def _decimal_mark(rows: list[_Row], dialect: Dialect, path: str) -> str:
+def _with_decimal_mark(rows: list[_Row], dialect: Dialect) -> Dialect:
     """Spreadsheets separate cells by semicolons where the comma is the decimal mark."""
-    cells = [cell for row in rows for cell in row.cells]
-    pointed = [cell for cell in cells if "." in cell and FLOAT.fullmatch(cell)]
-    if pointed and all(map(_GROUPED.fullmatch, pointed)):
+    if dialect.field_delim != ";" or dialect.thousands == "," or _with_points(rows):
+        return dialect
+    has_commas = any(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row.cells)
+    return replace(dialect, decimal=",") if has_commas else dialect
+
+
+def _check_points(rows: list[_Row], path: str) -> None:
+    numbers = _with_points(rows)
+    if numbers and all(map(_GROUPED.fullmatch, numbers)):
         raise InvalidArgumentError(
-            f"{path}: the point in {pointed[0]!r} may group digits: if it does, pass decimal=',' "
+            f"{path}: the point in {numbers[0]!r} may group digits: if it does, pass decimal=',' "
             "and thousands='.'; if it is a decimal point, pass field_delim=';'"
         )
-    has_commas = any(map(_DECIMAL_COMMA.fullmatch, cells))
-    return "," if has_commas and not pointed and dialect.thousands != "," else "."
+
+
+def _with_points(rows: list[_Row]) -> list[str]:
+    return [cell for row in rows for cell in row.cells if "." in cell and FLOAT.fullmatch(cell)]

@@ -6,7 +6,6 @@ like the start of one. The part before such a cut then ends within a record, whi
 """
 
 import codecs
-import re
 import tarfile
 from collections.abc import Generator
 from contextlib import closing
@@ -17,10 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiodata._checks import require
 from aiodata._formats.codec import Block, Codec, Place
 from aiodata._formats.csv.codec import Csv
-from aiodata._formats.csv.quotes import Quotes
 from aiodata._formats.csv.rows import RowCutter
+from aiodata._formats.csv.search import next_row
 from aiodata._formats.fixed_length import FixedLength
 from aiodata._formats.io.download import changed
 from aiodata._formats.io.part import FilePart
@@ -32,8 +32,7 @@ from aiodata._formats.tfrecord import TFRecord, next_record
 from aiodata.errors import DataLossError, InvalidArgumentError
 
 _SEARCH_BYTES = 1 << 12  # are read at first, and then twice as many each time
-_ROWS_TO_CHECK = 16
-_MOST_BYTES_TO_CHECK = 4 << 20
+_MOST_LINES = 20_000  # of a CSV file, that are searched for a row
 _BOM_BYTES = len(codecs.BOM_UTF8)
 _ADVICE = (
     "data_parallel cut this file into parts, and lines and rows are counted from byte {}. If it "
@@ -103,6 +102,12 @@ def _cut(codec: Codec, file: FilePart, size: int, offset: int) -> int:
             data += piece
             if (found := _search(codec, data, offset, offset + len(data) >= size)) is not None:
                 return offset + found
+            require(
+                not isinstance(codec, Csv) or data.count(b"\n") < _MOST_LINES,
+                f"data_parallel cannot tell where a row starts in {file.path} after byte {offset}: "
+                "if quotes are ordinary characters there, pass use_quote_delim=False, or else "
+                "compress the files, so that they are dealt whole",
+            )
     return size
 
 
@@ -114,7 +119,7 @@ def _search(codec: Codec, data: bytes, offset: int, ended: bool) -> int | None:
         case Tar():
             return next_sample(data, -offset % tarfile.BLOCKSIZE)
         case Csv():
-            return _next_row(codec, data, ended)
+            return next_row(data, codec.schema, ended)
     return data.find(b"\n") + 1 or None
 
 
@@ -129,27 +134,6 @@ def _first_row_end(codec: Csv, file: FilePart) -> int:
     cutter = RowCutter(codec.schema.dialect, codec.max_record_bytes, _SEARCH_BYTES)
     with closing(cutter.read(file)) as blocks:
         return next((rows.offset + int(rows.ends[0]) - 1 for rows in blocks), file.size() or 0)
-
-
-def _next_row(codec: Csv, data: bytes, ended: bool) -> int | None:
-    """A quoted cell may have several lines, so look for a line from which several rows fit."""
-    dialect, comment = codec.schema.dialect, (codec.schema.dialect.comment or "\n").encode()
-    for newline in re.finditer(b"\n", data):
-        rest = data[newline.end() : newline.end() + _MOST_BYTES_TO_CHECK]
-        text, quotes = np.frombuffer(rest, np.uint8), Quotes(rest, dialect)
-        ends = quotes.outside(np.flatnonzero(text == ord("\n")))[:_ROWS_TO_CHECK]
-        delimiters = quotes.outside(np.flatnonzero(text == ord(dialect.field_delim)))
-        widths = np.diff(np.searchsorted(delimiters, ends), prepend=0) + 1
-        lines = (rest[start:end].strip() for start, end in pairwise([0, *ends]))
-        is_row = np.array([bool(line) and not line.startswith(comment) for line in lines], bool)
-        misquoted = quotes.misplaced < ends.max(initial=0)
-        if misquoted.any() or (widths[is_row] != codec.schema.width).any():
-            continue
-        if len(ends) < _ROWS_TO_CHECK and len(rest) < _MOST_BYTES_TO_CHECK and not ended:
-            return None
-        if is_row.any():
-            return newline.end()
-    return None
 
 
 def _read_rows(

@@ -63,10 +63,15 @@ def read_records_at(
 
 def next_record(data: bytes) -> int | None:
     """Where the first header that passes its checksum is, in bytes from the middle of a file."""
-    at = 0
+    at = _HEADER.size
     while match := _LIKELY_HEADER.search(data, at):
         length, checksum = _HEADER.unpack(match[0])
-        if checksum == _length_checksum(length):
+        # A payload of eight bytes, with its checksum, looks just like a header.
+        is_payload = _HEADER.unpack_from(data, match.start() - _HEADER.size) == (
+            8,
+            _length_checksum(8),
+        )
+        if checksum == _length_checksum(length) and not is_payload:
             return match.start()
         at = match.start() + 1
     return None

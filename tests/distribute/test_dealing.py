@@ -88,7 +88,10 @@ def write_awkward(name, path, rng):
             csv.writer(file).writerows([("n", "text"), *enumerate(texts)])
         return ad.read_csv(path, skip_rows=2, column_defaults=[0, ""])
     if name == "tfrecord":
-        path.write_bytes(b"".join(frame(text.encode() + bytes(len(text))) for text in texts))
+        numbers = b"".join(frame(number.to_bytes(8, "little")) for number in range(40))
+        path.write_bytes(
+            b"".join(frame(text.encode() + bytes(len(text))) for text in texts) + numbers
+        )
         return ad.read_tfrecord(path)
     with tarfile.open(
         path, "w", format=rng.choice([tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
@@ -110,11 +113,19 @@ def test_wherever_a_file_is_cut_its_records_stay_whole(name, seed, tmp_path):
 
 def test_a_cut_within_a_record_that_holds_records_is_an_error(tmp_path):
     (tmp_path / "nested").write_bytes(frame(frame(b"inner") * 50))
-    (tmp_path / "nested.csv").write_text('a,b\n1,"' + "2,x\n" * 99 + '"\n')
+    (tmp_path / "nested.csv").write_text('a,b\n1,"' + "2,x\n" * 3000 + '"\n')
     for rows in ad.read_tfrecord(tmp_path / "nested"), ad.read_csv(tmp_path / "nested.csv"):
         with pytest.raises(ad.AiodataError) as caught:
             list(rows.data_parallel(2, 0, num_partitions=2))
         assert "dealt whole" in "".join(caught.value.__notes__)
+
+
+def test_a_file_whose_quotes_hide_its_rows_is_refused_with_advice_that_works(tmp_path, monkeypatch):
+    monkeypatch.setattr("aiodata._formats.cuts._MOST_LINES", 50)
+    (tmp_path / "heights").write_text("n,height\n" + "1,5'11\"\n" * 200)
+    with pytest.raises(ad.InvalidArgumentError, match="use_quote_delim=False"):
+        shares(ad.read_csv(tmp_path / "heights"), 2)
+    assert len(joined(shares(ad.read_csv(tmp_path / "heights", use_quote_delim=False), 2))) == 200
 
 
 def bytes_read():

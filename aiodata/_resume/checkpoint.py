@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aiodata._plan.chunk import State
@@ -55,7 +56,7 @@ def sealed(state: dict[str, Any]) -> dict[str, Any]:
 
 def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
     """Raise `StateError` unless `pack` made this state, for this plan but for what is allowed."""
-    check_whole(state)
+    state = checked(state)
     if state["format"] == 1:
         check_same(state["plan"], format_1.fingerprint(plan))
         position = format_1.upgrade(state["position"])
@@ -68,7 +69,8 @@ def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
     return Checkpoint(state["epoch"], state["seeds"], position, began_in == 1)
 
 
-def check_whole(state: Any) -> None:
+def checked(state: Any) -> dict[str, Any]:
+    """The state, if it is whole. Its position may have been stored as JSON text."""
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
         hint = "; pass it through json.loads first" if isinstance(state, str | bytes) else ""
         raise StateError(f"this is not what stream.state() returns: {state!r:.80}{hint}")
@@ -79,8 +81,12 @@ def check_whole(state: Any) -> None:
     for key, kind in _CONTENT.items():
         if key not in state or not isinstance(state[key], kind):
             raise StateError(f"the state is damaged: its {key!r} is missing or of a wrong type")
+    if isinstance(state["position"], str):
+        with suppress(ValueError):  # which the checksum reports
+            state = {**state, "position": json.loads(state["position"])}
     if state["format"] != 1 and state.get("checksum") != _checksum(state):
         raise StateError("the state is damaged: it has been changed since it was saved")
+    return dict(state)
 
 
 def _checksum(state: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from aiodata._plan.fingerprint import Entry
 from aiodata._resume import ranks
 from aiodata._resume.changes import check_same
-from aiodata._resume.checkpoint import check_whole, sealed
+from aiodata._resume.checkpoint import checked, sealed
 from aiodata.errors import StateError
 
 
@@ -26,7 +26,7 @@ def merge_states(states: Iterable[dict[str, Any]]) -> dict[str, Any]:
     Example:
         batches.open(state=merge_states(saved))  # saved on 16 ranks, opened on 4
     """
-    if isinstance(states, Mapping) or not (states := list(states)):
+    if isinstance(states, Mapping) or not (states := list(map(checked, states))):
         raise StateError("merge_states needs a list, with the state of each rank")
     layouts = list(map(_layout, states))
     first, layout = states[0], layouts[0]
@@ -50,8 +50,7 @@ def merge_states(states: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return sealed({**common, "plan": plan, "exact": exact, "position": position})
 
 
-def _layout(state: Any) -> ranks.Layout:
-    check_whole(state)
+def _layout(state: dict[str, Any]) -> ranks.Layout:
     layout = None if state["format"] == 1 else ranks.Layout.of(state["plan"])
     if layout is None:
         raise StateError(

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +16,20 @@ from benchmarks.workload import Workload
 
 ROWS_PER_FILE = 200_000
 FILES = table.CSV
+REPEATING = table.INTS[:16]  # the columns of under 20,000 values
 JOB = Job(size=600_000, step=ROWS_PER_FILE, digest=table.digest, checksum=FILES.checksum)
 
 workload = Workload(
     "600,000 rows of 13 floats and 27 ints into three Parquet files with Snappy, from numpy arrays "
-    "and from CSV files. Bare pyarrow syncs nothing, and writes no checksums and no manifest.",
+    "and from CSV files. Bare pyarrow syncs nothing, and writes no checksums and no manifest. "
+    "Tuned, it is told which columns to give a dictionary, which aiodata finds by itself.",
     [
         Target("aiodata", ["ParquetWriter"], at_least=0.8),
         Target("aiodata from CSV", ["ParquetWriter from CSV"], at_least=0.8),
     ],
     jobs=[JOB],
     files=[FILES],
+    imports=("pyarrow.compute", "pyarrow.csv", "pyarrow.parquet"),
 )
 
 
@@ -49,9 +53,10 @@ def load(size: int) -> dict[str, np.ndarray]:
 @contextmanager
 def timed_folder(trial: Trial) -> Iterator[Path]:
     """Times the block, and then checks the files that it wrote."""
-    import pyarrow.compute  # noqa: F401 (else it is imported on first use)
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
+    pa.array([0])  # which imports pandas, if that is installed
     with tempfile.TemporaryDirectory() as folder:
         trial.start()
         yield Path(folder)
@@ -70,8 +75,7 @@ async def aiodata(trial: Trial):
         await ad.Dataset.from_tensor_slices(arrays).write(sink)
 
 
-@workload.contestant("ParquetWriter", "reference")
-def parquet_writer(trial: Trial):
+def parquet_writer(trial: Trial, **options):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -79,14 +83,18 @@ def parquet_writer(trial: Trial):
     with timed_folder(trial) as folder:
         rows = pa.table(arrays)
         for start in range(0, trial.size, ROWS_PER_FILE):
-            with pq.ParquetWriter(folder / f"{start}.parquet", rows.schema) as writer:
+            with pq.ParquetWriter(folder / f"{start}.parquet", rows.schema, **options) as writer:
                 writer.write_table(rows.slice(start, ROWS_PER_FILE))
+
+
+workload.contestant("ParquetWriter", "reference")(parquet_writer)
+workload.contestant("ParquetWriter, tuned", "reference")(
+    partial(parquet_writer, use_dictionary=REPEATING)
+)
 
 
 @workload.contestant("aiodata from CSV", "aiodata")
 async def aiodata_from_csv(trial: Trial):
-    import pyarrow.csv  # noqa: F401
-
     import aiodata as ad
 
     with timed_folder(trial) as folder:
@@ -97,7 +105,6 @@ async def aiodata_from_csv(trial: Trial):
 @workload.contestant("ParquetWriter from CSV", "reference")
 def parquet_writer_from_csv(trial: Trial):
     import pyarrow as pa
-    import pyarrow.csv
     import pyarrow.parquet as pq
 
     paths, step = FILES.files(trial.size), ROWS_PER_FILE // FILES.length

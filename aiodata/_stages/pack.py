@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Number
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from aiodata._checks import check_integer, require
-from aiodata._elements.documents import Document, RowBuilder
+from aiodata._elements.documents import Document
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._plan.node import INFINITE, UNKNOWN, Stage, frozen, is_live
 from aiodata._plan.traits import SHARDABLE
@@ -18,10 +19,12 @@ from aiodata._resume.ledger import Hold, Ledger, entries
 from aiodata._resume.state import past_the_end
 from aiodata._runtime.context import Context, Input
 from aiodata._stages.batch import flusher
+from aiodata._stages.packed_rows import FinishedRows
 from aiodata._stages.unbatch import state_at_offset
 from aiodata.errors import InvalidArgumentError
 
 _LONGEST_WAIT = 16  # of an open row, as a multiple of the usual wait
+_RANK = attrgetter("room", "first")
 
 
 @frozen
@@ -59,7 +62,7 @@ class Pack(Packing):
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
         source = ctx.open(self.input, position)
-        builder = RowBuilder(self.length, self.pad_value)
+        finished = FinishedRows(ctx, self.length, self.pad_value)
         save = partial(state_at_offset, source.replay)
         segments: list[Document] = []
         room, end = self.length, constant(position)
@@ -71,6 +74,8 @@ class Pack(Packing):
                 try:
                     document = Document.of(element)
                 except InvalidArgumentError as error:
+                    for chunk in finished.take():
+                        yield chunk
                     yield ctx.fail(error, entry.number + index, passed)
                     continue
                 if skip and skip >= document.size:
@@ -79,13 +84,15 @@ class Pack(Packing):
                 while document.size - start >= room:
                     segments.append(document.slice(start, start + room))
                     start += room
-                    finished, offset = divmod(start, document.size)
-                    passed = partial(save, entry.state_after(index + finished), offset)
-                    yield _row(ctx, builder, segments, passed)
+                    ended, offset = divmod(start, document.size)
+                    passed = partial(save, entry.state_after(index + ended), offset)
+                    finished.add(segments, passed)
                     segments, room = [], self.length
                 if start < document.size:
                     segments.append(document.slice(start, document.size))
                     room -= document.size - start
+            for chunk in finished.take():
+                yield chunk
             if not segments:
                 passed = partial(save, end, skip)
             if not segments or failure is not None:
@@ -96,7 +103,7 @@ class Pack(Packing):
             return
         passed = partial(save, end, 0)
         if not self.drop_remainder:
-            yield _row(ctx, builder, segments, flusher(ctx)(passed) if source.drained else passed)
+            yield finished.alone(segments, flusher(ctx)(passed) if source.drained else passed)
         elif not source.drained:
             yield Chunk.at(passed)
 
@@ -121,7 +128,7 @@ class PackWhole(Packing):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         source = ctx.open(self.input, Ledger.input_state(state))
-        builder = RowBuilder(self.length, self.pad_value)
+        finished = FinishedRows(ctx, self.length, self.pad_value)
         ledger = Ledger(source.replay, state)
         bins: list[_Bin] = []  # the fullest first, and of equally full ones the oldest
 
@@ -135,26 +142,30 @@ class PackWhole(Packing):
                     document = self._fitted(Document.of(element))
                 except InvalidArgumentError as error:
                     ledger.frontier = after
+                    for chunk in finished.take():
+                        yield chunk
                     yield ctx.fail(error, number, ledger.state())
                     continue
                 if not document.size:
                     ledger.frontier = after
                     continue
-                best = bisect.bisect_left(bins, (document.size, 0), key=_Bin.rank)
+                best = bisect.bisect_left(bins, (document.size, 0), key=_RANK)
                 if best < len(bins):
                     row = bins.pop(best)
                 else:
                     while leaving := self._pop_leaving(bins, number):
-                        yield _row(ctx, builder, leaving.documents, release(leaving))
+                        finished.add(leaving.documents, release(leaving))
                     numbers: list[int] = []
                     hold = ledger.hold(entry.state_after(index), numbers)
-                    row = _Bin(self.length, hold, numbers, [])
-                row.add(document, number)
+                    row = _Bin(self.length, number, number, hold, numbers, [])
+                row.add(document, number, _LONGEST_WAIT * self.num_bins)
                 ledger.frontier = after
                 if row.room:
-                    bisect.insort(bins, row, key=_Bin.rank)
+                    bisect.insort(bins, row, key=_RANK)
                 else:
-                    yield _row(ctx, builder, row.documents, release(row))
+                    finished.add(row.documents, release(row))
+            for chunk in finished.take():
+                yield chunk
             ledger.frontier = entry.chunk.end
             if not bins or entry.chunk.failure is not None:
                 yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
@@ -163,7 +174,7 @@ class PackWhole(Packing):
         flush = flusher(ctx) if source.drained else lambda after: after
         for row in bins:
             if not (self.drop_remainder and row is bins[-1]):
-                yield _row(ctx, builder, row.documents, flush(release(row)))
+                yield finished.alone(row.documents, flush(release(row)))
             elif not source.drained:
                 yield Chunk.at(release(row))
 
@@ -181,9 +192,8 @@ class PackWhole(Packing):
         A row that nothing fits would stay open for ever, and every restore would read all that
         came after it. So one that has waited unusually long leaves too.
         """
-        wait = _LONGEST_WAIT * self.num_bins
         for index, row in enumerate(bins):
-            if number - row.numbers[0] > wait * len(row.numbers):
+            if number > row.deadline:
                 return bins.pop(index)
         return bins.pop(0) if len(bins) == self.num_bins else None
 
@@ -193,21 +203,14 @@ class _Bin:
     """An open row. `numbers` are the places of its documents in the input."""
 
     room: int
+    first: int  # the number of its first document
+    deadline: int  # the number of the last document that it may wait for
     hold: Hold
     numbers: list[int]
     documents: list[Document]
 
-    def rank(self) -> tuple[int, int]:
-        return self.room, self.numbers[0]
-
-    def add(self, document: Document, number: int) -> None:
+    def add(self, document: Document, number: int, wait: int) -> None:
         self.documents.append(document)
         self.numbers.append(number)
         self.room -= document.size
-
-
-def _row(ctx: Context, builder: RowBuilder, segments: list[Document], after: LazyState) -> Chunk:
-    try:
-        return Chunk.at(after, [builder.build(segments)])
-    except InvalidArgumentError as error:
-        return ctx.fail(error, ctx.meter.elements, after)
+        self.deadline += wait

@@ -45,6 +45,24 @@ def test_every_key_is_packed_with_its_own_dtype_and_padding(keep_whole):
 
 
 @BOTH_WAYS
+@pytest.mark.parametrize("chunking", [(1,), (3, 0, 7), (50,)])
+def test_a_row_has_the_dtype_of_its_own_documents_wherever_chunks_are_cut(keep_whole, chunking):
+    dtypes = ["uint8"] * 5 + ["int32"] * 3 + ["float32"] * 2
+    documents = numbers(len(dtypes), chunking).map(lambda x: np.ones(2, dtypes[x]))
+    found = [row["input_ids"].dtype for row in documents.pack(4, keep_whole=keep_whole)]
+    assert found == ["uint8", "uint8", "int32", "int32", "float32"]
+
+
+@BOTH_WAYS
+def test_the_rows_before_a_bad_document_are_delivered(keep_whole):
+    documents = numbers(4, (4,)).map(lambda x: [x, x] if x < 3 else "text")
+    with documents.pack(2, keep_whole=keep_whole).open() as stream:
+        assert tokens(itertools.islice(stream, 3)) == [[0, 0], [1, 1], [2, 2]]
+        with pytest.raises(InvalidArgumentError, match="tokenize text"):
+            next(stream)
+
+
+@BOTH_WAYS
 def test_drop_remainder_drops_only_the_last_row(keep_whole):
     options = {"keep_whole": keep_whole, "drop_remainder": True}
     assert len(pack([[1, 2], [3, 4], [5, 6], [7, 8]], 3, **options)) == 2 + keep_whole

@@ -77,7 +77,9 @@ class RowBuilder:
         segment_ids = np.array(numbers, np.int32).repeat([segment.size for segment in segments])
         added = (segment_ids, np.concatenate(positions))
         has_tensors = any(map(_is_tensor, arrays.values()))
-        arrays.update(zip(_ADDED_KEYS, map(to_tensor, added) if has_tensors else added, strict=True))
+        arrays.update(
+            zip(_ADDED_KEYS, map(to_tensor, added) if has_tensors else added, strict=True)
+        )
         return Columns({key: a.reshape(-1, self._length) for key, a in arrays.items()}, len(rows))
 
     def _padding(self, row: Row) -> Document:

@@ -50,7 +50,8 @@ def read_records_at(
     Record i starts at `offsets[i]` of `descriptors[i]`, and its payload has `lengths[i]` bytes.
     One descriptor may stand for all. `path_of(i)` names its file in a `DataLossError`.
     """
-    places = np.column_stack(np.broadcast_arrays(descriptors, offsets, lengths)).astype(np.int64)
+    places = np.empty((np.size(offsets), 3), np.int64)
+    places[:, 0], places[:, 1], places[:, 2] = descriptors, offsets, lengths
     records = _kernel.records.read_records(places.tobytes()) if _kernel.records else []
     # The kernel stops at a record that it cannot read, and this then says why.
     for descriptor, offset, length in places[len(records) :].tolist():

@@ -28,13 +28,26 @@ class Indexed(Node):
     def element_bytes(self) -> int:
         return 8
 
+    def fewest_at_once(self) -> int:
+        """How many elements to make in one call, where a call costs far more. It needs a length."""
+        return 1
+
     async def run(self, ctx: Context, state: State) -> Chunks:
         size, first = self.cardinality(), 0 if state is None else state
         end = None if size == INFINITE else size
         if type(first) is not int or (end is not None and first > end):
             raise past_the_end(self)
+        made: Items = ()
+        # Inputs that are read in turn, as partitions are, share the memory for it.
+        fewest, made_from = self.fewest_at_once() // min(ctx.scope.turns, 64), first
         for start, stop in spans(ctx, first, end, self.element_bytes()):
-            yield Chunk(self.items(ctx, start, stop), partial(add, start))
+            if fewest <= 1:
+                yield Chunk(self.items(ctx, start, stop), partial(add, start))
+                continue
+            if stop > made_from + len(made):
+                made_from = start
+                made = self.items(ctx, start, max(stop, min(start + fewest, size)))
+            yield Chunk(made[start - made_from : stop - made_from], partial(add, start))
 
 
 @frozen
@@ -66,6 +79,9 @@ class _Picked(Indexed):
 
     def element_bytes(self) -> int:
         return self.source.element_bytes()
+
+    def fewest_at_once(self) -> int:
+        return self.source.fewest_at_once()
 
     def cardinality(self) -> int:
         return self.count

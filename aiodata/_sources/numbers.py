@@ -105,6 +105,9 @@ class Indices(RandomAccess):
             indices = permuted(ctx.random_key(self), len(self.numbers), indices)
         return (self.numbers.start + indices * self.numbers.step).tolist()  # type: ignore[no-any-return]
 
+    def fewest_at_once(self) -> int:
+        return 16384  # a permutation takes hundreds of numpy's calls, even for one index
+
     def partitioned(self, part: Partition) -> Node:
         """It is cut before it is shuffled, so that the shards need not agree on a seed."""
         if part.elastic and self.seed is not None:  # they do agree, so each epoch is dealt anew

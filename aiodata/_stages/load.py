@@ -23,8 +23,8 @@ class Loader(UserFunction):
     """`obj[index]`, or `obj.__getitems__(indices)` for a group if the object has that."""
 
     def __init__(self, obj: Any) -> None:
-        self._has_groups = bool(getattr(obj, "__getitems__", None))
-        load = partial(_load_one, obj) if self._has_groups else obj.__getitem__
+        self.has_groups = bool(getattr(obj, "__getitems__", None))
+        load = partial(_load_one, obj) if self.has_groups else obj.__getitem__
         super().__init__(load, "obj", spread=False)
         self.obj, self._length = obj, len(obj)
         self._epoch: int | None = None
@@ -54,7 +54,7 @@ class Loader(UserFunction):
             with suppress(Exception):  # as below
                 columns: Any = self.obj.__getitems__(items)
                 return Outcome(columns, seconds=perf_counter() - started)
-        elif self._has_groups and len(items) > 1:
+        elif self.has_groups and len(items) > 1:
             try:
                 rows = self.obj.__getitems__(list(items))
             except Exception:  # one load at a time finds the element that fails
@@ -83,6 +83,10 @@ class Load(Map):
     traits = Map.traits._replace(skippable=True)
 
     function: Loader
+
+    @property
+    def prefers_groups(self) -> bool:
+        return self.function.has_groups
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         node = self

@@ -91,6 +91,11 @@ class Map(Stage):
         self.amend_traits(repeatable=in_place, keeps_places=in_place, stateless=self.deterministic)
 
     @property
+    def prefers_groups(self) -> bool:
+        """Whether a call for many elements costs much less than a call for each."""
+        return False
+
+    @property
     def width(self) -> int | None:
         """How many calls run at once, or `None` for one at a time on the loop."""
         if self.num_parallel_calls is not None:
@@ -116,6 +121,8 @@ class Map(Stage):
             function = (await self._work(ctx, 1, on_loop=True)).function
             async for chunk, results in calls(ctx, inputs, function, on_error):
                 yield chunk.replace(results)
+                if self.prefers_groups:
+                    source.want(ctx.demand())
         else:
             work = await self._work(ctx, self.width, on_loop=self.function.is_async)
             capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size

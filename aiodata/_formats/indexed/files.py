@@ -4,15 +4,17 @@ import hashlib
 import operator
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, SupportsIndex, overload
 
 import numpy as np
 
 from aiodata._checks import check_choice, check_integer, require
-from aiodata._formats.indexed.index import IndexStore, default_folder, refuse_compressed
+from aiodata._formats.indexed.index import EXTRA, IndexStore, default_folder, refuse_compressed
 from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
 from aiodata._formats.io.download import Download
 from aiodata._formats.io.file import File
@@ -21,6 +23,7 @@ from aiodata._formats.io.urls import is_url
 from aiodata._formats.tfrecord import FRAMING, read_records_at
 from aiodata.errors import DataLossError
 
+_OPEN_AT_ONCE = 16  # files, by each thread
 _SUFFIX = re.compile(r"\.(\w+?)(?:-\d+-of-\d+)?$")
 
 
@@ -32,9 +35,6 @@ class IndexedFiles(Sequence[Any]):
     is stale or damaged is built again, and several processes may build at once. It holds no file
     open, so threads and worker processes can share it.
 
-        records = IndexedFiles("corpus/*.jsonl")
-        documents = Dataset.from_indexable(records, shuffle=True, seed=0)
-
     Args:
         files: A path, a folder, a pattern, a URL or a list of those, as for a reader.
         format: By default it goes by the suffix. Text must be UTF-8.
@@ -45,6 +45,15 @@ class IndexedFiles(Sequence[Any]):
     Raises:
         InvalidArgumentError: For a compressed file, or a suffix that tells no format.
         DataLossError: For a damaged file or record, or a file that changes while it is in use.
+
+    Examples:
+        >>> with open("corpus.jsonl", "w") as file:
+        ...     file.writelines(f'{{"id": {n}}}\\n' for n in range(5))
+        >>> records = ad.IndexedFiles("corpus.jsonl", index_dir="indexes")
+        >>> records[3]
+        {'id': 3}
+        >>> len(Dataset.from_indexable(records, shuffle=True, seed=0))
+        5
     """
 
     def __init__(
@@ -67,11 +76,17 @@ class IndexedFiles(Sequence[Any]):
         for file in self._files:
             refuse_compressed(file)
         self._store = IndexStore(folder, format or _by_suffix(self._files), max_record_bytes)
-        self._indexes = self._store.indexes(self._files)
-        self._firsts = np.cumsum([0, *(len(index.bounds) - 1 for index in self._indexes)])
+        is_local = not any(is_url(file.location) for file in self._files)
+        self._reads_in_kernel = is_local and self._store.format == "tfrecord"
+        indexes = self._store.indexes(self._files)
+        self._versions = [index.version for index in indexes]
+        self._firsts = np.cumsum([0, *(len(index.numbers) - EXTRA for index in indexes)])
+        self._numbers = np.empty(len(self) + EXTRA * len(indexes), "<i8")  # of all, end to end
+        while indexes:  # each is freed as it is copied
+            self._numbers_of(len(indexes) - 1)[:] = indexes[-1].numbers
+            indexes.pop()
         contents = hashlib.sha256(self._store.format.encode())
-        for index in self._indexes:
-            contents.update(index.numbers.data)
+        contents.update(self._numbers.data)
         self._fingerprint = contents.hexdigest()[:16]  # for states. It has no path: files may move.
 
     def __len__(self) -> int:
@@ -88,7 +103,7 @@ class IndexedFiles(Sequence[Any]):
             return self.__getitems__(range(len(self))[index])
         place = range(len(self))[operator.index(index)]
         number = int(self._firsts.searchsorted(place, "right")) - 1
-        return self._read(number, np.array([place]))[0]
+        return self._read(np.array([number]), np.array([place]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """The records at these indices. Each file is opened once, and read from front to back."""
@@ -101,39 +116,59 @@ class IndexedFiles(Sequence[Any]):
         order = places.argsort()
         places = places[order]
         numbers = self._firsts.searchsorted(places, "right") - 1
+        step = _OPEN_AT_ONCE if self._reads_in_kernel else 1
+        borders = np.flatnonzero(np.diff(numbers))[step - 1 :: step] + 1
         records: list[Any] = []
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(places)]):
-            records += self._read(int(numbers[start]), places[start:stop])
+        for start, stop in pairwise([0, *borders.tolist(), len(places)]):
+            records += self._read(numbers[start:stop], places[start:stop])
         return [records[place] for place in order.argsort().tolist()]
 
     def __repr__(self) -> str:
         files = f"{len(self._files)} {self._store.format} files"
         return f"<IndexedFiles of {len(self)} records in {files}>"
 
-    def _read(self, number: int, places: Offsets) -> list[Any]:
-        """The records at these places in the sequence, which are all in one file."""
-        file, index = self._files[number], self._indexes[number]
-        places = places - self._firsts[number]
-        starts, stops = index.bounds[places], index.bounds[places + 1]
-        if is_url(file.location):
-            with replace(file, download=Download(index.version)).open_ranges() as stream:
-                return self._decode(file, stream, starts, stops)
-        with open(file.location, "rb", buffering=0) as stream:
-            try:
-                if self._store.format == "tfrecord":
-                    sizes = stops - starts - FRAMING
-                    return read_records_at(stream.fileno(), starts, sizes, lambda _: file.path)
-                return self._decode(file, stream, starts, stops)
-            finally:  # afterwards, so that a write during the reads shows too
-                status = os.fstat(stream.fileno())
-                if [status.st_size, status.st_mtime_ns] != index.version[:2]:
-                    self._check_unchanged(number)
+    def _numbers_of(self, number: int) -> Offsets:
+        first, last = self._firsts[number : number + 2]
+        return self._numbers[first + EXTRA * number : last + EXTRA * (number + 1)]
 
-    def _decode(self, file: File, stream: Any, starts: Offsets, stops: Offsets) -> list[Any]:
+    def _read(self, numbers: Offsets, places: Offsets) -> list[Any]:
+        """The records at these places, in these files: all in one, unless the kernel reads."""
+        at, owners = places + EXTRA * numbers, numbers.tolist()
+        starts, stops = self._numbers[at + 1], self._numbers[at + 2]
+        file = self._files[owners[0]]
+        if is_url(file.location):
+            with replace(
+                file, download=Download(self._versions[owners[0]])
+            ).open_ranges() as stream:
+                return self._decode(file, partial(_read_range, stream), starts, stops)
+        with ExitStack() as stack:
+            opened = {number: stack.enter_context(self._open(number)) for number in set(owners)}
+            if not self._reads_in_kernel:
+                return self._decode(file, partial(os.pread, opened[owners[0]]), starts, stops)
+            descriptors, sizes = list(map(opened.__getitem__, owners)), stops - starts - FRAMING
+            return read_records_at(
+                descriptors, starts, sizes, lambda i: self._files[owners[i]].path
+            )
+
+    @contextmanager
+    def _open(self, number: int) -> Iterator[int]:
+        descriptor = os.open(self._files[number].location, os.O_RDONLY)
+        try:
+            yield descriptor
+        finally:  # afterwards, so that a write during the reads shows too
+            try:
+                status = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+            if [status.st_size, status.st_mtime_ns] != self._versions[number][:2]:
+                self._check_unchanged(number)
+
+    def _decode(
+        self, file: File, read: Callable[[int, int], bytes], starts: Offsets, stops: Offsets
+    ) -> list[Any]:
         decode, path, records = LAYOUTS[self._store.format].decode, file.path, []
         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-            stream.seek(start)
-            if len(data := stream.read(stop - start)) != stop - start:
+            if len(data := read(stop - start, start)) != stop - start:
                 raise DataLossError("the file ends inside a record", path, start)
             records.append(decode(data, path, start))
         return records
@@ -142,10 +177,15 @@ class IndexedFiles(Sequence[Any]):
         """Another time of writing is harmless in itself: a worker may have a copy of the file."""
         file = self._files[number]
         [index] = self._store.indexes([file])
-        if not np.array_equal(index.numbers, self._indexes[number].numbers):
+        if not np.array_equal(index.numbers, self._numbers_of(number)):
             problem = "the file has changed since it was indexed: make a new IndexedFiles"
             raise DataLossError(problem, file.path)
-        self._indexes[number] = index
+        self._versions[number] = index.version
+
+
+def _read_range(stream: Any, size: int, offset: int) -> bytes:
+    stream.seek(offset)
+    return stream.read(size)  # type: ignore[no-any-return]
 
 
 def _by_suffix(files: list[File]) -> str:

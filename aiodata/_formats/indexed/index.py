@@ -28,6 +28,7 @@ _FORMAT = 1
 _HEAD_BYTES = 1 << 16
 _LOOKUPS_AT_ONCE = 16
 _QUIET_SECONDS = 2  # before a progress bar appears
+EXTRA = 2  # how many of an index's numbers are not a record's offset
 
 Version = list[Any]  # the size and the time of the last write, or what stands for it at a URL
 
@@ -35,10 +36,6 @@ Version = list[Any]  # the size and the time of the last write, or what stands f
 class Index(NamedTuple):
     version: Version
     numbers: Offsets  # a checksum of the file's start, each record's offset, and the file's size
-
-    @property
-    def bounds(self) -> Offsets:
-        return self.numbers[1:]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import fsspec
 import pytest
@@ -16,6 +17,8 @@ import aiodata as ad
 from aiodata import DataLossError, Dataset, IndexedFiles, InvalidArgumentError, StateError
 from aiodata._formats.indexed import index, layouts
 from aiodata._formats.tfrecord import frame
+from aiodata._runtime import pace
+from aiodata._sources import numbers as indices
 from tests.kit import through_json
 
 
@@ -300,3 +303,15 @@ def test_a_server_that_sends_only_whole_files_is_refused(server):
     server.content, server.ranges = b"a\nb\n", False
     with pytest.raises(InvalidArgumentError, match="does not serve ranges"):
         IndexedFiles(f"{server.url}/a.txt")
+
+
+def test_records_are_read_in_groups_of_a_batch_however_slow_the_machine(tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("".join(f"{n}\n" for n in range(5000)))
+    monkeypatch.setattr(pace, "_ROUND_SECONDS", 0)
+    reads, permutations = Mock(wraps=IndexedFiles._read), Mock(wraps=indices.permuted)
+    monkeypatch.setattr(IndexedFiles, "_read", lambda *args: reads(*args))
+    monkeypatch.setattr(indices, "permuted", permutations)
+    records = Dataset.from_indexable(IndexedFiles(tmp_path / "a.txt"), shuffle=True, seed=0)
+    assert sorted(map(int, records.batch(500, collate=list).unbatch())) == list(range(5000))
+    assert reads.call_count < 50
+    assert permutations.call_count < 5

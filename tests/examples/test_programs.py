@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -51,11 +52,21 @@ def test_images(run):
     assert redness["flower"] > redness["china"] + 20, "the labels must stay with their images"
 
 
-def test_text_packing(run):
-    output = run("text_packing.py")
-    assert "200 batches of shape (8, 512)" in output
-    assert number(r"prose: ([\d.]+)%", output) == pytest.approx(75, abs=3)
-    assert "a restore goes on with the same batch" in output
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.skipif(
+    not all(map(find_spec, ["torch", "transformers"])), reason="needs torch and transformers"
+)
+def test_pretrain(run, tmp_path_factory):
+    # A token for each byte, from a folder, so that the test needs no model hub.
+    folder = tmp_path_factory.mktemp("tokenizer")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')
+    output = run("pretrain.py", "--tokenizer", folder)
+    steps = re.findall(r"step (\d+) on (\d) ranks: loss ([\d.]+)", output)
+    assert [(int(n), int(ranks)) for n, ranks, _ in steps] == list(enumerate([4] * 8 + [2] * 8, 1))
+    first, resumed, last = (float(steps[n][2]) for n in (0, 8, -1))
+    assert max(resumed, last) < 0.75 * first, "the model must learn, and keep that in the resume"
+    assert "all 16 global batches equal those of an unbroken run on one rank" in output
 
 
 def test_csv_training(run):

@@ -519,8 +519,6 @@ class Dataset(Generic[T_co]):
 
         The parts are the same in each epoch and on each machine, and each counts its own epochs.
 
-            train, validation = documents.split([0.99, 0.01], key=lambda document: document["url"])
-
         Args:
             fractions: The size of each part. They add up to 1.
             key: Gives text, bytes or an integer. Elements with one key stay together, whatever
@@ -532,6 +530,11 @@ class Dataset(Generic[T_co]):
         Raises:
             InvalidArgumentError: For a source that is acknowledged or can be read only once, or
                 with no `key` for an input whose order may change.
+
+        Examples:
+            >>> train, validation = Dataset.range(100).split([0.9, 0.1])
+            >>> len(train), len(validation)
+            (90, 10)
         """
         function = _building.optional_function(key, "key")
         parts = split(self._node, fractions, function, seed, name)
@@ -698,10 +701,6 @@ class Dataset(Generic[T_co]):
         of int32: `segment_ids` numbers its documents from 1, and `positions` counts from 0 in each.
         Both are 0 in padding.
 
-            Dataset.from_iterable([[7, 8], [4, 5, 6]]).pack(4)
-            # input_ids [7 8 4 5], segment_ids [1 1 2 2], positions [0 1 0 1]
-            # input_ids [6 0 0 0], segment_ids [1 0 0 0], positions [0 0 0 0]
-
         Args:
             length: The length of every row.
             keep_whole: Cut no document. Each goes to the fullest open row that has room for it.
@@ -713,6 +712,12 @@ class Dataset(Generic[T_co]):
         Raises:
             InvalidArgumentError: When read, for an element that is no such document, or that is
                 too long for `keep_whole` without `truncate`.
+
+        Examples:
+            >>> for row in Dataset.from_iterable([[7, 8], [4, 5, 6]]).pack(4):
+            ...     print(row["input_ids"], row["segment_ids"], row["positions"])
+            [7 8 4 5] [1 1 2 2] [0 1 0 1]
+            [6 0 0 0] [1 0 0 0] [0 0 0 0]
         """
         require(keep_whole or not truncate, "truncate goes with keep_whole=True")
         shared = (self._node, length, pad_value, drop_remainder)

@@ -30,6 +30,7 @@ PACKAGES = {
         "torch",
         "torchdata",
     ),
+    *("array-record", "datasets", "tokenizers", "zephon"),
 }
 
 

@@ -9,18 +9,21 @@ from types import ModuleType
 from benchmarks.targets import Target
 from benchmarks.trial import Trial
 from benchmarks.workload import Workload
-from benchmarks.workloads import csv, images, ingest, records
+from benchmarks.workloads import csv, images, ingest, records, shuffled
 
 LOADS = {
     "records": (records, records.JOB),
     "csv": (csv, csv.JOB),
     "images": (images, images.JOB),
     "ingest": (ingest, replace(ingest.JOB, size=1_000_000)),
+    "shuffled": (shuffled, replace(shuffled.JOB, size=100_000)),
 }
+INDEX_BYTES = 16  # what an index may add for each record
 
 workload = Workload(
     "Peak resident memory of aiodata on these workloads, and on ten times their input. "
-    "For ingest that is one million events and ten million.",
+    "For ingest that is one million events and ten million. For shuffled it is 100,000 records "
+    "and a million, less the 16 bytes a record that an index may take.",
     [Target(f"{name} x10", [name], at_most=1.1) for name in LOADS],
     files=[records.FILES, csv.FILES, images.FILES],
     unit="MiB",
@@ -33,6 +36,8 @@ async def measure(load: ModuleType, trial: Trial):
     # Not getrusage, whose peak starts from that of the parent process.
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     trial.figure = int(peak[1]) / 1024
+    if load is shuffled:
+        trial.figure -= INDEX_BYTES * trial.size / 2**20
 
 
 for name, (load, job) in LOADS.items():

@@ -6,7 +6,7 @@ CLANG ?= clang
 # each program that a test starts would compile numpy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-kafka lint bench fuzz
+.PHONY: demo test test-slow test-kafka lint docs bench fuzz
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digits.py
@@ -29,6 +29,10 @@ lint: .venvs/test/ready
 	.venvs/test/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml aiodata.dataset aiodata.readers
 	.venvs/test/bin/python .ci/check_layers.py
 
+# Open build/site/docs/index.html. Any warning, such as a broken link, is an error.
+docs: .venvs/test/ready
+	.venvs/test/bin/python -m sphinx -q --fail-on-warning --fresh-env -c docs . build/site
+
 bench: .venvs/bench/ready
 	.venvs/bench/bin/python -m benchmarks $(ARGS)
 
@@ -46,7 +50,7 @@ fuzz: .venvs/fuzz/ready
 .venvs/fuzz/ready: export LDSHARED = $(CLANG) -shared
 .venvs/fuzz/ready: $(shell find aiodata -name '*.py')
 .venvs/demo/ready: PACKAGES = -e '.[demo]'
-.venvs/test/ready: PACKAGES = -e '.[test,lint]'
+.venvs/test/ready: PACKAGES = -e '.[test,lint,docs]'
 .venvs/bench/ready: PACKAGES = -e . -r benchmarks/requirements.txt
 .venvs/bench/ready: benchmarks/requirements.txt
 

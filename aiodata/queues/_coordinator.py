@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Coordinator:
-    """Owns the tasks that feed queues:
+    """Owns the tasks that feed queues::
 
         async with Coordinator() as coord:
             coord.feed(queue, dataset)

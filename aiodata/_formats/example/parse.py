@@ -58,7 +58,7 @@ def parse_sequence_example(
     context_features: Features | None = None,
     sequence_features: SequenceFeatures | None = None,
 ) -> tuple[Parsed, Parsed, Parsed]:
-    """Parse a batch of serialized `tf.train.SequenceExample`s into (context, sequences, lengths).
+    """Parse a batch of serialized SequenceExamples into (context, sequences, lengths).
 
     The context is what `parse_example` gives. Among the sequences, a `FixedLenSequenceFeature`
     gives a padded array of shape `[batch, steps, *shape]`, with each record's number of steps in

@@ -204,8 +204,11 @@ def read_parquet(
         InvalidArgumentError: When read, if a column is missing or of a kind that cannot be read.
         DataLossError: When read, after the good rows of a damaged file.
 
-    Example:
-        read_parquet("events/", columns=["user", "year"]).shuffle(10_000).batch(256)
+    Examples:
+        >>> import pyarrow as pa, pyarrow.parquet as pq
+        >>> pq.write_to_dataset(pa.table({"user": ["ada"], "city": ["Oslo"]}), "events", ["city"])
+        >>> list(ad.read_parquet("events"))
+        [{'user': 'ada', 'city': 'Oslo'}]
     """
     reading = _Reading("read_parquet", files, **options)
     codec = Parquet(columns, max_record_bytes, hive_partitioning=hive_partitioning)

@@ -58,6 +58,8 @@ class Outcome:
 class UserFunction:
     """A function of one element, sync or async, that may take a tuple's parts as arguments."""
 
+    least_group = 0  # elements to ask for at once, where a group costs little more than one
+
     def __init__(self, fn: Callable[..., Any], argument: str, spread: bool = True) -> None:
         if not callable(fn):
             raise InvalidArgumentError(f"{argument} must be callable, not {fn!r:.80}")

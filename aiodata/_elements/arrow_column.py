@@ -5,6 +5,7 @@ pyarrow's own `take` first joins all of the chunks, so each call would copy the 
 
 from collections.abc import Callable
 from functools import cache
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,11 @@ class ArrowColumn:
         is_next = (np.diff(indices) == 1) & (np.diff(numbers) == 0)
         runs = np.flatnonzero(np.append(True, ~is_next))  # where each run of rows starts
         if len(runs) * _ROWS_PER_CALL > len(rows):
-            if self._can_take and len(np.unique(numbers)) * _ROWS_PER_CALL <= len(rows):
+            if self._can_take and (np.ptp(numbers) + 1) * _ROWS_PER_CALL <= len(rows):
                 return self._taken(numbers, rows)
             if self._is_plain:
-                places = zip(numbers.tolist(), rows.tolist(), strict=True)
-                return np.fromiter((self._reader(n)(row) for n, row in places), self._dtype)
+                readers = map(self._reader, numbers.tolist())
+                return np.fromiter(map(call, readers, rows.tolist()), self._dtype, len(rows))
         lengths = np.diff(runs, append=len(rows)).tolist()
         spans = zip(numbers[runs].tolist(), rows[runs].tolist(), lengths, strict=True)
         return self._joined([self._chunks[n].slice(row, length) for n, row, length in spans])

@@ -80,9 +80,9 @@ async def _calls(
                 results, error = outcome.results, outcome.error
                 if results:
                     ctx.meter.time(outcome.seconds, len(results), outcome.slow_calls)
-                    most = min(
-                        2 * len(results), chunk_capacity(row_nbytes(results), function.most_bytes)
-                    )
+                    # The end of a chunk is no sign that the function has become slower.
+                    most = max(2 * len(results), most if start + len(results) == chunk.size else 0)
+                    most = min(most, chunk_capacity(row_nbytes(results), function.most_bytes))
                     try:
                         yield chunk.slice(start, start + len(results)), results
                     except GeneratorExit:

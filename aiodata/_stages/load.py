@@ -18,6 +18,8 @@ from aiodata._plan.node import frozen
 from aiodata._runtime.context import Context
 from aiodata._stages.map import Map
 
+_TABLE_ROWS = 1024
+
 
 class Loader(UserFunction):
     """`obj[index]`, or `obj.__getitems__(indices)` for a group if the object has that."""
@@ -27,6 +29,7 @@ class Loader(UserFunction):
         load = partial(_load_one, obj) if self.has_groups else obj.__getitem__
         super().__init__(load, "obj", spread=False)
         self.obj, self._length = obj, len(obj)
+        self.least_group = _TABLE_ROWS if isinstance(obj, Table) else 0
         self._epoch: int | None = None
         self._shared: dict[str, int] = {}  # by all copies: the epoch that `obj` was last given
 

@@ -109,6 +109,7 @@ class Map(Stage):
         ctx.meter.remedy = self._remedy()
         if self.deterministic:
             source = ctx.open(self.input, state, None if self.on_error else ctx.exact_limit)
+            source.want(self.function.least_group)
             ledger, pending = None, entries(source, state)
         else:
             source = ctx.open(self.input, Ledger.input_state(state))

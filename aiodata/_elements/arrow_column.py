@@ -22,10 +22,16 @@ _ROWS_PER_CALL = 16  # for fewer, a call of pyarrow's costs more than reading ea
 
 
 class ArrowColumn:
-    """With `python_lists`, a list of no fixed size is Python's own, and not an array."""
+    """With `python_lists`, a list of no fixed size is Python's own, and not an array.
 
-    def __init__(self, column: Any, python_lists: bool = False) -> None:
+    A column that fits in `room` bytes is copied into one chunk, which is much faster to read.
+    """
+
+    def __init__(self, column: Any, room: int, python_lists: bool = False) -> None:
         chunks, kind = column.chunks, column.type
+        is_flat = is_type(kind, "primitive", "decimal", *_TEXT, *_BYTES)
+        if is_flat and len(chunks) > 1 and column.get_total_buffer_size() <= room:
+            chunks = [pyarrow().concat_arrays(chunks)]
         self._chunks = chunks
         self._starts = np.cumsum([0, *map(len, self._chunks)])
         self._has_nulls = bool(column.null_count)
@@ -37,7 +43,7 @@ class ArrowColumn:
         )
         self._is_plain = all(map(_is_plain, self._chunks))
         # pyarrow's `take` refuses some types, and gives the wrong rows of some nested ones.
-        self._can_take = is_type(kind, "primitive", "decimal", "dictionary", *_TEXT, *_BYTES)
+        self._can_take = is_flat or is_type(kind, "dictionary")
         self._reader = cache(lambda number: _row_reader(chunks[number], python_lists))
 
     def take(self, indices: Indices) -> NDArray[Any]:
@@ -49,11 +55,17 @@ class ArrowColumn:
             if self._can_take and (np.ptp(numbers) + 1) * _ROWS_PER_CALL <= len(rows):
                 return self._taken(numbers, rows)
             if self._is_plain:
-                readers = map(self._reader, numbers.tolist())
-                return np.fromiter(map(call, readers, rows.tolist()), self._dtype, len(rows))
+                return self._read(numbers, rows, np.argsort(indices))
         lengths = np.diff(runs, append=len(rows)).tolist()
         spans = zip(numbers[runs].tolist(), rows[runs].tolist(), lengths, strict=True)
         return self._joined([self._chunks[n].slice(row, length) for n, row, length in spans])
+
+    def _read(self, numbers: Indices, rows: Indices, order: Indices) -> NDArray[Any]:
+        """In the order of the memory, which misses the processor's caches less often."""
+        readers = map(self._reader, numbers[order].tolist())
+        values = np.empty(len(rows), self._dtype)
+        values[order] = np.fromiter(map(call, readers, rows[order].tolist()), self._dtype)
+        return values
 
     def _taken(self, numbers: Indices, rows: Indices) -> NDArray[Any]:
         order = np.argsort(numbers, kind="stable")

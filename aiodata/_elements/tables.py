@@ -23,28 +23,31 @@ from aiodata.errors import InvalidArgumentError
 Take = Callable[[Indices], NDArray[Any]]  # gives a column's values at these rows
 
 _SAMPLED_ROWS = 16
+_MOST_COPIED_BYTES = 64 << 20  # of a table's small columns, in equal shares
 
 
 class Table:
-    """Converts only the rows that are asked for, so the table is never copied whole."""
+    """Converts only the rows that are asked for, so a large table is never copied."""
 
     def __init__(self, source: Any) -> None:
         self._source, self._length = source, len(source)
         self._selection: Any = None  # Hugging Face's `shuffle` and `filter` only note the rows
         takes: list[Take]
+        room = _MOST_COPIED_BYTES // max(1, source.shape[1])
         if _is(source, "pandas", "DataFrame"):
-            names, takes = list(source), [_of_pandas(series) for _, series in source.items()]
+            names, takes = list(source), [_of_pandas(series, room) for _, series in source.items()]
         elif _is(source, "polars", "DataFrame"):
             import_extra("pyarrow", "reading a polars frame")
             names, takes = source.columns, [partial(_take_polars, series) for series in source]
         elif _is(source, "datasets", "Dataset"):
             names = source.column_names
-            takes = [ArrowColumn(source.data[name], python_lists=True).take for name in names]
+            takes = [ArrowColumn(source.data[name], room, python_lists=True).take for name in names]
             if source._indices is not None:
-                self._selection = ArrowColumn(source._indices.column(0))
+                self._selection = ArrowColumn(source._indices.column(0), room)
         else:
             table = sys.modules["pyarrow"].table(source)
-            names, takes = table.column_names, [ArrowColumn(part).take for part in table.columns]
+            names = table.column_names
+            takes = [ArrowColumn(column, room).take for column in table.columns]
         for name, count in Counter(names).items():
             require(count == 1, f"the table has several columns named {name!r}: rename them")
         self._takes = dict(zip(names, takes, strict=True))
@@ -124,9 +127,9 @@ def _series_of(value: Any) -> Sequence[Any]:
     return [value] if is_series or _is(value, "pyarrow", "Array", "ChunkedArray") else ()
 
 
-def _of_pandas(series: Any) -> Take:
+def _of_pandas(series: Any, room: int) -> Take:
     if _is(series.array, "pandas.arrays", "ArrowExtensionArray"):
-        return ArrowColumn(series.array.__arrow_array__()).take
+        return ArrowColumn(series.array.__arrow_array__(), room).take
     if isinstance(series.dtype, np.dtype):
         values = series.to_numpy()
         return lambda rows: protected(values[rows])

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import aiodata as ad
+from aiodata._elements import tables
 from aiodata._elements.columns import Columns
 from aiodata._elements.tables import as_indexable
 from aiodata._stages import batch
@@ -25,6 +26,11 @@ TABLE = pa.table(
         "text": [f"row {n}" for n in range(60)],
     }
 )
+
+
+@pytest.fixture(params=[0, 1 << 20], ids=["large", "small"])
+def any_size(request, monkeypatch):
+    monkeypatch.setattr(tables, "_MOST_COPIED_BYTES", request.param)
 
 
 def library(name):
@@ -90,8 +96,8 @@ def test_a_table_in_processes():
     assert comparable(list(ad.Dataset.from_iterable(TABLE).distribute(2))) == TABLE.to_pylist()
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_random_schemas_in_any_order_and_chunks(seed):
+@pytest.mark.parametrize("seed", range(45))
+def test_random_schemas_in_any_order_and_chunks(seed, any_size):
     rng = random.Random(seed)
     table = in_chunks(random_table(rng, 30), rng.choice([1, 4, 15, 30])).slice(rng.randrange(3))
     expected, rows = expected_rows(table), as_indexable(table)
@@ -113,11 +119,19 @@ def test_sliced_lists_of_fixed_size_in_one_another():
     [pa.string_view(), pa.dictionary(pa.int8(), pa.string()), pa.large_string()],
     ids=str,
 )
-def test_text_in_other_layouts(kind, rows):
+def test_text_in_other_layouts(kind, rows, any_size):
     words = [f"word {n}" for n in range(200)]
     column = pa.chunked_array([pa.array(words[n : n + rows], kind) for n in range(0, 200, rows)])
     [whole] = ad.Dataset.from_indexable(pa.table({"a": column}), shuffle=True).batch(200)
     assert sorted(whole["a"]) == sorted(words)
+
+
+def test_scattered_rows_of_plain_columns(any_size):
+    lists = pa.array([[n] * (n % 3) for n in range(60)], pa.large_list(pa.int16()))
+    table = TABLE.append_column("ids", lists).append_column("raw", TABLE["text"].cast("binary"))
+    rows = list(ad.Dataset.from_indexable(in_chunks(table, 3)[1:], shuffle=True, seed=0))
+    assert sorted(comparable(rows), key=lambda row: row["id"]) == table[1:].to_pylist()
+    assert {(type(row["x"]), row["ids"].dtype.type) for row in rows} == {(np.float32, np.int16)}
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -203,7 +217,7 @@ def test_types_of_polars():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
-def test_hugging_face_rows_are_those_of_the_dataset(source):
+def test_hugging_face_rows_are_those_of_the_dataset(source, any_size):
     datasets = library("datasets")
     columns = {
         "n": list(range(40)),

@@ -10,6 +10,7 @@ from benchmarks.workload import Workload
 
 NAMES = (
     *("cheap", "images", "records", "csv", "table", "unbatch", "python", "remote"),
+    *("shuffled", "pack", "fill", "text"),
     *(
         "queue",
         "sink",

@@ -4,8 +4,7 @@ import hashlib
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -141,25 +140,27 @@ class IndexedFiles(Sequence[Any]):
                 file, download=Download(self._versions[owners[0]])
             ).open_ranges() as stream:
                 return self._decode(file, partial(_read_range, stream), starts, stops)
-        with ExitStack() as stack:
-            opened = {number: stack.enter_context(self._open(number)) for number in set(owners)}
+        opened: dict[int, int] = {}
+        try:
+            for number in set(owners):
+                opened[number] = os.open(self._files[number].location, os.O_RDONLY)
             if not self._reads_in_kernel:
                 return self._decode(file, partial(os.pread, opened[owners[0]]), starts, stops)
             descriptors, sizes = list(map(opened.__getitem__, owners)), stops - starts - FRAMING
             return read_records_at(
                 descriptors, starts, sizes, lambda i: self._files[owners[i]].path
             )
+        finally:
+            self._close(opened)
 
-    @contextmanager
-    def _open(self, number: int) -> Iterator[int]:
-        descriptor = os.open(self._files[number].location, os.O_RDONLY)
+    def _close(self, opened: dict[int, int]) -> None:
+        """Files are checked only now, so that a write during the reads shows too."""
         try:
-            yield descriptor
-        finally:  # afterwards, so that a write during the reads shows too
-            try:
-                status = os.fstat(descriptor)
-            finally:
+            statuses = list(map(os.fstat, opened.values()))
+        finally:
+            for descriptor in opened.values():
                 os.close(descriptor)
+        for number, status in zip(opened, statuses, strict=True):
             if [status.st_size, status.st_mtime_ns] != self._versions[number][:2]:
                 self._check_unchanged(number)
 

@@ -315,3 +315,15 @@ def test_records_are_read_in_groups_of_a_batch_however_slow_the_machine(tmp_path
     assert sorted(map(int, records.batch(500, collate=list).unbatch())) == list(range(5000))
     assert reads.call_count < 50
     assert permutations.call_count < 5
+
+
+def test_a_group_over_many_files_keeps_its_order_and_names_the_damaged_one(tmp_path):
+    for n in range(40):
+        (tmp_path / f"{n:02}.tfrecord").write_bytes(frame(b"a%02d" % n) + frame(b"b%02d" % n))
+    records, order = IndexedFiles(tmp_path / "*.tfrecord"), random.Random(0).sample(range(80), 80)
+    assert records.__getitems__(order) == [b"%c%02d" % (b"ab"[i % 2], i // 2) for i in order]
+    before = (path := tmp_path / "21.tfrecord").stat()
+    path.write_bytes(path.read_bytes().replace(b"b21", b"c21"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(DataLossError, match=r"21\.tfrecord, offset 19"):
+        records.__getitems__(order)

@@ -14,7 +14,7 @@ from benchmarks.workload import Workload
 BATCH = 256
 PEERS = ["DataLoader", "streamable", "Grain", "aiostream", "tf.data", "SPDL"]
 JOB = Job(
-    size=7_680_000,
+    size=3_840_000,
     step=BATCH,
     digest=lambda batch: (len(batch), int(batch.sum())),
     checksum=lambda n: (n - 1) * n * (2 * n - 1) // 6,

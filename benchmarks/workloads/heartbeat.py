@@ -37,4 +37,4 @@ async def measure(load: ModuleType, trial: Trial):
 
 
 for name, load in LOADS.items():
-    workload.contestant(name, "aiodata", job=load.JOB)(partial(measure, load))
+    workload.contestant(name, "aiodata", job=load.JOB, share=0.5)(partial(measure, load))

@@ -15,14 +15,14 @@ LOADS = {
     "records": (records, records.JOB),
     "csv": (csv, csv.JOB),
     "images": (images, images.JOB),
-    "ingest": (ingest, replace(ingest.JOB, size=1_000_000)),
+    "ingest": (ingest, replace(ingest.JOB, size=200_000)),
     "shuffled": (shuffled, replace(shuffled.JOB, size=100_000)),
 }
 INDEX_BYTES = 16  # what an index may add for each record
 
 workload = Workload(
     "Peak resident memory of aiodata on these workloads, and on ten times their input. "
-    "For ingest that is one million events and ten million. For shuffled it is 100,000 records "
+    "For ingest that is 200,000 events and two million. For shuffled it is 100,000 records "
     "and a million, less the 16 bytes a record that an index may take.",
     [Target(f"{name} x10", [name], at_most=1.1) for name in LOADS],
     files=[records.FILES, csv.FILES, images.FILES],

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from aiodata._calls.function import Outcome
@@ -48,4 +49,5 @@ class Job:
 
 def cut(entry: Entry, start: int, stop: int, size: int) -> list[Job]:
     """Jobs of `size` elements each, for a part of an entry."""
-    return [Job(entry, first, min(first + size, stop)) for first in range(start, stop, size)]
+    edges = [*range(start, stop, size), stop]
+    return list(map(Job, repeat(entry), edges, edges[1:]))

@@ -176,21 +176,23 @@ class Scheduler:
         wanted, window = self._ctx.demand(), self._window
         if window.capacity is None and wanted > 1:
             wanted = max(wanted, window.elements)
-        results, positions = [], []
+        jobs, results, positions = [], [], []
         origins: list[Origin] = []
         for _ in range(min(wanted, chunk_capacity(window.element_bytes))):
             job = self._order.peek()
             if job is None or not job.is_one_result() or self._is_past_end(job):
                 break
             assert job.outcome is not None
+            jobs.append(job)
             results += job.outcome.results
-            positions.append(self._leave(job))
+            positions.append(self._order.pop(job))
             if known := job.entry.chunk.origins:
                 origins.append(known[job.start])
+        window.remove(jobs)
         return Chunk(results, partial(_after_each, positions), None, joined(origins, len(results)))
 
     def _leave(self, job: Job) -> Position:
-        self._window.remove(job)
+        self._window.remove([job])
         return self._order.pop(job)
 
     def _is_past_end(self, job: Job) -> bool:

@@ -50,24 +50,25 @@ class Window:
         self.jobs.update(rest)
 
     def weigh(self, job: Job, results: list[Any]) -> None:
-        job.nbytes = items_nbytes(results)
-        latest = nbytes(results[-1]) if len(results) > 1 else 0
-        size = max(job.nbytes // len(results), latest) + self.input_bytes + 1
-        self.element_bytes = max(size, (size + 7 * self.element_bytes) // 8)
-        self._memory.last_bytes[self._meter] = self.element_bytes
+        job.nbytes = size = nbytes(results[-1])
+        if len(results) > 1:
+            job.nbytes = items_nbytes(results)
+            size = max(size, job.nbytes // len(results))
         self._meter.buffered_bytes += job.nbytes
-        self.changed.notify()
+        size, before = size + self.input_bytes + 1, self.element_bytes
+        if size != before:
+            self.element_bytes = size if size > before else (size + 7 * before) // 8
+            self._memory.last_bytes[self._meter] = self.element_bytes
 
-    def remove(self, job: Job) -> None:
-        self.jobs.discard(job)
-        self._count(job.start - job.stop)
-        self._meter.buffered_bytes -= job.nbytes
+    def remove(self, jobs: list[Job]) -> None:
+        self.jobs.difference_update(jobs)
+        self._count(sum([job.start - job.stop for job in jobs]))
+        self._meter.buffered_bytes -= sum([job.nbytes for job in jobs])
         self.changed.notify()
 
     def close(self) -> None:
         self._memory.leave(self._meter)
-        for job in list(self.jobs):
-            self.remove(job)
+        self.remove(list(self.jobs))
 
     def affordable(self) -> int:
         """How many elements fit in the stage's memory."""

@@ -45,6 +45,7 @@ workload = Workload(
     [Target("aiodata", PEERS, at_least=2)],
     jobs=[JOB],
     files=[FILES],
+    imports=["datasets"],
 )
 
 

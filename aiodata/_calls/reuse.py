@@ -21,6 +21,7 @@ from aiodata._elements.nest import children
 
 _DEEPEST = 6  # levels of a nest, which may contain itself
 _LONG = 64  # parts, from which a container is judged by a sample
+_OWN_MEMORY = (type(None), bytes)  # the types of an array's `base` that nobody else can write to
 _ONE_OWNER_IN_LOOP = next(getrefcount(part) for part in [object()])  # it varies with the release
 
 
@@ -119,7 +120,7 @@ def _is_new(value: Any, given: Any, depth: int) -> bool:
     """
     kind = type(value)
     if kind is np.ndarray:
-        return value.base is None or not buffers.view_may_change(value, False)
+        return type(value.base) in _OWN_MEMORY or not buffers.view_may_change(value, False)
     if kind not in CONTAINERS:
         return buffers.is_tensor(value) and buffers.owns_its_memory(value)
     if len(value) > _LONG:

@@ -27,7 +27,7 @@ def nbytes(element: Any, depth: int = _DEEPEST) -> int:
     if isinstance(element, (int, float)) or depth < 0:
         return 8
     if isinstance(element, np.ndarray):
-        if element.dtype != object:
+        if element.dtype.kind != "O":
             return element.nbytes
         return items_nbytes(np.asarray(element).flat, depth - 1)  # type: ignore[arg-type]
     if isinstance(element, list):

@@ -9,19 +9,9 @@ from importlib import import_module
 from benchmarks.workload import Workload
 
 NAMES = (
-    *("cheap", "images", "records", "csv", "table", "unbatch", "python", "remote"),
-    *("shuffled", "pack", "fill", "text"),
-    *(
-        "queue",
-        "sink",
-        "ingest",
-        "kafka",
-        "latency",
-        "distribute",
-        "heartbeat",
-        "restore",
-        "memory",
-    ),
+    *("cheap", "images", "records", "csv", "table", "shuffled"),
+    *("pack", "fill", "text", "unbatch", "python", "remote", "queue", "sink", "ingest"),
+    *("kafka", "latency", "distribute", "heartbeat", "restore", "memory"),
 )
 
 

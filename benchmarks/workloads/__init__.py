@@ -9,7 +9,7 @@ from importlib import import_module
 from benchmarks.workload import Workload
 
 NAMES = (
-    *("cheap", "images", "records", "csv", "table", "shuffled"),
+    *("cheap", "images", "augment", "records", "features", "csv", "table", "shuffled"),
     *("pack", "fill", "text", "unbatch", "python", "remote", "queue", "sink", "ingest"),
     *("kafka", "latency", "distribute", "heartbeat", "restore", "memory"),
 )

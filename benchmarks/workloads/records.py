@@ -20,23 +20,30 @@ JOB = Job(size=400_000, step=FILES.length, digest=table.digest, checksum=FILES.c
 workload = Workload(
     "Two passes over 200,000 Examples of 13 floats and 27 ints: read with checksums, batch 1,024, "
     "parse. The `tfrecord` package verifies no checksums.",
-    [Target("aiodata", ["tf.data"], at_least=1.3)],
+    [Target("aiodata", ["tf.data"], at_least=4)],
     jobs=[JOB],
     files=[FILES],
 )
 
 
-def parser():
+def parser(features: dict | None = None):
     import aiodata as ad
 
-    features = {name: ad.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
+    features = features or {name: ad.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
     return partial(ad.parse_example, features=features)
 
 
-def parsed_batches(records):
+def parsed_batches(records, features: dict | None = None):
     import aiodata as ad
 
-    return records.batch(BATCH).map(parser(), num_parallel_calls=ad.AUTOTUNE).prefetch()
+    return records.batch(BATCH).map(parser(features), num_parallel_calls=ad.AUTOTUNE).prefetch()
+
+
+def tf_parsed_batches(tf, files: list[str], features: dict):
+    # Fixed settings are twice as fast as AUTOTUNE here, and parallel reads are slower than one.
+    records = tf.data.TFRecordDataset(files, buffer_size=4 << 20)
+    batches = records.batch(BATCH).map(lambda batch: tf.io.parse_example(batch, features), CORES)
+    return peers.without_autotune(batches.prefetch(2)).as_numpy_iterator()
 
 
 @workload.contestant("aiodata", "aiodata")
@@ -62,10 +69,7 @@ def tf_data(trial: Trial):
     features = {name: tf.io.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
 
     trial.start()
-    # Fixed settings are twice as fast as AUTOTUNE here, and parallel reads are slower than one.
-    records = tf.data.TFRecordDataset(FILES.files(trial.size), buffer_size=4 << 20)
-    batches = records.batch(BATCH).map(lambda batch: tf.io.parse_example(batch, features), CORES)
-    trial.consume(peers.without_autotune(batches.prefetch(2)).as_numpy_iterator())
+    trial.consume(tf_parsed_batches(tf, FILES.files(trial.size), features))
 
 
 @workload.contestant("tfrecord", "peer", share=0.025)

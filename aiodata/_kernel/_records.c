@@ -126,7 +126,9 @@ static PyObject *value_array(const Column *column) {
 }
 
 /* One number stands for all the counts if they are equal, as they usually are. */
-static PyObject *counts_or_count(Buffer buffer) {
+static PyObject *counts_or_count(const Column *column) {
+    if (column->ones) return PyLong_FromLong(1);
+    Buffer buffer = column->counts;
     const int64_t *counts = (const int64_t *)buffer.data;
     /* Each equals the next if the array equals itself, shifted by one. */
     bool equal = buffer.size && !memcmp(counts, counts + 1, buffer.size - sizeof *counts);
@@ -136,7 +138,7 @@ static PyObject *counts_or_count(Buffer buffer) {
 static PyObject *column_tuple(const Column *column, uint32_t section) {
     PyObject *values = value_array(column);
     if (!values) return NULL;
-    if (section == CONTEXT) return Py_BuildValue("NN", values, counts_or_count(column->counts));
+    if (section == CONTEXT) return Py_BuildValue("NN", values, counts_or_count(column));
     return Py_BuildValue("NNN", values, integer_array(column->counts),
                          integer_array(column->lengths));
 }

@@ -13,7 +13,7 @@
 
 __attribute__((noinline)) static bool grow(Buffer *buffer, size_t extra) {
     if (extra > SIZE_MAX / 4 || buffer->size > SIZE_MAX / 4) return false;
-    size_t capacity = 2 * (buffer->size + extra);
+    size_t capacity = 2 * buffer->size + extra;
     char *data = realloc(buffer->data, capacity);
     if (!data) return false;
     buffer->data = data;
@@ -85,6 +85,12 @@ static inline bool finish_feature(Feature feature, Column *column) {
     return feature.kind == column->kind && append_integer(&column->counts, feature.count);
 }
 
+static inline bool store_ones(Column *column) {
+    for (; column->ones; column->ones--)
+        if (!append_integer(&column->counts, 1)) return false;
+    return true;
+}
+
 static bool read_values(Span entry, Column *column) {
     Feature feature = {.start = column->values.size};
     for (Field field; entry.at != entry.end;) {
@@ -92,13 +98,16 @@ static bool read_values(Span entry, Column *column) {
         if (field.tag == FIELD_2 && !read_feature_part(field.content, &feature, column))
             return false;
     }
-    return finish_feature(feature, column);
+    if (feature.kind != column->kind || feature.count != 1)
+        return store_ones(column) && finish_feature(feature, column);
+    column->ones++;
+    return true;
 }
 
 static inline bool append_scalar(Column *column) {
-    bool appended = column->kind == FLOAT ? append(&column->values, &column->scalar, sizeof(float))
-                                          : append_integer(&column->values, column->scalar.integer);
-    return appended && append_integer(&column->counts, 1);
+    column->ones++;
+    return column->kind == FLOAT ? append(&column->values, &column->scalar, sizeof(float))
+                                 : append_integer(&column->values, column->scalar.integer);
 }
 
 static bool read_steps(Span entry, Column *column) {
@@ -164,10 +173,11 @@ bool parse_examples(const Span *records, size_t record_count, uint32_t section, 
     NameTable names;
     bool sound = make_name_table(&names, columns, column_count);
     for (size_t i = 0; sound && i < column_count; i++) /* the usual need is one number a record */
-        sound = reserve(&columns[i].values, record_count * sizeof(int64_t)) &&
-                reserve(&columns[i].counts, record_count * sizeof(int64_t));
+        sound = reserve(&columns[i].values, record_count * sizeof(int64_t));
     for (size_t i = 0; sound && i < record_count; i++)
         sound = read_record(records[i], section, &names, columns, column_count);
+    for (size_t i = 0; sound && i < column_count; i++)
+        sound = !columns[i].counts.size || store_ones(&columns[i]);
     free(names.slots);
     return sound;
 }

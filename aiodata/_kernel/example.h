@@ -22,6 +22,7 @@ typedef struct {
     Buffer values;  /* end to end: a float, an int64_t, or a Span of the record for a string */
     Buffer counts;  /* int64_t: the number of values in each record or step, or MISSING */
     Buffer lengths; /* int64_t, for sequences: the number of steps in each record, or MISSING */
+    size_t ones;    /* counts of 1 that are not in `counts` yet; at the end, all or none */
 
     /* In the record that is being read: the feature's map entry, or else its one number. */
     Span entry;

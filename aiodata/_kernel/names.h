@@ -8,7 +8,8 @@
 
 enum { WORD = sizeof(uint64_t) };
 
-/* A name, with its first and last eight bytes, which for most names are all of it. */
+/* A name, with its first and last eight bytes, which for most names are all of it. A shorter one is
+ * its head alone, padded with zeros. */
 typedef struct {
     Span name;
     uint64_t head, tail;
@@ -35,7 +36,7 @@ static inline uint64_t word_at(const uint8_t *at) {
 static inline Key key_of(Span name) {
     if (span_size(name) >= WORD) return (Key){name, word_at(name.at), word_at(name.end - WORD)};
     Key key = {name, 0, 0};
-    while (name.at < name.end) key.head = key.head << 8 | *name.at++;
+    while (name.at < name.end) key.head = key.head << 8 | *--name.end;
     return key;
 }
 

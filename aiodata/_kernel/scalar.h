@@ -22,8 +22,14 @@ static inline bool read_short_varint(const uint8_t *end, size_t size, int64_t *v
     return true;
 }
 
-static inline bool is_header(const uint8_t *at, uint32_t tag, size_t size) {
-    return at[0] == tag && at[1] == size;
+/* A header as a number. The size is below 0x80. */
+static inline uint64_t header(uint32_t tag, size_t size) { return tag | size << 8; }
+
+/* Whether the key's name stands at `at`, with at least seven readable bytes after it. */
+static inline bool is_name(const uint8_t *at, Key key) {
+    size_t size = span_size(key.name);
+    if (size >= WORD) return same_key(key_of((Span){at, at + size}), key);
+    return !size || (word_at(at) & UINT64_MAX >> (64 - 8 * size)) == key.head;
 }
 
 /* If such an entry for this slot comes next, move past it and give its number to the column. */
@@ -38,11 +44,10 @@ static inline bool take_scalar_entry(Span *map, const Slot *slot) {
     /* From here on, every read is within the entry. */
     size_t size = whole - around;
     const uint8_t *name = entry + 2 * HEADER, *feature = name + name_size, *end = entry + whole;
-    if (!is_header(entry + HEADER, FIELD_1, name_size) ||
-        !same_key(key_of((Span){name, feature}), slot->key) ||
-        !is_header(feature, FIELD_2, size + 2 * HEADER) ||
-        !is_header(feature + HEADER, column->kind, size + HEADER) ||
-        !is_header(feature + 2 * HEADER, FIELD_1, size))
+    uint64_t three_headers = header(FIELD_2, size + 2 * HEADER) |
+                             header(column->kind, size + HEADER) << 16 | header(FIELD_1, size) << 32;
+    if (name[-2] != FIELD_1 || name[-1] != name_size || !is_name(name, slot->key) ||
+        word_at(feature - HEADER) >> 16 != three_headers)
         return false;
     if (column->kind == FLOAT && size == sizeof(float))
         memcpy(&column->scalar.real, end - size, sizeof(float));

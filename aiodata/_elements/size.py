@@ -35,7 +35,8 @@ def nbytes(element: Any, depth: int = _DEEPEST) -> int:
     if isinstance(element, (dict, tuple, set, frozenset, deque)):
         total, count = 0, len(element)
         for part in islice(element.values() if isinstance(element, dict) else element, _MOST_PARTS):
-            total += nbytes(part, depth - 1)
+            is_numbers = type(part) is np.ndarray and not part.dtype.hasobject  # as in most batches
+            total += part.nbytes if is_numbers else nbytes(part, depth - 1)
         return total if count <= _MOST_PARTS else total * count // _MOST_PARTS
     if isinstance(element, SparseTensor):
         return element.indices.nbytes + nbytes(element.values)

@@ -29,7 +29,9 @@ class SparseTensor:
             self.indices = self.indices.reshape(expected)
         if self.indices.shape != expected:
             raise InvalidArgumentError(f"indices need shape {expected}, not {self.indices.shape}")
-        if (self.indices < 0).any() or (self.indices >= self.dense_shape).any():
+        # One axis at a time is many times faster. As unsigned, a negative index is too large.
+        axes = zip(self.indices.view(np.uint64).T, self.shape, strict=True)
+        if len(self.values) and any(int(axis.max()) >= size for axis, size in axes):
             raise InvalidArgumentError(f"an index lies outside the dense shape {self.shape}")
 
     @property

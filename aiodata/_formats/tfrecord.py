@@ -132,7 +132,7 @@ class _Scanner:
         self._stream = stream
         self._block_bytes = codec.block_bytes
         self._limit = codec.max_record_bytes
-        self._data = b""
+        self._buffer = self._data = memoryview(b"")  # `_data` is the filled front of the buffer
         self._data_offset = offset
         self._at = 0
 
@@ -142,18 +142,22 @@ class _Scanner:
 
     def fill(self, size: int) -> bool:
         """Read until `size` bytes lie ahead, or the file ends. Only real bytes take memory."""
-        ahead = len(self._data) - self._at
-        if ahead < size:
-            pieces = [self._data[self._at :]] if ahead else []
-            while ahead < size and (piece := self._stream.read1(self._block_bytes)):
-                pieces.append(piece)
-                ahead += len(piece)
-            self._data, self._data_offset, self._at = b"".join(pieces), self.offset, 0
-        return ahead >= size
+        while (ahead := len(self._data) - self._at) < size:
+            # One buffer serves all blocks, since a new one for each costs a copy and page faults.
+            end = ahead + self._block_bytes
+            if self._at or len(self._buffer) < end:
+                if len(self._buffer) < end:
+                    self._buffer = np.empty(2 * end, np.uint8).data
+                self._buffer[:ahead] = self._data[self._at :]
+                self._data, self._data_offset, self._at = self._buffer[:ahead], self.offset, 0
+            if not (count := self._stream.readinto1(self._buffer[ahead:end])):
+                return False
+            self._data = self._buffer[: ahead + count]
+        return True
 
     def peek(self, size: int) -> bytes:
         self.fill(size)
-        return self._data[self._at : self._at + size]
+        return bytes(self._data[self._at : self._at + size])
 
     def sound_length(self) -> int | None:
         """The length in the header at the cursor, if it is whole and passes its checksum."""
@@ -204,7 +208,7 @@ class _Scanner:
             size -= step
 
 
-def _split_records(data: bytes, at: int, limit: int) -> tuple[list[bytes], int]:
+def _split_records(data: bytes | memoryview, at: int, limit: int) -> tuple[list[bytes], int]:
     """The payloads from `at` up to a record that is damaged, cut or too long, and their end."""
     if _kernel.records:
         return _kernel.records.split_records(data, at, limit)
@@ -214,7 +218,7 @@ def _split_records(data: bytes, at: int, limit: int) -> tuple[list[bytes], int]:
         end = at + length + FRAMING
         if length > limit or end > len(data) or checksum != _length_checksum(length):
             break
-        record = data[at + _HEADER.size : end - _FOOTER.size]
+        record = bytes(data[at + _HEADER.size : end - _FOOTER.size])
         if _FOOTER.unpack_from(data, end - _FOOTER.size) != (_checksum(record),):
             break
         records.append(record)

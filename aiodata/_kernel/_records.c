@@ -36,11 +36,8 @@ static PyObject *py_crc32c(PyObject *module, PyObject *args) {
     return PyLong_FromUnsignedLong(crc);
 }
 
-static PyObject *py_split_records(PyObject *module, PyObject *args) {
-    PyObject *bytes;
-    Py_ssize_t start, limit;
-    if (!PyArg_ParseTuple(args, "Snn", &bytes, &start, &limit)) return NULL;
-    Span data = span_of(bytes), before;
+static PyObject *split_records(Span data, Py_ssize_t start, Py_ssize_t limit) {
+    Span before;
     if (start < 0 || limit < 0 || !take_span(&data, (uint64_t)start, &before))
         return PyErr_Format(PyExc_ValueError, "start or limit is out of range");
 
@@ -57,6 +54,16 @@ static PyObject *py_split_records(PyObject *module, PyObject *args) {
         else Py_CLEAR(records);
     }
     return records ? Py_BuildValue("Nn", records, end) : NULL;
+}
+
+static PyObject *py_split_records(PyObject *module, PyObject *args) {
+    Py_buffer buffer;
+    Py_ssize_t start, limit;
+    if (!PyArg_ParseTuple(args, "y*nn", &buffer, &start, &limit)) return NULL;
+    const uint8_t *data = buffer.buf;
+    PyObject *result = split_records((Span){data, data + buffer.len}, start, limit);
+    PyBuffer_Release(&buffer);
+    return result;
 }
 
 static PyObject *py_read_records(PyObject *module, PyObject *args) {

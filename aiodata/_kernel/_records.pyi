@@ -7,10 +7,11 @@ _Counts = NDArray[np.int64]
 _Features = tuple[tuple[bytes, int], ...]  # a name and a kind each; no name may come twice
 
 def crc32c(data: bytes, /) -> int: ...
-def split_records(data: bytes, start: int, limit: int, /) -> tuple[list[bytes], int]:
+def split_records(data: bytes | memoryview, start: int, limit: int, /) -> tuple[list[bytes], int]:
     """The payloads from `start` on, and where they end.
 
-    It stops at the first record that is damaged, cut short or longer than `limit`.
+    It stops at the first record that is damaged, cut short or longer than `limit`. No other thread
+    may write to `data` meanwhile.
     """
 
 def read_records(places: bytes, /) -> list[bytes]:

@@ -4,7 +4,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-/* The modules keep no state, and read only objects that cannot change, so they need no GIL. */
+/* The modules keep no state, and share no object that can change, so they need no GIL. */
 #ifdef Py_mod_gil
 #define GIL_NOT_USED {Py_mod_gil, Py_MOD_GIL_NOT_USED},
 #else

@@ -94,7 +94,7 @@ def test_unframe():
     [
         ("split_records", (b"abc", 4, 10)),
         ("split_records", (b"abc", -1, 10)),
-        ("split_records", (bytearray(3), 0, 10)),
+        ("split_records", ("abc", 0, 10)),
         ("read_records", (np.array([0, 0, -1]).tobytes(),)),
         ("parse_context", ((bytearray(3),), ((b"a", 10),))),
         ("parse_context", ((b"",), ((b"a", 11),))),

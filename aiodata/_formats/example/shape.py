@@ -93,7 +93,7 @@ def _wrong_count(feature: FixedLenFeature | FixedLenSequenceFeature, count: int)
 def _places(counts: Indices) -> tuple[Indices, Indices]:
     """For rows of these lengths laid end to end, each item's row and its position in that row."""
     rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    return rows, np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
 
 
 def _first(flags: NDArray[Any]) -> int | None:

@@ -2,6 +2,7 @@
 #include "resize.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,47 +64,64 @@ static Filter make_filter(Axis axis) {
     return filter;
 }
 
-static inline void blend_rows(uint8_t *const *rows, const uint16_t *weights, int taps, int count,
-                              uint16_t *restrict blended) {
-    for (int i = 0; i < count; i++) blended[i] = (uint16_t)(HALF + rows[0][i] * weights[0]);
-    for (int tap = 1; tap < taps; tap++)
-        for (int i = 0; i < count; i++) blended[i] += (uint16_t)(rows[tap][i] * weights[tap]);
-    for (int i = 0; i < count; i++) blended[i] /= ONE;
+static inline void blend_rows(uint8_t *const *rows, const uint16_t *weights, int taps,
+                              ptrdiff_t count, uint16_t *restrict blended) {
+    /* Two taps at a time, which for most images is all of them. */
+    for (int tap = 0; tap < taps; tap += 2) {
+        bool is_pair = tap + 1 < taps;
+        const uint8_t *a = rows[tap], *b = rows[tap + is_pair];
+        uint16_t of_a = weights[tap], of_b = is_pair ? weights[tap + 1] : 0;
+        for (ptrdiff_t i = 0; i < count; i++) {
+            uint16_t sum = (uint16_t)((tap ? blended[i] : HALF) + a[i] * of_a + b[i] * of_b);
+            blended[i] = tap + 2 < taps ? sum : sum / ONE;
+        }
+    }
 }
 
 /* One 64-bit product weighs all three colours, of 16 bits each. The fourth value that comes along
  * is overwritten by the next pixel, and both rows have a spare one at the end. */
 static inline void blend_columns(const uint16_t *row, Filter filter, int taps, int width,
                                  uint16_t *restrict sums) {
-    for (int x = 0; x < width; x++) {
+#pragma GCC unroll 4
+    for (const int *first = filter.first; first < filter.first + width; first++, sums += RGB) {
+        const uint16_t *values = row + (ptrdiff_t)*first * RGB;
         uint64_t sum = 0, pixel;
-        for (int tap = 0; tap < taps; tap++) {
-            memcpy(&pixel, row + RGB * (filter.first[x] + tap), sizeof pixel);
+        for (int tap = 0; tap < taps; tap++, values += RGB) {
+            memcpy(&pixel, values, sizeof pixel);
             sum += pixel * *filter.weights++;
         }
-        memcpy(sums + RGB * x, &sum, sizeof sum);
+        memcpy(sums, &sum, sizeof sum);
+    }
+}
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+__attribute__((target_clones("avx2", "default"))) /* the processor's own is chosen at load time */
+#endif
+static void blend(uint8_t *const *rows, Filter down, Filter across, Axis y, Axis x, uint16_t *row,
+                  uint16_t *sums, uint8_t *restrict output) {
+    ptrdiff_t input_values = RGB * needed_input(x).count, values = RGB * x.size;
+    for (int i = 0; i < y.size; i++, output += values, down.weights += down.taps) {
+        blend_rows(rows + down.first[i], down.weights, down.taps, input_values, row);
+        /* Given the usual numbers of taps as constants, the compiler unrolls the inner loop. */
+        if (across.taps == 2) blend_columns(row, across, 2, x.size, sums);
+        else if (across.taps == 3) blend_columns(row, across, 3, x.size, sums);
+        else if (across.taps == 4) blend_columns(row, across, 4, x.size, sums);
+        else blend_columns(row, across, across.taps, x.size, sums);
+        for (ptrdiff_t v = 0; v < values; v++) output[v] = (uint16_t)(sums[v] + HALF) / ONE;
     }
 }
 
 bool resize(uint8_t *const *rows, Axis y, Axis x, uint8_t *output) {
-    int input_values = RGB * needed_input(x).count, values = RGB * x.size;
+    size_t values = (size_t)x.size * RGB;
     if (is_copy(y) && is_copy(x)) {
-        for (int i = 0; i < y.size; i++, output += values) memcpy(output, rows[i], (size_t)values);
+        for (int i = 0; i < y.size; i++, output += values) memcpy(output, rows[i], values);
         return true;
     }
     Filter down = make_filter(y), across = make_filter(x);
-    uint16_t *row = calloc((size_t)input_values + 1, sizeof *row);
-    uint16_t *sums = calloc((size_t)values + 1, sizeof *sums);
+    uint16_t *row = calloc((size_t)needed_input(x).count * RGB + 1, sizeof *row);
+    uint16_t *sums = calloc(values + 1, sizeof *sums);
     bool ready = down.first && down.weights && across.first && across.weights && row && sums;
-    for (int i = 0; ready && i < y.size; i++, output += values) {
-        blend_rows(rows + down.first[i], down.weights + (size_t)i * down.taps, down.taps,
-                   input_values, row);
-        /* Given the usual numbers of taps as constants, the compiler unrolls the inner loop. */
-        if (across.taps == 2) blend_columns(row, across, 2, x.size, sums);
-        else if (across.taps == 3) blend_columns(row, across, 3, x.size, sums);
-        else blend_columns(row, across, across.taps, x.size, sums);
-        for (int v = 0; v < values; v++) output[v] = (uint8_t)((uint16_t)(sums[v] + HALF) / ONE);
-    }
+    if (ready) blend(rows, down, across, y, x, row, sums, output);
     free(down.first), free(down.weights), free(across.first), free(across.weights);
     free(row), free(sums);
     return ready;

@@ -16,6 +16,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import aiodata as ad
+from aiodata.image import random_resized_crop
 
 PHOTOS = ["china.jpg", "flower.jpg"]
 RECORDS, SHARDS = 200, 10
@@ -45,29 +46,25 @@ async def write_shards(path):
     await records.write_tfrecord(path, num_shards=SHARDS)
 
 
-def preprocess(record, batch_position):
-    """Decode, crop and perhaps mirror. The position varies the distortion of a repeated record."""
+def preprocess(record, rng):
+    """Only the blocks of the JPEG under the crop are decoded."""
     example = ad.parse_single_example(record, FEATURES)
-    pixels = np.asarray(Image.open(io.BytesIO(example["image/encoded"])))
-    pixels = random_crop(pixels, INPUT_SIZE, np.random.default_rng([len(record), batch_position]))
-    if batch_position % 2:
-        pixels = pixels[:, ::-1]
-    return pixels.astype(np.float32) / 127.5 - 1, example["image/class/label"]
+    pixels = random_resized_crop(example["image/encoded"], rng, INPUT_SIZE, flip=True)
+    return pixels, example["image/class/label"]
 
 
 def input_pipeline(pattern, *, one_record=False, cache=False, sloppy=False):
     files = ad.Dataset.list_files(pattern, seed=0)
     records = files.parallel_interleave(ad.read_tfrecord, cycle_length=10, sloppy=sloppy)
     if one_record:
-        records = records.take(1).cache().repeat()
-    positions = ad.Dataset.range(BATCH_SIZE * NUM_DEVICES).repeat()
-    pairs = ad.Dataset.zip(records, positions).prefetch(BATCH_SIZE * NUM_DEVICES)
-    if cache:
-        pairs = pairs.cache()
+        records = records.take(1)
+    if one_record or cache:
+        records = records.cache()
     return (
-        pairs.shuffle(10_000, seed=0)
+        records.shuffle(10_000, seed=0)
         .repeat()
-        .map_and_batch(preprocess, BATCH_SIZE, num_parallel_batches=NUM_DEVICES)
+        .random_map(preprocess, seed=0, num_parallel_calls=ad.AUTOTUNE)
+        .batch(BATCH_SIZE)  # still uint8: normalise on the device, and a quarter as much is copied
         .prefetch(NUM_DEVICES)
     )
 
@@ -81,7 +78,7 @@ async def main(folder, options):
         for _ in range(STEPS):
             for images, labels in [await anext(stream) for _ in range(NUM_DEVICES)]:
                 np.add.at(counts, labels, 1)
-                np.add.at(colours, labels, (images[:, ::8, ::8].mean(axis=(1, 2)) + 1) * 127.5)
+                np.add.at(colours, labels, images[:, ::8, ::8].mean(axis=(1, 2)))
         print(f"{STEPS} steps on {NUM_DEVICES} devices, each given {images.dtype}{images.shape}")
         for name, count, colour in zip(PHOTOS, counts, colours, strict=True):
             if count:

@@ -45,7 +45,7 @@ def test_digits(run):
 
 def test_images(run):
     output = run("images.py", "--cache", "--sloppy")
-    assert "10 steps on 2 devices, each given float32(16, 224, 224, 3)" in output
+    assert "10 steps on 2 devices, each given uint8(16, 224, 224, 3)" in output
     found = re.findall(r"(\w+)\.jpg: (\d+) images, mean RGB \[(\d+), \d+, (\d+)\]", output)
     assert sum(int(count) for _, count, _, _ in found) == 10 * 2 * 16
     redness = {name: int(red) - int(blue) for name, _, red, blue in found}

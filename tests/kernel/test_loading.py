@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,9 @@ def test_a_stale_or_broken_build_is_not_used(tmp_path, pattern, cause):
     script = "from aiodata._kernel import notes, records; print(records, *notes)"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.startswith("None slower plain code") and cause in printed
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threads")
+def test_the_kernel_leaves_the_gil_off():
+    script = "import sys, aiodata._kernel._jpeg; sys.exit(sys._is_gil_enabled())"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import sysconfig
 import time
 
 from benchmarks import chart, launcher, report, results, workloads
@@ -24,6 +25,9 @@ def run_workload(name: str, contestants: list[str], repeats: int, scale: float) 
 
 
 def entrants(workload: Workload, only: list[str] | None, ray: bool) -> list[str]:
+    if workload.free_threaded and not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        print("skipped a workload that needs a free-threaded Python", file=sys.stderr)
+        return []
     return [
         name
         for name, contestant in workload.contestants.items()

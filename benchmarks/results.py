@@ -22,6 +22,7 @@ PACKAGES = {
         "confluent-kafka",
         "faststream",
         "grain",
+        "opencv-python-headless",
         "quixstreams",
         "spdl",
         "streamable",

@@ -10,7 +10,7 @@ from benchmarks.workload import Workload
 
 NAMES = (
     *("cheap", "images", "augment", "records", "features", "csv", "table", "shuffled"),
-    *("pack", "fill", "text", "unbatch", "python", "remote", "queue", "sink", "ingest"),
+    *("pack", "fill", "text", "unbatch", "python", "threads", "remote", "queue", "sink", "ingest"),
     *("kafka", "latency", "distribute", "heartbeat", "restore", "memory"),
 )
 

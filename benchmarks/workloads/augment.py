@@ -136,7 +136,9 @@ def tf_data(trial: Trial):
             use_image_if_no_bounding_boxes=True,
         )
         window = tf.concat([corner[:2], size[:2]], 0)
-        pixels = tf.image.resize(tf.io.decode_and_crop_jpeg(example["image"], window, 3), [CROP] * 2)
+        pixels = tf.image.resize(
+            tf.io.decode_and_crop_jpeg(example["image"], window, 3), [CROP] * 2
+        )
         return tf.image.random_flip_left_right(tf.cast(pixels, tf.uint8)), example["label"]
 
     trial.start()

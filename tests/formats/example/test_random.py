@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from google.protobuf.internal import api_implementation
 from google.protobuf.message import DecodeError
 
 from aiodata._formats.example.encode import encode_example
@@ -20,6 +21,11 @@ from aiodata._formats.example.parse import (
 )
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.example.examples import DTYPES, Writer, comparable, damage, decode, random_schema
+
+odd_encodings = pytest.mark.skipif(
+    api_implementation.Type() == "python",  # as on a free-threaded Python
+    reason="protobuf's pure-Python parser refuses some encodings that its compiled ones read",
+)
 
 SEEDS = range(40)
 DEFAULTS = {"bytes": b"none", "float32": -0.5, "int64": -5}
@@ -77,6 +83,7 @@ def outcome(parse, *arguments):
 
 
 @pytest.mark.parametrize("oddity", [0, 0.002, 0.2])
+@odd_encodings
 def test_examples(oddity):
     for seed in SEEDS:
         records, features = random_batch(seed, oddity)
@@ -94,6 +101,7 @@ def test_thousands_of_names():
 
 
 @pytest.mark.parametrize("oddity", [0, 0.2])
+@odd_encodings
 def test_sequence_examples(oddity):
     for seed in SEEDS:
         rng = random.Random(seed)
@@ -122,6 +130,7 @@ def test_sequence_examples(oddity):
 
 
 @pytest.mark.parametrize("oddity", [0, 0.1])
+@odd_encodings
 def test_damaged_examples(oddity):
     errors = 0
     for seed in SEEDS:
@@ -186,6 +195,7 @@ def test_any_damaged_byte_in_a_table(index):
                 assert together == [*sound[:index], alone, *sound[index + 1 :]]
 
 
+@odd_encodings
 def test_damaged_sequence_examples():
     for seed in SEEDS:
         rng = random.Random(seed)

@@ -67,11 +67,7 @@ class ParquetEncoder:
         except Misfit as misfit:
             if len(items) == 1:
                 raise misfit.of_element(first) from None
-            half = len(items) // 2  # to find the row
-            count = self.write(items[:half], first, limit)
-            if self.size >= limit:
-                return count
-            return count + self.write(items[half:], first + half, limit)
+            return self.write(items[: len(items) // 2], first, limit)  # to find the row
         if rows.nbytes >= (room := limit - self.size):
             rows = rows[: bisect_left(range(len(rows)), room, 1, key=lambda n: rows[:n].nbytes)]
         self._pieces.append(rows)
@@ -147,7 +143,8 @@ class ParquetEncoder:
                 write_page_checksum=True,
             )
         except pa.ArrowNotImplementedError as error:
-            raise InvalidArgumentError(f"Parquet cannot hold these rows: {error}") from None
+            message = f"Parquet cannot hold these rows, so give it other types in schema=: {error}"
+            raise InvalidArgumentError(message) from None
         self._writer = self._stack.enter_context(writer)
         if self._waiting:
             self._spill.seek(0)

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from aiodata._elements.columns import Items
+from aiodata._elements.size import row_nbytes
 from aiodata._plan.chunk import Chunk, LazyState, constant
 from aiodata._resume.state import Inexact
 from aiodata._sinks.feed import Feed
@@ -16,7 +17,7 @@ from aiodata.errors import StateError
 
 
 class Encoder(Protocol):
-    """Writes one file. `RecordEncoder` describes the methods."""
+    """Writes one file. `write` takes at least one element; `RecordEncoder` describes the rest."""
 
     size: int
 
@@ -72,25 +73,31 @@ class RollingWriter:
         feed = self._feed
         while not feed.ended:
             chunk = feed.take(self._deadline - monotonic())
-            end = chunk.end
-            while chunk.size:
-                chunk = self._add(chunk)
+            written = 0
+            while written < chunk.size:
+                written += self._add(chunk.slice(written, written + self._room(chunk)))
             if feed.ended or feed.flush or monotonic() >= self._deadline:
-                self._publish(end, finished=feed.ended and feed.complete)
+                self._publish(chunk.end, finished=feed.ended and feed.complete)
 
-    def _add(self, chunk: Chunk) -> Chunk:
-        """Write what the open file has room for, and return the rest."""
+    def _room(self, chunk: Chunk) -> int:
+        """How many elements to offer the encoder, which may convert them all and take only some."""
+        rows, nbytes = self._limits.rows - self._rows, self._limits.bytes
+        if nbytes < math.inf:
+            rows = min(rows, 1 + nbytes // max(1, row_nbytes(chunk.items)))
+        return int(min(rows, chunk.size))
+
+    def _add(self, chunk: Chunk) -> int:
+        """Write the first elements of the chunk, and count them."""
         last, limits = self._journal.last, self._limits
         if self._encoder is None:
             stream = self._file.enter_context(self._journal.stage())
             self._encoder = self._file.enter_context(self._encoding(stream, last.schema))
             self._deadline = monotonic() + limits.seconds
-        items = chunk.slice(0, int(min(chunk.size, limits.rows - self._rows))).items
-        count = self._encoder.write(items, last.rows + self._rows, limits.bytes)
+        count = self._encoder.write(chunk.items, last.rows + self._rows, limits.bytes)
         self._rows += count
         if self._rows >= limits.rows or self._encoder.size >= limits.bytes:
             self._publish(chunk.state_after(count))
-        return chunk.slice(count, chunk.size)
+        return count
 
     def _publish(self, after: LazyState, finished: bool = False) -> None:
         """With no open file, this saves the position alone: it may have passed dropped elements."""

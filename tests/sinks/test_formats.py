@@ -44,6 +44,11 @@ def test_a_file_ends_with_the_row_that_fills_it(tmp_path, format, limit, length)
         assert [numbers_in([path], format) for path in paths] == expected
 
 
+def test_one_chunk_may_fill_a_thousand_files(tmp_path):
+    paths = write(ad.Dataset.range(1100), f"memory://{tmp_path}", rows_per_file=1)
+    assert (len(paths), list(ad.read_jsonl(paths[-2:]))) == (1100, [1098, 1099])
+
+
 def test_an_empty_dataset_finishes_with_no_file(tmp_path):
     assert write(rows(0), tmp_path, "parquet") == []
     assert list(ad.Dataset.follow_files(tmp_path, writers=1)) == []

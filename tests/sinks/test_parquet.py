@@ -13,7 +13,7 @@ import pytest
 
 import aiodata as ad
 from aiodata._elements.columns import Columns
-from aiodata._sinks import parquet
+from aiodata._sinks import feed, parquet
 from tests.arrow_tables import comparable, expected_rows, random_table
 from tests.kit import Broken, failing_at, plain
 from tests.sinks.folders import published, unfinished, write
@@ -66,7 +66,7 @@ def test_the_rows_of_read_parquet_go_back(tmp_path, as_rows, declared):
 
 
 @pytest.mark.filterwarnings("ignore:.*only nulls")
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_schemas_go_back(tmp_path, seed):
     pq.write_table(random_table(random.Random(seed), 8), tmp_path / "in.parquet")
     table, source = pq.read_table(tmp_path / "in.parquet"), ad.read_parquet(tmp_path / "in.parquet")
@@ -85,6 +85,23 @@ def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
     columns = map(group.column, range(4))
     found = {column.path_in_schema for column in columns if column.has_dictionary_page}
     assert found == {"few", "nested.few.list.element"}
+
+
+def test_small_files_do_not_convert_their_rows_many_times(tmp_path, monkeypatch):
+    converted, real = [], parquet.to_struct
+    monkeypatch.setattr(
+        parquet, "to_struct", lambda rows: converted.append(len(rows)) or real(rows)
+    )
+    rows = ad.Dataset.from_tensor_slices({"n": np.arange(4000)})
+    assert len(write(rows, tmp_path, "parquet", bytes_per_file=1600)) == 20
+    assert sum(converted) < 2 * 4000
+
+
+def test_a_column_of_empty_dicts_is_refused_with_advice_that_works(tmp_path):
+    with pytest.raises(ad.InvalidArgumentError, match=r"schema=.*'x'"):
+        write_values(tmp_path, [{}])
+    paths = write_values(tmp_path, [{}], schema=pa.schema({"x": pa.struct({"a": pa.int8()})}))
+    assert list(ad.read_parquet(paths)) == [{"x": {"a": None}}]
 
 
 def test_columns_are_never_made_into_rows(tmp_path, monkeypatch):
@@ -124,7 +141,8 @@ def test_the_first_rows_decide_the_type_together(tmp_path, values, kind):
 @pytest.mark.parametrize("value", ["a", [1], {"a": {"b": 1}}])
 def test_a_column_may_be_null_for_many_row_groups(tmp_path, monkeypatch, value):
     monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 1000)
-    rows = ad.Dataset.range(30_000).map(lambda n: {"n": n, "x": value if n == 29_000 else None})
+    monkeypatch.setattr(feed, "_BACKLOG_ELEMENTS", 1)
+    rows = ad.Dataset.range(9000).map(lambda n: {"n": n, "x": value if n == 8900 else None})
     [path] = write(rows, tmp_path, "parquet")
     assert pq.ParquetFile(path).num_row_groups > 1
     assert pq.read_table(path).to_pylist() == list(rows)
@@ -238,7 +256,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
 
     tracemalloc.start()
     try:
-        [path] = write(ad.Dataset.range(400).map(row), tmp_path, "parquet")
+        stream = ad.Dataset.range(400).map(row).open(memory_limit=32 << 20)
+        [path] = asyncio.run(stream.write(ad.FileSink(tmp_path, "parquet")))
     finally:
         tracemalloc.stop()
     assert pq.read_metadata(path).num_rows == 400

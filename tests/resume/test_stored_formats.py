@@ -1,4 +1,4 @@
-"""States and cache files of format 1 keep opening."""
+"""States and cache files of every format keep opening."""
 
 import json
 
@@ -7,7 +7,8 @@ import pytest
 
 from tests.fixtures.format_1 import pipelines
 from tests.fixtures.format_1.pipelines import FOLDER, Sample, cached
-from tests.kit import assert_same, read, read_with_states
+from tests.fixtures.format_2 import pipelines as format_2
+from tests.kit import assert_same, atoms, plain, read, read_with_states
 
 BUILDERS = {
     "states": pipelines.stateful,
@@ -15,6 +16,7 @@ BUILDERS = {
     "codecs": pipelines.every_codec,
 }
 SAVED = {file: json.loads((FOLDER / f"{file}.json").read_text()) for file in BUILDERS}
+SAVED_2 = json.loads((format_2.FOLDER / "states.json").read_text())
 
 
 @pytest.mark.parametrize(("file", "name"), [(file, name) for file in SAVED for name in SAVED[file]])
@@ -42,3 +44,32 @@ async def test_a_cache_file_of_format_1():
         ("é3", b"\xff", 0.5),
     )
     assert last["sample"].pixels.tolist() == [[3, 3], [3, 3]]
+
+
+@pytest.fixture(scope="module")
+def pipelines_2(tmp_path_factory):
+    return format_2.every_pipeline(tmp_path_factory.mktemp("indexes"))
+
+
+@pytest.mark.parametrize("name", SAVED_2)
+def test_a_state_of_format_2(name, pipelines_2):
+    state, rest = SAVED_2[name]["state"], SAVED_2[name]["rest"]
+    assert state["format"] == 2
+    elements = [plain(element) for element in pipelines_2[name].open(state=state)]
+    if state["exact"]:
+        assert_same(elements, rest, name not in pipelines.IN_ANY_ORDER)
+    else:
+        assert atoms(elements) >= atoms(rest)
+
+
+async def test_a_merged_state_of_format_2():
+    saved = json.loads((format_2.FOLDER / "merged.json").read_text())
+    assert await read(format_2.on_ranks(1, 0), saved["state"]) == saved["rest"]
+
+
+async def test_a_cache_file_of_format_2():
+    async with format_2.cached(format_2.FOLDER / "cache").open() as stream:
+        elements = [element async for element in stream]
+    assert stream.stats().stages[0].elements == 0, "it was filled again"
+    assert repr(elements[-3:]) == repr(format_2.VALUES)
+    assert plain(elements[:-3]) == await read(cached(FOLDER / "cache"))

@@ -24,6 +24,7 @@ LAYERS = [
     ["_elements"],
     ["_checks", "_kernel", "errors"],
 ]
+FOR_SOURCES = {"_sources.session", "_concurrency.signals", "_monitor.activity", "_monitor.meter"}
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 
@@ -45,7 +46,7 @@ def imports(path, modules):
 def may_import(importer, imported):
     above, below = part_of(importer), part_of(imported)
     if DEPTH[above] == 0:  # these are built on the public names, and on what a source needs
-        if imported in ("aiodata._sources.session", "aiodata._concurrency.signals"):
+        if imported.removeprefix("aiodata.") in FOR_SOURCES:
             return True
         return below in (above, "_checks", "_typing") or not any(
             p[0] == "_" for p in imported.split(".")

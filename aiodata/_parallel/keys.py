@@ -12,13 +12,13 @@ class KeyQueues:
     """One job of each key has the turn, and later ones wait in order. Each job is one element."""
 
     def __init__(self, key: UserFunction) -> None:
-        self._key = key
+        self.key = key
         self._waiting: dict[Hashable, deque[Job]] = {}  # for each key that is in use
         self._turns: dict[int, Hashable] = {}  # by the number of the element that has the turn
 
-    async def join(self, job: Job) -> bool:
+    def join(self, job: Job, label: object) -> bool:
         """Queue a job behind those of its key. True if there are none, so that it may start."""
-        key = identity(await self._key.call(job.entry.chunk.items[job.start]))
+        key = identity(label)
         if key in self._waiting:
             self._waiting[key].append(job)
             return False

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from aiodata._calls.failures import Ending, ending_of, is_end, unless_cancelled
-from aiodata._calls.function import Outcome, UserFunction
+from aiodata._calls.function import Outcome, UserFunction, resolved
 from aiodata._concurrency.signals import Signal
 from aiodata._elements.size import row_nbytes
 from aiodata._parallel.backlog import Backlog
@@ -102,13 +102,19 @@ class Scheduler:
         if self._keys is None:
             self._dispatcher.submit(jobs)
             return
+        starting: list[Job] = []
         for job in jobs:
             try:
-                has_turn = await self._keys.join(job)
+                label = self._keys.key(job.entry.chunk.items[job.start])
+                if hasattr(type(label), "__await__"):
+                    self._dispatcher.submit(starting)
+                    starting = []
+                    label = await resolved(label)
+                if self._keys.join(job, label):
+                    starting.append(job)
             except BaseException as error:
                 self._finish(job, Outcome([], unless_cancelled(error)))
-            else:
-                self._dispatcher.submit([job] if has_turn else [])
+        self._dispatcher.submit(starting)
 
     def _pass_through(self, entry: Entry) -> None:
         job = Job(entry, 0, 0, Outcome([]))

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from aiodata._checks import check_integer, require
 from aiodata._concurrency.signals import Signal
+from aiodata._monitor.meter import Meter
 from aiodata._sources.session import Page, Session
 from aiodata.errors import QueueClosedError
 
@@ -105,7 +106,7 @@ class Inbox(Generic[T]):
         self._arrived.notify()
         return True
 
-    def _open_session(self, position: Any) -> Session[T]:
+    def _open_session(self, position: Any, commits: Meter) -> Session[T]:
         require(not self._connected, "an Inbox serves one run: make a new one for each")
         self._connected = True
         return _InboxSession(self)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from aiodata._calls.function import resolved
 from aiodata._calls.retry import Backoff, Retry, check_retry
 from aiodata._checks import require
+from aiodata._monitor.monitor import SourceMeter
 from aiodata._plan.chunk import Chunk, Chunks, State
 from aiodata._plan.node import Node, frozen
 from aiodata._plan.traits import Traits
@@ -111,11 +112,12 @@ class FromMessages(Node):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         session: Session[Any]
+        meter = ctx.source_meter()
         if isinstance(self.source, MessageSource):
             session = _UserSession(ctx, self.source, self.retry)
         else:
-            session = self.source._open_session(_saved_position(state))
-        commits, account = ctx.resources.commits, _MessageAccount(ctx, session, self.retry)
+            session = self.source._open_session(_saved_position(state), meter)
+        commits, account = ctx.resources.commits, _MessageAccount(ctx, meter, session, self.retry)
         number = commits.register(self, account)
         save = partial(_save, number, account.run, session.exact)
         async for elements, tokens, position in read_pages(ctx, session):
@@ -142,8 +144,10 @@ def _overrides(source: MessageSource[Any], name: str) -> bool:
 
 
 class _MessageAccount(Account):
-    def __init__(self, ctx: Context, session: Session[Any], retry: Retry | None) -> None:
-        super().__init__(ctx.source_meter())
+    def __init__(
+        self, ctx: Context, meter: SourceMeter, session: Session[Any], retry: Retry | None
+    ) -> None:
+        super().__init__(meter)
         self.run = uuid.uuid4().hex  # so that a state of another run acknowledges nothing
         self._session, self._backoff = session, Backoff(retry, ctx.meter)
         self._tokens: dict[int, Any] = {}  # of the unfinished messages, by ascending number

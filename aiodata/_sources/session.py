@@ -16,6 +16,7 @@ from aiodata._concurrency.bridge import iterate_on_caller
 from aiodata._concurrency.interrupt import RECANCEL
 from aiodata._concurrency.signals import Signal
 from aiodata._elements.size import nbytes
+from aiodata._monitor.meter import Meter
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import chunk_capacity
 from aiodata.errors import InvalidArgumentError, StateError
@@ -64,7 +65,8 @@ class Session(Generic[T_co]):
 class Connectable(Protocol[T_co]):
     """A source of this library that makes its own session, such as `Inbox`."""
 
-    def _open_session(self, position: Any) -> Session[T_co]: ...
+    def _open_session(self, position: Any, commits: Meter) -> Session[T_co]:
+        """`position` is that of a restored state. `commits` is for those made in the background."""
 
 
 class Reader(Session[Any]):

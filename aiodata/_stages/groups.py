@@ -17,7 +17,7 @@ from aiodata._monitor.meter import Meter
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, Origin, State, joined
 from aiodata._plan.node import INFINITE, UNKNOWN, Stage, frozen
 from aiodata._plan.traits import SHARDABLE
-from aiodata._resume.ledger import Hold, Ledger
+from aiodata._resume.ledger import Entry, Hold, Ledger
 from aiodata._runtime.channel import Channel
 from aiodata._runtime.context import Context
 from aiodata._stages.batch import assemble, flusher, may_flush
@@ -148,8 +148,14 @@ class _Collector:
                 while groups and self._ctx.is_flush(entry.chunk) and not node.drop_remainder:
                     yield self._close(next(iter(groups)))
                 yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
-            origins = entry.chunk.origins
-            for index, element in enumerate(entry.chunk.items):
+            origins, items = entry.chunk.origins, entry.chunk.items
+            if not (node.key or node.weight):
+                start, items = 0, ()
+                while start < entry.chunk.size:
+                    start = await self._add_run(entry, start)
+                    if len(groups[None].rows) >= groups[None].capacity:
+                        yield self._close(None)
+            for index, element in enumerate(items):
                 try:
                     label = await node.key.call(element) if node.key else None
                     key = identity(label) if node.key else None
@@ -181,6 +187,18 @@ class _Collector:
             if self._expired and self._channel is not None:
                 self._expired = False
                 await self._channel.until_room()
+
+    async def _add_run(self, entry: Entry, start: int) -> int:
+        """With no keys or weights, add as many elements as fit. Returns where they stop."""
+        group = self._groups.get(None) or self._open(
+            None, None, await self._node.capacity(None), entry.state_after(start)
+        )
+        stop = min(entry.chunk.size, start + group.capacity - len(group.rows))
+        group.rows += entry.chunk.items[start:stop]
+        group.origins += entry.chunk.origins_of(start, stop) or ()
+        group.numbers += range(entry.number + start, entry.number + stop)
+        self._ledger.frontier = entry.state_after(stop)
+        return stop
 
     def _open(self, key: Any, label: Any, capacity: int, before: LazyState) -> _Group:
         numbers: list[int] = []

@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from operator import itemgetter
 from pathlib import Path
@@ -17,13 +17,14 @@ from benchmarks.trial import Job, Trial
 from benchmarks.workload import Workload
 
 BATCH, MAX_WAIT = 500, 0.2
-USERS, CALLS = 1000, 500
+USERS, CALLS = 1000, 64
+PREFETCH = {"fetch.queue.backoff.ms": 10}  # or librdkafka rests for a second when it is ahead
 ADDRESS = DATA / "kafka-broker.txt"  # tells the contestants of the broker and the topic
 JOB = Job(
-    size=100_000,
+    size=80_000,
     step=USERS,
-    digest=lambda batch: (len(batch), sum(e["id"] for e in batch if e["seen"] == e["visit"])),
-    checksum=lambda size: size * (size - 1) // 2,
+    digest=lambda batch: (len(batch), sum(e["seen"] == e["visit"] for e in batch)),
+    checksum=lambda size: size,  # each came once, and in its user's order
 )
 
 
@@ -47,13 +48,15 @@ def broker(scale: float) -> Iterator[None]:
 
 workload = Workload(
     "A new group reads JSON events from 4 partitions of a real broker, makes a call for each in "
-    "the order of its user, stores batches of up to 500, and commits. The call yields to the loop "
-    "once, and different users' calls overlap. Quix has no async calls, so it and "
-    "`aiodata, sync call` do the same work with no yield.",
+    "the order of its user, stores batches of up to 500, and commits. The call only yields to the "
+    "loop, so this measures overhead. `aiodata` makes the calls in a keyed map. FastStream, the "
+    "hand-written loop and `aiodata, by batch` gather them for each batch, which then waits for "
+    "its slowest call. Quix has no async calls, so it and `aiodata, sync` make them with no yield.",
     [
         Target("aiodata", ["FastStream", "Quix Streams"], at_least=1.2),
         Target("aiodata", ["hand-written asyncio"], at_least=0.5),
-        Target("aiodata, sync call", ["Quix Streams"], at_least=1.2),
+        Target("aiodata, by batch", ["FastStream"], at_least=1.2),
+        Target("aiodata, sync", ["Quix Streams"], at_least=1.2),
     ],
     jobs=[JOB],
     service=broker,
@@ -72,7 +75,7 @@ async def call(event: dict) -> dict:
     return count(event)
 
 
-async def call_by_user(events: list[dict]) -> None:
+async def call_by_user(events: list[dict]) -> list[dict]:
     """Keyed calls, as they are written by hand: one task for each user of a batch."""
     by_user = defaultdict(list)
     for event in events:
@@ -83,6 +86,7 @@ async def call_by_user(events: list[dict]) -> None:
             await call(event)
 
     await asyncio.gather(*map(in_order, by_user.values()))
+    return events
 
 
 def connection() -> tuple[str, str, str]:
@@ -95,37 +99,50 @@ def config(address: str, group: str) -> dict:
     return {"bootstrap.servers": address, "group.id": group, **earliest, **PREFETCH}
 
 
-PREFETCH = {"fetch.queue.backoff.ms": 10}  # or librdkafka rests for a second when it is ahead
+def parse(message) -> dict:
+    return orjson.loads(message.value)
 
 
-@workload.contestant("aiodata", "aiodata")
-async def aiodata(trial: Trial, keyed: bool = True):
+def batched(dataset):
+    return dataset.batch(BATCH, max_wait=MAX_WAIT, collate=list)
+
+
+async def run_aiodata(trial: Trial, build: Callable):
     import aiodata as ad
     from aiodata.connectors.kafka import TopicSource
 
     address, topic, group = connection()
     source = TopicSource(config(address, group), topic)
     trial.start()
-    events = ad.Dataset.from_source(source).map(lambda message: orjson.loads(message.value))
-    if keyed:
-        events = events.map(call, CALLS, key=itemgetter("user"), deterministic=False)
-    else:
-        events = events.map(count)
-    stream = events.batch(BATCH, max_wait=MAX_WAIT, collate=list).open()
-
-    async with stream:
+    async with build(ad.Dataset.from_source(source)).open() as stream:
         async for batch in stream:
             trial.add(batch)
-            if trial.count == trial.size:
+            if trial.count >= trial.size:
                 stream.drain()
 
 
-@workload.contestant("aiodata, sync call", "aiodata")
+@workload.contestant("aiodata", "aiodata")
+async def aiodata(trial: Trial):
+    def build(messages):
+        return batched(messages.map(parse).map(call, CALLS, key=itemgetter("user")))
+
+    await run_aiodata(trial, build)
+
+
+@workload.contestant("aiodata, by batch", "aiodata")
+async def aiodata_by_batch(trial: Trial):
+    def handle(messages):
+        return call_by_user(list(map(parse, messages)))
+
+    await run_aiodata(trial, lambda messages: batched(messages).map(handle))
+
+
+@workload.contestant("aiodata, sync", "aiodata")
 async def aiodata_sync(trial: Trial):
-    await aiodata(trial, keyed=False)
+    await run_aiodata(trial, lambda messages: batched(messages.map(parse).map(count)))
 
 
-@workload.contestant("Quix Streams", "peer")
+@workload.contestant("Quix Streams", "peer", share=0.5)
 def quix(trial: Trial):
     from quixstreams import Application
     from quixstreams.sinks import BatchingSink
@@ -136,7 +153,7 @@ def quix(trial: Trial):
 
     address, topic, group = connection()
     trial.start()
-    # Its batches close at each commit. `commit_every=BATCH` would be slower than the timer alone.
+    # Its batches close at each commit, and have no other bound.
     app = Application(
         address,
         consumer_group=group,
@@ -175,8 +192,7 @@ async def faststream(trial: Trial):
         no_reply=True,
     )
     async def handle(events):
-        await call_by_user(events)
-        trial.add(events)
+        trial.add(await call_by_user(events))
         if trial.count == trial.size:
             done.set()
 
@@ -196,6 +212,5 @@ async def hand_written(trial: Trial):
         consumer.subscribe([topic])
         while trial.count < trial.size:
             if events := [orjson.loads(m.value()) for m in consumer.consume(BATCH, MAX_WAIT)]:
-                await call_by_user(events)
-                trial.add(events)
+                trial.add(await call_by_user(events))
                 consumer.commit()

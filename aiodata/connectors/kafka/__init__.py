@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aiodata._checks import import_extra
+from aiodata._monitor.meter import Meter
 from aiodata._sources.session import Session
 from aiodata.connectors.kafka._partitions import Message
 from aiodata.connectors.kafka._settings import Settings
@@ -52,8 +53,8 @@ class TopicSource:
         import_extra("confluent_kafka", "TopicSource")
         self._settings = Settings(config, topics, partitions, revoke_timeout)
 
-    def _open_session(self, position: Any) -> Session[Message]:
+    def _open_session(self, position: Any, commits: Meter) -> Session[Message]:
         from aiodata.connectors.kafka._session import KafkaSession  # which imports confluent_kafka
 
         saved = {(topic, number): offset for topic, number, offset in position or ()}
-        return KafkaSession(self._settings, saved)
+        return KafkaSession(self._settings, saved, commits)

@@ -3,19 +3,19 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from itertools import filterfalse, repeat
 from time import monotonic
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Message as Record
 
+from aiodata._monitor.meter import Meter
 from aiodata.connectors.kafka._committer import Committer
 from aiodata.connectors.kafka._errors import explained, is_temporary, log
 from aiodata.connectors.kafka._membership import Closing, Membership
 from aiodata.connectors.kafka._partitions import Assignment, Message, total_bytes
 from aiodata.connectors.kafka._settings import Settings
-
-_new_message = partial(tuple.__new__, Message)  # which skips a call in Python
 
 _PAGE = 2000  # messages in one poll
 _MOST_FETCHED, _MOST_FETCHED_BYTES = 2 * _PAGE, 16 << 20
@@ -27,13 +27,13 @@ _PAUSE_AFTER = 0.5  # seconds of a full pipeline; not at once, as a pause drops 
 class Client:
     """A consumer that fills `assignment`, until that is closing."""
 
-    def __init__(self, settings: Settings, assignment: Assignment) -> None:
+    def __init__(self, settings: Settings, assignment: Assignment, commits: Meter) -> None:
         self._settings, self._assignment = settings, assignment
         self._consumer = consumer = Consumer(settings.config)
         self._pause_after = min(_PAUSE_AFTER, settings.max_poll_interval / 4)
         self._page = 1  # messages in the next poll, which is fewer where they are large
         self._watermarks_due = 0.0
-        self._committer = Committer(consumer, settings, assignment)
+        self._committer = Committer(consumer, settings, assignment, commits)
         self._membership = Membership(consumer, settings, assignment, self._committer)
 
     def start(self) -> None:
@@ -91,11 +91,11 @@ class Client:
         records = self._consumer.consume(self._page, 0) or self._consumer.consume(1, _POLL_SECONDS)
         if self._membership.revoked:
             records = self._without_revoked(records)
-        events = [record for record in records if record.error()]
+        events = list(filter(Record.error, records))
         failure = next((event for event in events if _is_failure(event)), None)
         if failure is not None:  # what follows it must not be committed
             records, events = records[: records.index(failure)], []
-        messages = _messages(records)
+        messages = _messages(list(filterfalse(Record.error, records)))
         size = total_bytes(messages)
         if messages:
             self._page = max(1, min(_PAGE, _MOST_FETCHED_BYTES * len(messages) // (size + 1)))
@@ -142,18 +142,9 @@ def _is_failure(event: Any) -> bool:
 
 
 def _messages(records: list[Any]) -> list[Message]:
-    return [
-        _new_message(
-            (
-                record.topic(),
-                record.partition(),
-                record.offset(),
-                record.key(),
-                record.value(),
-                tuple(record.headers() or ()),
-                stamp if (stamp := record.timestamp()[1]) >= 0 else None,
-            )
-        )
-        for record in records
-        if not record.error()
-    ]
+    """Built a field at a time, so that the loops run in C."""
+    plain = Record.topic, Record.partition, Record.offset, Record.key, Record.value
+    headers = [tuple(pairs) if pairs else () for pairs in map(Record.headers, records)]
+    stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
+    rows = zip(*(map(field, records) for field in plain), headers, stamps, strict=True)
+    return list(map(tuple.__new__, repeat(Message), rows))  # type: ignore[arg-type]

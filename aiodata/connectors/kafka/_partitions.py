@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby, repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 from aiodata._concurrency.signals import Signal
@@ -98,12 +100,13 @@ class Assignment:
         self.changed.notify_all()
         messages = [self.fetched.popleft() for _ in range(min(most, len(self.fetched)))]
         self.fetched_bytes -= total_bytes(messages)
-        tokens = [(self.partitions[message[:2]], message.offset) for message in messages]
+        tokens: list[Token] = []
         position = partial(_position, self._offsets.copy(), tokens)
-        for partition, offset in tokens:
-            partition.unfinished[offset] = None
-        for partition, offset in dict(tokens).items():
-            partition.delivered = self._offsets[partition.key] = offset + 1
+        for key, run in groupby(messages, attrgetter("topic", "partition")):
+            partition, offsets = self.partitions[key], [message.offset for message in run]
+            partition.unfinished.update(zip(offsets, repeat(None)))
+            partition.delivered = self._offsets[key] = offsets[-1] + 1
+            tokens += zip(repeat(partition), offsets)
         return messages, tokens, position
 
     def uncommitted(self) -> dict[Partition, int]:
@@ -122,7 +125,7 @@ class Assignment:
 
 
 def total_bytes(messages: Iterable[Message]) -> int:
-    return sum([len(message.value) for message in messages if message.value])
+    return sum(map(len, filter(None, map(attrgetter("value"), messages))))
 
 
 def _position(before: dict[Key, int], tokens: list[Token], k: int) -> list[list[str | int]]:

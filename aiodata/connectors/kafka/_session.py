@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from aiodata._monitor.meter import Meter
 from aiodata._sources.session import Page, Session
 from aiodata.connectors.kafka._client import Client
 from aiodata.connectors.kafka._partitions import Assignment, Key, Message, Token
@@ -13,10 +14,10 @@ _FLUSH_SECONDS = 0.05  # between the empty pages of a revoke
 
 
 class KafkaSession(Session[Message]):
-    def __init__(self, settings: Settings, saved: dict[Key, int]) -> None:
+    def __init__(self, settings: Settings, saved: dict[Key, int], commits: Meter) -> None:
         self.exact = settings.fixed is not None
         self._settings, self._assignment = settings, Assignment(saved)
-        Client(settings, self._assignment).start()
+        Client(settings, self._assignment, commits).start()
 
     async def next_page(self, most: int) -> Page[Message]:
         assignment = self._assignment

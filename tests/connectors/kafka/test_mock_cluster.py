@@ -129,7 +129,7 @@ async def test_lag_counts_what_the_pipeline_has_not_read(topic):
     async with topic.messages(partitions=ALL).open() as stream:
         await anext(stream)
         [(_, account)] = stream._run.resources.commits.accounts()
-        await until(lambda: asyncio.run(account.lag()) == 39)
+        await until(lambda: asyncio.run(account._session.lag()) == 39)
 
 
 def test_a_sync_loop_reads_and_commits(topic):
@@ -143,7 +143,7 @@ async def test_a_drain_ends_a_consumer_that_has_no_messages(topic):
     topic.send([0])
     stream = topic.messages(partitions=[3]).open()
     waiting = asyncio.ensure_future(anext(stream, None))
-    await until(stream._run.resources.commits.accounts)
+    await until(lambda: stream.stats().sources)
     stream.drain()
     assert await waiting is None
 

@@ -174,10 +174,11 @@ async def test_a_commit_that_the_group_refuses_fails_the_run(topic):
 
 async def test_consumers_outlast_a_restart_of_the_broker(kafka):
     topics = [Topic(kafka, kafka.create_topic(), **settings) for settings in PROTOCOLS.values()]
-    gates = [Gate(50) for _ in topics]
+    gates, streams = [Gate(50) for _ in topics], []
 
     async def consume(topic, gate):
-        async with running(topic.numbers(reconnect_backoff_max_ms=500), gate, 4):
+        async with running(topic.numbers(reconnect_backoff_max_ms=500), gate, 4) as stream:
+            streams.append(stream)
             await until(lambda: len(set(gate.passed)) == 200)
             await until(lambda: topic.committed() == [50] * 4)
 
@@ -189,7 +190,10 @@ async def test_consumers_outlast_a_restart_of_the_broker(kafka):
         kafka.close()
         for gate in gates:
             gate.open()  # so there is something to commit during the outage
-        await asyncio.to_thread(kafka.start)
+        try:
+            await until(lambda: all(stream.stats().bottleneck == "commit" for stream in streams))
+        finally:
+            await asyncio.to_thread(kafka.start)
         for topic in topics:
             await asyncio.to_thread(topic.send, range(100, 200))
     assert all(set(gate.passed) == set(range(200)) for gate in gates)

@@ -57,7 +57,8 @@ def test_images(run):
 @pytest.mark.skipif(
     not all(map(find_spec, ["torch", "transformers"])), reason="needs torch and transformers"
 )
-def test_pretrain(run, tmp_path_factory):
+def test_pretrain(run, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("torch")))
     # A token for each byte, from a folder, so that the test needs no model hub.
     folder = tmp_path_factory.mktemp("tokenizer")
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')

@@ -29,24 +29,45 @@ workload = Workload(
 contestant = partial(workload.contestant, tolerance=0.1)
 
 
+def features() -> dict:
+    import aiodata as ad
+
+    return {"image": ad.FixedLenFeature([], bytes), "label": ad.FixedLenFeature([], np.int64)}
+
+
 @contestant("aiodata", "aiodata")
-async def aiodata(trial: Trial, antialias: bool = False):
+async def aiodata(trial: Trial):
     import aiodata as ad
     from aiodata.image import random_resized_crop
 
-    features = {"image": ad.FixedLenFeature([], bytes), "label": ad.FixedLenFeature([], np.int64)}
+    wanted = features()
+
+    def augment(records, rng):
+        batch = ad.parse_example(records, wanted)
+        crop = partial(random_resized_crop, rng=rng, size=CROP, flip=True, antialias=False)
+        return np.stack(list(map(crop, batch["image"]))), batch["label"]
+
+    trial.start()
+    # As for the peers, a call for each batch is faster than one for each record.
+    batches = ad.read_tfrecord(FILES.files(trial.size)).batch(BATCH)
+    await trial.aconsume(batches.random_map(augment, 0, ad.AUTOTUNE).prefetch())
+
+
+@contestant("aiodata by record", "aiodata")
+async def aiodata_by_record(trial: Trial):
+    import aiodata as ad
+    from aiodata.image import random_resized_crop
+
+    wanted = features()
 
     def augment(record, rng):
-        example = ad.parse_single_example(record, features)
-        pixels = random_resized_crop(example["image"], rng, CROP, flip=True, antialias=antialias)
+        example = ad.parse_single_example(record, wanted)
+        pixels = random_resized_crop(example["image"], rng, CROP, flip=True, antialias=False)
         return pixels, example["label"]
 
     trial.start()
     images = ad.read_tfrecord(FILES.files(trial.size)).random_map(augment, 0, ad.AUTOTUNE)
     await trial.aconsume(images.batch(BATCH).prefetch())
-
-
-contestant("aiodata antialiased", "aiodata")(partial(aiodata, antialias=True))
 
 
 def random_box(height: int, width: int) -> tuple[slice, slice]:

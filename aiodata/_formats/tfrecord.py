@@ -147,7 +147,7 @@ class _Scanner:
             end = ahead + self._block_bytes
             if self._at or len(self._buffer) < end:
                 if len(self._buffer) < end:
-                    self._buffer = np.empty(2 * end, np.uint8).data
+                    self._buffer = np.empty(end + max(ahead, end // 8), np.uint8).data
                 self._buffer[:ahead] = self._data[self._at :]
                 self._data, self._data_offset, self._at = self._buffer[:ahead], self.offset, 0
             if not (count := self._stream.readinto1(self._buffer[ahead:end])):

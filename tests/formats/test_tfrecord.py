@@ -64,8 +64,8 @@ def test_records(tmp_path, name, records):
 
 
 def test_blocks_are_bounded(tmp_path):
-    file = saved(tmp_path / "a", frame(bytes(84)) * 100)
-    blocks = list(TFRecord(block_bytes=1000).read(file, START))
+    file = saved(tmp_path / "a", frame(bytes(20_000 - 16)) * 100)
+    blocks = list(TFRecord(block_bytes=200_000).read(file, START))
     assert [len(block.records) for block in blocks] == [10] * 10
 
 

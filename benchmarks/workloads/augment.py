@@ -48,7 +48,7 @@ async def aiodata(trial: Trial):
         return np.stack(list(map(crop, batch["image"]))), batch["label"]
 
     trial.start()
-    # As for the peers, a call for each batch is faster than one for each record.
+    # One call for each batch, as torchdata and SPDL have.
     batches = ad.read_tfrecord(FILES.files(trial.size)).batch(BATCH)
     await trial.aconsume(batches.random_map(augment, 0, ad.AUTOTUNE).prefetch())
 

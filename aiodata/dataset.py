@@ -902,8 +902,9 @@ class Dataset(Generic[T_co]):
                 seed, or is an acknowledged or one-pass source. Only ordered `map`, `filter`, plain
                 batches, `take`, `prefetch` and the like may follow.
 
-        Example:
-            rows.data_parallel(world_size, rank, num_partitions=64).batch(64 // world_size)
+        Examples:
+            >>> list(Dataset.range(8).data_parallel(2, 0, num_partitions=4))
+            [0, 1, 4, 5]
         """
         settings = (world_size, rank, num_partitions, num_workers, on)
         return self._then(DataParallel(self._node, *settings, name=name).checked())

@@ -31,7 +31,7 @@ from aiodata._formats.tar import Tar, next_sample
 from aiodata._formats.tfrecord import TFRecord, next_record
 from aiodata.errors import DataLossError, InvalidArgumentError
 
-_SEARCH_BYTES = 1 << 12  # are read at first, and then twice as many each time
+_SEARCH_BYTES = 1 << 12  # are read at first, and then a quarter more each time
 _MOST_LINES = 20_000  # of a CSV file, that are searched for a row
 _BOM_BYTES = len(codecs.BOM_UTF8)
 _ADVICE = (
@@ -98,7 +98,7 @@ def _cut(codec: Codec, file: FilePart, size: int, offset: int) -> int:
     data = b""
     with file.open_ranges() as stream:
         stream.seek(offset)
-        while piece := stream.read(max(length, len(data))):
+        while piece := stream.read(max(length, len(data) // 4)):
             data += piece
             if (found := _search(codec, data, offset, offset + len(data) >= size)) is not None:
                 return offset + found

@@ -23,8 +23,14 @@ def merge_states(states: Iterable[dict[str, Any]]) -> dict[str, Any]:
         StateError: If a rank is missing or is there twice, if the epochs or the plans differ, or
             if the plan has no `data_parallel`.
 
-    Example:
-        batches.open(state=merge_states(saved))  # saved on 16 ranks, opened on 4
+    Examples:
+        >>> rows = Dataset.range(4)
+        >>> ranks = [rows.data_parallel(2, r, num_partitions=2).open(epoch=0) for r in (0, 1)]
+        >>> [next(stream) for stream in ranks]
+        [0, 1]
+        >>> state = ad.merge_states([stream.state() for stream in ranks])
+        >>> list(rows.data_parallel(1, 0, num_partitions=2).open(state=state))
+        [2, 3]
     """
     if isinstance(states, Mapping) or not (states := list(map(checked, states))):
         raise StateError("merge_states needs a list, with the state of each rank")

@@ -103,3 +103,13 @@ class TestOnTwoNodes:
             list(dataset)
         assert type(caught.value) is ZeroDivisionError
         assert "at element 2" in caught.value.__notes__[0]
+
+    def test_partitions_of_a_rank_run_on_actors_and_resume_without_them(self, lines, tmp_path):
+        rows = ad.read_text_lines(str(tmp_path / "*.txt")).shuffle(9, seed=0).map(int)
+        unbroken = list(rows.data_parallel(1, 0, num_partitions=8).open(epoch=0))
+        dataset = rows.data_parallel(1, 0, num_partitions=8, num_workers=2, on=RayWorkers())
+        with dataset.open(epoch=0) as stream:
+            assert [next(stream) for _ in range(80)] == unbroken[:80]
+        state = ad.merge_states([through_json(stream.state())])
+        ranks = [rows.data_parallel(2, rank, num_partitions=8) for rank in range(2)]
+        assert sorted(x for rank in ranks for x in rank.open(state=state)) == sorted(unbroken[80:])

@@ -25,7 +25,7 @@ def next_row(data: bytes, schema: Schema, ended: bool) -> int | None:
             count = _fitting_rows(text, schema, is_last)
             if count is None or count >= _ROWS_TO_CHECK or is_last or size >= _MOST_BYTES:
                 break
-            size *= 2
+            size += size // 4
         if count:
             return start
     return None

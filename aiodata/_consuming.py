@@ -43,6 +43,8 @@ async def for_each(
     )
     run = Run(plan, Scope(0), None, Options(resources.memory.requested, resources.cpus))
     consumer.run.monitor.consumer = run.meter.input(-1, plan)
+    if num_parallel_calls is not None:  # or each element would be read, and committed, by itself
+        consumer.run.demand, run.demand = max(1, num_parallel_calls), CHUNK_ELEMENTS
     async with aclosing(Consumer(run)) as calls:
         await _call_until(consumer.run.aborted, calls, lambda result: None)
     run.outlet.raise_error()

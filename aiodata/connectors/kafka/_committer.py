@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from aiodata._monitor.activity import Activity
 from aiodata._monitor.meter import Meter
-from aiodata.connectors.kafka._errors import is_temporary, log
+from aiodata.connectors.kafka._errors import REBALANCES, is_temporary, log
 from aiodata.connectors.kafka._partitions import Assignment
 from aiodata.connectors.kafka._settings import Settings
 
@@ -71,6 +71,6 @@ class Committer:
             raise error
         if not is_temporary(error.args[0]):
             raise error
-        if self._assignment.commit_error is None:
+        if self._assignment.commit_error is None and error.args[0].code() not in REBALANCES:
             log.warning("a commit to Kafka failed, and will be tried again: %s", error)
         self._assignment.commit_error, self._due = error, monotonic() + _RETRY_SECONDS

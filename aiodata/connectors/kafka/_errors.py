@@ -16,7 +16,7 @@ _OUTAGES = {
     *(KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.LEADER_NOT_AVAILABLE),
     *(KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError._DESTROY_BROKER),
 }
-_REBALANCES = {
+REBALANCES = {
     *(KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION),
     *(KafkaError.UNKNOWN_MEMBER_ID, KafkaError.STALE_MEMBER_EPOCH),
     *(KafkaError._ASSIGNMENT_LOST, KafkaError._MAX_POLL_EXCEEDED),
@@ -24,7 +24,7 @@ _REBALANCES = {
 
 
 def is_temporary(error: KafkaError) -> bool:
-    return not error.fatal() and error.code() in _OUTAGES | _REBALANCES
+    return not error.fatal() and error.code() in _OUTAGES | REBALANCES
 
 
 def explained(record: Any) -> Exception:

@@ -115,7 +115,7 @@ def check_uneven_ranks(world_size, rank, folder):
     assert list(replica.open(state=loader.state_dict())) == [1, 2, 3]
 
     if rank == 0:
-        with pytest.raises(RuntimeError, match="(?i)timed out"):
+        with pytest.raises(RuntimeError, match=r"(?i)timed out"):
             list(Loader(shard, timeout=2))
     else:
         Loader(shard, timeout=2)

@@ -87,7 +87,7 @@ def test_a_lookahead_is_left_out_of_the_state():
 
 def test_the_next_epoch_is_loaded_during_the_last_steps():
     calls, begun = itertools.count(1), threading.Event()
-    ds = Dataset.range(20).map(lambda x: next(calls) > 20 and begun.set() or x)
+    ds = Dataset.range(20).map(lambda x: (next(calls) > 20 and begun.set()) or x)
     loader = Loader(ds, overlap_epochs=True)
     steps = iter(loader)
     assert list(itertools.islice(steps, 18)) == list(range(18))

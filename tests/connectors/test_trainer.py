@@ -23,7 +23,10 @@ def train(folder, sized, workers, checkpoint=None):
         per_device_train_batch_size=2,
         dataloader_num_workers=workers,
         **({"num_train_epochs": 3} if sized else {"max_steps": 12}),
-        **{"save_steps": 2, "use_cpu": True, "report_to": "none", "disable_tqdm": True},
+        save_steps=2,
+        use_cpu=True,
+        report_to="none",
+        disable_tqdm=True,
     )
     dataset = as_iterable_dataset(rows if sized else rows.filter(bool).repeat())
     trainer = transformers.Trainer(Model(1, 1), arguments, train_dataset=dataset)

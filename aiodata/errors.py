@@ -24,7 +24,13 @@ class InvalidArgumentError(AiodataError, ValueError):
 
 
 class DataLossError(AiodataError):
-    """Stored data is damaged. `path` and `offset` say where, if it came from a file."""
+    """Stored data is damaged.
+
+    Args:
+        message: What is wrong.
+        path: The file, if the data came from one. It is kept as an attribute.
+        offset: Where in the file, if that is known. It is kept as an attribute.
+    """
 
     def __init__(self, message: str, path: str | None = None, offset: int | None = None) -> None:
         where = path if offset is None else f"{path}, offset {offset}"

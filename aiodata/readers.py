@@ -7,9 +7,13 @@ takes these options:
 - `num_parallel_reads`: how many files are read at once, a record from each in turn.
 - `deterministic=False`: files that are ready go first.
 - `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"`, `"xz"`, `None`, or `"auto"` (by suffix).
-- `storage_options`: for fsspec.
-- `retry`: after a failure, open the file again where it stopped.
+- `storage_options`: passed to fsspec, for URLs.
+- `retry`: a `Retry`. After a failure, the file is opened again where it stopped.
 - `with_keys=True`: give `(key, record)`, where the key is `path:index`.
+- `name`: the stage's label in errors and statistics.
+
+Files are looked up when the reader is called, and a pattern that matches nothing is an
+`InvalidArgumentError`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -68,9 +72,22 @@ def read_tfrecord(
     max_record_bytes: int = _LARGEST_RECORD,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """The records of TFRecord files, as `bytes`, with their checksums verified.
+    """Read the records of TFRecord files as `bytes`, and verify their checksums.
 
-    Damage is a `DataLossError` after the good records, or is skipped and counted.
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        on_corrupt: With `"skip"`, damaged records are skipped and counted.
+        max_record_bytes: A larger record counts as damage.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        DataLossError: When read, after the good records of a damaged file.
+
+    Examples:
+        >>> import asyncio
+        >>> paths = asyncio.run(Dataset.from_iterable([b"a", b"b"]).write_tfrecord("train.gz"))
+        >>> list(ad.read_tfrecord(paths))
+        [b'a', b'b']
     """
     codec = TFRecord(on_corrupt, max_record_bytes)
     return _Reading("read_tfrecord", files, **options).using(codec, SCALAR_OBJECT)
@@ -83,7 +100,23 @@ def read_text_lines(
     max_line_bytes: int = _LONGEST_LINE,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Each line as a `str`, without its ending."""
+    r"""Read each line of text files as a `str`, without its line ending.
+
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        encoding: That of the files.
+        max_line_bytes: The limit on the size of a line.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        DataLossError: When read, for a line that is too long or is not in `encoding`.
+
+    Examples:
+        >>> with open("poem.txt", "w") as file:
+        ...     print("to be", "or not", sep="\n", file=file)
+        >>> list(ad.read_text_lines("poem.txt"))
+        ['to be', 'or not']
+    """
     codec = TextLines(encoding, max_line_bytes)
     return _Reading("read_text_lines", files, **options).using(codec, SCALAR_OBJECT)
 
@@ -95,7 +128,23 @@ def read_jsonl(
     max_line_bytes: int = _LONGEST_LINE,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """The JSON value on each line that is not blank."""
+    r"""Read the JSON value on each line that is not blank.
+
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        encoding: That of the files.
+        max_line_bytes: The limit on the size of a line.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        DataLossError: When read, for a line that is not JSON, is too long or is not in `encoding`.
+
+    Examples:
+        >>> with open("events.jsonl", "w") as file:
+        ...     print('{"id": 1}', '{"id": 2}', sep="\n", file=file)
+        >>> list(ad.read_jsonl("events.jsonl"))
+        [{'id': 1}, {'id': 2}]
+    """
     return _Reading("read_jsonl", files, **options).using(JsonLines(encoding, max_line_bytes))
 
 
@@ -108,7 +157,25 @@ def read_fixed_length_records(
     max_record_bytes: int = _LARGEST_RECORD,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Records of `record_bytes` each, as `bytes`, between each file's header and footer."""
+    """Read binary files whose records all have one size, and give each as `bytes`.
+
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        record_bytes: The size of a record.
+        header_bytes: How many bytes to skip at the start of each file.
+        footer_bytes: How many bytes to skip at the end of each file.
+        max_record_bytes: The limit on `record_bytes`.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        DataLossError: When read, if a file does not hold a whole number of records.
+
+    Examples:
+        >>> with open("records.bin", "w") as file:
+        ...     print("#aabb", end="", file=file)
+        >>> list(ad.read_fixed_length_records("records.bin", 2, header_bytes=1))
+        [b'aa', b'bb']
+    """
     codec = FixedLength(record_bytes, header_bytes, footer_bytes, max_record_bytes)
     return _Reading("read_fixed_length_records", files, **options).using(codec, SCALAR_OBJECT)
 
@@ -136,16 +203,49 @@ def read_csv(
     max_record_bytes: int = MAX_RECORD_BYTES,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Each row as a dict by column. It needs pyarrow.
+    r"""Read each row of CSV files as a dict by column. It needs pyarrow.
 
-    Names come from the header and types from the first rows, which are read now. `columns` selects
-    by name or index. `column_defaults` gives a column a value for its empty cells, or a dtype if
-    it may have none. `ignore_errors` skips and counts the rows that do not fit. Where only running
-    shows the paths, each file is typed by its own rows, and files that disagree are an error.
+    Names come from the header and types from the first rows, which are read when this is called. If
+    the paths are known only as the pipeline runs, each file is typed by its own rows, and files
+    that disagree are an error.
 
-    With no `field_delim`, cells are separated by commas, or by the semicolons, tabs or bars that
-    the first rows plainly use. A plain title above the header is passed over, and `skip_rows`
-    passes over any lines. Where either is in doubt, an `InvalidArgumentError` names the argument.
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        columns: The columns to read, by name or index. They keep the file's order.
+        column_names: The names of all columns, in place of the header's.
+        column_defaults: A list for the columns that are read, or a dict for some. Each entry sets
+            its column's type: it is the value for empty cells, or a dtype if there may be none.
+        field_delim: What separates the cells. By default it is the comma, or the semicolon, tab or
+            bar that the first rows plainly use.
+        use_quote_delim: Whether double quotes enclose a cell. With `False` they are ordinary text.
+        na_value: A marker, such as `"NA"`, or a list of them, that counts as an empty cell.
+        header: Whether each file starts with the names. `False` needs `column_names`.
+        comment: Lines that start with this are skipped.
+        encoding: That of the files.
+        skip_rows: How many lines to skip at the start of each file. A plain title above the header
+            is skipped without it.
+        decimal: The decimal mark of numbers.
+        thousands: The mark between groups of digits.
+        trim_spaces: Whether to remove the spaces around cells. By default it does so if the first
+            row has a space after every delimiter.
+        ignore_errors: Skip and count the rows that do not fit.
+        default_float_type: The dtype of the columns that are found to hold floats.
+        num_rows_for_inference: How many cells that are not empty decide a column's type, or `None`
+            for all.
+        num_parallel_parser_calls: How many threads parse, or `AUTOTUNE`.
+        max_record_bytes: The limit on the size of a row.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        InvalidArgumentError: The delimiter or the title is in doubt, and the message names the
+            argument to pass. When read, if a cell does not fit its column.
+        DataLossError: When read, after the good rows of a damaged file.
+
+    Examples:
+        >>> with open("sales.csv", "w") as file:
+        ...     print("city,units", "Oslo,3", "Lima,", sep="\n", file=file)
+        >>> list(ad.read_csv("sales.csv").batch(2))
+        [{'city': array(['Oslo', 'Lima'], dtype=object), 'units': array([3, 0])}]
     """
     check_tunable("num_parallel_parser_calls", num_parallel_parser_calls)
     tuned = num_parallel_parser_calls == AUTOTUNE
@@ -191,7 +291,7 @@ def read_parquet(
     hive_partitioning: bool | Mapping[str, type] = True,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Each row as a dict by column. It needs pyarrow.
+    """Read each row of Parquet files as a dict by column. It needs pyarrow.
 
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
@@ -199,6 +299,7 @@ def read_parquet(
         max_record_bytes: The limit on the mean size of a row, in each row group.
         hive_partitioning: Whether folders such as `year=2024` add columns. A dict gives some of
             them the type `int`, `float` or `str`.
+        **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
         InvalidArgumentError: When read, if a column is missing or of a kind that cannot be read.
@@ -218,7 +319,24 @@ def read_parquet(
 def read_lmdb(
     files: Any, *, max_record_bytes: int = _LARGEST_RECORD, **options: Unpack[_Options]
 ) -> Dataset[Any]:
-    """The `(key, value)` pairs of local LMDB folders or files, in key order. It needs lmdb."""
+    """Read the `(key, value)` pairs of LMDB databases, in key order. It needs lmdb.
+
+    Args:
+        files: Local, uncompressed LMDB folders or files, named as for any reader.
+        max_record_bytes: The limit on the size of a record.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        InvalidArgumentError: When read, for a URL, or a database that this program has open.
+        DataLossError: When read, for a damaged database or a record over the limit.
+
+    Examples:
+        >>> import lmdb
+        >>> with lmdb.open("pets") as database, database.begin(write=True) as transaction:
+        ...     stored = transaction.put(b"cat", b"meow")
+        >>> list(ad.read_lmdb("pets"))
+        [(b'cat', b'meow')]
+    """
     spec = (SCALAR_OBJECT, SCALAR_OBJECT)
     return _Reading("read_lmdb", files, **options).using(Lmdb(max_record_bytes), spec)
 
@@ -226,7 +344,26 @@ def read_lmdb(
 def read_tar(
     files: Any, *, max_record_bytes: int = _LARGEST_RECORD, **options: Unpack[_Options]
 ) -> Dataset[Any]:
-    """WebDataset samples: `a/1.jpg` and `a/1.cls` give `{"__key__": "a/1", "jpg": ..., ...}`."""
+    """Read tar archives as WebDataset samples.
+
+    Neighbouring files whose names agree up to the first dot make a sample: `a/1.jpg` and `a/1.cls`
+    give `{"__key__": "a/1", "jpg": ..., "cls": ...}`, with each file's bytes.
+
+    Args:
+        files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
+        max_record_bytes: The limit on the size of a sample.
+        **options: The options of every reader, which `aiodata.readers` lists.
+
+    Raises:
+        DataLossError: When read, after the good samples of a damaged archive.
+
+    Examples:
+        >>> import asyncio
+        >>> samples = Dataset.from_iterable([{"__key__": "a/1", "cls": b"7"}])
+        >>> paths = asyncio.run(samples.write(ad.FileSink("shards", "tar")))
+        >>> list(ad.read_tar("shards/*.tar"))
+        [{'__key__': 'a/1', 'cls': b'7'}]
+    """
     return _Reading("read_tar", files, **options).using(Tar(max_record_bytes))
 
 

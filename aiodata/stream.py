@@ -27,6 +27,14 @@ class Stream(Generic[T_co]):
     its end, after an error, and soon after it is dropped. `async with` and `with` also wait
     until its cleanup and its last commit are done. A stream that is running cannot be read in a
     forked child.
+
+    Examples:
+        >>> import asyncio
+        >>> async def main():
+        ...     async with Dataset.range(3).open() as stream:
+        ...         return [n async for n in stream]
+        >>> asyncio.run(main())
+        [0, 1, 2]
     """
 
     def __init__(self, _run: Run) -> None:
@@ -37,38 +45,107 @@ class Stream(Generic[T_co]):
 
     @property
     def epoch(self) -> int:
-        """The epoch of this run, which decides its random order."""
+        """The epoch of this run, which decides its random order.
+
+        Examples:
+            >>> numbers = Dataset.range(3)
+            >>> numbers.open().epoch, numbers.open().epoch
+            (0, 1)
+        """
         return self._run.scope.epoch
 
     @property
     def drain_timed_out(self) -> bool:
-        """Whether a drain ran out of time, and left elements undelivered and uncommitted."""
+        """Whether a drain ran out of time, and left elements undelivered and uncommitted.
+
+        Examples:
+            >>> stream = Dataset.counter().open()
+            >>> stream.drain(timeout=30)
+            >>> rest = list(stream)
+            >>> stream.drain_timed_out
+            False
+        """
         return self._run.drain_timed_out
 
     def state(self, finished: bool = False) -> dict[str, Any]:
         """A JSON-ready dict, from which `Dataset.open` goes on after the last element received.
 
-        It can be taken at any time, also after closing. `finished=True` leaves out the element in
-        hand, for a save in `finally`. Where `state["exact"]` is false, a restore may repeat
-        elements; it never loses one. Raises `StateError` if the pipeline cannot resume.
+        It can be taken at any time, also after closing. Where `state["exact"]` is false, a restore
+        may repeat elements; it never loses one.
+
+        Args:
+            finished: Count only finished elements, so that a restore gives the one in hand again.
+                Use it to save in `finally`.
+
+        Raises:
+            StateError: The pipeline cannot resume, as when it reads an iterator or a queue.
+
+        Examples:
+            >>> numbers = Dataset.range(3)
+            >>> with numbers.open() as stream:
+            ...     first = next(stream)
+            ...     after, before = stream.state(), stream.state(finished=True)
+            >>> list(numbers.open(state=after)), list(numbers.open(state=before))
+            ([1, 2], [0, 1, 2])
         """
         return self._run.save(self._outlet.finished() if finished else self._outlet.received())
 
     async def commit(self, state: dict[str, Any]) -> None:
-        """Acknowledge the sources up to a state of this stream."""
+        """Tell the acknowledged sources that all messages up to a state are finished.
+
+        A stream does so by itself, unless it was opened with `auto_commit=False`.
+
+        Args:
+            state: What `state()` of this stream gave.
+
+        Raises:
+            StateError: The state is damaged, or is that of another pipeline.
+
+        Examples:
+            >>> import asyncio
+            >>> class Log:
+            ...     async def read(self, position):
+            ...         yield "first line", 1
+            ...
+            ...     async def commit(self, position):
+            ...         print("committed", position)
+            >>> async def main():
+            ...     async with Dataset.from_source(Log()).open(auto_commit=False) as stream:
+            ...         async for line in stream:
+            ...             await stream.commit(stream.state())
+            >>> asyncio.run(main())
+            committed 1
+        """
         position = checkpoint.unpack(state, self._run.plan).position
         commits = self._run.resources.commits
         await self._consumer.on_asyncio(lambda: commits.commit(position))
         await self._consumer.on_asyncio(commits.confirm)
 
     def stats(self) -> Stats:
-        """Each stage's figures, and the bottleneck. It prints as a table with a line of advice."""
+        """Each stage's figures, and the bottleneck. It prints as a table with a line of advice.
+
+        Examples:
+            >>> with Dataset.range(3).batch(2).open() as stream:
+            ...     batches = list(stream)
+            >>> [(stage.name, stage.elements) for stage in stream.stats().stages]
+            [('range', 3), ('batch', 2)]
+        """
         return self._consumer.stats()
 
     def drain(self, timeout: float | None = None) -> None:
-        """Stop reading, deliver what was read, and then end. A signal handler may call this.
+        """Stop gracefully: read no more, deliver what was read, and then end.
 
-        After `timeout` seconds the stream ends anyway, and sets `drain_timed_out`.
+        It returns at once, and a signal handler may call it.
+
+        Args:
+            timeout: After this many seconds the stream ends anyway, and sets `drain_timed_out`.
+
+        Examples:
+            >>> stream = Dataset.counter().open()
+            >>> next(stream)
+            0
+            >>> stream.drain()
+            >>> rest = list(stream)  # ends, though the dataset is endless
         """
         valid = timeout is None or (isinstance(timeout, int | float) and timeout >= 0)
         require(valid, f"timeout must be a number of seconds, not {timeout!r}")
@@ -82,7 +159,17 @@ class Stream(Generic[T_co]):
         key: OfElement[T_co, object] | None = None,
         retry: Retry | None = None,
     ) -> None:
-        """Call `fn` on every element, and close. See `Dataset.for_each` for the arguments."""
+        """Call a function on every element, and close.
+
+        Args:
+            fn, num_parallel_calls, key, retry: As in `Dataset.for_each`.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(2).open().for_each(print))
+            0
+            1
+        """
         async with self:
             function, by_key = UserFunction(fn, "fn"), optional_function(key, "key")
             await _consuming.for_each(self._consumer, function, num_parallel_calls, by_key, retry)
@@ -114,12 +201,31 @@ class Stream(Generic[T_co]):
             return await sink._consume(self._consumer)
 
     async def aclose(self) -> None:
-        """Stop now, and wait for the cleanup. The element in hand stays uncommitted."""
+        """Stop now, and wait for the cleanup. The element in hand stays uncommitted.
+
+        Examples:
+            >>> import asyncio
+            >>> async def first(dataset):
+            ...     stream = dataset.open()
+            ...     try:
+            ...         return await anext(stream)
+            ...     finally:
+            ...         await stream.aclose()
+            >>> asyncio.run(first(Dataset.counter()))
+            0
+        """
         await self._consumer.aclose()
         self._outlet.raise_error()
 
     def close(self) -> None:
-        """`aclose`, for a stream that is iterated with `for`."""
+        """`aclose`, for a stream that is iterated with `for`.
+
+        Examples:
+            >>> stream = Dataset.counter().open()
+            >>> stream.close()
+            >>> list(stream)
+            []
+        """
         self._consumer.close()
         self._outlet.raise_error()
 

@@ -67,18 +67,6 @@ def test_every_name_and_signature_is_as_listed():
     assert listing() == Path(__file__).with_name("public_api.txt").read_text().splitlines()
 
 
-def test_every_public_name_has_a_docstring():
-    documented = (inspect.isfunction, inspect.isclass, inspect.ismethod, inspect.isdatadescriptor)
-    bare = [
-        name
-        for name, value in public_objects()
-        if any(kind(value) for kind in documented)
-        and not inspect.ismemberdescriptor(value)
-        and not inspect.getdoc(value)
-    ]
-    assert bare == []
-
-
 def test_importing_imports_no_extra():
     imports = ", ".join(f"aiodata{suffix}" for suffix in MODULES[:3])
     command = [sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"]

@@ -14,13 +14,26 @@ _random = random.SystemRandom()  # so that processes that are seeded alike still
 
 @dataclass(frozen=True)
 class Retry:
-    """Try up to `attempts` times in all, as long as the error is an instance of `on`.
+    """When to try failed work again, for the `retry` of `map`, `for_each`, sources and readers.
 
-    The wait before another attempt starts at `backoff` seconds and doubles up to `max_backoff`.
-    `jitter` is the fraction of each wait that is random: with `jitter=0.5`, a wait of 2 seconds
-    becomes one of 1 to 2. Each retry is logged as a warning to the `aiodata` logger.
+    Each retry is logged as a warning to the `aiodata` logger.
 
-        ds.map(fetch, 64, retry=Retry(5, on=ConnectionError, jitter=0.5))
+    Args:
+        attempts: How many times to try in all.
+        on: The class of the errors that are worth another attempt, or a tuple of such classes.
+        backoff: The seconds to wait after the first failure. The wait doubles after each one.
+        max_backoff: The longest wait, in seconds.
+        jitter: The fraction of each wait that is random. With 0.5, a wait of 2 seconds becomes one
+            of 1 to 2.
+
+    Examples:
+        >>> failures = [ConnectionError("reset")]
+        >>> def fetch(n):
+        ...     if failures:
+        ...         raise failures.pop()
+        ...     return n
+        >>> list(Dataset.range(2).map(fetch, retry=ad.Retry(3, on=ConnectionError, backoff=0.01)))
+        [0, 1]
     """
 
     attempts: int

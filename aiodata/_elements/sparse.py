@@ -12,7 +12,22 @@ from aiodata.errors import InvalidArgumentError
 
 
 class SparseTensor:
-    """An array of shape `dense_shape` that has `values[i]` at `indices[i]`, and nothing else."""
+    """An array that stores only some of its entries: `values[i]` is at `indices[i]`.
+
+    The arguments are kept as attributes, each as a numpy array.
+
+    Args:
+        indices: The position of each value, with shape `(number of values, rank)`.
+        values: The entries, in one dimension.
+        dense_shape: The shape of the whole array.
+
+    Raises:
+        InvalidArgumentError: The shapes do not agree, or an index lies outside `dense_shape`.
+
+    Examples:
+        >>> ad.SparseTensor([[0, 1], [1, 0]], [7, 8], (2, 2)).to_dense().tolist()
+        [[0, 7], [8, 0]]
+    """
 
     __slots__ = ("dense_shape", "indices", "values")
 
@@ -45,7 +60,11 @@ class SparseTensor:
         return self.values.dtype
 
     def to_dense(self, default_value: Any = 0) -> NDArray[Any]:
-        """An array with `default_value` wherever this has no value."""
+        """The same data as an ordinary numpy array.
+
+        Args:
+            default_value: What to put wherever this has no value.
+        """
         dense = np.empty(self.shape, self.dtype)
         dense.fill(default_value)
         dense[tuple(self.indices.T)] = self.values

@@ -31,9 +31,16 @@ Shape = tuple[int | None, ...]
 
 
 class TensorSpec:
-    """A leaf's shape, with `None` for a dimension that varies, and its dtype.
+    """The shape and the dtype of one leaf of an element. Both are kept as attributes.
 
-    Text and other Python objects have the dtype `object`, and a torch tensor has torch's dtype.
+    Args:
+        shape: The size of each dimension, with `None` for one that varies.
+        dtype: Text and other Python objects have the dtype `object`, and a torch tensor has torch's
+            dtype.
+
+    Examples:
+        >>> ad.TensorSpec([None, 3], np.uint8)
+        TensorSpec(shape=(None, 3), dtype=uint8)
     """
 
     __slots__ = ("dtype", "shape")
@@ -58,7 +65,16 @@ class TensorSpec:
 
 
 class SparseTensorSpec(TensorSpec):
-    """The dense shape and the dtype of a `SparseTensor`."""
+    """The `TensorSpec` of a `SparseTensor`.
+
+    Args:
+        shape: The dense shape, with `None` for a dimension that varies.
+        dtype: That of the values.
+
+    Examples:
+        >>> Dataset.from_tensors([1, 2]).sparse_batch(4, [3]).element_spec
+        SparseTensorSpec(shape=(None, 3), dtype=int64)
+    """
 
     __slots__ = ()
 

@@ -58,7 +58,15 @@ class SourceStats:
         lag: How many wait at the broker, as of about a second ago. `None` if it has not said.
 
     Examples:
-        >>> unfinished = sum(s.read - s.finished for s in stream.stats().sources)  # doctest: +SKIP
+        >>> class Log:
+        ...     async def read(self, position):
+        ...         yield "first line", 1
+        ...
+        ...     async def commit(self, position): ...
+        >>> with Dataset.from_source(Log(), name="log").open() as stream:
+        ...     lines = list(stream)
+        >>> stream.stats().sources
+        (SourceStats(name='log', read=1, finished=1, lag=None),)
     """
 
     name: str

@@ -29,10 +29,22 @@ class Source(Protocol[T_co]):
 
     With an `async def commit(position)` too, it is an acknowledged source. A restore does not
     count on such a source to give the same elements again, unless it sets `replays = True`.
+
+    Examples:
+        >>> class Letters:
+        ...     async def read(self, position):
+        ...         for index in range(position or 0, 3):
+        ...             yield "abc"[index], index + 1
+        >>> list(Dataset.from_source(Letters()))
+        ['a', 'b', 'c']
     """
 
     def read(self, position: Any, /) -> AsyncIterator[tuple[T_co, Any]]:
-        """Yield `(element, position after it)`, from `position` on. It is `None` at the start."""
+        """Yield `(element, position after it)` for each element. A position is any JSON value.
+
+        Args:
+            position: One that was yielded earlier, to go on from there, or `None` at the start.
+        """
 
 
 @frozen

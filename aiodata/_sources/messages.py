@@ -51,13 +51,20 @@ class MessageSource(Generic[T_co]):
         """Yield `(element, token)` for each message. A token is any object.
 
         It is closed after the last `ack`. If it raises, the run fails, or `retry` calls it again.
+
+        Args:
+            position: Always `None`, since the broker knows what to deliver.
         """
         raise NotImplementedError
 
     async def ack(self, tokens: list[Any], /) -> None:
-        """Hear of messages, each once all that came from it is finished, in any order.
+        """Acknowledge messages at the broker.
 
         Calls never overlap. If one raises, the run fails, or `retry` makes the same call again.
+
+        Args:
+            tokens: Those of messages that are finished, with all that came from them. They come in
+                any order.
         """
         raise NotImplementedError
 

@@ -28,10 +28,22 @@ class _ActorOptions(TypedDict, total=False):
 
 
 class RayWorkers:
-    """One actor for each worker, on the cluster that `ray.init` has connected to.
+    """Runs each worker of `Dataset.distribute` or `Dataset.data_parallel` as a Ray actor.
 
-    `actor_options` are those of Ray's `.options()`, such as `num_cpus` and `resources`. Unless
-    they say otherwise, the actors are spread over the nodes. They end with the run.
+    The actors start on the cluster that `ray.init` has connected to, and end with the run.
+
+    Args:
+        **actor_options: Those of Ray's `.options()`, such as `num_cpus` and `resources`. Unless
+            they say otherwise, the actors are spread over the nodes.
+
+    Raises:
+        InvalidArgumentError: For `max_restarts`, `max_task_retries`, `name` or an option that Ray
+            refuses. When read, if `ray.init` has not been called.
+        ImportError: Ray is not installed.
+
+    Examples:
+        >>> list(Dataset.range(4).distribute(2, on=RayWorkers(num_cpus=1)))  # doctest: +SKIP
+        [0, 1, 2, 3]
     """
 
     def __init__(self, **actor_options: Unpack[_ActorOptions]) -> None:
@@ -49,7 +61,11 @@ class RayWorkers:
     async def start(
         self, job: Callable[[Any], Any], index: int
     ) -> AsyncIterator[Callable[[Any], Awaitable[Any]]]:
-        """Put `job` on a new actor, which is killed when the context is left."""
+        """Put `job` on a new actor, which is killed when the context is left.
+
+        Args:
+            job, index: As in `Workers.start`.
+        """
         ray = import_extra("ray", "RayWorkers")
         if not ray.is_initialized():  # or Ray would start a cluster by itself
             raise InvalidArgumentError("RayWorkers needs a cluster: call ray.init() first")

@@ -18,17 +18,27 @@ T = TypeVar("T")
 
 
 class Coordinator:
-    """Owns the tasks that feed queues::
-
-        async with Coordinator() as coord:
-            coord.feed(queue, dataset)
-            while not coord.should_stop():
-                await train_step(await queue.dequeue_many(32))
+    """Owns the tasks that feed queues, for as long as an `async with` block lasts.
 
     Leaving the block stops the producers and waits for their cleanup. An `OutOfRangeError` leaves
     it quietly. If a producer fails, the block is cancelled wherever it is waiting, and the
     unfinished queues end with that error instead of `OutOfRangeError`. The first error, a
     producer's or the block's, is raised as itself.
+
+    Raises:
+        RuntimeError: It is entered twice, or after a stop.
+
+    Examples:
+        >>> import asyncio
+        >>> async def main():
+        ...     queue = FIFOQueue(8)
+        ...     async with Coordinator() as coord:
+        ...         coord.feed(queue, Dataset.range(4))
+        ...         while not coord.should_stop():
+        ...             print(await queue.dequeue_many(2))
+        >>> asyncio.run(main())
+        [0 1]
+        [2 3]
     """
 
     def __init__(self) -> None:
@@ -39,7 +49,16 @@ class Coordinator:
         self._error: BaseException | None = None
 
     def feed(self, queue: QueueBase[T], *datasets: AsyncIterable[T]) -> None:
-        """Start a producer for each async iterable. The queue is closed after its last producer."""
+        """Start tasks that copy elements into a queue.
+
+        Args:
+            queue: An aiodata queue. It is closed after its last producer.
+            *datasets: Datasets or other async iterables. Each gets a producer of its own.
+
+        Raises:
+            RuntimeError: It is called outside the `async with` block.
+            QueueClosedError: The queue is closed already.
+        """
         if self._block is None:
             raise RuntimeError("feed must be called inside `async with Coordinator()`")
         require(isinstance(queue, QueueBase), f"feed needs an aiodata queue, not {queue!r}")

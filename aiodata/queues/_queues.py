@@ -17,59 +17,109 @@ class QueueBase(Generic[T]):
     Waiting calls are served in the order they were made. A cancelled `dequeue` of any kind takes
     nothing, and a cancelled `enqueue` adds nothing. `async for` dequeues until the queue is
     closed and empty.
+
+    Examples:
+        >>> import asyncio
+        >>> async def main(queue: QueueBase):
+        ...     await queue.enqueue_many(["a", "b"])
+        ...     queue.close()
+        ...     return [element async for element in queue]
+        >>> asyncio.run(main(FIFOQueue(8)))
+        ['a', 'b']
     """
 
     def __init__(self, _buffer: Buffer[T]) -> None:
         self._buffer = _buffer
 
     async def enqueue(self, element: T) -> None:
-        """Add an element, waiting for room. Raises `QueueClosedError` if the queue is closed."""
+        """Add an element, waiting for room.
+
+        Args:
+            element: Any object.
+
+        Raises:
+            QueueClosedError: The queue is closed.
+        """
         if not self._buffer.try_put(element):
             await self._buffer.put((element,))
 
     async def enqueue_many(self, batch: Any) -> None:
-        """Add the rows of a list, an array or a nest of them, which may outnumber the capacity.
+        """Add several elements, waiting for room.
 
         No other call's elements come between them. If this one is cancelled, the rows that were
         already added stay.
+
+        Args:
+            batch: A list, an array or a nest of them. Each row is an element, and they may
+                outnumber the capacity.
+
+        Raises:
+            QueueClosedError: The queue is closed.
         """
         await self._buffer.put(split(batch))
 
     def enqueue_nowait(self, element: T) -> None:
-        """Like `enqueue`, but raises `asyncio.QueueFull` instead of waiting."""
+        """Add an element without waiting.
+
+        Args:
+            element: Any object.
+
+        Raises:
+            asyncio.QueueFull: `enqueue` would have to wait.
+            QueueClosedError: The queue is closed.
+        """
         if not self._buffer.try_put(element):
             raise asyncio.QueueFull
 
     async def dequeue(self) -> T:
-        """Take an element, waiting for one. Raises `OutOfRangeError` once closed and empty."""
+        """Take an element, waiting for one.
+
+        Raises:
+            OutOfRangeError: The queue is closed and empty.
+        """
         return await self._buffer.take_one()
 
     async def dequeue_many(self, n: int) -> Any:
-        """Take `n` elements, stacked into a batch. The queue grows past its capacity if need be.
+        """Wait for `n` elements, and take them stacked into a batch.
 
-        On a closed queue with fewer, raises `OutOfRangeError` and leaves them there. Elements
-        that cannot be stacked also stay.
+        Args:
+            n: The size of the batch. The queue grows past its capacity if need be.
+
+        Raises:
+            OutOfRangeError: The queue is closed, and has fewer. They stay in it.
+            InvalidArgumentError: The elements cannot be stacked. They also stay.
         """
         check_integer("n", n, 1)
         return await self._buffer.take(n, collate, at_least=n)
 
     async def dequeue_up_to(self, n: int) -> Any:
-        """Like `dequeue_many`, but a closed queue gives its last elements as a smaller batch."""
+        """Like `dequeue_many`, but a closed queue gives its last elements as a smaller batch.
+
+        Args:
+            n: The most elements in the batch.
+
+        Raises:
+            OutOfRangeError: The queue is closed and empty.
+        """
         check_integer("n", n, 1)
         return await self._buffer.take(n, collate, at_least=1)
 
     def dequeue_nowait(self) -> T:
-        """Like `dequeue`, but raises `asyncio.QueueEmpty` instead of waiting.
+        """Take an element without waiting.
 
-        It does not overtake a waiting call, so it can raise while `size()` is above zero.
+        Raises:
+            asyncio.QueueEmpty: `dequeue` would have to wait. This call does not overtake a waiting
+                one, so it can raise while `size()` is above zero.
+            OutOfRangeError: The queue is closed and empty.
         """
         return self._buffer.take_nowait()
 
     def close(self, cancel_pending_enqueues: bool = False) -> None:
         """Refuse further elements. Those already in the queue can still be taken.
 
-        Enqueues that are waiting for room go ahead, unless `cancel_pending_enqueues` makes them
-        raise `QueueClosedError`.
+        Args:
+            cancel_pending_enqueues: Make the enqueues that are waiting for room raise
+                `QueueClosedError`. By default they go ahead.
         """
         self._buffer.close(cancel_pending_enqueues)
 
@@ -93,7 +143,18 @@ class QueueBase(Generic[T]):
 
 
 class FIFOQueue(QueueBase[T]):
-    """A queue of up to `capacity` elements, which leave in the order they came."""
+    """A queue whose elements leave in the order they came. Its methods are `QueueBase`'s.
+
+    Args:
+        capacity: The most elements that it holds.
+
+    Examples:
+        >>> queue = FIFOQueue(8)
+        >>> queue.enqueue_nowait("a")
+        >>> queue.enqueue_nowait("b")
+        >>> queue.dequeue_nowait(), queue.size()
+        ('a', 1)
+    """
 
     def __init__(self, capacity: int) -> None:
         check_integer("capacity", capacity, 1)
@@ -101,10 +162,20 @@ class FIFOQueue(QueueBase[T]):
 
 
 class RandomShuffleQueue(QueueBase[T]):
-    """A queue of up to `capacity` elements, which leave in random order.
+    """A queue whose elements leave in random order. Its methods are `QueueBase`'s.
 
-    Until it is closed it keeps `min_after_dequeue` elements back, so that there is always
-    something to mix with. With a `seed`, the same calls in the same order give the same results.
+    Args:
+        capacity: The most elements that it holds.
+        min_after_dequeue: How many it keeps back until it is closed, so that there is always
+            something to mix with. It must be below `capacity`.
+        seed: With one, the same calls in the same order give the same results.
+
+    Examples:
+        >>> import asyncio
+        >>> queue = RandomShuffleQueue(8, min_after_dequeue=2, seed=1)
+        >>> asyncio.run(queue.enqueue_many([0, 1, 2, 3, 4]))
+        >>> asyncio.run(queue.dequeue_many(3))
+        array([1, 0, 4])
     """
 
     def __init__(self, capacity: int, min_after_dequeue: int, seed: int | None = None) -> None:

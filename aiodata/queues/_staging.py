@@ -17,9 +17,22 @@ class _Staged(NamedTuple, Generic[T]):
 
 
 class StagingArea(Generic[T]):
-    """Holds up to `capacity` items and `memory_limit` bytes, where 0 means no limit.
+    """A first-in, first-out buffer with a limit on its items and on their bytes.
 
     Waiting calls are served in the order they were made, and a cancelled one changes nothing.
+
+    Args:
+        capacity: The most items that it holds, or 0 for no limit.
+        memory_limit: The most bytes that it holds, or 0 for no limit.
+
+    Examples:
+        >>> import asyncio
+        >>> async def main():
+        ...     area = StagingArea(capacity=2)
+        ...     await area.put("batch")
+        ...     return await area.peek(0), await area.get(), area.size()
+        >>> asyncio.run(main())
+        ('batch', 'batch', 0)
     """
 
     def __init__(self, capacity: int = 0, memory_limit: int = 0) -> None:
@@ -33,7 +46,14 @@ class StagingArea(Generic[T]):
         )
 
     async def put(self, item: T) -> None:
-        """Add an item, waiting for room. One above `memory_limit` is an `InvalidArgumentError`."""
+        """Add an item, waiting for room.
+
+        Args:
+            item: Any object.
+
+        Raises:
+            InvalidArgumentError: The item alone is larger than `memory_limit`.
+        """
         size = nbytes(item) if self._memory_limit else 0
         require(
             size <= self._memory_limit,
@@ -46,7 +66,14 @@ class StagingArea(Generic[T]):
         return (await self._buffer.take_one()).item
 
     async def peek(self, index: int) -> T:
-        """Return the item at `index`, counted from the oldest, once it is there. It stays."""
+        """Return an item without taking it, waiting until it is there.
+
+        Args:
+            index: Its place, counted from 0 for the oldest.
+
+        Raises:
+            InvalidArgumentError: `index` is not below the capacity.
+        """
         check_integer("index", index, 0)
         require(index < self._capacity, f"index {index} is past the capacity of {self._capacity}")
         await self._buffer.wait_for_size(index + 1)

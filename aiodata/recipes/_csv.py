@@ -49,11 +49,36 @@ def make_csv_dataset(
     num_rows_for_inference: int | None = 100,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Batches as dicts of columns, or as `(features, label)`, for `num_epochs` (`None`: for ever).
+    r"""Shuffled batches from CSV files, each a dict of columns.
 
-    Names come from the header and types from the first rows, as in `read_csv`. `options`, such as
-    `skip_rows`, go to `read_csv`. Without a `compression_type`, the file's suffix decides.
-    `shuffle` shuffles the files as well as the rows. `prefetch_buffer_size=0` turns prefetch off.
+    Names come from the header and types from the first rows, as in `read_csv`.
+
+    Args:
+        file_pattern: A path, a folder, a pattern, a URL or a list of those.
+        batch_size: How many rows a batch has. With a `num_epochs`, the last may have fewer.
+        label_name: Give `(features, label)`, with this column as the label.
+        select_columns: The columns to read, by name or index.
+        column_names, column_defaults, field_delim, use_quote_delim, na_value: As in `read_csv`.
+        header, comment, encoding, ignore_errors: As in `read_csv`.
+        default_float_type, num_rows_for_inference, num_parallel_parser_calls: As in `read_csv`.
+        compression_type: A reader's `compression`. By default the file's suffix decides.
+        num_epochs: How many passes to make, or `None` to go on for ever.
+        shuffle: Whether to shuffle the files and the rows.
+        shuffle_buffer_size, shuffle_seed: The `buffer_size` and `seed` of `Dataset.shuffle`.
+        prefetch_buffer_size: How many batches to make ahead, or 0 for none.
+        num_parallel_reads: How many files are read at once.
+        sloppy: Let the files that are ready go first.
+        **options: Further arguments of `read_csv`, such as `skip_rows`.
+
+    Raises:
+        InvalidArgumentError: `label_name` is not a column that is read. Other errors are those of
+            `read_csv`.
+
+    Examples:
+        >>> with open("train.csv", "w") as file:
+        ...     print("width,label", "15,0", "25,1", sep="\n", file=file)
+        >>> list(make_csv_dataset("train.csv", 2, label_name="label", num_epochs=1, shuffle=False))
+        [({'width': array([15, 25])}, array([0, 1]))]
     """
     if compression_type is not None:
         options["compression"] = compression_type

@@ -23,10 +23,23 @@ def parallel_read(
     capacity: int = 256,
     min_after_dequeue: int = 128,
 ) -> Keyed:
-    """`(key, value)` from `num_readers` files at once, for `num_epochs` (`None`: for ever).
+    r"""Read several files at once, and give `(key, record)`, where the key is `path:index`.
 
-    Each file is read by `reader(path, **reader_kwargs)`. Up to `capacity` pairs are buffered.
-    `shuffle` shuffles the files, and the pairs in a buffer of at least `min_after_dequeue`.
+    Args:
+        data_sources: A path, a folder, a pattern, a URL or a list of those.
+        reader: A function from a path to a dataset, such as `read_tfrecord`.
+        num_epochs: How many passes to make, or `None` to go on for ever.
+        num_readers: How many files are read at once.
+        reader_kwargs: Each file is read by `reader(path, **reader_kwargs)`.
+        shuffle: Whether to shuffle the files and the pairs.
+        capacity: The most pairs that are buffered.
+        min_after_dequeue: The least size of the shuffle buffer. It must be below `capacity`.
+
+    Examples:
+        >>> with open("poem.txt", "w") as file:
+        ...     print("to be", "or not", sep="\n", file=file)
+        >>> sorted(parallel_read("poem.txt", ad.read_text_lines, num_epochs=1))
+        [('poem.txt:0', 'to be'), ('poem.txt:1', 'or not')]
     """
     check_integer("num_readers", num_readers, 1)
     check_integer("capacity", capacity, 1)
@@ -41,7 +54,17 @@ def parallel_read(
 def single_pass_read(
     data_sources: Any, reader: Reader, reader_kwargs: Mapping[str, Any] | None = None
 ) -> Keyed:
-    """`(key, value)` for every record of `reader(path, **reader_kwargs)`, once and in order."""
+    r"""Give `(key, record)` for every record, once and in order. The key is `path:index`.
+
+    Args:
+        data_sources, reader, reader_kwargs: As in `parallel_read`.
+
+    Examples:
+        >>> with open("poem.txt", "w") as file:
+        ...     print("to be", "or not", sep="\n", file=file)
+        >>> list(single_pass_read("poem.txt", ad.read_text_lines))
+        [('poem.txt:0', 'to be'), ('poem.txt:1', 'or not')]
+    """
     return _list_files(data_sources, False, reader_kwargs).flat_map(_keyed(reader, reader_kwargs))
 
 
@@ -56,10 +79,28 @@ def read_keyed_batch_examples(
     read_batch_size: int = 1,
     parse_fn: Callable[[Any], Any] | None = None,
 ) -> Dataset[tuple[Any, Any]]:
-    """Batches of `(keys, examples)`, for `num_epochs` (`None`: for ever).
+    r"""Read files into batches of `(keys, examples)`, where a key is `path:index`.
 
-    `num_threads` files are read at once, `read_batch_size` records from each in turn, and as many
-    calls of `parse_fn(record)` run at once. Without `randomize_input` the files are sorted.
+    Args:
+        file_pattern: A path, a folder, a pattern, a URL or a list of those.
+        batch_size: How many records a batch has. With a `num_epochs`, the last may have fewer.
+        reader: A function from a path to a dataset, such as `read_tfrecord`.
+        randomize_input: Whether to shuffle the files and the records. Without it the files are
+            sorted.
+        num_epochs: How many passes to make, or `None` to go on for ever.
+        queue_capacity: About how many records are buffered. It must be at least `batch_size`.
+        num_threads: How many files are read at once, and how many calls of `parse_fn` run at once.
+        read_batch_size: How many records to take from each file in its turn.
+        parse_fn: Makes an example of one record. By default the record is the example.
+
+    Examples:
+        >>> with open("poem.txt", "w") as file:
+        ...     print("to be", "or not", sep="\n", file=file)
+        >>> [(keys, examples)] = read_keyed_batch_examples(
+        ...     "poem.txt", 2, ad.read_text_lines, randomize_input=False, num_epochs=1
+        ... )
+        >>> keys.tolist(), examples.tolist()
+        (['poem.txt:0', 'poem.txt:1'], ['to be', 'or not'])
     """
     check_integer("batch_size", batch_size, 1)
     check_integer("queue_capacity", queue_capacity, 1)
@@ -94,7 +135,19 @@ def read_batch_examples(
     read_batch_size: int = 1,
     parse_fn: Callable[[Any], Any] | None = None,
 ) -> Dataset[Any]:
-    """`read_keyed_batch_examples` without the keys."""
+    r"""`read_keyed_batch_examples` without the keys.
+
+    Args:
+        file_pattern, batch_size, reader, randomize_input, num_epochs: As in
+            `read_keyed_batch_examples`.
+        queue_capacity, num_threads, read_batch_size, parse_fn: As in `read_keyed_batch_examples`.
+
+    Examples:
+        >>> with open("poem.txt", "w") as file:
+        ...     print("to be", "or not", sep="\n", file=file)
+        >>> list(read_batch_examples("poem.txt", 2, ad.read_text_lines, False, num_epochs=1))
+        [array(['to be', 'or not'], dtype=object)]
+    """
     batches = read_keyed_batch_examples(
         file_pattern,
         batch_size,

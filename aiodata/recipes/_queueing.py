@@ -15,7 +15,18 @@ def string_input_producer(
     shuffle: bool = True,
     seed: int | None = None,
 ) -> Dataset[T]:
-    """Each string once an epoch, for `num_epochs` (`None`: for ever)."""
+    """Give each of some strings, such as paths, once in each pass.
+
+    Args:
+        string_tensor: A list of strings, which must not be empty.
+        num_epochs: How many passes to make, or `None` to go on for ever.
+        shuffle: Whether each pass has a random order.
+        seed: Makes the order the same each time that the program runs.
+
+    Examples:
+        >>> list(string_input_producer(["a", "b"], num_epochs=2, shuffle=False))
+        ['a', 'b', 'a', 'b']
+    """
     several = isinstance(string_tensor, Iterable) and not isinstance(string_tensor, str | bytes)
     require(several, f"string_tensor must be a list of strings, not {string_tensor!r:.80}")
     strings = Dataset.from_iterable(list(string_tensor))
@@ -31,10 +42,20 @@ def batch_join(
     dynamic_pad: bool = False,
     allow_smaller_final_batch: bool = False,
 ) -> Dataset[Any]:
-    """Read all the datasets at once, up to `capacity` elements ahead, into one stream of batches.
+    """Read several datasets at once, and batch their elements as they arrive.
 
-    With `enqueue_many`, each element holds several along its first dimension. `dynamic_pad` pads
-    each batch to its largest shape.
+    Args:
+        datasets: A list of one dataset or more.
+        batch_size: How many elements a batch has.
+        capacity: The most elements to read ahead.
+        enqueue_many: Whether each input element holds several along its first dimension.
+        dynamic_pad: Pad each batch to its largest shape.
+        allow_smaller_final_batch: Keep a last batch that is short.
+
+    Examples:
+        >>> [batch] = batch_join([Dataset.range(2), Dataset.range(10, 12)], 4)
+        >>> np.sort(batch)
+        array([ 0,  1, 10, 11])
     """
     check_integer("capacity", capacity, 1)
     elements = _joined(datasets, enqueue_many).prefetch(capacity)
@@ -52,7 +73,19 @@ def shuffle_batch_join(
     enqueue_many: bool = False,
     allow_smaller_final_batch: bool = False,
 ) -> Dataset[Any]:
-    """`batch_join` in a random order, from a shuffle buffer of at least `min_after_dequeue`."""
+    """Read several datasets at once, and batch their elements in a random order.
+
+    Args:
+        datasets, batch_size, enqueue_many, allow_smaller_final_batch: As in `batch_join`.
+        capacity: The most elements that are buffered.
+        min_after_dequeue: The least size of the shuffle buffer. It must be below `capacity`.
+        seed: The seed of the shuffle. With several datasets, the order also depends on timing.
+
+    Examples:
+        >>> [batch] = shuffle_batch_join([Dataset.range(2), Dataset.range(10, 12)], 4, 16, 8)
+        >>> np.sort(batch)
+        array([ 0,  1, 10, 11])
+    """
     elements = shuffle_queue(_joined(datasets, enqueue_many), capacity, min_after_dequeue, seed)
     return elements.batch(batch_size, drop_remainder=not allow_smaller_final_batch)
 
@@ -66,7 +99,17 @@ def shuffle_batch(
     enqueue_many: bool = False,
     allow_smaller_final_batch: bool = False,
 ) -> Dataset[Any]:
-    """`shuffle_batch_join` of one dataset."""
+    """Batch the elements of one dataset in a random order.
+
+    Args:
+        dataset: The input.
+        batch_size, enqueue_many, allow_smaller_final_batch: As in `batch_join`.
+        capacity, min_after_dequeue, seed: As in `shuffle_batch_join`.
+
+    Examples:
+        >>> list(shuffle_batch(Dataset.range(4), 2, capacity=16, min_after_dequeue=8, seed=1))
+        [array([0, 3]), array([2, 1])]
+    """
     return shuffle_batch_join(
         [dataset],
         batch_size,

@@ -23,10 +23,23 @@ def streaming_files_dataset(
     sloppy: bool = True,
     on: Literal["process"] | Workers = "process",
 ) -> Dataset[Any]:
-    """The records of `files`, read by one worker, which sends them over in batches.
+    r"""The records of files that one worker reads, in another process or on another host.
 
-    `files` is a pattern, a list or a dataset of paths, and `filetype` is `"tfrecord"`, `"text"` or
-    a reader. `num_epochs=None` is for ever. A shuffle or transfer size of 0 turns that step off.
+    Args:
+        files: A pattern, a list or a dataset of paths.
+        filetype: `"tfrecord"`, `"text"`, or a function from a path to a dataset.
+        num_epochs: How many passes to make, or `None` to go on for ever.
+        filename_shuffle_buffer_size: The size of the buffer that shuffles the paths, or 0 for none.
+        num_parallel_reads: How many files are read at once.
+        batch_transfer_size: How many records the worker batches to send them, or 0 for no batching.
+        sloppy: Let the files that are ready go first.
+        on: Where the worker runs, as in `Dataset.distribute`.
+
+    Examples:
+        >>> with open("poem.txt", "w") as file:
+        ...     print("to be", "or not", sep="\n", file=file)
+        >>> list(streaming_files_dataset("poem.txt", "text", num_epochs=1))  # doctest: +SKIP
+        ['to be', 'or not']
     """
     reader = _READERS.get(filetype) if isinstance(filetype, str) else filetype
     if not callable(reader):

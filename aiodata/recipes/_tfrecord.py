@@ -31,10 +31,29 @@ def make_tf_record_dataset(
     drop_final_batch: bool = False,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Batches of the records, or of `parser_fn(record)`, for `num_epochs` (`None`: for ever).
+    """Shuffled batches of the records of TFRecord files.
 
-    `shuffle` shuffles the files as well as the records. `options` go to `read_tfrecord`.
-    `prefetch_buffer_size=0` turns prefetch off.
+    Args:
+        file_pattern: A path, a folder, a pattern, a URL or a list of those.
+        batch_size: How many records a batch has.
+        parser_fn: Makes an example of one record. By default the record is the example.
+        num_epochs: How many passes to make, or `None` to go on for ever.
+        shuffle: Whether to shuffle the files and the records.
+        shuffle_buffer_size, shuffle_seed: The `buffer_size` and `seed` of `Dataset.shuffle`.
+        prefetch_buffer_size: How many batches to make ahead, or 0 for none.
+        num_parallel_reads: How many files are read at once.
+        num_parallel_parser_calls: How many calls of `parser_fn` run at once.
+        drop_final_batch: Leave out a last batch that is short.
+        **options: Further arguments of `read_tfrecord`.
+
+    Raises:
+        DataLossError: When read, for a damaged file.
+
+    Examples:
+        >>> import asyncio
+        >>> paths = asyncio.run(Dataset.from_iterable([b"1", b"2"]).write_tfrecord("train"))
+        >>> list(make_tf_record_dataset("train", 2, parser_fn=int, num_epochs=1, shuffle=False))
+        [array([1, 2])]
     """
     storage = options.get("storage_options")
     files = Dataset.list_files(file_pattern, bool(shuffle), shuffle_seed, storage_options=storage)
@@ -58,12 +77,30 @@ def record_input(
     batches: int | None = None,
     **options: Unpack[_Options],
 ) -> Dataset[Any]:
-    """Endless shuffled batches of records, read from `parallelism` files at once.
+    """Endless shuffled batches of the records of TFRecord files. Each epoch has every one once.
 
-    Each epoch has every record once. Its shuffled list of files is rotated by `shift_ratio` of its
-    length, so that trainers with one seed start at different files. With `batches=k`, an element is
-    a tuple of k batches, dealt in turn from `k * batch_size` records. `options` go to
-    `read_tfrecord`.
+    Args:
+        file_pattern: A path, a folder, a pattern, a URL or a list of those.
+        batch_size: How many records a batch has.
+        buffer_size: The size of the shuffle buffer.
+        parallelism: How many files are read at once.
+        shift_ratio: Each epoch's shuffled list of files is rotated by this fraction of its length,
+            so that trainers with one seed start at different files.
+        seed: Makes the order the same each time that the program runs.
+        batches: With `k`, an element is a tuple of `k` batches, dealt in turn from `k * batch_size`
+            records.
+        **options: Further arguments of `read_tfrecord`.
+
+    Raises:
+        InvalidArgumentError: When read, if the files hold no record.
+        DataLossError: When read, for a damaged file.
+
+    Examples:
+        >>> import asyncio
+        >>> paths = asyncio.run(Dataset.from_iterable([b"a", b"b"]).write_tfrecord("train"))
+        >>> batches = record_input("train", batch_size=2, buffer_size=8, parallelism=1)
+        >>> [sorted(batch) for batch in batches.take(2)]
+        [[b'a', b'b'], [b'a', b'b']]
     """
     parts = 1 if batches is None else batches
     check_integer("batches", parts, 1)

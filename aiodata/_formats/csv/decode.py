@@ -23,13 +23,24 @@ def decode_csv(
     na_value: str = "",
     select_cols: Sequence[int] | None = None,
 ) -> list[Any]:
-    """Split CSV lines into one value, or one array, for each column.
+    """Split lines of CSV into a list with one value, or one array, for each column.
 
-    `records` is a `str` or UTF-8 `bytes`, or a list or array of them, whose shape each column gets.
-    `record_defaults` has an entry for each column returned. It is a value, which gives the type
-    and stands in for a cell that is empty or equals `na_value`, or a dtype if the cell is required.
-    `select_cols` lists the indices of the columns to return, in rising order.
-    So `decode_csv('7,,"a, b"', [0, 1.5, ""])` gives 7, 1.5 and "a, b".
+    Args:
+        records: A `str` or UTF-8 `bytes`, or a list or array of them, whose shape each column gets.
+        record_defaults: An entry for each column returned. It is a value, which gives the type and
+            stands in for an empty cell, or a dtype if the cell is required.
+        field_delim: What separates the cells.
+        use_quote_delim: Whether double quotes enclose a cell. With `False` they are ordinary text.
+        na_value: A marker that counts as an empty cell.
+        select_cols: The indices of the columns to return, in rising order. By default all.
+
+    Raises:
+        InvalidArgumentError: A line has the wrong number of cells, or a cell does not fit its
+            column.
+
+    Examples:
+        >>> print(*ad.decode_csv('7,,"a, b"', [0, 1.5, ""]), sep=" | ")
+        7 | 1.5 | a, b
     """
     check_delimiter(field_delim)
     columns = _columns(record_defaults, select_cols)

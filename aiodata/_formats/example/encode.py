@@ -17,11 +17,21 @@ _NUMPY_SCALARS = frozenset({np.int32, np.int64, np.float32, np.float64})
 def encode_example(features: Mapping[str, Any]) -> bytes:
     """Serialize a dict as a `tf.train.Example`.
 
-    Each value is an integer, float, `bytes` or `str`, or a list or array of those, which is
-    flattened. Integers and bools are stored as int64, floats as float32, and text as UTF-8. An
-    empty list has no type, so it reads back as a missing feature; an empty array of numbers keeps
-    its type. What cannot be stored (`None`, an integer past int64, a list of both strings and
-    numbers) is an `InvalidArgumentError`.
+    Integers and bools are stored as int64, floats as float32, and text as UTF-8. An empty list has
+    no type, so it reads back as a missing feature; an empty array of numbers keeps its type.
+
+    Args:
+        features: Values by name. Each is an integer, float, `bytes` or `str`, or a list or array of
+            those, which is flattened.
+
+    Raises:
+        InvalidArgumentError: A value cannot be stored, such as `None`, an integer past int64, or a
+            list of both strings and numbers.
+
+    Examples:
+        >>> record = ad.encode_example({"ids": [1, 2]})
+        >>> ad.parse_single_example(record, {"ids": ad.FixedLenFeature([2], np.int64)})
+        {'ids': array([1, 2])}
     """
     return delimited(FIELD_1, _encode_map(features, _encode_feature))
 
@@ -31,8 +41,17 @@ def encode_sequence_example(
 ) -> bytes:
     """Serialize a `tf.train.SequenceExample`.
 
-    `context` is what `encode_example` takes. `sequences` gives a list or array of steps for each
-    name, and each step is a value of that same sort.
+    Args:
+        context: The features of the whole record, as `encode_example` takes them.
+        sequences: A list or array of steps for each name. Each step is a value of that same sort.
+
+    Raises:
+        InvalidArgumentError: A value cannot be stored, or the steps of a sequence differ in type.
+
+    Examples:
+        >>> record = ad.encode_sequence_example({"user": "ada"}, {"clicks": [4, 5]})
+        >>> ad.parse_single_sequence_example(record, {"user": ad.FixedLenFeature([], bytes)})
+        ({'user': b'ada'}, {})
     """
     return encode_example(context) + delimited(FIELD_2, _encode_map(sequences, _encode_steps))
 

@@ -23,10 +23,18 @@ from aiodata.errors import InvalidArgumentError
 
 @dataclass(frozen=True)
 class FixedLenFeature:
-    """A feature with as many values in every record as `shape` holds. It parses to an array.
+    """A feature with the same number of values in every record. It parses to an array.
 
-    `dtype` is `np.int64`, `np.float32` or `bytes`. A record that lacks the feature gets
-    `default_value`, which is a scalar or fills `shape`; without one, that is an error.
+    Args:
+        shape: The shape of one record's values. `[]` is a scalar.
+        dtype: `np.int64`, `np.float32` or `bytes`.
+        default_value: What a record that lacks the feature gets: a scalar, or values that fill
+            `shape`. Without it, such a record is an error.
+
+    Examples:
+        >>> records = [ad.encode_example({"label": 7}), ad.encode_example({})]
+        >>> ad.parse_example(records, {"label": ad.FixedLenFeature([], np.int64, -1)})
+        {'label': array([ 7, -1])}
     """
 
     shape: Sequence[int]
@@ -47,7 +55,13 @@ class FixedLenFeature:
 class VarLenFeature:
     """A feature with any number of values, or none. It parses to a `SparseTensor`.
 
-    `dtype` is `np.int64`, `np.float32` or `bytes`.
+    Args:
+        dtype: `np.int64`, `np.float32` or `bytes`.
+
+    Examples:
+        >>> records = [ad.encode_example({"ids": [1, 2]}), ad.encode_example({"ids": [3]})]
+        >>> ad.parse_example(records, {"ids": ad.VarLenFeature(np.int64)})["ids"].values
+        array([1, 2, 3])
     """
 
     dtype: DTypeLike
@@ -59,10 +73,20 @@ class VarLenFeature:
 
 @dataclass(frozen=True)
 class FixedLenSequenceFeature:
-    """A feature with any number of steps, each of shape `shape`. It parses to an array.
+    """A feature with any number of steps of one shape. It parses to an array.
 
-    In a batch, shorter sequences are padded with the scalar `default_value`, or else with 0 or
-    `b""`. A record that lacks the feature has no steps if `allow_missing`, and is an error if not.
+    Args:
+        shape: The shape of each step. `[]` is a scalar.
+        dtype: `np.int64`, `np.float32` or `bytes`.
+        allow_missing: Give no steps for a record that lacks the feature. By default that is an
+            error.
+        default_value: The scalar that pads the shorter sequences of a batch, by default 0 or `b""`.
+
+    Examples:
+        >>> records = [ad.encode_example({"ids": [1, 2]}), ad.encode_example({"ids": [3]})]
+        >>> features = {"ids": ad.FixedLenSequenceFeature([], np.int64)}
+        >>> ad.parse_example(records, features)["ids"].tolist()
+        [[1, 2], [3, 0]]
     """
 
     shape: Sequence[int]

@@ -27,14 +27,25 @@ Record = bytes | bytearray | memoryview
 
 
 def parse_example(serialized: Iterable[Record] | Record, features: Features) -> Parsed:
-    """Parse a batch of serialized `tf.train.Example`s into a dict with the keys of `features`.
+    """Parse a batch of serialized `tf.train.Example` records into a dict of arrays.
 
-    `serialized` is a list or object array of `bytes`, and each result's first dimension is the
-    batch. One `bytes` is parsed as `parse_single_example` does it. Parsing whole batches is many
-    times faster than parsing small records singly.
+    Each result's first dimension is the batch. Parsing whole batches is many times faster than
+    parsing small records singly. An error names the record's index in the batch.
 
-    A damaged record is a `DataLossError`. A feature that is missing, or has the wrong type or
-    number of values, is an `InvalidArgumentError`. Both name the record's index in the batch.
+    Args:
+        serialized: A list or object array of `bytes`. One `bytes` is parsed as
+            `parse_single_example` does it.
+        features: A `FixedLenFeature`, `VarLenFeature` or `FixedLenSequenceFeature` for each name to
+            read. The result has the same keys.
+
+    Raises:
+        DataLossError: A record is damaged.
+        InvalidArgumentError: A feature is missing, or has the wrong type or number of values.
+
+    Examples:
+        >>> records = [ad.encode_example({"label": n}) for n in range(3)]
+        >>> ad.parse_example(records, {"label": ad.FixedLenFeature([], np.int64)})
+        {'label': array([0, 1, 2])}
     """
     if isinstance(serialized, Record):
         return parse_single_example(serialized, features)
@@ -45,8 +56,19 @@ def parse_example(serialized: Iterable[Record] | Record, features: Features) -> 
 def parse_single_example(serialized: Record, features: Features) -> Parsed:
     """Parse one serialized `tf.train.Example` into a dict with the keys of `features`.
 
-    A `FixedLenFeature` of shape `[]` gives a numpy scalar, or a `bytes`. Errors are those of
-    `parse_example`.
+    Args:
+        serialized: The record's bytes.
+        features: As in `parse_example`. A `FixedLenFeature` of shape `[]` gives a numpy scalar, or
+            a `bytes`.
+
+    Raises:
+        DataLossError: The record is damaged.
+        InvalidArgumentError: A feature is missing, or has the wrong type or number of values.
+
+    Examples:
+        >>> record = ad.encode_example({"name": "ada"})
+        >>> ad.parse_single_example(record, {"name": ad.FixedLenFeature([], bytes)})
+        {'name': b'ada'}
     """
     _check_features("features", features, Feature)
     batch = _parse_context((_as_record(serialized),), features)
@@ -58,12 +80,27 @@ def parse_sequence_example(
     context_features: Features | None = None,
     sequence_features: SequenceFeatures | None = None,
 ) -> tuple[Parsed, Parsed, Parsed]:
-    """Parse a batch of serialized SequenceExamples into (context, sequences, lengths).
+    """Parse a batch of serialized SequenceExamples into `(context, sequences, lengths)`.
 
-    The context is what `parse_example` gives. Among the sequences, a `FixedLenSequenceFeature`
-    gives a padded array of shape `[batch, steps, *shape]`, with each record's number of steps in
-    `lengths`, and a `VarLenFeature` gives a `SparseTensor` of shape `[batch, steps, values]`. For
-    one `bytes`, the results have no batch dimension.
+    Args:
+        serialized: A list or object array of `bytes`. For one `bytes`, the results have no batch
+            dimension.
+        context_features: What to read into `context`, as in `parse_example`.
+        sequence_features: What to read into `sequences`, by name. A `FixedLenSequenceFeature` gives
+            a padded array of shape `[batch, steps, *shape]`, with each record's number of steps in
+            `lengths`. A `VarLenFeature` gives a `SparseTensor` of shape `[batch, steps, values]`.
+
+    Raises:
+        DataLossError: A record is damaged.
+        InvalidArgumentError: No feature is named, or one is missing or has the wrong type or number
+            of values.
+
+    Examples:
+        >>> records = [ad.encode_sequence_example({}, {"ids": ids}) for ids in ([1, 2], [3])]
+        >>> features = {"ids": ad.FixedLenSequenceFeature([], np.int64)}
+        >>> context, sequences, lengths = ad.parse_sequence_example(records, None, features)
+        >>> sequences["ids"].tolist(), lengths["ids"].tolist()
+        ([[1, 2], [3, 0]], [2, 1])
     """
     if isinstance(serialized, Record):
         batch = parse_sequence_example([serialized], context_features, sequence_features)
@@ -86,9 +123,23 @@ def parse_single_sequence_example(
     context_features: Features | None = None,
     sequence_features: SequenceFeatures | None = None,
 ) -> tuple[Parsed, Parsed]:
-    """Parse one serialized `tf.train.SequenceExample` into (context, sequences).
+    """Parse one serialized `tf.train.SequenceExample` into `(context, sequences)`.
 
     They are those of `parse_sequence_example`, without the batch dimension.
+
+    Args:
+        serialized: The record's bytes.
+        context_features, sequence_features: As in `parse_sequence_example`.
+
+    Raises:
+        DataLossError: The record is damaged.
+        InvalidArgumentError: As in `parse_sequence_example`.
+
+    Examples:
+        >>> record = ad.encode_sequence_example({}, {"ids": [1, 2]})
+        >>> features = {"ids": ad.FixedLenSequenceFeature([], np.int64)}
+        >>> ad.parse_single_sequence_example(record, sequence_features=features)
+        ({}, {'ids': array([1, 2])})
     """
     return parse_sequence_example(_as_record(serialized), context_features, sequence_features)[:2]
 

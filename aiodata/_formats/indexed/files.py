@@ -32,7 +32,7 @@ class IndexedFiles(Sequence[Any]):
     With `from_indexable` it gives a global shuffle, a length and a restore that reads nothing
     again. Each file is read once now, unless its index is there from an earlier run. An index that
     is stale or damaged is built again, and several processes may build at once. It holds no file
-    open, so threads and worker processes can share it::
+    open, so threads and worker processes can share it.
 
     Args:
         files: A path, a folder, a pattern, a URL or a list of those, as for a reader.

@@ -18,8 +18,19 @@ Key = tuple[str, int]  # a topic, and the number of a partition
 class Message(NamedTuple):
     """A record of a topic.
 
-    The `value` of a tombstone is `None`. `headers` are pairs of a name and a value. `timestamp` is
-    in milliseconds since 1970, or `None` if the record has none.
+    Attributes:
+        topic: The name of the topic.
+        partition: The number of its partition.
+        offset: Its place in that partition.
+        key: Its key, or `None`.
+        value: Its payload. That of a tombstone is `None`.
+        headers: Pairs of a name and a value.
+        timestamp: In milliseconds since 1970, or `None` if the record has none.
+
+    Examples:
+        >>> message = Message("events", 0, 41, b"ada", b"login", (("trace", b"7"),), None)
+        >>> message.value, dict(message.headers)
+        (b'login', {'trace': b'7'})
     """
 
     topic: str

@@ -80,7 +80,12 @@ class StreamSource(MessageSource[Message]):
         self._deliveries = Deliveries(self._group)
 
     async def read(self, position: Any) -> AsyncGenerator[tuple[Message, Any], None]:
-        """Continue if `position` is the latest one yielded. Else start with the pending entries."""
+        """Yield `(message, position after it)` for each entry. The pipeline calls this.
+
+        Args:
+            position: If it is the latest one yielded, reading goes on from there. Any other starts
+                with the pending entries.
+        """
         if position != self._deliveries.position():
             self._deliveries = Deliveries(self._group)
         deliveries = self._deliveries
@@ -98,11 +103,19 @@ class StreamSource(MessageSource[Message]):
             await asyncio.wait([renewing])
 
     async def ack(self, tokens: list[Any], /) -> None:
-        """Acknowledge the messages at these positions, if they are of the current run."""
+        """Acknowledge messages one by one.
+
+        Args:
+            tokens: Their positions. Those that are not of the current run are ignored.
+        """
         await self._deliveries.ack([count for run, count in tokens if run == self._deliveries.run])
 
     async def commit(self, position: Any) -> None:
-        """Acknowledge the messages up to `position`, if it is one of the current run."""
+        """Acknowledge all messages up to a position.
+
+        Args:
+            position: One that `read` yielded. It is ignored if it is not of the current run.
+        """
         run, last = position
         await self.ack([(run, count) for count in self._deliveries.unacked if count <= last])
 

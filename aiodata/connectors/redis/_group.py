@@ -10,7 +10,16 @@ PAGE = 256  # entries in one request
 
 
 class Message(NamedTuple):
-    """An entry of a stream. Its fields are `bytes`, or `str` if the client decodes responses."""
+    """An entry of a stream.
+
+    Attributes:
+        id: The id that Redis gave it.
+        fields: Its fields, as `bytes`, or as `str` if the client decodes responses.
+
+    Examples:
+        >>> Message("1700000000000-0", {b"user": b"ada"}).fields[b"user"]
+        b'ada'
+    """
 
     id: str
     fields: dict[Any, Any]

@@ -82,7 +82,15 @@ class Loader:
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. What is left of a loaded state still comes first."""
+        """Choose the epoch of the next pass. What is left of a loaded state still comes first.
+
+        Args:
+            epoch: Its number, from 0, which decides the random order.
+
+        Raises:
+            InvalidArgumentError: The first call comes after a pass has begun, and either that is of
+                another epoch or more than `lookahead` batches were read.
+        """
         check_integer("epoch", epoch, 0)
         late, self._may_be_told_late = self._may_be_told_late and self._reading, False
         if not late:
@@ -122,6 +130,9 @@ class Loader:
 
     def load_state_dict(self, state_dict: State) -> None:
         """Make the next pass go on from a state. If its pass had ended, the next epoch begins.
+
+        Args:
+            state_dict: What `state_dict()` gave.
 
         Raises:
             StateError: If the state is damaged, or is that of another pipeline.

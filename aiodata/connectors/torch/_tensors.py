@@ -15,10 +15,22 @@ _TENSOR_TYPES = frozenset("?bBhHiIlLqQefdFD")  # numpy's codes for the types tha
 
 
 def to_device(device: Any) -> Callable[[Dataset[Any]], Dataset[Any]]:
-    """For `Dataset.apply`: the arrays and tensors in each element become tensors on `device`.
+    """Make a function for `Dataset.apply` that turns arrays into tensors on a device.
 
-    On the CPU a tensor shares the memory of its array, unless that is read-only. For a GPU it is
-    pinned, and copied ahead on a separate CUDA stream. Text and other objects stay as they are.
+    It also moves the tensors that an element has already. On the CPU a tensor shares the memory of
+    its array, unless that is read-only. For a GPU it is pinned, and copied ahead on a separate CUDA
+    stream. Text and other objects stay as they are.
+
+    Args:
+        device: What `torch.device` takes, such as `"cuda:0"`.
+
+    Raises:
+        InvalidArgumentError: It is not a device, or it needs CUDA and that is not available. When
+            read, for an array with masked values.
+
+    Examples:
+        >>> list(Dataset.range(4).batch(2).apply(to_device("cpu")))  # doctest: +SKIP
+        [tensor([0, 1]), tensor([2, 3])]
     """
     move = mover(device)
     return lambda dataset: dataset.map(move, executor="thread", name="to_device")

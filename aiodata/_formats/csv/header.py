@@ -58,21 +58,38 @@ def check_shape(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
 
 
 def check_delimiter_used(rows: Rows, dialect: Dialect, path: str) -> None:
-    """Refuse a table that some other character divides better."""
-    width = rows[:1].count(dialect.field_delim)[0] + 1
+    """Refuse a table of one column that some other character divides."""
+    if rows[:1].count(dialect.field_delim)[0]:
+        return
     for other in (DELIMITERS + " ").replace(dialect.field_delim, ""):
         counts = rows.count(other)
-        regular = len(rows) > 1 and counts[0] >= width and (counts == counts[0]).all()
         if other == " ":
+            regular = len(rows) > 1 and counts[0] and (counts == counts[0]).all()
             cells = rows.row(len(rows) - 1).decode(errors="replace").split()
-            likely = width == 1 and regular and any(map(FLOAT.fullmatch, cells))
+            likely = regular and any(map(FLOAT.fullmatch, cells))
         else:
             below_title = len(rows) > 2 and counts[-1] and (counts == counts[-1]).mean() > 0.6
-            likely = regular or (width == 1 and (counts[0] or below_title))
+            likely = counts[0] or below_title
         require(
             not likely,
             f"{path}: the cells seem to be separated by {other!r}: pass field_delim={other!r}, "
             f"and {_TITLE_ADVICE}; if they are not, pass column_names",
+        )
+
+
+def check_one_delimiter(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
+    """Refuse `Name;Price, EUR` above `Tea;1,5`, which commas divide as evenly as semicolons.
+
+    `width` is the number of names that the user gave, or 0.
+    """
+    if len(rows) <= dialect.header or not rows[:1].count(dialect.field_delim)[0]:
+        return
+    for other in DELIMITERS.replace(dialect.field_delim, ""):
+        cells = rows.count(other) + 1
+        require(
+            cells[0] == 1 or (cells == (width or cells[0])).mean() < 0.75,
+            f"{path}: the cells may be separated by {other!r} or by {dialect.field_delim!r}: "
+            f"pass field_delim={other!r} or field_delim={dialect.field_delim!r}",
         )
 
 

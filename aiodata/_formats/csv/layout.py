@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from aiodata._checks import require
@@ -10,6 +11,7 @@ from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.header import (
     check_delimiter_used,
     check_header,
+    check_one_delimiter,
     check_shape,
     header_of,
     is_padded,
@@ -61,14 +63,16 @@ def _fitting_layout(
     """Read the file as the options say. Only if they do not fit, look for others that do."""
     if declared := cutter.declared_delimiter(file):
         cutter = replace(cutter, dialect=declared_dialect(file, cutter, declared))
-    delimiters = cutter.dialect.field_delim if declared or delimiter_given else DELIMITERS
+        delimiter_given = True
+    delimiters = cutter.dialect.field_delim if delimiter_given else DELIMITERS
+    checked = partial(_checked_layout, file, names, delimiter_given)
 
     def sniffed(least_rows: int) -> Layout | None:
         found = sniff(file, cutter, delimiters, len(names), least_rows)
-        return _checked_layout(file, replace(cutter, dialect=found), names) if found else None
+        return checked(replace(cutter, dialect=found)) if found else None
 
     try:
-        layout = _checked_layout(file, cutter, names)
+        layout = checked(cutter)
     except InvalidArgumentError:
         if layout := sniffed(least_rows=1):
             return layout
@@ -79,7 +83,9 @@ def _fitting_layout(
     return layout
 
 
-def _checked_layout(file: File, cutter: RowCutter, names: Sequence[str]) -> Layout | None:
+def _checked_layout(
+    file: File, names: Sequence[str], delimiter_given: bool, cutter: RowCutter
+) -> Layout | None:
     """Raise if the dialect does not fit the first rows. None if there are no rows."""
     dialect, path = cutter.dialect, file.path
     rows = _peek(file, cutter)
@@ -88,6 +94,8 @@ def _checked_layout(file: File, cutter: RowCutter, names: Sequence[str]) -> Layo
         rows = _peek(file, replace(cutter, dialect=dialect))
     if rows is None:
         return None
+    if not delimiter_given:
+        check_one_delimiter(rows, dialect, len(names), path)
     if names:
         if dialect.header:
             check_header(header_of(rows, dialect, path), len(names), None, path)

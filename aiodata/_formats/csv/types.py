@@ -85,13 +85,20 @@ class Evidence:
         as_text = f"if the column is text, pass column_defaults={{{self.name!r}: ''}}"
         as_missing = f"if it marks a missing value, pass na_value={word!r}"
         if punctuated and not self.has_prose:
-            advice = "pass its decimal mark as decimal= and its digit separator as thousands="
-            raise InvalidArgumentError(
-                f"{cell} may be a number: {advice}, such as decimal=','; {as_text}"
-            )
+            raise InvalidArgumentError(f"{cell} may be a number: pass {_marks(word)}; {as_text}")
         if self.numbers and not self.has_prose:
             raise InvalidArgumentError(f"{cell} stands among numbers: {as_missing}; {as_text}")
         few_words = len(self.words) <= 2 and self.numbers >= 0.75 * self.cells
         if few_words or all(map(_AMOUNT.fullmatch, self.words)):
             cause = f"{cell} is no plain number, so its column is text"
             warnings.warn(f"{cause}: {as_missing}; {as_text}", stacklevel=2)
+
+
+def _marks(number: str) -> str:
+    """The arguments that read a punctuated number."""
+    marks = re.findall(r"[^-+\d]", number)
+    if marks == [","]:
+        may_group = re.fullmatch(r"[-+]?\d{1,3},\d{3}", number)
+        return "decimal=','" + (", or thousands=',' if it groups digits" if may_group else "")
+    decimal = marks[-1] if marks[-1] != marks[0] else "," if marks[0] == "." else "."
+    return f"thousands={marks[0]!r} and decimal={decimal!r}"

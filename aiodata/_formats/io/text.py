@@ -46,6 +46,9 @@ def open_text(file: File, encoding: str, offset: int, block_bytes: int) -> Itera
         buffer = ReadBuffer(pieces, offset, block_bytes)
         if offset == 0:
             buffer.fill_to(4)
+            if buffer.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                message = "the file has a byte order mark that is not UTF-8's"
+                raise DataLossError(f"{message}: pass encoding='utf-16' or 'utf-32'", file.path, 0)
             # UTF-16 with no byte order mark can be valid UTF-8, and would pass for text.
             if buffer.data[:2].count(0) == buffer.data[2:4].count(0) == 1:
                 message = "every other byte is zero: pass encoding='utf-16-le' or 'utf-16-be'"

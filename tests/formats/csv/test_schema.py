@@ -109,6 +109,32 @@ def test_found_layouts(tmp_path, content, dialect, options, first):
     assert read(Csv(infer_schema([file], Dialect(**dialect), **options)), file) == [first]
 
 
+@pytest.mark.parametrize("delimiter", ";\t|")
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("name;price, net\ntea;1,5\n", None),
+        ("name, first;price, net\nKing, Ada;1,5\n", None),
+        ("tea;1,5\nrice;2,5\n", ["name", "price"]),
+    ],
+)
+def test_two_delimiters_that_fit_are_refused_and_either_can_be_chosen(
+    tmp_path, delimiter, content, names
+):
+    file = saved(tmp_path / "a", content.replace(";", delimiter))
+
+    def first_row(field_delim=None, **dialect):
+        dialect = Dialect(field_delim or ",", header=not names, **dialect)
+        given = bool(field_delim)
+        schema = infer_schema([file], dialect, column_names=names, delimiter_given=given)
+        return list(read(Csv(schema), file)[0].values())
+
+    with pytest.raises(InvalidArgumentError, match=r"field_delim=.* or field_delim=','"):
+        first_row()
+    assert first_row(delimiter, decimal=",")[1:] == [1.5]
+    assert first_row(",")[-1] == 5
+
+
 @pytest.mark.parametrize(
     "cells", [["fine", "ok; good", "bad; 3"], ["a", "b", "c", "d|e", "f|g"], ["a;b", "c", "d"]]
 )
@@ -134,6 +160,7 @@ def test_delimiters_within_one_column_are_text(tmp_path, cells):
         ("a;b\n1.234;1,5\n", "decimal="),
         ("a;b\n1.234;5\n", "thousands='.'.*field_delim=';'"),
         (TABLE.encode("utf-16"), "encoding="),
+        (TABLE.replace(",", "\t").encode("utf-16"), "encoding='utf-16'"),
         (TABLE.encode("utf-16-le"), "encoding="),
         ("é,b\n1,2\n".encode("cp1252"), "encoding="),
         (gzip.compress(TABLE.encode(), mtime=0), "compression='gzip'"),
@@ -210,3 +237,23 @@ def test_arguments_that_do_not_fit(tmp_path, contents, options, message):
 def test_dialect_arguments(name, value):
     with pytest.raises(InvalidArgumentError, match=name):
         Dialect(**{name: value})
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "value"),
+    [
+        ("-2,5", {"decimal": ","}, -2.5),
+        ("1,234", {"thousands": ","}, 1234),
+        ("1,234.25", {"thousands": ",", "decimal": "."}, 1234.25),
+        ("1.234,25", {"thousands": ".", "decimal": ","}, 1234.25),
+        ("1\xa0234,25", {"thousands": "\xa0", "decimal": ","}, 1234.25),
+        ("1'234", {"thousands": "'", "decimal": "."}, 1234),
+        ("1.234.567", {"thousands": ".", "decimal": ","}, 1234567),
+    ],
+)
+def test_a_punctuated_number_is_refused_with_its_own_marks(tmp_path, cell, options, value):
+    file = saved(tmp_path / "a", f'a,b\n1,"{cell}"\n')
+    with pytest.raises(InvalidArgumentError) as raised:
+        infer_schema([file])
+    assert " and ".join(f"{name}={mark!r}" for name, mark in options.items()) in str(raised.value)
+    assert read(Csv(infer_schema([file], Dialect(**options))), file) == [{"a": 1, "b": value}]

@@ -6,6 +6,7 @@ import glob
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -22,6 +23,10 @@ __all__ = ["match_files", "records_path", "shard_paths"]
 _SHARDED = re.compile(r"(.+)@(\d+)")
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+# What Spark, Hadoop and Dask write beside a table. Any other `_name` may be data, as a photo is.
+_BOOKKEEPING = re.compile(
+    r"/(_SUCCESS|_temporary|_delta_log|_(?:common_|spark_)?metadata|_(?:started|committed)_\w+)(?=/|$)"
+)
 _MOST_NAMES = 1_000_000  # that one pattern may stand for
 _MOST_LOOKUPS = 100  # In a longer list, a request for each URL would take too long.
 
@@ -72,6 +77,10 @@ def _match(name: str, storage_options: Mapping[str, Any] | None) -> list[str]:
     if not paths and is_http(name) and "*" not in without_query(name):
         return [name]  # Its brackets were part of its name.
     require(paths, f"no file matches {shown}")
+    extras = {extra for path in paths for extra in _BOOKKEEPING.findall(f"/{path}")}
+    if unasked := [extra for extra in extras if extra not in name]:
+        advice = "to leave it out, name the folder with no wildcard"
+        warnings.warn(f"{shown} matches {min(unasked)}, which is not data: {advice}", stacklevel=2)
     return paths
 
 

@@ -118,6 +118,15 @@ def test_a_folder_gives_its_data_files(filled, slash):
     assert match("/_temporary") == ["_temporary/0/c"]
 
 
+@pytest.mark.parametrize("extra", ["_SUCCESS", "_committed_71", "_temporary/0/b"])
+def test_a_glob_warns_of_a_writers_own_files(filled, extra):
+    match = filled(extra, "_DSC1.jpg", "a")
+    with pytest.warns(UserWarning, match=f"matches {extra.split('/')[0]}, .*name the folder"):
+        assert match("/**") == sorted([extra, "_DSC1.jpg", "a"])
+    assert match("/*.jpg") == ["_DSC1.jpg"]
+    assert match(f"/{extra}*") == [extra]
+
+
 def test_a_folder_with_no_data_files(filled):
     with pytest.raises(InvalidArgumentError, match="has no data files"):
         filled("_SUCCESS")("")

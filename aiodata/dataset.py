@@ -306,13 +306,14 @@ class Dataset(Generic[T_co]):
             >>> list(Dataset.from_indexable(["a", "b", "c", "d"], shuffle=True, seed=1))
             ['c', 'd', 'b', 'a']
         """
+        obj = as_indexable(obj)
         require(
             hasattr(obj, "__len__")
             and (hasattr(obj, "__getitem__") or hasattr(obj, "__getitems__")),
             f"from_indexable needs an object with __len__ and __getitem__, not {obj!r:.80}",
         )
         indices = Indices(range(len(obj)), Seed(seed) if shuffle else None)
-        loader, name = Loader(read_only(as_indexable(obj))), name or "from_indexable"
+        loader, name = Loader(read_only(obj)), name or "from_indexable"
         return Dataset(Load(indices, loader, num_parallel_calls, executor=executor, name=name))
 
     @staticmethod

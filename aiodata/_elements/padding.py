@@ -108,14 +108,17 @@ def _as_arrays(column: Sequence[Any], path: Path, rank: int = 1) -> list[NDArray
             array = objects(value) if isinstance(value, list) else objects([value]).reshape(())
             require(
                 not any(isinstance(item, list | np.ndarray) for item in array.flat),
-                f"{name_component(path)} is a list of lists that is not an array of numbers",
+                f"{name_component(path)} is a list of lists that is not an array of numbers: "
+                "pad its inner lists or drop it in a map, or use batch(collate=list)",
             )
         arrays.append(array)
     empty = {i for i, value in enumerate(column) if type(value) is list and not value}
     rank = next((array.ndim for i, array in enumerate(arrays) if i not in empty), rank)
     for index in empty:
         arrays[index] = np.empty((0,) * max(rank, 1))
-    check_alike([array.ndim for array in arrays], "ranks", path)
+    has_null = any(value is None for value in column)
+    advice = "; replace None with [] in a map, or use batch(collate=list)" if has_null else ""
+    check_alike([array.ndim for array in arrays], "ranks", path, advice)
     return arrays
 
 

@@ -78,6 +78,8 @@ def as_indexable(obj: Any) -> Any:
     """A `Table` for a table, and otherwise an object whose index is the place of an element."""
     if _is(obj, "datasets", "DatasetDict", "IterableDatasetDict"):
         raise InvalidArgumentError(f"pass one split of the dataset: it has {list(obj)}")
+    if _is(obj, "polars", "LazyFrame"):
+        raise InvalidArgumentError("a LazyFrame has no rows yet: call its collect() first")
     if _is(obj, "pandas", "Series"):
         return obj.reset_index(drop=True)
     if _is(obj, "pandas", "DataFrame"):

@@ -199,3 +199,27 @@ def test_only_the_columns_that_are_read_are_fetched(tmp_path, monkeypatch, rows,
     wanted = [c["total_compressed_size"] for c in chunks if c["path_in_schema"] in batch]
     assert sum(wanted) <= sum(fetched) <= 1.05 * sum(wanted)
     assert len(fetched) <= 2 + (len(footer["row_groups"]) if columns is None else 2 * len(wanted))
+
+
+@pytest.mark.parametrize(
+    ("values", "advice", "mend", "padded"),
+    [
+        ([[1, 2], None], "replace None", lambda x: [] if x is None else x, [[1, 2], [0, 0]]),
+        (
+            [[[1], [2, 3]], [[4]]],
+            "pad its inner lists",
+            lambda x: [[*inner, 0][:2] for inner in x],
+            [[[1, 0], [2, 3]], [[4, 0], [0, 0]]],
+        ),
+    ],
+)
+async def test_lists_that_cannot_be_padded_get_advice_that_works(
+    tmp_path, values, advice, mend, padded
+):
+    pq.write_table(pa.table({"x": values}), tmp_path / "a")
+    rows = ad.read_parquet(tmp_path / "a")
+    with pytest.raises(ad.InvalidArgumentError, match=f"{advice}.*collate=list"):
+        await rows.padded_batch(2).to_list()
+    [batch] = await rows.map(lambda row: mend(row["x"])).padded_batch(2).to_list()
+    assert batch.tolist() == padded
+    assert len(await rows.batch(2, collate=list).get_single_element()) == 2

@@ -201,6 +201,13 @@ def test_types_of_pandas():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_lazy_frame_is_refused(source):
+    with pytest.raises(ad.InvalidArgumentError, match=r"collect\(\)"):
+        source(library("polars").LazyFrame({"a": [1]}))
+
+
+@pytest.mark.slow
 def test_types_of_polars():
     pl = library("polars")
     columns = [

@@ -554,8 +554,8 @@ class Dataset(Generic[T_co]):
             deterministic: Order is kept unless this is `False`, which delivers results as they
                 finish.
             executor: Where a sync function runs: `"thread"`, which is the default for parallel
-                calls, `"process"` or a `concurrent.futures.Executor`. With one given,
-                `num_parallel_calls` defaults to `AUTOTUNE`.
+                calls and with `timeout`, `"process"` or a `concurrent.futures.Executor`. With the
+                last two, `num_parallel_calls` defaults to `AUTOTUNE`.
             buffer_size: The most elements that are started and not yet passed on.
             retry: When to make a failed call again.
             timeout: The seconds that each attempt may take.

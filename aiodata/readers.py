@@ -77,7 +77,7 @@ def read_tfrecord(
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
         on_corrupt: With `"skip"`, damaged records are skipped and counted.
-        max_record_bytes: A larger record counts as damage.
+        max_record_bytes: A larger record counts as damage. The default is 1 GiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
@@ -105,7 +105,7 @@ def read_text_lines(
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
         encoding: That of the files.
-        max_line_bytes: The limit on the size of a line.
+        max_line_bytes: The limit on the size of a line, by default 64 MiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
@@ -133,7 +133,7 @@ def read_jsonl(
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
         encoding: That of the files.
-        max_line_bytes: The limit on the size of a line.
+        max_line_bytes: The limit on the size of a line, by default 64 MiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
@@ -164,7 +164,7 @@ def read_fixed_length_records(
         record_bytes: The size of a record.
         header_bytes: How many bytes to skip at the start of each file.
         footer_bytes: How many bytes to skip at the end of each file.
-        max_record_bytes: The limit on `record_bytes`.
+        max_record_bytes: The limit on `record_bytes`, by default 1 GiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
@@ -233,7 +233,7 @@ def read_csv(
         num_rows_for_inference: How many cells that are not empty decide a column's type, or `None`
             for all.
         num_parallel_parser_calls: How many threads parse, or `AUTOTUNE`.
-        max_record_bytes: The limit on the size of a row.
+        max_record_bytes: The limit on the size of a row, by default 16 MiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
@@ -296,7 +296,7 @@ def read_parquet(
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
         columns: The columns to read, in this order. Only their bytes are fetched.
-        max_record_bytes: The limit on the mean size of a row, in each row group.
+        max_record_bytes: The limit on the mean size of a row in each row group, by default 1 GiB.
         hive_partitioning: Whether folders such as `year=2024` add columns. A dict gives some of
             them the type `int`, `float` or `str`.
         **options: The options of every reader, which `aiodata.readers` lists.
@@ -323,7 +323,7 @@ def read_lmdb(
 
     Args:
         files: Local, uncompressed LMDB folders or files, named as for any reader.
-        max_record_bytes: The limit on the size of a record.
+        max_record_bytes: The limit on the size of a record, by default 1 GiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
@@ -351,7 +351,7 @@ def read_tar(
 
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
-        max_record_bytes: The limit on the size of a sample.
+        max_record_bytes: The limit on the size of a sample, by default 1 GiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:

@@ -34,7 +34,8 @@ def decode(
         size: The `(height, width)` to resize to, bilinearly. One number stands for both.
         antialias: Whether shrinking averages all the pixels, or only the nearest four.
         apply_exif_orientation: Whether to turn the image upright, as its EXIF data says.
-        max_pixels: A larger image or result is refused before anything is decoded.
+        max_pixels: A larger image or result is refused before anything is decoded. The default
+            is 2**27.
 
     Raises:
         DataLossError: The data is damaged, or of another format.

@@ -25,7 +25,7 @@ class Folder:
 
     Args:
         root: A local folder, which is listed once, here.
-        suffixes: How the names of images end, in any case.
+        suffixes: How the names of images end, in any case. By default those of JPEG, PNG and WebP.
 
     Attributes:
         classes: The names of the classes' folders, sorted. An empty one counts too.

@@ -64,7 +64,7 @@ def make_csv_dataset(
         compression_type: A reader's `compression`. By default the file's suffix decides.
         num_epochs: How many passes to make, or `None` to go on for ever.
         shuffle: Whether to shuffle the files and the rows.
-        shuffle_buffer_size, shuffle_seed: The `buffer_size` and `seed` of `Dataset.shuffle`.
+        shuffle_buffer_size, shuffle_seed: As in `Dataset.shuffle`.
         prefetch_buffer_size: How many batches to make ahead, or 0 for none.
         num_parallel_reads: How many files are read at once.
         sloppy: Let the files that are ready go first.

@@ -39,7 +39,7 @@ def make_tf_record_dataset(
         parser_fn: Makes an example of one record. By default the record is the example.
         num_epochs: How many passes to make, or `None` to go on for ever.
         shuffle: Whether to shuffle the files and the records.
-        shuffle_buffer_size, shuffle_seed: The `buffer_size` and `seed` of `Dataset.shuffle`.
+        shuffle_buffer_size, shuffle_seed: As in `Dataset.shuffle`.
         prefetch_buffer_size: How many batches to make ahead, or 0 for none.
         num_parallel_reads: How many files are read at once.
         num_parallel_parser_calls: How many calls of `parser_fn` run at once.

@@ -16,3 +16,12 @@ autodoc_preserve_defaults = True
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"
 napoleon_use_ivar = True
+
+
+def hide_private_constructor(app, what, name, obj, options, signature, returns):
+    """Users never call `Dataset(_node)` and the like."""
+    return ("", None) if what == "class" and (signature or "").startswith("(_") else None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", hide_private_constructor)

@@ -14,13 +14,13 @@ from benchmarks.targets import Target
 from benchmarks.trial import Job, Trial
 from benchmarks.workload import Workload
 
-ROWS_PER_FILE = 200_000
+ROWS_PER_FILE = 100_000
 FILES = table.CSV
 REPEATING = table.INTS[:16]  # the columns of under 20,000 values
-JOB = Job(size=600_000, step=ROWS_PER_FILE, digest=table.digest, checksum=FILES.checksum)
+JOB = Job(size=200_000, step=ROWS_PER_FILE, digest=table.digest, checksum=FILES.checksum)
 
 workload = Workload(
-    "600,000 rows of 13 floats and 27 ints into three Parquet files with Snappy, from numpy arrays "
+    "200,000 rows of 13 floats and 27 ints into two Parquet files with Snappy, from numpy arrays "
     "and from CSV files. Bare pyarrow syncs nothing, and writes no checksums and no manifest. "
     "Tuned, it is told which columns to give a dictionary, which aiodata finds by itself.",
     [

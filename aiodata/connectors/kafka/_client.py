@@ -147,4 +147,4 @@ def _messages(records: list[Any]) -> list[Message]:
     headers = [tuple(pairs) if pairs else () for pairs in map(Record.headers, records)]
     stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
     rows = zip(*(map(field, records) for field in plain), headers, stamps, strict=True)
-    return list(map(tuple.__new__, repeat(Message), rows))  # type: ignore[arg-type]
+    return list(map(tuple.__new__, repeat(Message), rows))

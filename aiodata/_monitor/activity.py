@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 _LONGEST_STACK = 20  # frames
+_ENGINE = ("aiodata", "asyncio")
 # Awaitables that have no attribute for what they wrap.
 _WRAPPERS = ("anext_awaitable", "async_generator_asend", "coroutine_wrapper")
 
@@ -39,13 +40,13 @@ class Activity:
         return here and (self._coroutine is None or self.blocks_loop())
 
     def stack(self) -> str:
-        """As in a traceback. The engine's own frames are left out, unless there are no others."""
+        """As in a traceback. Frames of aiodata and asyncio are left out, unless that is all."""
         if self._coroutine is not None and not self.blocks_loop():
             frames = list(self._awaiting())
         else:
             top = sys._current_frames().get(self.thread)
             frames = [frame for frame, _ in traceback.walk_stack(top)][::-1] if top else []
-        shown = [f for f in frames if f.f_globals.get("__name__", "").split(".")[0] != "aiodata"]
+        shown = [f for f in frames if f.f_globals.get("__name__", "").split(".")[0] not in _ENGINE]
         lines = [(frame, frame.f_lineno) for frame in (shown or frames)[-_LONGEST_STACK:]]
         return "".join(traceback.StackSummary.extract(iter(lines)).format())
 

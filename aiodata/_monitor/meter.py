@@ -74,9 +74,16 @@ class Meter:
 
     def running(self, now: float) -> list[tuple[float, Activity]]:
         """The activities that are in a call, each with the age of that call, the oldest first."""
+        return [] if self.idles else self.ages(now)
+
+    def ages(self, now: float) -> list[tuple[float, Activity]]:
+        """As `running`, but also for a stage that idles, whose calls are waits."""
         started = [(activity.since, activity) for activity in self.activities.copy()]
-        ages = [(max(0, now - since), one) for since, one in started if since and not self.idles]
+        ages = [(max(0, now - since), one) for since, one in started if since]
         return sorted(ages, key=lambda pair: -pair[0])
+
+    def oldest(self, now: float) -> float:
+        return next((age for age, _ in self.running(now)), 0.0)
 
     def stats(self, name: str, now: float) -> StageStats:
         return StageStats(
@@ -91,7 +98,7 @@ class Meter:
             self.buffered_bytes,
             p50_seconds=self.percentile(0.5),
             p99_seconds=self.percentile(0.99),
-            oldest_seconds=next((age for age, _ in self.running(now)), 0.0),
+            oldest_seconds=self.oldest(now),
         )
 
     def time(self, seconds: float, count: int, slow: Sequence[Timing] = ()) -> None:

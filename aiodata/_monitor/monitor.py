@@ -13,6 +13,7 @@ from aiodata._monitor.stats import SourceStats, StageStats, Stats
 _STUCK_SECONDS = 0.25
 _STUCK_FACTOR = 10
 _MANY_SKIPS = 10
+_IDLE_SECONDS = 0.25  # with no call running and no input
 
 
 class Call(NamedTuple):
@@ -66,7 +67,10 @@ class Monitor:
         """`loop_stopped` is since when the caller itself has kept the stages' loop from running."""
         names = self._names()
         bottleneck, advice = (
-            self._stuck(loop_stopped or now) or _failing(names) or self._slowest(names, pace)
+            self._stuck(loop_stopped or now)
+            or _failing(names)
+            or self._idle(names, now)
+            or self._slowest(names, pace)
         )
         return Stats(
             tuple(meter.stats(name, now) for meter, name in names.items()),
@@ -74,7 +78,10 @@ class Monitor:
             advice,
             tuple(_kernel.notes),
             self._consumer_stats(now, pace),
-            tuple(SourceStats(names[s.stage], s.read, s.finished, s.lag) for s in self.sources),
+            tuple(
+                SourceStats(names[s.stage], s.read, s.finished, s.lag, s.oldest(now))
+                for s in self.sources
+            ),
         )
 
     def _consumer_stats(self, now: float, pace: Pace) -> StageStats:
@@ -102,6 +109,14 @@ class Monitor:
                 if call.age > _STUCK_FACTOR * usual[call.meter]:
                     return call.name, f"it may be stuck: {call.describe()}"
         return None
+
+    def _idle(self, names: dict[Meter, str], now: float) -> tuple[str, str] | None:
+        """A wait is in a stage's totals only once it ends, so a quiet input is looked for apart."""
+        waits = {meter: age for meter in names if meter.idles for age, _ in meter.ages(now)}
+        if not waits or min(waits.values()) < _IDLE_SECONDS or any(self.running(now)):
+            return None
+        latest = min(waits, key=waits.__getitem__)
+        return names[latest], latest.remedy
 
     def _slowest(self, names: dict[Meter, str], pace: Pace) -> tuple[str, str]:
         elapsed, waited, blocked = pace

@@ -56,6 +56,7 @@ class SourceStats:
         read: How many the pipeline has taken.
         finished: How many of those have been acknowledged.
         lag: How many wait at the broker, as of about a second ago. `None` if it has not said.
+        commit_seconds: The age of the commit or acknowledgement that is under way, or 0.
 
     Examples:
         >>> class Log:
@@ -66,13 +67,14 @@ class SourceStats:
         >>> with Dataset.from_source(Log(), name="log").open() as stream:
         ...     lines = list(stream)
         >>> stream.stats().sources
-        (SourceStats(name='log', read=1, finished=1, lag=None),)
+        (SourceStats(name='log', read=1, finished=1, lag=None, commit_seconds=0.0),)
     """
 
     name: str
     read: int
     finished: int
     lag: int | None
+    commit_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

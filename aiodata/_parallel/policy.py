@@ -45,7 +45,7 @@ def with_policy(
             try:
                 return await attempt(element)
             except Exception as error:
-                delay = backoff.delay_after(error)
-            await asyncio.sleep(delay)
+                retry_delay = backoff.delay_after(error)
+            await asyncio.sleep(retry_delay)
 
     return UserFunction(call, "map_func", spread=False)

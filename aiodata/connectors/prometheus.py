@@ -27,6 +27,7 @@ _OF_SOURCES = {
     "source_read_total": ("read", "Messages read"),
     "source_finished_total": ("finished", "Messages acknowledged"),
     "source_lag": ("lag", "Messages that wait at the broker"),
+    "source_commit_seconds": ("commit_seconds", "Age of the commit that is under way"),
 }
 
 

@@ -35,6 +35,7 @@ async def test_a_scrape_has_the_stages_the_consumer_and_the_sources():
     assert samples["aiodata_stage_elements_total", ("stage", "filter"), label] == 3
     assert samples["aiodata_stage_elements_total", ("stage", "consumer"), label] == 3
     assert samples["aiodata_source_finished_total", ("source", "jobs"), label] == 4
+    assert samples["aiodata_source_commit_seconds", ("source", "jobs"), label] == 0
     assert not any(name == "aiodata_source_lag" for name, *_ in samples)
 
 

@@ -108,6 +108,8 @@ async def test_what_hangs_is_named_and_logged_once_with_its_stack(case, caplog):
     assert "has been running for 600.0 s" in stats.advice
     ages = {s.name: s.oldest_seconds for s in (*stats.stages, stats.consumer) if s.oldest_seconds}
     assert ages == ({} if culprit == "commit" else {culprit: pytest.approx(600)})
+    commits = [source.commit_seconds for source in stats.sources if source.commit_seconds]
+    assert commits == ([pytest.approx(600)] if culprit == "commit" else [])
     [message] = caplog.messages
     assert message.startswith(f"the stream is stuck in {culprit}: ")
     assert "in hang_here" in message
@@ -128,6 +130,33 @@ async def test_waiting_for_input_or_a_timer_is_no_stall(make, caplog):
         look(stream)
         assert "stuck" not in stream.stats().advice
     assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Dataset.from_source(Messages(0), name="it"),
+        lambda: Dataset.from_source(Messages(9), name="it").map(lambda n: asyncio.sleep(1), 2),
+        lambda: Dataset.from_source(ad.Inbox(1), name="it").map(nothing, 2).batch(9, max_wait=0),
+        lambda: Dataset.from_queue(asyncio.Queue(), name="it").prefetch(),
+    ],
+)
+@on_virtual_stopwatch
+async def test_an_idle_service_is_said_to_wait_for_input(make):
+    async with consuming(make().open()) as stream:
+        await asyncio.sleep(600)
+        stats = stream.stats()
+    assert stats.bottleneck == "it"
+    assert stats.advice.startswith("it is waiting for input")
+
+
+@on_virtual_stopwatch
+async def test_a_stall_between_attempts_shows_that_it_is_a_retry(caplog):
+    ds = numbers().map(lambda n: 1 / 0, retry=ad.Retry(2, backoff=1000, max_backoff=1000))
+    async with consuming(ds.open(stall_warning=500)) as stream:
+        await asyncio.sleep(600)
+        look(stream)
+    assert "retry" in caplog.messages[-1].partition("is stuck in map")[2]
 
 
 @on_virtual_stopwatch

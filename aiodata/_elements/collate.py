@@ -1,5 +1,6 @@
 """Stacking elements into a batch, and splitting a batch into elements."""
 
+from collections import UserDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -156,6 +157,8 @@ def _as_column(leaf: Any, path: Path) -> Any:
 
 def as_tensors(nest: Any) -> Any:
     """Turn the regular lists of numbers or text in a source's argument into arrays."""
+    if isinstance(nest, UserDict):
+        nest = dict(nest)
     if children(nest) is not None:
         return map_leaves(as_tensors, nest)
     if isinstance(nest, np.ndarray):

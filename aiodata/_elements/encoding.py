@@ -8,7 +8,7 @@ import base64
 import math
 import sys
 import weakref
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, UserDict, defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -99,7 +99,7 @@ def encode(value: Any, store: Callable[[bytes], Any] = _to_base64) -> Any:
 def _advice(value: Any) -> str:
     if isinstance(value, defaultdict):
         return "convert it with dict(), or use a default_factory such as int, list or set"
-    if isinstance(value, dict):
+    if isinstance(value, dict | UserDict):
         return "convert it with dict()"
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         return "use a dict of its fields, {name: x[name] for name in x.dtype.names}"

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from functools import cached_property
@@ -91,11 +92,15 @@ def zip_leaves(
 ) -> Any:
     """Merge nests of one structure into one, calling `fn` with the values at each leaf.
 
-    A part that is a dict in some of the nests and `None` in the others counts as a leaf.
+    A part that is a dict in some of the nests and `None` in the others counts as a leaf. A
+    `UserDict`, as Hugging Face's tokenizers return, becomes a plain dict, since its attributes
+    describe one element.
     """
+    kinds = set(map(type, nests))
+    if any(UserDict in kind.__mro__ for kind in kinds):
+        return zip_leaves(fn, [dict(n) if isinstance(n, UserDict) else n for n in nests], path)
     first = nests[0]
     parts = children(first)
-    kinds = set(map(type, nests))
     if (parts is None and len(kinds) == 1) or (path and kinds == _NULLABLE_RECORD):
         return fn(nests, path)
     if kinds == {tuple} and len(set(map(len, nests))) == 1:

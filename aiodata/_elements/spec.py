@@ -1,5 +1,6 @@
 """Descriptions of elements: the shape and type of each leaf."""
 
+from collections import UserDict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -84,7 +85,9 @@ SCALAR_OBJECT = TensorSpec((), object)
 
 
 def spec_of(element: Any) -> Any:
-    def describe(leaf: Any) -> TensorSpec:
+    def describe(leaf: Any) -> Any:
+        if isinstance(leaf, UserDict):  # which is batched as a dict
+            return spec_of(dict(leaf))
         if isinstance(leaf, SparseTensor):
             return SparseTensorSpec(leaf.shape, leaf.dtype)
         array = as_array(leaf)

@@ -2,7 +2,7 @@ import dataclasses
 import os
 import subprocess
 import sys
-from collections import namedtuple
+from collections import UserDict, namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,13 @@ def test_nests_keep_their_form_and_objects_stay(torch):
     assert (box.content.dtype, box.content.item()) == (torch.float32, 2)
     assert isinstance(listed, torch.Tensor) and (text, number) == ("text", 7)
     assert element[0]["pair"].first is array and type(element[1].content) is np.float32
+
+
+def test_a_user_dict_as_from_a_tokenizer_is_moved(torch):
+    element = UserDict(ids=np.arange(3), mask=torch.ones(3))
+    result = moved(element, "meta")
+    assert type(result) is UserDict and result["ids"].is_meta and result["mask"].is_meta
+    assert isinstance(element["ids"], np.ndarray)
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i4", "i8", "u8", "f2", "f4", "c16"])

@@ -117,6 +117,28 @@ async def test_lists_of_text_ranges_and_masks():
         await Dataset.range(1).flat_map(lambda _: UserDict(a=1)).to_list()
 
 
+async def test_a_user_dict_as_from_a_tokenizer_is_batched_and_unbatched_by_key():
+    alike = Dataset.range(4).map(lambda n: (UserDict(ids=[n, n]), n)).batch(2)
+    _, (tokens, labels) = await alike.to_list()
+    assert tokens["ids"].tolist() == [[2, 2], [3, 3]] and labels.tolist() == [2, 3]
+    uneven = Dataset.from_iterable([UserDict(ids=[1]), {"ids": [2, 3]}])
+    padded = await uneven.padded_batch(2, padding_values={"ids": -1}).get_single_element()
+    assert type(padded) is dict and padded["ids"].tolist() == [[1, -1], [2, 3]]
+    group = Dataset.from_iterable([UserDict(ids=[[1], [2, 3]])])
+    assert await group.unbatch().to_list() == [{"ids": [1]}, {"ids": [2, 3]}]
+    slices = Dataset.from_tensor_slices(UserDict(ids=[[1, 2], [3, 4]]))
+    assert slices.element_spec == {"ids": TensorSpec([2], np.int64)}
+    batches = Dataset.from_tensors(UserDict(ids=[1, 2])).batch(1)
+    assert batches.element_spec == {"ids": TensorSpec([None, 2], np.int64)}
+
+
+async def test_a_user_dict_must_be_converted_for_a_cache_file(tmp_path):
+    tokens = Dataset.from_iterable([UserDict(ids=[1])])
+    with pytest.raises(InvalidArgumentError, match=r"convert it with dict\(\)"):
+        await tokens.cache(tmp_path / "refused").to_list()
+    assert await tokens.map(dict).cache(tmp_path / "kept").to_list() == [{"ids": [1]}]
+
+
 async def test_a_signature_says_what_is_a_leaf():
     signature = (TensorSpec([2], np.int8), TensorSpec([], np.int8))
     ds = Dataset.from_generator(lambda: [((1, 2), 3)], output_signature=signature)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+from collections import UserDict
 from collections.abc import Callable
 from typing import Any
 
@@ -89,7 +90,7 @@ def _map_tensors(fn: Callable[[Any], Any], value: Any) -> Any:
         return type(value)(map(inside, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(inside, value))
-    if isinstance(value, dict):
+    if isinstance(value, dict | UserDict):
         value = copy.copy(value)
         for key, part in value.items():
             value[key] = inside(part)

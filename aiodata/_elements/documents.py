@@ -122,9 +122,13 @@ def _as_sequence(key: Any, value: Any) -> Any:
         return value  # the usual case, which is worth a shortcut
     array = as_array(list(value) if isinstance(value, tuple | range) else value)
     if array is None or array.ndim != 1 or is_masked(array) or not _has_numbers(array):
+        advice = "tokenize text, and leave other fields out, in a map before pack"
+        if is_masked(array):
+            advice = "pack keeps no mask, so call the array's filled() first"
+        elif array is not None and array.ndim > 1:
+            advice = "if each row is a document, put unbatch() before pack"
         raise InvalidArgumentError(
-            f"a document's {key!r} must be a 1-D sequence of numbers with no mask, not "
-            f"{value!r:.80}: tokenize text, and leave other fields out, in a map before pack"
+            f"a document's {key!r} must be a 1-D sequence of numbers, not {value!r:.80}: {advice}"
         )
     return array
 

@@ -186,9 +186,12 @@ def _check_order(node: Node) -> None:
     seed = None if node.traits.opens_datasets else node.own_seed
     drawn_anew = (seed.given is None or seed.each_epoch) if seed else node.traits.permutes
     if drawn_anew or not node.traits.repeatable:
+        advice = _ADVICE
+        if isinstance(node, Indices):
+            advice = "split straight after the shuffled from_indexable, or pass key="
         raise InvalidArgumentError(
             f"{node.label()} may give other elements or another order in each pass, so the parts "
-            f"of a split by index would overlap: {_ADVICE}"
+            f"of a split by index would overlap: {advice}"
         )
     require(
         not node.traits.repeats_input,

@@ -89,7 +89,7 @@ def test_a_long_document_is_an_error_unless_it_is_truncated():
     [
         ("text", "tokenize text"),
         (np.array(["a"]), "tokenize text"),
-        ([[1, 2]], "1-D sequence"),
+        ([[1, 2]], "1-D sequence.*put unbatch"),
         (np.ma.array([1, 2], mask=[0, 1]), "no mask"),
         ({"input_ids": [1], "id": 3}, "'id' must be a 1-D sequence"),
         ({"input_ids": [1], "labels": [1, 2]}, "of one length"),

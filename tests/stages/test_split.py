@@ -172,7 +172,6 @@ def test_each_part_counts_its_own_epochs():
         Dataset.range(9).repeat(2),
         Dataset.from_iterable({"a", "b"}),
         Dataset.from_indexable(range(9)).auto_shard(2, 0),
-        Dataset.from_indexable(range(9), shuffle=True).map(str),
         Dataset.sample_from_datasets([Dataset.range(3), Dataset.range(3)]),
     ],
 )
@@ -180,6 +179,14 @@ def test_an_input_with_no_fixed_indices_needs_a_key(dataset):
     with pytest.raises(InvalidArgumentError, match="split before it, or pass key="):
         dataset.split([0.5, 0.5])
     assert len(dataset.split([0.5, 0.5], key=str)) == 2
+
+
+def test_the_advice_for_a_shuffled_source_can_be_followed():
+    source = Dataset.from_indexable(range(9), shuffle=True)
+    with pytest.raises(InvalidArgumentError, match="straight after the shuffled from_indexable"):
+        source.map(str).split([0.5, 0.5])
+    assert sorted(chain(*source.split([0.5, 0.5]))) == list(range(9))
+    assert len(source.map(str).split([0.5, 0.5], key=str)) == 2
 
 
 def test_a_fixed_order_needs_no_key():

@@ -43,8 +43,7 @@ class ReuseGuard:
 
         `given` is the call's input. `caller` is its thread or task, if calls may overlap.
         """
-        kind = type(results[-1])
-        if kind in PLAIN or not self.enabled:
+        if type(results[-1]) in PLAIN or results[-1] is given or not self.enabled:
             return
         shared = getrefcount(results[-1]) > ONE_OWNER
         if shared or not _is_new(results[-1], given, _DEEPEST):

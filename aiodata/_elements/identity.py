@@ -11,6 +11,7 @@ from aiodata._elements.nest import children
 from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.tensors import to_numpy
 
+_SCALARS = (str, bytes, int, float, np.generic)
 _PACKED_FROM = 64  # numbers; fewer are quicker to keep as tuples
 _INTEGERS = [np.iinfo(name) for name in ("uint8", "int16", "int32", "int64", "uint64")]
 
@@ -20,7 +21,7 @@ def identity(element: Any) -> Any:
 
     Arrays, tensors, lists and tuples are equal if their numbers are, whatever the dtypes.
     """
-    if isinstance(element, str | bytes | int | float | np.generic):
+    if isinstance(element, _SCALARS):
         return element
     if isinstance(element, dict):
         return frozenset((key, identity(part)) for key, part in element.items())

@@ -17,11 +17,26 @@ _MOST_PARTS = 256
 _DEEPEST = 6  # levels to follow, since objects may refer to each other
 _OBJECT_LEVELS = 2  # of those that an object's attributes use up
 _LARGEST_SHARED = 16 << 20  # more, if held elsewhere too, is taken for a dataset or a model
+_COLLECTIONS = (dict, tuple, set, frozenset, deque)
 _ENGINE = ("aiodata.dataset", "aiodata._stages", "aiodata._runtime")
 
 
 def nbytes(element: Any, depth: int = _DEEPEST) -> int:
     """Arrays and strings count in full, objects by their attributes, and long lists by a sample."""
+    if depth >= 0 and isinstance(element, _COLLECTIONS):
+        total, count = 0, len(element)
+        parts = element.values() if isinstance(element, dict) else element
+        for part in parts if count <= _MOST_PARTS else islice(parts, _MOST_PARTS):
+            kind = type(part)  # the usual fields of a row or a batch need no call
+            if kind is int or kind is float:
+                total += 8
+            elif kind is str or kind is bytes:
+                total += len(part)
+            elif kind is np.ndarray and not part.dtype.hasobject:
+                total += part.nbytes
+            else:
+                total += nbytes(part, depth - 1)
+        return total if count <= _MOST_PARTS else total * count // _MOST_PARTS
     if isinstance(element, (bytes, str)):
         return len(element)
     if isinstance(element, (int, float)) or depth < 0:
@@ -32,12 +47,6 @@ def nbytes(element: Any, depth: int = _DEEPEST) -> int:
         return items_nbytes(np.asarray(element).flat, depth - 1)  # type: ignore[arg-type]
     if isinstance(element, list):
         return items_nbytes(element, depth - 1)
-    if isinstance(element, (dict, tuple, set, frozenset, deque)):
-        total, count = 0, len(element)
-        for part in islice(element.values() if isinstance(element, dict) else element, _MOST_PARTS):
-            is_numbers = type(part) is np.ndarray and not part.dtype.hasobject  # as in most batches
-            total += part.nbytes if is_numbers else nbytes(part, depth - 1)
-        return total if count <= _MOST_PARTS else total * count // _MOST_PARTS
     if isinstance(element, SparseTensor):
         return element.indices.nbytes + nbytes(element.values)
     return _object_nbytes(element, depth)

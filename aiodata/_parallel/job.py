@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 from aiodata._calls.function import Outcome
@@ -22,16 +22,12 @@ class Job:
     entry: Entry
     start: int
     stop: int
+    number: int  # the place of its first element in the input
     outcome: Outcome | None = None
     begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
     hold: Hold | None = None
     rest: list["Job"] | None = None
     nbytes: int = 0  # of its results
-
-    @property
-    def number(self) -> int:
-        """The place of its first element in the input."""
-        return self.entry.number + self.start
 
     @property
     def size(self) -> int:
@@ -50,4 +46,4 @@ class Job:
 def cut(entry: Entry, start: int, stop: int, size: int) -> list[Job]:
     """Jobs of `size` elements each, for a part of an entry."""
     edges = [*range(start, stop, size), stop]
-    return list(map(Job, repeat(entry), edges, edges[1:]))
+    return list(map(Job, repeat(entry), edges, edges[1:], count(entry.number + start, size)))

@@ -117,7 +117,7 @@ class Scheduler:
         self._dispatcher.submit(starting)
 
     def _pass_through(self, entry: Entry) -> None:
-        job = Job(entry, 0, 0, Outcome([]))
+        job = Job(entry, 0, 0, entry.number, Outcome([]))
         if entry.chunk.failure is not None:
             self._window.add([job])
         self._order.add_empty(job)
@@ -150,8 +150,8 @@ class Scheduler:
         window.changed.notify()
 
     def _pass_turn(self, job: Job) -> None:
-        if self._keys is not None:
-            self._backlog.add(self._keys.pass_turn(job))
+        if self._keys is not None and (successor := self._keys.pass_turn(job)):
+            self._backlog.add([successor])
 
     def _postpone_waiting(self) -> None:
         """Take back the jobs that have not begun, which were admitted at a smaller size."""

@@ -141,21 +141,22 @@ class _Collector:
 
     async def _fill(self) -> Chunks:
         node, ledger, groups = self._node, self._ledger, self._groups
-        most = node.max_weight or 0
+        most, by_size = node.max_weight or 0, not (node.key or node.weight)
         async for entry in self._ctx.own(ledger.read(self._source)):
             if not entry.chunk.size:
                 ledger.frontier = entry.chunk.end
                 while groups and self._ctx.is_flush(entry.chunk) and not node.drop_remainder:
                     yield self._close(next(iter(groups)))
                 yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
-            origins, items = entry.chunk.origins, entry.chunk.items
-            if not (node.key or node.weight):
-                start, items = 0, ()
-                while start < entry.chunk.size:
-                    start = await self._add_run(entry, start)
-                    if len(groups[None].rows) >= groups[None].capacity:
-                        yield self._close(None)
-            for index, element in enumerate(items):
+            start = 0
+            while by_size and start < entry.chunk.size:
+                only = groups.get(None) or self._open(
+                    None, None, await node.capacity(None), entry.state_after(start)
+                )
+                start = self._add_run(only, entry, start)
+                if len(only.rows) >= only.capacity:
+                    yield self._close(None)
+            for index, element in () if by_size else enumerate(entry.chunk.items):
                 try:
                     label = await node.key.call(element) if node.key else None
                     key = identity(label) if node.key else None
@@ -177,7 +178,8 @@ class _Collector:
                     key, label, capacity, entry.state_after(index)
                 )
                 group.rows.append(element)
-                if origins:  # first, since a commit on another thread compares the two lengths
+                # The origin first, since a commit on another thread compares the two lengths.
+                if origins := entry.chunk.origins:
                     group.origins.append(origins[index])
                 group.numbers.append(entry.number + index)
                 group.weight += weight
@@ -188,16 +190,20 @@ class _Collector:
                 self._expired = False
                 await self._channel.until_room()
 
-    async def _add_run(self, entry: Entry, start: int) -> int:
+    def _add_run(self, group: _Group, entry: Entry, start: int) -> int:
         """With no keys or weights, add as many elements as fit. Returns where they stop."""
-        group = self._groups.get(None) or self._open(
-            None, None, await self._node.capacity(None), entry.state_after(start)
-        )
-        stop = min(entry.chunk.size, start + group.capacity - len(group.rows))
-        group.rows += entry.chunk.items[start:stop]
-        group.origins += entry.chunk.origins_of(start, stop) or ()
-        group.numbers += range(entry.number + start, entry.number + stop)
-        self._ledger.frontier = entry.state_after(stop)
+        chunk = entry.chunk
+        if chunk.size == 1:  # as all are from an async generator
+            stop = 1
+            group.rows += chunk.items
+            group.origins += chunk.origins or ()
+            group.numbers.append(entry.number)
+        else:
+            stop = min(chunk.size, start + group.capacity - len(group.rows))
+            group.rows += chunk.items[start:stop]
+            group.origins += chunk.origins_of(start, stop) or ()
+            group.numbers += range(entry.number + start, entry.number + stop)
+        self._ledger.frontier = partial(chunk.position, stop)
         return stop
 
     def _open(self, key: Any, label: Any, capacity: int, before: LazyState) -> _Group:

@@ -18,10 +18,11 @@ from benchmarks.workload import Workload
 
 BATCH, MAX_WAIT = 500, 0.2
 USERS, CALLS = 1000, 64
+WARM_UPS = 2
 PREFETCH = {"fetch.queue.backoff.ms": 10}  # or librdkafka rests for a second when it is ahead
 ADDRESS = DATA / "kafka-broker.txt"  # tells the contestants of the broker and the topic
 JOB = Job(
-    size=80_000,
+    size=50_000,
     step=USERS,
     digest=lambda batch: (len(batch), sum(e["seen"] == e["visit"] for e in batch)),
     checksum=lambda size: size,  # each came once, and in its user's order
@@ -30,7 +31,7 @@ JOB = Job(
 
 @contextmanager
 def broker(scale: float) -> Iterator[None]:
-    """Start a broker, and fill a topic."""
+    """Start a broker, fill a topic, and warm the broker up."""
     from benchmarks.fixtures.kafka import KafkaBroker
 
     events = (
@@ -40,18 +41,22 @@ def broker(scale: float) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, closing(KafkaBroker(Path(folder))) as kafka:
         topic = kafka.create_topic()
         kafka.send(topic, map(orjson.dumps, events))  # which keeps a user in one partition
-        kafka.committed("first", topic)  # so that no contestant waits for the offsets' topic
         DATA.mkdir(exist_ok=True)
         ADDRESS.write_text(f"{kafka.address} {topic}")
+        for _ in range(WARM_UPS):  # or the first contestant would share its CPUs with Java's JIT
+            asyncio.run(hand_written(Trial(JOB, scale)))
+        visits.clear()
         yield
 
 
 workload = Workload(
-    "A new group reads JSON events from 4 partitions of a real broker, makes a call for each in "
-    "the order of its user, stores batches of up to 500, and commits. The call only yields to the "
-    "loop, so this measures overhead. `aiodata` makes the calls in a keyed map. FastStream, the "
-    "hand-written loop and `aiodata, by batch` gather them for each batch, which then waits for "
-    "its slowest call. Quix has no async calls, so it and `aiodata, sync` make them with no yield.",
+    "A new group reads JSON events from 4 partitions of a real, warmed broker, makes a call for "
+    "each, stores batches of up to 500, and commits. The call only yields to the loop, so this "
+    "measures overhead. All keep each user's calls in order, which is checked. `aiodata` does so "
+    "in a keyed map, which goes on across batches with 64 calls at once. FastStream, the "
+    "hand-written loop and `aiodata, by batch` start a task for each user of a batch, and the next "
+    "batch waits for the slowest. Quix has no async calls, so it and `aiodata, sync` make them one "
+    "at a time, with no yield.",
     [
         Target("aiodata", ["FastStream", "Quix Streams"], at_least=1.2),
         Target("aiodata", ["hand-written asyncio"], at_least=0.5),

@@ -16,7 +16,7 @@ from benchmarks.workloads.images import BATCH, record_batches
 
 FILES = photos.TFRECORD
 SCALE, RATIO = (0.08, 1), (3 / 4, 4 / 3)
-JOB = Job(size=3_200, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
+JOB = Job(size=2_400, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
 
 workload = Workload(
     "The JPEGs of `images`: parse, random resized crop to 224, flip, batch 64, with no "
@@ -53,7 +53,7 @@ async def aiodata(trial: Trial):
     await trial.aconsume(batches.random_map(augment, 0, ad.AUTOTUNE).prefetch())
 
 
-@contestant("aiodata by record", "aiodata")
+@contestant("aiodata by record", "aiodata", share=0.5)
 async def aiodata_by_record(trial: Trial):
     import aiodata as ad
     from aiodata.image import random_resized_crop

@@ -1,5 +1,7 @@
 """The pipeline of `records`, on features that are not single numbers."""
 
+from collections import namedtuple
+
 import numpy as np
 
 from benchmarks import peers
@@ -11,6 +13,7 @@ from benchmarks.workload import Workload
 from benchmarks.workloads import records
 
 LIST_DTYPES = dict.fromkeys(INT_LISTS, np.int64) | dict.fromkeys(FLOAT_LISTS, np.float32)
+Sparse = namedtuple("Sparse", ["indices", "values", "dense_shape"])
 
 workload = Workload(
     "Examples read with checksums, in batches of 1,024, and parsed to numpy. `variable length` has "
@@ -48,5 +51,13 @@ async def aiodata(trial: Trial, lists: bool):
 def tf_data(trial: Trial, lists: bool):
     tf = peers.tensorflow()
     files, features = inputs(trial, lists, tf.io, tf.string)
+
+    def parse(batch):
+        parsed = tf.io.parse_example(batch, features)
+        if not lists:
+            return parsed
+        # `as_numpy_iterator` would make a sparse tensor dense, one value at a time.
+        return {name: Sparse(t.indices, t.values, t.dense_shape) for name, t in parsed.items()}
+
     trial.start()
-    trial.consume(records.tf_parsed_batches(tf, files, features))
+    trial.consume(records.tf_parsed_batches(tf, files, parse))

@@ -39,10 +39,10 @@ def parsed_batches(records, features: dict | None = None):
     return records.batch(BATCH).map(parser(features), num_parallel_calls=ad.AUTOTUNE).prefetch()
 
 
-def tf_parsed_batches(tf, files: list[str], features: dict):
+def tf_parsed_batches(tf, files: list[str], parse):
     # Fixed settings are twice as fast as AUTOTUNE here, and parallel reads are slower than one.
     records = tf.data.TFRecordDataset(files, buffer_size=4 << 20)
-    batches = records.batch(BATCH).map(lambda batch: tf.io.parse_example(batch, features), CORES)
+    batches = records.batch(BATCH).map(parse, CORES)
     return peers.without_autotune(batches.prefetch(2)).as_numpy_iterator()
 
 
@@ -68,8 +68,11 @@ def tf_data(trial: Trial):
     tf = peers.tensorflow()
     features = {name: tf.io.FixedLenFeature((), dtype) for name, dtype in DTYPES.items()}
 
+    def parse(batch):
+        return tf.io.parse_example(batch, features)
+
     trial.start()
-    trial.consume(tf_parsed_batches(tf, FILES.files(trial.size), features))
+    trial.consume(tf_parsed_batches(tf, FILES.files(trial.size), parse))
 
 
 @workload.contestant("tfrecord", "peer", share=0.025)

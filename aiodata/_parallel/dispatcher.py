@@ -152,10 +152,10 @@ class Dispatcher:
     def _measure(self, outcome: Outcome) -> None:
         ctx, count, tuner = self._ctx, len(outcome.results), self._tuner
         ctx.meter.busy_seconds += outcome.seconds
-        ctx.meter.saturated_seconds += max(
-            outcome.seconds / (self.width * ctx.scope.parallel_copies),
-            outcome.cpu_seconds / ctx.resources.cpus,
-        )
+        saturated = outcome.seconds / (self.width * ctx.scope.parallel_copies)
+        if outcome.cpu_seconds:
+            saturated = max(saturated, outcome.cpu_seconds / ctx.resources.cpus)
+        ctx.meter.saturated_seconds += saturated
         if count and self.work.executor:
             ctx.meter.time(outcome.seconds, count, outcome.slow_calls)
             fitting = int(_JOB_SECONDS * count / max(outcome.seconds, 1e-9))

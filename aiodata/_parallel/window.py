@@ -73,7 +73,7 @@ class Window:
     def affordable(self) -> int:
         """How many elements fit in the stage's memory."""
         size = self.element_bytes or self._assumed_bytes or 1
-        return max(1, self._memory.share(self._meter) // size)
+        return self._memory.share(self._meter) // size or 1
 
     def job_size(self) -> int:
         if self._keyed:

@@ -13,17 +13,19 @@ from aiodata.errors import StateError
 
 @dataclass(slots=True)
 class Entry:
-    """A chunk with the number of its first element, and the state before that element."""
+    """A chunk with the number of its first element, and the states before and after it."""
 
     number: int
     before: LazyState
     chunk: Chunk
+    after: LazyState
 
     def state_after(self, count: int) -> LazyState:
         return self.chunk.state_after(count) if count else self.before
 
     def slice(self, start: int, stop: int) -> "Entry":
-        return Entry(self.number + start, self.state_after(start), self.chunk.slice(start, stop))
+        chunk = self.chunk.slice(start, stop)
+        return Entry(self.number + start, self.state_after(start), chunk, chunk.end)
 
 
 Entries = AsyncGenerator[Entry, None]
@@ -32,8 +34,8 @@ Entries = AsyncGenerator[Entry, None]
 async def entries(chunks: AsyncIterable[Chunk], state: State, number: int = 0) -> Entries:
     before = constant(state)
     async for chunk in chunks:
-        yield Entry(number, before, chunk)
-        number, before = number + chunk.size, chunk.end
+        yield Entry(number, before, chunk, after := chunk.end)
+        number, before = number + chunk.size, after
 
 
 @dataclass(eq=False, slots=True)
@@ -76,14 +78,15 @@ class Ledger:
 
     async def read(self, chunks: AsyncIterable[Chunk]) -> Entries:
         """The entries that are still to do. Their own positions assume that nothing is held."""
-        saved, before = self._saved, self.frontier
+        saved, before, save = self._saved, self.frontier, self._save_read
         number, held = saved["first"], set(saved["held"])
         async for chunk in chunks:
             if self._replay.diverged:  # so the numbers may have shifted
                 saved = _START
-            position = partial(self._save_read, saved, number, chunk.position)
+            position = partial(save, saved, number, chunk.position)
+            after = partial(save, saved, number, chunk.position, chunk.size)
             entry = Entry(
-                number, before, Chunk(chunk.items, position, chunk.failure, chunk.origins)
+                number, before, Chunk(chunk.items, position, chunk.failure, chunk.origins), after
             )
             if number >= saved["read"] or not chunk.size:
                 yield entry
@@ -94,7 +97,7 @@ class Ledger:
                         yield entry.slice(start, start + 1)
                 if replayed < chunk.size:
                     yield entry.slice(replayed, chunk.size)
-            number, before = number + chunk.size, partial(position, chunk.size)
+            number, before = number + chunk.size, after
         if number < saved["read"] and not (self._replay.diverged or self._replay.drained):
             raise StateError("the state points past the end of the data, which must have changed")
 

@@ -194,16 +194,17 @@ class _Collector:
         """With no keys or weights, add as many elements as fit. Returns where they stop."""
         chunk = entry.chunk
         if chunk.size == 1:  # as all are from an async generator
-            stop = 1
             group.rows += chunk.items
-            group.origins += chunk.origins or ()
+            if chunk.origins:
+                group.origins += chunk.origins
             group.numbers.append(entry.number)
-        else:
-            stop = min(chunk.size, start + group.capacity - len(group.rows))
-            group.rows += chunk.items[start:stop]
-            group.origins += chunk.origins_of(start, stop) or ()
-            group.numbers += range(entry.number + start, entry.number + stop)
-        self._ledger.frontier = partial(chunk.position, stop)
+            self._ledger.frontier = entry.after
+            return 1
+        stop = min(chunk.size, start + group.capacity - len(group.rows))
+        group.rows += chunk.items[start:stop]
+        group.origins += chunk.origins_of(start, stop) or ()
+        group.numbers += range(entry.number + start, entry.number + stop)
+        self._ledger.frontier = chunk.state_after(stop)
         return stop
 
     def _open(self, key: Any, label: Any, capacity: int, before: LazyState) -> _Group:

@@ -13,7 +13,7 @@ from aiodata._elements.promotion import promoted
 from aiodata._elements.tensors import is_masked, promoted_tensors, to_tensor, torch
 from aiodata.errors import InvalidArgumentError
 
-_ADDED_KEYS = ("segment_ids", "positions")
+ADDED_KEYS = ("segment_ids", "positions")
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ class RowBuilder:
         self._length, self._pad_value = length, pad_value
         self._counting = np.arange(length, dtype=np.int32)
         self._zeros = np.zeros(length, np.int32)
-        self._padding_checked = False
+        self.padding_checked = False
 
     def build(self, rows: Sequence[Row]) -> Columns:
         """One row, or several that `are_alike`."""
@@ -59,8 +59,8 @@ class RowBuilder:
         positions, padding = [], None
         # The padding is checked even if no row needs it. A wrong `pad_value` would otherwise show
         # only in the last row, hours later.
-        if not self._padding_checked:
-            padding, self._padding_checked = self._padding(rows[0]), True
+        if not self.padding_checked:
+            padding, self.padding_checked = self._padding(rows[0]), True
         for row in rows:
             room = self._length
             for segment in row:
@@ -77,9 +77,7 @@ class RowBuilder:
         segment_ids = np.array(numbers, np.int32).repeat([segment.size for segment in segments])
         added = (segment_ids, np.concatenate(positions))
         has_tensors = any(map(_is_tensor, arrays.values()))
-        arrays.update(
-            zip(_ADDED_KEYS, map(to_tensor, added) if has_tensors else added, strict=True)
-        )
+        arrays.update(zip(ADDED_KEYS, map(to_tensor, added) if has_tensors else added, strict=True))
         return Columns({key: a.reshape(-1, self._length) for key, a in arrays.items()}, len(rows))
 
     def _padding(self, row: Row) -> Document:
@@ -116,7 +114,7 @@ def _keys(row: Row) -> Iterable[Any]:
 
 
 def _as_sequence(key: Any, value: Any) -> Any:
-    if key in _ADDED_KEYS:
+    if key in ADDED_KEYS:
         raise InvalidArgumentError(f"pack adds {key!r}, so a document cannot have that key")
     if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "iu":
         return value  # the usual case, which is worth a shortcut

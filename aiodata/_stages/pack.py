@@ -69,8 +69,16 @@ class Pack(Packing):
         passed: LazyState = partial(save, end, skip)  # the state before the open row
         async for entry in ctx.own(entries(source, position)):
             skip, end = source.replay.to_skip(skip), entry.chunk.end
-            failure = entry.chunk.failure
-            for index, element in enumerate(entry.chunk.items):
+            failure, first = entry.chunk.failure, 0
+            if not skip and (joined := finished.join(segments, entry.chunk.items)):
+                places = [(ended - len(segments), at) for ended, at in joined.places_after_rows()]
+                states: list[LazyState] = [
+                    partial(save, entry.state_after(ended), at) for ended, at in places
+                ]
+                for chunk in finished.cut(joined, states):
+                    yield chunk
+                (first, skip), passed, segments, room = places[-1], states[-1], [], self.length
+            for index, element in enumerate(entry.chunk.items[first:], first):
                 try:
                     document = Document.of(element)
                 except InvalidArgumentError as error:

@@ -1,17 +1,19 @@
 """The rows that `pack` has filled. Building many at once is several times as fast."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from aiodata._elements.documents import Row, RowBuilder, are_alike
+from aiodata._elements.documents import Document, Row, RowBuilder, are_alike
+from aiodata._elements.joined import JoinedDocuments
 from aiodata._plan.chunk import Chunk, LazyState, State
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata.errors import InvalidArgumentError
 
 _GROUP_TOKENS = 1 << 15  # larger arrays leave the CPU's cache, and cost page faults
+_FEWEST_TO_JOIN = 16  # documents; fewer are cut more quickly one at a time
 
 
 class FinishedRows:
@@ -19,6 +21,7 @@ class FinishedRows:
 
     def __init__(self, ctx: Context, length: int, pad_value: Any) -> None:
         self._ctx, self._builder = ctx, RowBuilder(length, pad_value)
+        self._length = length
         self._capacity = min(CHUNK_ELEMENTS, max(1, _GROUP_TOKENS // length))
         self._rows: list[Row] = []
         self._states: list[LazyState] = []
@@ -32,6 +35,18 @@ class FinishedRows:
         self._rows, self._states = [], []
         for start in range(0, len(rows), size):
             yield from self._chunks(rows[start : start + size], states[start : start + size])
+
+    def join(self, begun: list[Document], elements: Sequence[Any]) -> JoinedDocuments | None:
+        """An open row's segments and the elements after them, if they can be cut all at once."""
+        if len(elements) < max(_FEWEST_TO_JOIN, len(begun)) or not self._builder.padding_checked:
+            return None
+        joined = JoinedDocuments.of(begun, list(elements), self._length)
+        return joined if joined and joined.row_count else None
+
+    def cut(self, joined: JoinedDocuments, states: list[LazyState]) -> Iterator[Chunk]:
+        for start in range(0, joined.row_count, self._capacity):
+            stop = min(start + self._capacity, joined.row_count)
+            yield Chunk(joined.rows(start, stop), partial(_state_after, states[start:stop]))
 
     def alone(self, row: Row, after: LazyState) -> Chunk:
         try:

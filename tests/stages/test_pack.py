@@ -185,3 +185,28 @@ async def test_a_drain_delivers_the_open_rows_of_a_queue(keep_whole):
         stream.drain()
         assert tokens([first] + [row async for row in stream]) == [[1, 2, 3], [4, 0, 0]]
     await queue.join()
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_chunk_that_is_cut_at_once_gives_the_rows_and_states_of_single_documents(as_dict):
+    rng = np.random.default_rng(0)
+    documents = [
+        rng.integers(99, size=n, dtype="uint16") for n in rng.choice([0, 1, 4, 8, 21], 200)
+    ]
+    documents[150] = np.ones(3, "int32")
+    if as_dict:
+        documents = [{"ids": ids, "weights": ids / 2} for ids in documents]
+
+    def rows(chunking, state=None):
+        packed = numbers(len(documents), chunking).map(lambda n: documents[n]).pack(8)
+        with packed.open(state=state) as stream:
+            return [
+                (plain(row), [part.dtype for part in row.values()], stream.state())
+                for row in stream
+            ]
+
+    alone, at_once = rows((1,)), rows((40,))
+    assert [found[:2] for found in at_once] == [found[:2] for found in alone]
+    for count in range(1, len(alone), 7):
+        resumed = rows((40,), at_once[count - 1][2])
+        assert [found[:2] for found in resumed] == [found[:2] for found in alone[count:]]

@@ -20,7 +20,7 @@ from benchmarks.workload import Workload
 ROOT = Path(__file__).parent.parent
 TIMEOUT = 300  # seconds for a run at the usual scale
 LIBRARIES = {  # by the first word of a contestant's name
-    "aiodata": ("aiodata",),
+    "aiodata": ("aiodata", "anyio._backends._asyncio"),  # which anyio imports at its first use
     "DataLoader": ("torch.utils.data",),
     "datasets": ("torch.utils.data", "datasets"),
     "FastStream": ("faststream.confluent",),

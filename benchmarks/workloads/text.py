@@ -123,7 +123,7 @@ def grain(trial: Trial):
     trial.consume(rows.batch(BATCH))
 
 
-@workload.contestant("datasets", "peer", share=0.5)
+@workload.contestant("datasets", "peer")
 def datasets(trial: Trial):
     os.environ["HF_HUB_OFFLINE"] = "1"  # or it reports each use of its JSON reader
     import datasets

@@ -92,8 +92,8 @@ class Cursors:
     def weave(self, choices: list[int]) -> Chunk:
         """Take an element from each chosen cursor in turn."""
         before = self._log.moves, len(self._log.moves)
-        if len(choices) == 1:
-            pieces = {choices[0]: self._cursors[choices[0]].take(1)}
+        if choices and choices.count(choices[0]) == len(choices):
+            pieces = {choices[0]: self._cursors[choices[0]].take(len(choices))}
         else:
             pieces = {
                 n: self._cursors[n].take(size) for n, size in sorted(Counter(choices).items())

@@ -28,7 +28,7 @@ def shape_feature(feature: Feature, column: Column, locate: Locate) -> Array:
     counts = np.maximum(column.counts, 0)
     if isinstance(feature, VarLenFeature):
         shape = (len(counts), counts.max(initial=0))
-        return SparseTensor(np.column_stack(_places(counts)), column.values, shape)
+        return SparseTensor(_places(counts), column.values, shape)
     _check_present(feature, column.counts, locate)
     if (index := _first(counts % feature._size)) is not None:
         problem = f"{counts[index]} values do not divide into steps of shape {feature.shape}"
@@ -41,9 +41,9 @@ def shape_sequence(
 ) -> Array:
     """Shape one sequence. `steps` has a row for each step, and `lengths` counts each record's."""
     counts = np.maximum(steps.counts, 0)
-    record_of, step_of = _places(np.maximum(lengths, 0))
+    record_of, step_of = _places(np.maximum(lengths, 0)).T
     if isinstance(feature, VarLenFeature):
-        rows, positions = _places(counts)
+        rows, positions = _places(counts).T
         indices = np.column_stack([record_of[rows], step_of[rows], positions])
         shape = (len(lengths), lengths.max(initial=0), counts.max(initial=0))
         return SparseTensor(indices, steps.values, shape)
@@ -90,10 +90,12 @@ def _wrong_count(feature: FixedLenFeature | FixedLenSequenceFeature, count: int)
     return f"found {count} values, but shape {feature.shape} holds {feature._size}"
 
 
-def _places(counts: Indices) -> tuple[Indices, Indices]:
+def _places(counts: Indices) -> Indices:
     """For rows of these lengths laid end to end, each item's row and its position in that row."""
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
+    starts = counts.cumsum() - counts
+    places = np.column_stack([np.arange(len(counts)), -starts]).repeat(counts, axis=0)
+    places[:, 1] += np.arange(len(places))
+    return places
 
 
 def _first(flags: NDArray[Any]) -> int | None:

@@ -16,7 +16,7 @@ from benchmarks.workloads.images import BATCH, record_batches
 
 FILES = photos.TFRECORD
 SCALE, RATIO = (0.08, 1), (3 / 4, 4 / 3)
-JOB = Job(size=2_400, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
+JOB = Job(size=1_600, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
 
 workload = Workload(
     "The JPEGs of `images`: parse, random resized crop to 224, flip, batch 64, with no "

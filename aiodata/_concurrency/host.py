@@ -19,7 +19,6 @@ else:
     from uvloop import new_event_loop
 
 TURN = 0.002  # seconds of work on the loop, after which other tasks get a turn
-SLEEPERS: set[threading.Thread] = set()  # threads that hardly ever want the GIL
 
 
 class Host:
@@ -77,7 +76,7 @@ class Host:
 
 async def give_way() -> None:
     """Let the loop's other tasks run, and other threads too."""
-    if threading.active_count() > 1 + len(SLEEPERS):
+    if threading.active_count() > 1:
         # A loop that only polls takes the GIL back before any other thread gets it.
         time.sleep(1e-6)
     await asyncio.sleep(0)

@@ -1,13 +1,12 @@
 """Logging where a run is stuck."""
 
+import _thread
 import logging
 import math
 import threading
 from contextlib import suppress
 from time import perf_counter
 
-from aiodata._concurrency.host import SLEEPERS
-from aiodata._concurrency.threads import CLOSE_TIMEOUT
 from aiodata._monitor.meter import Meter
 from aiodata._monitor.monitor import Call, Monitor
 
@@ -24,19 +23,15 @@ class Watchdog:
         self._progress: dict[Meter, tuple[int, float]] = {}  # its count, and since when
         self._stalled: set[Meter] = set()
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="aiodata-watchdog", daemon=True)
 
     def start(self) -> None:
         if self._seconds < math.inf:
             with suppress(RuntimeError):  # the run can do without, if threads have run out
-                self._thread.start()
-                SLEEPERS.add(self._thread)
+                # `Thread.start` would wait for the thread, which can take longer than a short run.
+                _thread.start_new_thread(self._watch, ())
 
     def stop(self) -> None:
         self._stopped.set()
-        if self._thread in SLEEPERS:
-            self._thread.join(CLOSE_TIMEOUT)
-            SLEEPERS.remove(self._thread)
 
     def look(self, now: float) -> None:
         """Log a stall, unless it is one that has been logged and has not ended."""

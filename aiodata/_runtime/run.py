@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from aiodata._calls.failures import unless_cancelled
 from aiodata._checks import check_integer, check_positive
 from aiodata._concurrency.bridge import CALLER
-from aiodata._concurrency.host import SLEEPERS, Host, start_loop_thread
+from aiodata._concurrency.host import Host, start_loop_thread
 from aiodata._concurrency.interrupt import Interrupt, complete
 from aiodata._concurrency.machine import usable_cpus
 from aiodata._concurrency.signals import Signal, TrioLoop, call_on
@@ -278,7 +278,6 @@ def _close_background_runs() -> None:
 
 def _disown_runs() -> None:
     """In a forked child, mark each run as closed, without waking anything of the parent's."""
-    SLEEPERS.clear()
     while _running:
         _inherited.append(run := _running.pop())
         run.forked, run.closed, run.auto_commit, run.host = True, True, False, None

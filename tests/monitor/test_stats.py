@@ -89,9 +89,9 @@ async def test_percentiles_are_those_of_the_calls(calls):
 @on_virtual_stopwatch
 async def test_one_slow_sync_call_in_fifty_shows_in_the_99th_percentile():
     block = asyncio.get_running_loop().block
-    ds = Dataset.range(500).map(lambda number: block(1e-4 if number % 50 else 0.05))
+    ds = Dataset.range(500).map(lambda number: block(1e-3 if number % 50 else 0.05))
     stage = (await run(ds, lambda: asyncio.sleep(0))).stages[-1]
-    assert (stage.p50_seconds, stage.p99_seconds) == pytest.approx((1e-4, 0.05))
+    assert (stage.p50_seconds, stage.p99_seconds) == pytest.approx((1e-3, 0.05))
 
 
 @pytest.mark.parametrize("calls", [None, 4])

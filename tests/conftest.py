@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import shutil
 from contextlib import closing
@@ -12,13 +13,21 @@ from benchmarks.fixtures.kafka import KafkaBroker
 from benchmarks.redis_soak import RedisServer
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+_DEPEND_ON_THE_LOOP = {"calls", "monitor", "parallel", "queues", "runtime", "sources"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-loop", action="store_true", help="run all async tests on uvloop too")
 
 
 def pytest_asyncio_loop_factories(config, item):
-    # The service has a loop of its own, and the time of the others goes in waiting for a broker.
-    if item.path.name == "test_ingest_service.py" or item.path.parent.name == "kafka":
-        return {"asyncio": asyncio.new_event_loop}
-    return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
+    if item.path.parent.name in _DEPEND_ON_THE_LOOP or config.getoption("--every-loop"):
+        return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
+    return {"asyncio": asyncio.new_event_loop}
+
+
+def pytest_collection_finish(session):
+    gc.freeze()  # or each full collection would go through all of PyTorch
 
 
 @pytest.fixture

@@ -146,7 +146,7 @@ async def check_operator(
         await _check_errors(build, count, whole, ordered)
         if exact:  # or a shard of it comes with a warning that it may overlap
             await _check_shards(build, count, whole, per_shard)
-        await _check_commits(build, count, whole)
+        await _check_commits(build, count, whole, exact)
         await _check_changed_arguments(dataset, whole, ordered)
     assert dataset.cardinality() in (len(whole), -2)
 
@@ -235,17 +235,23 @@ async def _check_shards(build, count, whole, per_shard):
 
 
 class _Log:
-    """An acknowledged source that deletes what is committed."""
+    """An acknowledged source that deletes what is committed.
 
-    replays = deletes = True
+    An inexact state may lie before the last commit, since commits do not wait for the oldest
+    element that a stage holds. A restore from one gets only the messages that are left.
+    """
 
-    def __init__(self, count):
-        self.count, self.reached, self.committed = count, 0, 0
+    deletes = True
+
+    def __init__(self, count, replays):
+        self.count, self.replays, self.reached, self.committed = count, replays, 0, 0
 
     async def read(self, position):
-        if self.deletes:
-            assert (position or 0) >= self.committed, "a restore needs a committed message"
-        for x in range(position or 0, self.count):
+        start = position or 0
+        if self.deletes and start < self.committed:
+            assert not self.replays, "a restore needs a committed message"
+            start = self.committed
+        for x in range(start, self.count):
             self.reached = x + 1
             yield x, x + 1
 
@@ -253,14 +259,14 @@ class _Log:
         self.committed = max(position, self.committed)
 
 
-async def _check_commits(build, count, whole):
+async def _check_commits(build, count, whole, exact):
     def build_on(log):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "scan: a message is committed")
             return build(Dataset.from_source(log))
 
     for k in range(len(whole) + 1):
-        log = _Log(count)
+        log = _Log(count, replays=exact)
         try:
             stream = build_on(log).open(epoch=0)
         except InvalidArgumentError as error:

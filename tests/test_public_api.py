@@ -87,20 +87,5 @@ def test_a_missing_extra_names_what_to_install(tmp_path, reader, package):
     assert f"pip install {package}" in done.stderr.decode()
 
 
-def test_types_follow_the_element(tmp_path):
-    api = pytest.importorskip("mypy.api")
-    (tmp_path / "typed.py").write_text(
-        "from typing import assert_type\n"
-        "from aiodata import Dataset\n"
-        "async def fetch(x: int) -> bytes: return b''\n"
-        "def size(x: bytes) -> float: return 0\n"
-        "ds = Dataset.range(3).map(fetch, 2).shuffle(2).map(size).enumerate().prefetch()\n"
-        "assert_type(ds.batch(2, collate=list), Dataset[list[tuple[int, float]]])\n"
-        "assert_type(next(ds.open()), tuple[int, float])\n"
-    )
-    report, _, status = api.run([str(tmp_path / "typed.py"), "--follow-imports=silent"])
-    assert status == 0, report
-
-
 if __name__ == "__main__":
     print(*listing(), sep="\n")

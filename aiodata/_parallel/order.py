@@ -75,7 +75,9 @@ class FinishOrder(Order):
     def _hold(self, jobs: list[Job]) -> None:
         for job in jobs:
             numbers = range(job.number, job.entry.number + job.stop)
-            job.hold = self._ledger.hold(job.entry.state_after(job.start), numbers, job.origins)
+            before = job.entry.state_after(job.start)
+            position = shifted(job.entry.chunk.position, job.start) if len(numbers) > 1 else None
+            job.hold = self._ledger.hold(before, numbers, job.origins, position)
 
 
 class BoundedOrder(FinishOrder):

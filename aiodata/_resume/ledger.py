@@ -45,6 +45,7 @@ class Hold:
     before: LazyState
     numbers: Sequence[int]
     origins: Origins = None
+    position: Position | None = None  # after k of them, if they leave one by one
     released: float = math.inf  # the ledger's count of releases, with this one
 
 
@@ -101,8 +102,14 @@ class Ledger:
         if number < saved["read"] and not (self._replay.diverged or self._replay.drained):
             raise StateError("the state points past the end of the data, which must have changed")
 
-    def hold(self, before: LazyState, numbers: Sequence[int], origins: Origins = None) -> Hold:
-        hold = Hold(before, numbers, origins)
+    def hold(
+        self,
+        before: LazyState,
+        numbers: Sequence[int],
+        origins: Origins = None,
+        position: Position | None = None,
+    ) -> Hold:
+        hold = Hold(before, numbers, origins, position)
         self._holds.append(hold)
         self._open += 1
         return hold
@@ -142,7 +149,11 @@ class Ledger:
     def _save_holding(self, state: State, holds: list[Hold], leaving: Hold | None, k: int) -> State:
         held = {number for hold in holds for number in hold.numbers if number < state["first"]}
         if leaving is not None and k < len(leaving.numbers):
-            holds = [*holds, leaving]
+            # Those that have left may be committed, so a restore must not need them again.
+            rest = leaving
+            if k and leaving.position:
+                rest = Hold(partial(leaving.position, k), leaving.numbers[k:])
+            holds = [*holds, rest]
             held.update(leaving.numbers[k:])
         if not holds:
             return state

@@ -94,7 +94,12 @@ def test_batches_reach_a_gpu(torch):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*multi-threaded.*fork")
 @pytest.mark.parametrize(
     ("workers", "context", "persistent"),
-    [(0, None, False), (2, "fork", False), (2, "fork", True), (2, "spawn", True)],
+    [
+        (0, None, False),
+        (2, "fork", False),
+        (2, "fork", True),
+        pytest.param(2, "spawn", True, marks=pytest.mark.slow),
+    ],
 )
 def test_a_loader_gives_each_element_once_in_a_new_order(torch, workers, context, persistent):
     # `take` puts the cut below the shuffle, so the workers have to agree on the order.

@@ -395,3 +395,14 @@ async def test_a_source_without_commit_may_be_shuffled():
                 yield index, index + 1
 
     assert sorted(await Dataset.from_source(Plain()).shuffle(3).to_list()) == [0, 1, 2, 3, 4]
+
+
+async def test_a_state_needs_no_message_that_an_unordered_map_has_let_be_committed():
+    broker = Broker(range(2000))
+    ds = Dataset.from_source(broker).map(int, 2, deterministic=False)
+    async with ds.open() as stream:
+        for _ in range(1234):
+            await anext(stream)
+    async with ds.open(state=stream.state(finished=True), auto_commit=False) as restored:
+        await anext(restored)
+    assert broker.opened_at[-1] >= broker.committed > 0

@@ -11,7 +11,7 @@ import aiodata as ad
 from aiodata import Dataset
 from aiodata._elements.size import nbytes
 from aiodata._runtime.memory import MemoryBudget
-from tests.virtual_clock import on_virtual_clock
+from tests.virtual_clock import on_virtual_clock, on_virtual_stopwatch
 
 MB = 1 << 20
 
@@ -101,7 +101,7 @@ async def test_nothing_is_lost_while_sizes_jump_and_calls_fail(deterministic):
     ],
     ids=["interleave", "unordered", "merge"],
 )
-@on_virtual_clock
+@on_virtual_stopwatch
 async def test_the_limit_holds_across_many_channels(build):
     census = Census()
     async with build(Dataset.range(5).map(census.make)).open(memory_limit=8 * MB) as stream:

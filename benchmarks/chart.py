@@ -39,12 +39,8 @@ def _panel(axes: Axes, result: Result) -> None:
     axes.margins(x=0.15)
     axes.set_xticks([])
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-    better = "higher" if workload.unit.endswith("/s") else "lower"
+    better = "higher" if workload.unit.endswith(("/s", "%")) else "lower"
     axes.set_xlabel(f"{workload.unit} ({better} is better)")
 
-    met = [verdict.met for _, verdict in result.verdicts()]
-    title = f"{result.name}: {sum(met)} of {len(met)} targets met"
-    if result.failed:
-        title += f", {len(result.failed)} failed to run"
-    colour = "black" if all(met) and not result.failed else "#c00000"
-    axes.set_title(title, loc="left", color=colour, fontweight="bold")
+    failed = f", {len(result.failed)} failed to run" if result.failed else ""
+    axes.set_title(result.name + failed, loc="left", fontweight="bold")

@@ -12,10 +12,11 @@ demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digits.py
 
 test: .venvs/test/ready
-	.venvs/test/bin/python -m pytest -q -n 2 $(ARGS)
+	.venvs/test/bin/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-slow: .venvs/test/ready
-	.venvs/test/bin/python -m pytest -q -n 2 -m "slow and not isolated and not kafka" $(ARGS)
+	.venvs/test/bin/python -m pytest -q -n 2 --dist worksteal \
+		-m "slow and not isolated and not kafka" $(ARGS)
 
 # It needs Java 17 and Maven, which fetches the broker into .venvs/kafka.
 test-kafka: .venvs/test/ready

@@ -11,6 +11,9 @@ from typing import Any
 
 import anyio
 
+# Seconds. A Ctrl-C that comes just before a thread blocks is handled only once it wakes.
+_LONGEST_BLOCK = 1.0
+
 
 class TrioLoop:
     """The running trio loop, with the method by which other threads reach an asyncio loop."""
@@ -78,12 +81,14 @@ class Signal:
 
     def block_until(self, condition: Callable[[], object], timeout: float = -1) -> None:
         """`until` for a thread with no loop. Gives up after `timeout` seconds with no `notify`."""
+        seconds = _LONGEST_BLOCK if timeout < 0 else timeout
         while not condition():
             lock = threading.Lock()
             lock.acquire()
             self._waiters.append(lock.release)
-            if not condition() and not lock.acquire(timeout=timeout):
-                return
+            while not condition() and not lock.acquire(timeout=seconds):
+                if timeout >= 0:
+                    return
 
     async def _wait_on_trio(self, condition: Callable[[], object]) -> None:
         event = anyio.Event()

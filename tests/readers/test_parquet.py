@@ -194,11 +194,12 @@ def test_only_the_columns_that_are_read_are_fetched(tmp_path, monkeypatch, rows,
     monkeypatch.setattr(LocalFileSystem, "cat_file", counting)
     [batch] = ad.read_parquet(f"file://{path}", columns=columns).batch(rows)
     assert all(np.array_equal(batch[name], table[name]) for name in columns or table)
-    footer = pq.read_metadata(path).to_dict()
-    chunks = [chunk for group in footer["row_groups"] for chunk in group["columns"]]
-    wanted = [c["total_compressed_size"] for c in chunks if c["path_in_schema"] in batch]
+    footer = pq.read_metadata(path)
+    groups = list(map(footer.row_group, range(footer.num_row_groups)))
+    chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+    wanted = [chunk.total_compressed_size for chunk in chunks if chunk.path_in_schema in batch]
     assert sum(wanted) <= sum(fetched) <= 1.05 * sum(wanted)
-    assert len(fetched) <= 2 + (len(footer["row_groups"]) if columns is None else 2 * len(wanted))
+    assert len(fetched) <= 2 + (len(groups) if columns is None else 2 * len(wanted))
 
 
 @pytest.mark.parametrize(

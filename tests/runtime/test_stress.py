@@ -73,6 +73,7 @@ async def footprint():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
 @pytest.mark.timeout(120 + ROUNDS)
 async def test_nothing_grows(tmp_path):
     await ad.Dataset.range(60).map(bytes).write_tfrecord(tmp_path / "records", num_shards=3)

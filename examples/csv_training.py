@@ -8,6 +8,7 @@ import asyncio
 import csv
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer
@@ -19,7 +20,7 @@ EPOCHS, BATCH_SIZE, RATE = 20, 32, 0.1
 
 
 def write_tables(folder):
-    table = load_breast_cancer()
+    table: Any = load_breast_cancer()
     diagnoses = table.target_names[table.target]
     rows = [[*values, name] for values, name in zip(table.data.tolist(), diagnoses, strict=True)]
     for index, name in enumerate(FILES):

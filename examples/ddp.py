@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import distributed
+from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
 
 import aiodata as ad
@@ -26,7 +27,7 @@ STOP_AT_STEP = 40
 
 def points(count, seed):
     x = np.random.default_rng(seed).normal(size=(count, 3)).astype(np.float32)
-    return ad.Dataset.from_tensor_slices((x, x @ np.float32([[1], [-2], [3]]) + 0.5))
+    return ad.Dataset.from_tensor_slices((x, x @ np.array([[1], [-2], [3]], np.float32) + 0.5))
 
 
 def training_batches(rank):
@@ -105,4 +106,4 @@ def run_rank(rank, folder):
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run_rank, (Path(folder),), nprocs=RANKS)
+        spawn(run_rank, (Path(folder),), nprocs=RANKS)

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -29,7 +30,7 @@ FEATURES = {
 
 
 async def write_digits(folder):
-    digits = load_digits()
+    digits: Any = load_digits()
     columns = {"image": digits.data.astype(np.int64), "label": digits.target}
     records = (
         ad.Dataset.from_tensor_slices(columns)

@@ -75,11 +75,13 @@ async def main(folder, options):
 
     counts, colours = np.zeros(len(PHOTOS), int), np.zeros((len(PHOTOS), 3))
     async with input_pipeline(folder / "train-*", **options).open() as stream:
+        given = ""
         for _ in range(STEPS):
             for images, labels in [await anext(stream) for _ in range(NUM_DEVICES)]:
+                given = f"{images.dtype}{images.shape}"
                 np.add.at(counts, labels, 1)
                 np.add.at(colours, labels, images[:, ::8, ::8].mean(axis=(1, 2)))
-        print(f"{STEPS} steps on {NUM_DEVICES} devices, each given {images.dtype}{images.shape}")
+        print(f"{STEPS} steps on {NUM_DEVICES} devices, each given {given}")
         for name, count, colour in zip(PHOTOS, counts, colours, strict=True):
             if count:
                 print(f"{name}: {count} images, mean RGB {(colour / count).astype(int).tolist()}")

@@ -20,7 +20,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import uvloop
@@ -195,7 +195,7 @@ async def listening(app, host, port):
 async def serve(options):
     async with AsyncExitStack() as stack:
         store = stack.enter_context(closing(Store(options.database)))
-        inbox = ad.Inbox(options.queue_size)
+        inbox = ad.Inbox[Any](options.queue_size)
         bodies, lookup = ad.Dataset.from_source(inbox, name="http"), None
         if options.redis:
             from_redis = await stack.enter_async_context(redis_bodies(options, store))

@@ -22,6 +22,7 @@ import numpy as np
 import torch
 import torch._dynamo  # each rank's optimizer would spend seconds on importing this
 from torch import distributed, nn
+from torch.multiprocessing.spawn import start_processes
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 import aiodata as ad
@@ -131,7 +132,7 @@ def main(folder: Path, tokenizer: PreTrainedTokenizerBase) -> None:
     for world_size, last_step in ((4, STOP_AT_STEP), (2, STEPS)):
         # With a fork, no rank spends seconds on imports. No pipeline has run in this process yet.
         arguments = (world_size, folder, tokenizer, last_step)
-        torch.multiprocessing.start_processes(train, arguments, world_size, start_method="fork")
+        start_processes(train, arguments, world_size, start_method="fork")
 
     trained_on = torch.load(folder / "checkpoint.pt", weights_only=True)["checksums"]
     unbroken = token_batches(folder, tokenizer, world_size=1, rank=0).take(STEPS)

@@ -7,6 +7,7 @@ which fits a line to noisy points.
 import asyncio
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ async def decoded_batches(lines):
 
 
 async def train(paths):
-    lines, batches = RandomShuffleQueue(1000, min_after_dequeue=500, seed=0), FIFOQueue(4)
+    lines = RandomShuffleQueue[str](1000, min_after_dequeue=500, seed=0)
+    batches = FIFOQueue[Any](4)
     slope = intercept = points = 0
     async with Coordinator() as coord:
         coord.feed(lines, *(ad.read_text_lines(path).repeat(EPOCHS) for path in paths))

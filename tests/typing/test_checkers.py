@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(__file__).with_name("program.py")
 CHECKERS = {
-    "mypy": ["--config-file=", "--check-untyped-defs", "--ignore-missing-imports"],
+    "mypy": ["--config-file", PROGRAM.with_name("mypy.ini")],
     "pyright": ["--pythonpath", sys.executable],
 }
 

@@ -1,5 +1,7 @@
 """Reading and writing through fsspec, against an S3-compatible server on loopback."""
 
+from urllib.request import urlopen
+
 import pytest
 
 import aiodata as ad
@@ -20,13 +22,15 @@ def options():
     s3fs = import_isolated("s3fs")
     server = import_isolated("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
+    url = "http://{}:{}".format(*server.get_host_and_port())
     try:
-        url = "http://{}:{}".format(*server.get_host_and_port())
         options = {"key": "test", "secret": "test", "endpoint_url": url}
         s3fs.S3FileSystem(**options).mkdir("bucket")
         yield options
     finally:
         POOL.retire_idle()
+        # All servers of a process share their buckets.
+        urlopen(f"{url}/moto-api/reset", b"").close()
         server.stop()
 
 

@@ -26,7 +26,7 @@ def unfinished(s3, folder):
 
 @pytest.mark.parametrize("format", READERS)
 def test_each_format_is_read_back(s3, format):
-    folder = f"s3://sinks/formats/{format}"
+    folder = f"s3://bucket/formats/{format}"
     paths = write(rows(5, format), folder, format, rows_per_file=3, compression="gzip", **s3)
     assert numbers_in(paths, format, **s3) == numbers_in(folder, format, **s3) == list(range(5))
     assert unfinished(s3, folder) == []
@@ -35,7 +35,7 @@ def test_each_format_is_read_back(s3, format):
 def test_a_file_that_is_uploaded_in_parts(s3):
     records = [random.Random(n).randbytes(1 << 20) for n in range(12)]
     in_parts = {"storage_options": {**s3["storage_options"], "default_block_size": 5 << 20}}
-    paths = write(ad.Dataset.from_iterable(records), "s3://sinks/large", "tfrecord", **in_parts)
+    paths = write(ad.Dataset.from_iterable(records), "s3://bucket/large", "tfrecord", **in_parts)
     assert list(ad.read_tfrecord(paths, **s3)) == records
 
 
@@ -47,7 +47,7 @@ def test_a_kill_at_every_request(s3):
     """From the chosen request on, the writer can change nothing, and so cleans nothing up."""
     client = another_client(*s3.values())
     for step in itertools.count():
-        folder, calls = f"s3://sinks/killed/{step}", itertools.count()
+        folder, calls = f"s3://bucket/killed/{step}", itertools.count()
 
         def dying(real, step=step, calls=calls):
             def call(*arguments, **keywords):
@@ -79,7 +79,7 @@ from aiodata._sinks.store import ObjectStore
 
 ObjectStore.move = lambda *_: signal.raise_signal(9)
 options = {"key": "test", "secret": "test", "endpoint_url": sys.argv[1]}
-sink = ad.FileSink("s3://sinks/sigkill", "jsonl", rows_per_file=2, storage_options=options)
+sink = ad.FileSink("s3://bucket/sigkill", "jsonl", rows_per_file=2, storage_options=options)
 asyncio.run(ad.Dataset.range(5).map(lambda n: {"n": n}).write(sink))
 """
 
@@ -87,13 +87,13 @@ asyncio.run(ad.Dataset.range(5).map(lambda n: {"n": n}).write(sink))
 def test_sigkill_between_the_manifest_and_the_name(s3):
     command = [sys.executable, "-c", KILLED, s3["storage_options"]["endpoint_url"]]
     assert subprocess.run(command).returncode == -9
-    paths = write(rows(5), "s3://sinks/sigkill", **s3)
+    paths = write(rows(5), "s3://bucket/sigkill", **s3)
     assert [numbers_in([path], **s3) for path in paths] == [[0, 1], [2, 3, 4]]
 
 
 def test_of_two_writers_the_older_fails_and_a_follower_resumes(s3):
     async def main():
-        folder, released = "s3://sinks/rivals", asyncio.Event()
+        folder, released = "s3://bucket/rivals", asyncio.Event()
         sink = ad.FileSink(folder, "jsonl", rows_per_file=2, **s3)
         followed = ad.read_jsonl(ad.Dataset.follow_files(folder, writers=1, **s3), **s3)
         older = asyncio.create_task(held_at(3, released).write(sink))
@@ -107,8 +107,8 @@ def test_of_two_writers_the_older_fails_and_a_follower_resumes(s3):
         assert [first, *rest] == [{"n": n} for n in range(7)]
 
     asyncio.run(main())
-    assert numbers_in("s3://sinks/rivals", **s3) == list(range(7))
-    assert unfinished(s3, "s3://sinks/rivals") == []
+    assert numbers_in("s3://bucket/rivals", **s3) == list(range(7))
+    assert unfinished(s3, "s3://bucket/rivals") == []
 
 
 def test_a_failure_leaves_no_object(s3):
@@ -118,9 +118,9 @@ def test_a_failure_leaves_no_object(s3):
         return {"n": n}
 
     with pytest.raises(Broken):
-        write(ad.Dataset.range(5).map(row), "s3://sinks/failed", rows_per_file=2, **s3)
-    assert numbers_in("s3://sinks/failed", **s3) == [0, 1]
-    assert unfinished(s3, "s3://sinks/failed") == []
+        write(ad.Dataset.range(5).map(row), "s3://bucket/failed", rows_per_file=2, **s3)
+    assert numbers_in("s3://bucket/failed", **s3) == [0, 1]
+    assert unfinished(s3, "s3://bucket/failed") == []
 
 
 def test_no_bucket_is_created(s3):

@@ -25,7 +25,14 @@ def program(page):
     return "".join(part if n % 2 else "\n" * part.count("\n") for n, part in enumerate(parts))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if program(p).strip()], ids=lambda p: p.name)
+WITH_CODE = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent != ROOT))
+    for page in PAGES
+    if program(page).strip()
+]
+
+
+@pytest.mark.parametrize("page", WITH_CODE)
 def test_the_code_runs(page, tmp_path):
     if needed := re.search(r"(?m)^(?:import|from) (?:aiodata.connectors.)?(torch)", program(page)):
         pytest.importorskip(needed[1])

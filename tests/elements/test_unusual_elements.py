@@ -61,6 +61,7 @@ async def test_keys_go_by_content():
     assert len(await Dataset.from_iterable(nests).unique().to_list()) == 4
 
 
+@pytest.mark.slow
 async def test_very_many_open_keys():
     ds = Dataset.range(50_000).batch(2, key=int, collate=list)
     assert await ds.to_list() == [[x] for x in range(50_000)]

@@ -19,6 +19,8 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.kit import complaints
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).parents[2] / "examples" / "ingest_service.py"
 
 

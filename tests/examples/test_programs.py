@@ -11,6 +11,8 @@ import pytest
 
 from tests.kit import complaints
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -52,7 +54,6 @@ def test_images(run):
     assert redness["flower"] > redness["china"] + 20, "the labels must stay with their images"
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.skipif(
     not all(map(find_spec, ["torch", "transformers"])), reason="needs torch and transformers"

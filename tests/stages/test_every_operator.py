@@ -202,6 +202,7 @@ async def test_in_any_order(name):
     await check_operator(*IN_ANY_ORDER[name], ordered=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPLAYING)
 async def test_nothing_is_lost_after_a_stage_that_may_not_repeat_itself(name):
     rng = np.random.default_rng(0)

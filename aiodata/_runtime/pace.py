@@ -34,6 +34,10 @@ def spans(
         end = start + size if stop is None else min(start + size, stop)
         yielded = perf_counter()
         yield start, end
-        quick = perf_counter() - yielded < _ROUND_SECONDS * ctx.scope.turns
-        meter.chunk_size = 2 * size if quick else max(1, size // 2)
-        start = end
+        meter.chunk_size, start = next_size(ctx, size, yielded), end
+
+
+def next_size(ctx: Context, size: int, yielded: float) -> int:
+    """Twice `size` if downstream has been quick with the chunk given at that time, or else half."""
+    quick = perf_counter() - yielded < _ROUND_SECONDS * ctx.scope.turns
+    return 2 * size if quick else max(1, size // 2)

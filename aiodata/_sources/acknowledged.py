@@ -2,24 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from time import perf_counter
 from typing import Any
 
 from aiodata._calls.retry import Backoff
 from aiodata._runtime.context import Context
-from aiodata._runtime.pace import CHUNK_ELEMENTS
+from aiodata._runtime.pace import CHUNK_ELEMENTS, next_size
 from aiodata._sources.session import Page, Session
 
 
 def read_pages(ctx: Context, session: Session[Any]) -> AsyncGenerator[Page[Any], None]:
     async def pages() -> AsyncGenerator[Page[Any], None]:
-        watch = ctx.watch(live=True)
+        watch, size = ctx.watch(live=True), 0
         while True:
+            most = min(max(ctx.demand(), size), ctx.limit or CHUNK_ELEMENTS, CHUNK_ELEMENTS)
             try:
                 with watch:
-                    page = await session.next_page(min(ctx.demand(), CHUNK_ELEMENTS))
+                    page = await session.next_page(most)
             except StopAsyncIteration:
                 break
+            yielded = perf_counter()
             yield page
+            if session.prefetches:
+                size = next_size(ctx, len(page[0]), yielded)
             del page
         if (page := session.backlog())[0]:
             yield page

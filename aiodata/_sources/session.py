@@ -34,9 +34,9 @@ class Session(Generic[T_co]):
     """Its methods run on asyncio. Those after `aclose` are for a source that acks by message."""
 
     exact = False  # a restore gives just the messages after the position
-    flushing = (
-        False  # it waits for all that it gave to be finished, and gives empty pages meanwhile
-    )
+    prefetches = False  # its messages wait in memory, so it costs nothing to take more than needed
+    # It waits for all that it gave to be finished, and gives empty pages meanwhile.
+    flushing = False
 
     async def next_page(self, most: int) -> Page[T_co]:
         """Wait for up to `most` messages, or raise `StopAsyncIteration`. A drain cancels this."""

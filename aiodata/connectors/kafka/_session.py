@@ -14,6 +14,8 @@ _FLUSH_SECONDS = 0.05  # between the empty pages of a revoke
 
 
 class KafkaSession(Session[Message]):
+    prefetches = True
+
     def __init__(self, settings: Settings, saved: dict[Key, int], commits: Meter) -> None:
         self.exact = settings.fixed is not None
         self._settings, self._assignment = settings, Assignment(saved)

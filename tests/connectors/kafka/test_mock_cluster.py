@@ -67,6 +67,15 @@ async def test_a_partition_that_is_paused_at_its_end_skips_nothing(topic):
     assert [number for number in taken if number % 4 == 3 and number > 0] == [3, 7, 11]
 
 
+async def test_few_messages_are_read_ahead_of_a_slow_consumer(topic):
+    topic.send(range(400))
+    async with topic.messages(partitions=ALL).open() as stream:
+        for _ in range(10):
+            await anext(stream)
+            await asyncio.sleep(0.02)
+        assert stream.stats().stages[0].elements == 10
+
+
 async def test_a_failed_message_comes_again(topic):
     topic.send(range(40))
     with pytest.raises(Broken):

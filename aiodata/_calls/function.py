@@ -91,6 +91,11 @@ class UserFunction:
         target = _unwrap(self.fn)
         return any(map(inspect.iscoroutinefunction, (target, type(target).__call__)))
 
+    @property
+    def direct(self) -> Callable[[Any], Any]:
+        """The same as calling this object, but quicker."""
+        return self.__call__ if self._spread_sizes else self.fn
+
     def __call__(self, element: Any) -> Any:
         if type(element) is tuple and len(element) in self._spread_sizes:
             return self.fn(*element)
@@ -104,8 +109,7 @@ class UserFunction:
         results: list[Any] = []
         slow_calls: list[Timing] = []
         outcome, plain = Outcome(results, slow_calls=slow_calls), None
-        fn = self.__call__ if self._spread_sizes else self.fn
-        remaining, stride, expected = iter(items), 1, 0
+        fn, remaining, stride, expected = self.direct, iter(items), 1, 0
         longest, room = _LONGEST_STRIDE, self.most_bytes
         protect, caller = self.guard.protect, self.caller()
         started = now = perf_counter()

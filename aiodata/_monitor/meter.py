@@ -103,8 +103,8 @@ class Meter:
 
     def time(self, seconds: float, count: int, slow: Sequence[Timing] = ()) -> None:
         """Record `count` calls that took `seconds` in all. The `slow` ones were timed apart."""
-        self.timings.extend(slow)
         for each, several in slow:
+            self.timings.append((each, several))
             seconds, count = seconds - each * several, count - several
         if count > 0:
             self.timings.append((seconds / count, count))

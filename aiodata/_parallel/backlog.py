@@ -1,6 +1,7 @@
 """The jobs of a parallel map that wait for memory, since results turned out larger than thought."""
 
 import heapq
+import math
 
 from aiodata._calls.function import discard
 from aiodata._parallel.job import Job
@@ -24,7 +25,7 @@ class Backlog:
         """Whether the window's other elements, and so many more, fit in memory."""
         return self._window.elements - self.elements + more <= self._window.affordable()
 
-    def take(self, end: int | None) -> list[Job]:
+    def take(self, end: float) -> list[Job]:
         """The jobs that may start now. `end` is the number of the element that ended the data."""
         jobs = []
         while self._heap and self._may_start(self._heap[0][-1], end):
@@ -36,8 +37,8 @@ class Backlog:
         while self._heap:
             discard(self._heap.pop()[-1].begun)
 
-    def _may_start(self, job: Job, end: int | None) -> bool:
-        if end is not None:  # results beyond it are never passed on to make room
+    def _may_start(self, job: Job, end: float) -> bool:
+        if end < math.inf:  # results beyond it are never passed on to make room
             return job.number < end
         # The oldest always starts, since all other results may be waiting for it.
         return self.fits(job.size) or all(job.number <= j.number for j in self._window.jobs)

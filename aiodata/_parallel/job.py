@@ -1,13 +1,27 @@
-"""The unit of work of a parallel map."""
+"""The work of a parallel map, and the jobs that it is cut into."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Hashable
 from dataclasses import dataclass
 from itertools import count, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
-from aiodata._calls.function import Outcome
+from aiodata._calls.function import Outcome, UserFunction
+from aiodata._parallel.executors import Executor
+from aiodata._parallel.rank_limit import RankLimit
 from aiodata._plan.chunk import Origins
 from aiodata._resume.ledger import Entry, Hold
+
+NO_KEY = object()  # in a map without keys, and where the key function failed
+
+
+class Work(NamedTuple):
+    """What a parallel map runs, and where."""
+
+    function: UserFunction
+    executor: Executor | None  # None for tasks on the loop
+    width: int  # how many calls run at once, or AUTOTUNE
+    on_threads: bool  # a call occupies a thread, even if a task makes it
+    limit: RankLimit | None = None  # on the calls of all partitions together
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +39,7 @@ class Job:
     number: int  # the place of its first element in the input
     outcome: Outcome | None = None
     begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
+    key: Hashable = NO_KEY
     hold: Hold | None = None
     rest: list["Job"] | None = None
     nbytes: int = 0  # of its results
@@ -41,6 +56,10 @@ class Job:
         """Whether it is finished, with a single result and nothing else to pass on."""
         outcome = self.outcome
         return outcome is not None and outcome.error is None and len(outcome.results) == 1
+
+
+# One job with any outcome, or several jobs of one element that have each given a result.
+Finished = list[tuple[Job, Outcome]]
 
 
 def cut(entry: Entry, start: int, stop: int, size: int) -> list[Job]:

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import deque
-from itertools import count
+from functools import partial
+from itertools import count, islice
 
 from aiodata._parallel.job import Job
 from aiodata._plan.chunk import Chunk, Position, State, shifted
@@ -25,8 +26,8 @@ class Order:
             self._queue.pop()  # it only moved the position, and this one moves it further
         self._queue.append(job)
 
-    def finish(self, job: Job) -> None:
-        """Note that a job has its outcome, and perhaps a `rest`."""
+    def finish(self, jobs: list[Job]) -> None:
+        """Note that each of these jobs has its outcome, and perhaps a `rest`."""
 
     def keep(self, job: Job, index: int) -> None:
         """Let no position pass this element of the job's entry, which ended the data."""
@@ -41,6 +42,21 @@ class Order:
         if job.rest:
             self._queue.extendleft(reversed(job.rest))
         return shifted(job.entry.chunk.position, job.start)
+
+    def pop_single(self, most: int, last: float) -> tuple[list[Job], Position]:
+        """`pop` for the next jobs that have one result, as far as element number `last`."""
+        jobs, queue = [], self._queue
+        for job in islice(queue, most):
+            if not job.is_one_result() or job.number > last:
+                break
+            jobs.append(job)
+            if job.rest:
+                break
+        for _ in jobs:
+            queue.popleft()
+        queue.extendleft(reversed(jobs[-1].rest or ()))
+        positions = [job.entry.chunk.position for job in jobs]
+        return jobs, partial(_after_each, positions, [job.stop for job in jobs])
 
 
 class FinishOrder(Order):
@@ -58,10 +74,11 @@ class FinishOrder(Order):
         super().add_empty(job)
         self._ledger.frontier = job.entry.chunk.end
 
-    def finish(self, job: Job) -> None:
-        if job.rest:
-            self._hold(job.rest)
-        self._queue.append(job)
+    def finish(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.rest:
+                self._hold(job.rest)
+        self._queue += jobs
 
     def keep(self, job: Job, index: int) -> None:
         self._ledger.hold(job.entry.state_after(index), [job.entry.number + index])
@@ -71,6 +88,16 @@ class FinishOrder(Order):
         if job.hold is None:
             return Chunk.at(self._ledger.state()).position
         return self._ledger.release(job.hold)
+
+    def pop_single(self, most: int, last: float) -> tuple[list[Job], Position]:
+        jobs: list[Job] = []
+        positions = []
+        while len(jobs) < most and (job := self.peek()):
+            if not job.is_one_result() or job.number > last:
+                break
+            jobs.append(job)
+            positions.append(self.pop(job))
+        return jobs, partial(_after_each, positions, [1] * len(jobs))
 
     def _hold(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -121,3 +148,7 @@ class BoundedOrder(FinishOrder):
         while self._overtakers and self._overtakers[0] < number:
             heapq.heappop(self._overtakers)
         return oldest
+
+
+def _after_each(positions: list[Position], counts: list[int], k: int) -> State:
+    return positions[k - 1](counts[k - 1])

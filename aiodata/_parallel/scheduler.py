@@ -1,19 +1,18 @@
 """The flow of a parallel map: input is cut into jobs, which run, and leave as chunks."""
 
 import math
-from functools import partial
 
 from aiodata._calls.failures import Ending, ending_of, is_end, unless_cancelled
 from aiodata._calls.function import Outcome, UserFunction, resolved
 from aiodata._concurrency.signals import Signal
 from aiodata._elements.size import row_nbytes
 from aiodata._parallel.backlog import Backlog
-from aiodata._parallel.dispatcher import Dispatcher, Work
-from aiodata._parallel.job import Job, cut
+from aiodata._parallel.dispatcher import Dispatcher
+from aiodata._parallel.job import Finished, Job, Work, cut
 from aiodata._parallel.keys import KeyQueues
 from aiodata._parallel.order import Order
 from aiodata._parallel.window import Window
-from aiodata._plan.chunk import Chunk, Chunks, Origin, Position, State, joined
+from aiodata._plan.chunk import Chunk, Chunks, Position, joined
 from aiodata._resume.ledger import Entries, Entry
 from aiodata._runtime.calls import skip_or_raise
 from aiodata._runtime.context import Context, Input
@@ -27,11 +26,11 @@ class Scheduler:
         self, ctx: Context, work: Work, order: Order, capacity: int | None, key: UserFunction | None
     ) -> None:
         self._ctx, self._order = ctx, order
-        self._keys = KeyQueues(key) if key else None
+        self._key, self._keys = key and key.direct, KeyQueues()
         self._dispatcher = Dispatcher(ctx, work, self._finish)
         self._window = Window(ctx, self._dispatcher, capacity, keyed=key is not None)
         self._backlog = Backlog(self._window)
-        self._end: int | None = None  # the number of the element whose call ended the data
+        self._end = math.inf  # the number of the element whose call ended the data
         self._ending: Ending | None = None  # what to raise once all results have left
         self._progress = Signal()
 
@@ -60,7 +59,7 @@ class Scheduler:
                         failed = inputs.slice(len(results), job.size)
                         index = job.number + len(results)
                         yield await skip_or_raise(self._ctx, failed, index, error, on_error)
-                        self._pass_turn(job)  # not earlier, since the error might have been final
+                        self._pass_turns([job])  # only now, since the error might have been final
             if self._ending not in (None, StopAsyncIteration):
                 raise self._ending
         finally:
@@ -94,18 +93,18 @@ class Scheduler:
     async def _has_room(self) -> bool:
         """Wait for room. False if a call has ended the data."""
         await self._window.until_vacant()
-        return self._end is None
+        return self._end == math.inf
 
     async def _admit(self, jobs: list[Job]) -> None:
         self._window.add(jobs)
         self._order.add(jobs)
-        if self._keys is None:
+        if self._key is None:
             self._dispatcher.submit(jobs)
             return
         starting: list[Job] = []
         for job in jobs:
             try:
-                label = self._keys.key(job.entry.chunk.items[job.start])
+                label = self._key(job.entry.chunk.items[job.start])
                 if hasattr(type(label), "__await__"):
                     self._dispatcher.submit(starting)
                     starting = []
@@ -113,7 +112,7 @@ class Scheduler:
                 if self._keys.join(job, label):
                     starting.append(job)
             except BaseException as error:
-                self._finish(job, Outcome([], unless_cancelled(error)))
+                self._finish([(job, Outcome([], unless_cancelled(error)))])
         self._dispatcher.submit(starting)
 
     def _pass_through(self, entry: Entry) -> None:
@@ -125,39 +124,47 @@ class Scheduler:
 
     # Finishing
 
-    def _finish(self, job: Job, outcome: Outcome) -> None:
-        results, error, window = outcome.results, outcome.error, self._window
-        done = job.start + len(results)
-        if error is not None and is_end(error):
-            self._order.keep(job, done)
-            if self._end is None or job.entry.number + done < self._end:
-                self._end, self._ending = job.entry.number + done, ending_of(error)
+    def _finish(self, finished: Finished) -> None:
+        jobs, results = [], []
+        for job, outcome in finished:
+            job.outcome = outcome
+            jobs.append(job)
+            results += outcome.results
         if results:
-            window.weigh(job, results)
-        if (tried := done + (error is not None)) < job.stop:
-            rest = cut(job.entry, tried, job.stop, window.job_size())
-            rest[0].begun = outcome.pending
-            window.split(job, rest)
-            self._backlog.add(rest)
-        job.outcome = outcome
-        self._order.finish(job)
+            self._window.weigh(jobs, results)
+        if len(outcome.results) < job.size:  # so this is the only job
+            self._stop_early(job, outcome)
+        self._order.finish(jobs)
         if results:
-            self._pass_turn(job)
+            self._pass_turns(jobs)
             if not self._backlog.fits():
                 self._postpone_waiting()
         self._start_backlog()
         self._progress.notify()
-        window.changed.notify()
+        self._window.changed.notify()
 
-    def _pass_turn(self, job: Job) -> None:
-        if self._keys is not None and (successor := self._keys.pass_turn(job)):
-            self._backlog.add([successor])
+    def _stop_early(self, job: Job, outcome: Outcome) -> None:
+        """Note an end of the data, and leave the elements that were not tried to new jobs."""
+        done, error = job.start + len(outcome.results), outcome.error
+        if error is not None and is_end(error):
+            self._order.keep(job, done)
+            if job.entry.number + done < self._end:
+                self._end, self._ending = job.entry.number + done, ending_of(error)
+        if (tried := done + (error is not None)) < job.stop:
+            rest = cut(job.entry, tried, job.stop, self._window.job_size())
+            rest[0].begun, rest[0].key = outcome.pending, job.key
+            self._window.split(job, rest)
+            self._backlog.add(rest)
+
+    def _pass_turns(self, jobs: list[Job]) -> None:
+        if self._key is not None:
+            self._backlog.add(self._keys.pass_turns(jobs))
 
     def _postpone_waiting(self) -> None:
         """Take back the jobs that have not begun, which were admitted at a smaller size."""
         for job in self._dispatcher.withdraw():
             if job.size > 2 * self._window.job_size():
-                self._finish(job, Outcome([]))  # which cuts it into smaller jobs
+                self._finish([(job, Outcome([]))])  # which cuts it into smaller jobs
             else:
                 self._backlog.add([job])
 
@@ -182,31 +189,19 @@ class Scheduler:
         wanted, window = self._ctx.demand(), self._window
         if window.capacity is None and wanted > 1:
             wanted = max(wanted, window.elements)
-        jobs, results, positions = [], [], []
-        origins: list[Origin] = []
-        for _ in range(min(wanted, chunk_capacity(window.element_bytes))):
-            job = self._order.peek()
-            if job is None or not job.is_one_result() or self._is_past_end(job):
-                break
-            assert job.outcome is not None
-            jobs.append(job)
-            results += job.outcome.results
-            positions.append(self._order.pop(job))
-            if known := job.entry.chunk.origins:
-                origins.append(known[job.start])
+        most = min(wanted, chunk_capacity(window.element_bytes))
+        jobs, position = self._order.pop_single(most, self._end)
         window.remove(jobs)
-        return Chunk(results, partial(_after_each, positions), None, joined(origins, len(results)))
+        results = [job.outcome.results[0] for job in jobs if job.outcome]
+        origins = [known[job.start] for job in jobs if (known := job.entry.chunk.origins)]
+        return Chunk(results, position, None, joined(origins, len(results)))
 
     def _leave(self, job: Job) -> Position:
         self._window.remove([job])
         return self._order.pop(job)
 
     def _is_past_end(self, job: Job) -> bool:
-        return self._end is not None and job.number > self._end
+        return job.number > self._end
 
     def _is_over(self) -> bool:
         return self._ending is not None and all(map(self._is_past_end, self._window.jobs))
-
-
-def _after_each(positions: list[Position], k: int) -> State:
-    return positions[k - 1](1)

@@ -48,14 +48,16 @@ class Tuner:
         self._last_pause = _SHORTEST_PAUSE
         self._pause = 0
 
-    def record(self, now: float, elements: int, seconds: float, cpu_seconds: float) -> None:
-        """Take in a finished job, and perhaps change `width`."""
+    def record(
+        self, now: float, elements: int, seconds: float, cpu_seconds: float, jobs: int = 1
+    ) -> None:
+        """Take in finished jobs, and perhaps change `width`."""
         if self._unsettled or self._round is None:
-            self._unsettled = max(0, self._unsettled - 1)
+            self._unsettled = max(0, self._unsettled - jobs)
             self._round = None if self._unsettled else _Round(now, self._loop_cpu())
             return
         tally = self._round
-        tally.jobs += 1
+        tally.jobs += jobs
         tally.elements += elements
         tally.seconds += seconds
         tally.cpu_seconds += cpu_seconds

@@ -49,12 +49,16 @@ class Window:
         job.stop, job.rest = rest[0].start, rest
         self.jobs.update(rest)
 
-    def weigh(self, job: Job, results: list[Any]) -> None:
-        job.nbytes = size = nbytes(results[-1])
+    def weigh(self, jobs: list[Job], results: list[Any]) -> None:
+        """Count the results of one job, or the single ones of several."""
+        total = size = nbytes(results[-1])
         if len(results) > 1:
-            job.nbytes = items_nbytes(results)
-            size = max(size, job.nbytes // len(results))
-        self._meter.buffered_bytes += job.nbytes
+            total = items_nbytes(results)
+            size = max(size, total // len(results))
+        each = total // len(jobs)
+        for job in jobs:
+            job.nbytes = each
+        self._meter.buffered_bytes += each * len(jobs)
         size, before = size + self.input_bytes + 1, self.element_bytes
         if size != before:
             self.element_bytes = size if size > before else (size + 7 * before) // 8

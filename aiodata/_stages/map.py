@@ -15,8 +15,8 @@ from aiodata._checks import (
     require,
 )
 from aiodata._elements.spec import check_signature
-from aiodata._parallel.dispatcher import Work
 from aiodata._parallel.executors import ExecutorChoice, open_executor
+from aiodata._parallel.job import Work
 from aiodata._parallel.order import BoundedOrder, FinishOrder, Order
 from aiodata._parallel.policy import with_policy
 from aiodata._parallel.rank_limit import RankLimit

@@ -103,3 +103,27 @@ def test_random_map_gives_the_key_its_element():
 def test_a_timeout_that_would_leave_a_call_running_is_refused():
     with pytest.raises(InvalidArgumentError, match="async def"):
         Dataset.range(3).map(abs, 2, key=abs, timeout=1)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+async def test_calls_that_finish_in_one_round_of_the_loop_keep_their_failures_apart(deterministic):
+    calls, failed = defaultdict(list), []
+
+    async def handle(x):
+        await asyncio.sleep(0)
+        calls[x % 20].append(x)
+        if x % 7 == 3:
+            raise Broken
+        return x
+
+    handled = Dataset.range(500).map(
+        handle,
+        32,
+        key=lambda x: x % 20,
+        deterministic=deterministic,
+        on_error=lambda x, error: failed.append(x),
+    )
+    results = await handled.batch(64, collate=list).flat_map(lambda batch: batch).to_list()
+    assert (results if deterministic else sorted(results)) == [x for x in range(500) if x % 7 != 3]
+    assert sorted(failed) == list(range(3, 500, 7))
+    assert calls == {key: list(range(key, 500, 20)) for key in range(20)}

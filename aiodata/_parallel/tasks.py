@@ -1,0 +1,103 @@
+"""Running the jobs of a parallel map on tasks, where each job is one call."""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+
+from aiodata._calls.failures import StageFailure, unless_cancelled
+from aiodata._calls.function import Outcome
+from aiodata._calls.history import ReusedBufferError
+from aiodata._concurrency.bridge import on_caller
+from aiodata._monitor.activity import Activity
+from aiodata._parallel.job import Finished, Job, Work
+from aiodata._parallel.work_queue import WorkQueue
+from aiodata._runtime.context import Context
+from aiodata.errors import WorkerError
+
+
+class Tasks:
+    """Empties `queue`, and tells `finished` how the jobs went.
+
+    Telling costs more than a quick call does. So the first call that succeeds in a round of the
+    loop is told at once, and the others together, after that round. A failure is told by itself.
+    """
+
+    def __init__(self, ctx: Context, work: Work, finished: Callable[[Finished], None]) -> None:
+        self.work = work
+        self.queue: WorkQueue[Job] = WorkQueue(self._wake_worker)
+        self._ctx, self._finished = ctx, finished
+        self._idle: list[asyncio.Future[None]] = []  # waking a task is cheaper than starting one
+        self._untold: Finished | None = None  # `None` before a round's first success
+
+    def _wake_worker(self) -> None:
+        while self._idle:
+            if not (wake := self._idle.pop()).cancelled():
+                wake.set_result(None)
+                return
+        self._ctx.spawn(self._serve())
+
+    async def _serve(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        with self._ctx.meter.at_work() as activity:
+            while True:
+                activity.since = 0.0
+                if self.work.limit is None:
+                    await self._call_each(task, activity)
+                else:
+                    async with self.work.limit.calls:
+                        await self._call_each(task, activity)
+                if task.cancelling():
+                    return
+                self._idle.append(wake := self._ctx.host.loop.create_future())
+                await wake
+
+    async def _call_each(self, task: asyncio.Task[None], activity: Activity) -> None:
+        work, host = self.work, self._ctx.host
+        timings = self._ctx.meter.timings
+        call, protect, clock = work.function.direct, work.function.guard.protect, host.loop.time
+        # With retries or a timeout a task only waits for a thread, which has checked the result.
+        caller = None if work.width == 1 or work.on_threads else task
+        for job in self.queue:
+            begun, job.begun = job.begun, None
+            started, rounds = clock(), host.watch_rounds()
+            activity.since = perf_counter()
+            try:
+                element = job.entry.chunk.items[job.start]
+                result = begun or call(element)
+                if hasattr(type(result), "__await__"):
+                    result = await on_caller(result)
+                outcome = Outcome([result])
+                del result  # the guard counts references
+                protect(outcome.results, element, caller)
+            except StageFailure as failure:
+                outcome = Outcome([], failure.error, fatal=True)
+            except (ReusedBufferError, WorkerError) as error:
+                outcome = Outcome([], error, fatal=True)
+            except BaseException as error:
+                outcome = Outcome([], unless_cancelled(error))
+            if task.cancelling():  # the function swallowed it
+                return
+            outcome.seconds = clock() - started
+            now = perf_counter()
+            timings.append((now - activity.since, 1))
+            activity.since = 0.0
+            if self._untold is not None and outcome.results:
+                self._untold.append((job, outcome))
+            else:
+                self._tell(job, outcome)
+            if host.rounds == rounds and now > host.turn_ends:  # it never waited
+                await host.give_way()
+
+    def _tell(self, job: Job, outcome: Outcome) -> None:
+        earlier, self._untold = self._untold, []
+        if earlier is None:
+            self._ctx.host.loop.call_soon(self._end_round)
+        elif earlier:
+            self._finished(earlier)
+        self._finished([(job, outcome)])
+
+    def _end_round(self) -> None:
+        untold, self._untold = self._untold, None
+        if untold:
+            self._finished(untold)

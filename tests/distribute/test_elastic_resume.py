@@ -73,6 +73,7 @@ def partitioned(rows, world_size, rank, workers):
     return rows.data_parallel(world_size, rank, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_global_batches_are_those_of_an_unbroken_run_on_one_rank(seed, files):
     rng, workers, rounds = random.Random(seed), 0, 1 + seed % 2

@@ -25,6 +25,7 @@ WAYS_OUT = [
 ]
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_program_whose_function_is_stuck():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     programs = [subprocess.Popen([sys.executable, "-c", STUCK + way], **pipes) for way in WAYS_OUT]

@@ -297,6 +297,7 @@ def start(stage, loop):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("stage", STAGES)
 def test_ctrl_c_ends_the_program_with_one_traceback(stage, loop):
@@ -308,6 +309,7 @@ def test_ctrl_c_ends_the_program_with_one_traceback(stage, loop):
     assert errors.count("KeyboardInterrupt\n") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["tasks", "threads", "processes", "loop thread"])
 @pytest.mark.parametrize(
     "pull", ["next(stream)", "async def main(): await anext(stream)\nasyncio.run(main())"]

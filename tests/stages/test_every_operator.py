@@ -8,6 +8,8 @@ import pytest
 from aiodata import AUTOTUNE, Dataset, Retry
 from tests.kit import check_operator
 
+pytestmark = pytest.mark.slow
+
 N = 14
 ALL = list(range(N))
 FOURS = [ALL[i : i + 4] for i in range(0, N, 4)]
@@ -202,7 +204,6 @@ async def test_in_any_order(name):
     await check_operator(*IN_ANY_ORDER[name], ordered=False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", REPLAYING)
 async def test_nothing_is_lost_after_a_stage_that_may_not_repeat_itself(name):
     rng = np.random.default_rng(0)

@@ -25,7 +25,9 @@ def extension(name, helpers=(), **options):
 setup(
     ext_modules=[
         extension(
-            "_records", ["crc32c", "example", "tfrecord"], include_dirs=[numpy.get_include()]
+            "_records",
+            ["crc32c", "example", "gather", "tfrecord"],
+            include_dirs=[numpy.get_include()],
         ),
         # A module of its own, so that a machine without libjpeg-turbo loses nothing else.
         extension("_jpeg", ["resize"], libraries=["jpeg", "m"]),

@@ -1,16 +1,14 @@
 """TFRecord files: each record is a length, its checksum, the payload and the payload's checksum."""
 
 import io
-import os
 import re
 import struct
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
@@ -40,26 +38,6 @@ def unframe(framed: bytes, path: str, offset: int) -> bytes:
         problem = "a record fails its checksum, or is not of the length that the index gives"
         raise DataLossError(problem, path, offset)
     return records[0]
-
-
-def read_records_at(
-    descriptors: ArrayLike, offsets: ArrayLike, lengths: ArrayLike, path_of: Callable[[int], str]
-) -> list[bytes]:
-    """Read and verify records at known places in open files, which are not compressed.
-
-    Record i starts at `offsets[i]` of `descriptors[i]`, and its payload has `lengths[i]` bytes.
-    One descriptor may stand for all. `path_of(i)` names its file in a `DataLossError`.
-    """
-    places = np.empty((np.size(offsets), 3), np.int64)
-    places[:, 0], places[:, 1], places[:, 2] = descriptors, offsets, lengths
-    records = _kernel.records.read_records(places.tobytes()) if _kernel.records else []
-    # The kernel stops at a record that it cannot read, and this then says why.
-    for descriptor, offset, length in places[len(records) :].tolist():
-        framed = os.pread(descriptor, length + FRAMING, offset)
-        # An index that is too long for the file's last record must not pass for a right one.
-        whole = framed if len(framed) == length + FRAMING else b""
-        records.append(unframe(whole, path_of(len(records)), offset))
-    return records
 
 
 def next_record(data: bytes) -> int | None:

@@ -6,6 +6,7 @@
 
 #include "crc32c.h"
 #include "example.h"
+#include "gather.h"
 #include "tfrecord.h"
 
 /* Taking the GIL back can cost more than a short job does, so it is kept for those. */
@@ -66,42 +67,64 @@ static PyObject *py_split_records(PyObject *module, PyObject *args) {
     return result;
 }
 
+typedef struct {
+    int64_t file, offset, length;
+} Place;
+
+/* Prepare the read of a place, and return the bytes that it will fill. */
+static PyObject *start_read(Read *read, PyObject *paths, Place place) {
+    bool has_path = place.file >= 0 && place.file < PyTuple_GET_SIZE(paths) &&
+                    PyBytes_Check(PyTuple_GET_ITEM(paths, place.file));
+    if (!has_path || place.length < 0 || place.length > PY_SSIZE_T_MAX)
+        return PyErr_Format(PyExc_ValueError, "a place has no path, or its length is out of range");
+    PyObject *record = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)place.length);
+    if (!record) return NULL;
+    *read = (Read){place.file, place.offset, place.length,
+                   .path = PyBytes_AS_STRING(PyTuple_GET_ITEM(paths, place.file)),
+                   .payload = (uint8_t *)PyBytes_AS_STRING(record)};
+    return record;
+}
+
+static PyObject *stamp_list(const Read *reads, Py_ssize_t count) {
+    PyObject *stamps = PyList_New(0);
+    for (const Read *read = reads; stamps && read < reads + count; read++) {
+        if (read > reads && read->file == read[-1].file) continue;
+        PyObject *stamp = Py_BuildValue("LLL", (long long)read->file, (long long)read->stamp.size,
+                                        (long long)read->stamp.modified_ns);
+        if (!stamp || PyList_Append(stamps, stamp) < 0) Py_CLEAR(stamps);
+        Py_XDECREF(stamp);
+    }
+    return stamps;
+}
+
 static PyObject *py_read_records(PyObject *module, PyObject *args) {
-    struct {
-        int64_t descriptor, offset, length;
-    } place;
+    PyObject *paths, *result = NULL;
     const char *places;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "y#", &places, &size)) return NULL;
-    Py_ssize_t count = size / (Py_ssize_t)sizeof place, done = 0;
+    if (!PyArg_ParseTuple(args, "O!y#", &PyTuple_Type, &paths, &places, &size)) return NULL;
+    Py_ssize_t count = size / (Py_ssize_t)sizeof(Place);
+    Read *reads = PyMem_Calloc((size_t)count, sizeof(Read));
+    PyObject *records = reads ? PyList_New(count) : PyErr_NoMemory();
+    if (!records) goto done;
 
-    PyObject *records = PyList_New(count);
-    if (!records) return NULL;
     PyObject_GC_UnTrack(records); /* or another thread could find it while it is being filled */
     for (Py_ssize_t i = 0; i < count; i++) {
+        Place place;
         memcpy(&place, places + i * sizeof place, sizeof place);
-        PyObject *record = place.length < 0 || place.length > PY_SSIZE_T_MAX
-                               ? PyErr_Format(PyExc_ValueError, "a length is out of range")
-                               : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)place.length);
-        if (!record) {
-            Py_DECREF(records);
-            return NULL;
-        }
+        PyObject *record = start_read(&reads[i], paths, place);
+        if (!record) goto done;
         PyList_SET_ITEM(records, i, record);
     }
-
     PyThreadState *released = release_gil_if(true);
-    for (; done < count; done++) {
-        memcpy(&place, places + done * sizeof place, sizeof place);
-        uint8_t *payload = (uint8_t *)PyBytes_AS_STRING(PyList_GET_ITEM(records, done));
-        if (!read_record_at((int)place.descriptor, place.offset, payload, (size_t)place.length))
-            break;
-    }
+    bool sound = gather_records(reads, (size_t)count);
     restore_gil(released);
+    PyObject_GC_Track(records);
 
-    PyObject *sound = PyList_GetSlice(records, 0, done);
-    Py_DECREF(records);
-    return sound;
+    result = sound ? Py_BuildValue("ON", records, stamp_list(reads, count)) : Py_NewRef(Py_None);
+done:
+    Py_XDECREF(records);
+    PyMem_Free(reads);
+    return result;
 }
 
 /* A new array that owns its memory. */

@@ -14,10 +14,13 @@ def split_records(data: bytes | memoryview, start: int, limit: int, /) -> tuple[
     may write to `data` meanwhile.
     """
 
-def read_records(places: bytes, /) -> list[bytes]:
-    """The payloads at `places`, up to the first that cannot be read or is damaged.
+def read_records(
+    paths: tuple[bytes, ...], places: bytes, /
+) -> tuple[list[bytes], list[tuple[int, int, int]]] | None:
+    """The payloads at `places`, and each file's number, size and `st_mtime_ns` after its reads.
 
-    Each place is three int64s: a file descriptor, the record's offset and its payload's length.
+    A place is three int64s: the number of a path, the record's offset and its payload's length.
+    Gives None if a record cannot be read, is damaged or has another length.
     """
 
 def parse_context(

@@ -1,10 +1,6 @@
-#define _DEFAULT_SOURCE /* for preadv */
-#define _FILE_OFFSET_BITS 64
-
 #include "tfrecord.h"
 
 #include <string.h>
-#include <sys/uio.h>
 
 #include "crc32c.h"
 
@@ -21,7 +17,7 @@ static bool passes(const uint8_t *data, size_t size, const uint8_t *checksum) {
     return stored == (crc >> 15 | crc << 17) + 0xA282EAD8;
 }
 
-static bool is_sound(const uint8_t *header, Span payload, const uint8_t *footer) {
+bool is_sound_record(const uint8_t *header, Span payload, const uint8_t *footer) {
     return stored_length(header) == span_size(payload) &&
            passes(header, LENGTH_SIZE, header + LENGTH_SIZE) &&
            passes(payload.at, span_size(payload), footer);
@@ -32,7 +28,8 @@ Span find_sound_records(Span data, uint64_t limit, size_t *count) {
     *count = 0;
     while (take_span(&data, HEADER_SIZE, &header) && stored_length(header.at) <= limit &&
            take_span(&data, stored_length(header.at), &payload) &&
-           take_span(&data, FOOTER_SIZE, &footer) && is_sound(header.at, payload, footer.at)) {
+           take_span(&data, FOOTER_SIZE, &footer) &&
+           is_sound_record(header.at, payload, footer.at)) {
         sound.end = data.at;
         ++*count;
     }
@@ -43,12 +40,4 @@ Span take_payload(Span *records) {
     const uint8_t *start = records->at + HEADER_SIZE, *end = start + stored_length(records->at);
     records->at = end + FOOTER_SIZE;
     return (Span){start, end};
-}
-
-bool read_record_at(int descriptor, int64_t offset, uint8_t *payload, size_t length) {
-    uint8_t header[HEADER_SIZE], footer[FOOTER_SIZE];
-    struct iovec parts[] = {{header, HEADER_SIZE}, {payload, length}, {footer, FOOTER_SIZE}};
-    ssize_t size = preadv(descriptor, parts, 3, offset);
-    return size >= 0 && (size_t)size == HEADER_SIZE + length + FOOTER_SIZE &&
-           is_sound(header, (Span){payload, payload + length}, footer);
 }

@@ -28,7 +28,7 @@ from tests.kernel.oracle import check_examples, check_framing, check_reads
 SCHEMA = {"": "int64", "f": "float32", "text": "bytes", "a name of three words": "int64"}
 FEATURES = [(name, ad.VarLenFeature(DTYPES[kind])) for name, kind in SCHEMA.items()]
 SEPARATOR = b"<next>"
-FILE = tempfile.TemporaryFile()  # noqa: SIM115
+FOLDER = tempfile.TemporaryDirectory()
 
 
 def examples(numbers, data):
@@ -40,7 +40,7 @@ def records(numbers, data):
     pieces = enumerate(data.split(SEPARATOR))
     content = b"".join(piece if index % 2 else frame(piece) for index, piece in pieces)
     check_framing(content, min(numbers[0], len(content)), numbers[1] ** 2)
-    check_reads(FILE.fileno(), content, list(numbers[2:4]), list(numbers[4:6]))
+    check_reads(Path(FOLDER.name, "records"), content, list(numbers[2:4]), list(numbers[4:6]))
 
 
 def jpeg(numbers, data):

@@ -2,12 +2,14 @@
 
 import os
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from aiodata import _kernel
 from aiodata._formats import tfrecord
 from aiodata._formats.example import columns
+from aiodata._formats.indexed.layouts import LAYOUTS
 from aiodata.errors import DataLossError, InvalidArgumentError
 
 
@@ -56,7 +58,17 @@ def check_framing(data, start, limit):
     return same_outcome(tfrecord._split_records, data, start, limit)
 
 
-def check_reads(descriptor, data, offsets, lengths):
-    os.ftruncate(descriptor, 0)
-    os.pwrite(descriptor, data, 0)
-    return same_outcome(tfrecord.read_records_at, descriptor, offsets, lengths, str)
+def check_reads(path, data, offsets, lengths):
+    """The kernel must give what the plain code does, and give up where that raises."""
+    path.write_bytes(data)
+    starts, lengths = np.array(offsets, np.int64), np.array(lengths, np.int64)
+    stops, status = starts + lengths + tfrecord.FRAMING, path.stat()
+    with plain_code(), open(path, "rb") as file:
+        read = partial(os.pread, file.fileno())
+        expected = outcome(LAYOUTS["tfrecord"].records, read, path.name, starts, stops)
+    numbers = np.arange(len(starts)) % 2  # the file stands for two
+    stamps = [(number, status.st_size, status.st_mtime_ns) for number in np.unique(numbers)]
+    places = np.column_stack([numbers, starts, lengths]).tobytes()
+    found = _kernel.records.read_records((bytes(path),) * 2, places)
+    assert found == ((expected, stamps) if isinstance(expected, list) else None)
+    return expected

@@ -1,6 +1,5 @@
 """The kernel against the plain code, on seeded random records both valid and damaged."""
 
-import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,9 +9,9 @@ import pytest
 import aiodata as ad
 from aiodata import _kernel
 from aiodata._calls.reuse import ReuseGuard
-from aiodata._formats.tfrecord import frame, read_records_at, unframe
+from aiodata._formats.tfrecord import frame, unframe
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
-from tests.kernel.oracle import check_examples, check_framing, check_reads
+from tests.kernel.oracle import check_examples, check_framing, check_reads, plain_code
 
 PAYLOADS = [random.Random(size).randbytes(size) for size in (5, 0, 1, 7, 8, 9, 40)]
 CONTENT = b"".join(map(frame, PAYLOADS))
@@ -21,9 +20,8 @@ OFFSETS = (LENGTHS + 16).cumsum() - LENGTHS - 16
 
 
 @pytest.fixture
-def descriptor(tmp_path):
-    with open(tmp_path / "records", "w+b") as file:
-        yield file.fileno()
+def path(tmp_path):
+    return tmp_path / "records"
 
 
 @pytest.mark.parametrize("oddity", [0, 0.2])
@@ -52,34 +50,49 @@ def test_framing_with_any_byte_damaged_or_cut():
             assert check_framing(damaged, 0, 1000) == (PAYLOADS[:sound], OFFSETS[sound])
 
 
-def test_reads_by_index(descriptor):
+def test_reads_by_index(path):
     order = [6, 0, 3, 3, 1]
-    found = check_reads(descriptor, CONTENT, OFFSETS[order], LENGTHS[order])
+    found = check_reads(path, CONTENT, OFFSETS[order], LENGTHS[order])
     assert found == [PAYLOADS[index] for index in order]
-    assert check_reads(descriptor, CONTENT, [], []) == []
+    assert check_reads(path, CONTENT, [], []) == []
 
 
-def test_reads_by_index_name_the_damaged_record(descriptor):
+def test_reads_by_index_name_the_damaged_record(path):
     for at in range(len(CONTENT)):
         index = OFFSETS.searchsorted(at, "right") - 1
         flipped = CONTENT[:at] + bytes([CONTENT[at] ^ 1]) + CONTENT[at + 1 :]
         for damaged in (flipped, CONTENT[:at]):
-            error, message = check_reads(descriptor, damaged, OFFSETS, LENGTHS)
+            error, message = check_reads(path, damaged, OFFSETS, LENGTHS)
             assert error is ad.DataLossError
-            assert message.startswith(f"{index}, offset {OFFSETS[index]}: ")
+            assert message.startswith(f"records, offset {OFFSETS[index]}: ")
 
 
 @pytest.mark.parametrize(("index", "excess"), [(0, -1), (0, 1), (0, 16), (6, -1), (6, 1)])
-def test_a_wrong_length_in_the_index(descriptor, index, excess):
-    error, _ = check_reads(descriptor, CONTENT, [OFFSETS[index]], [LENGTHS[index] + excess])
+def test_a_wrong_length_in_the_index(path, index, excess):
+    error, _ = check_reads(path, CONTENT, [OFFSETS[index]], [LENGTHS[index] + excess])
     assert error is ad.DataLossError
 
 
-def test_a_failed_read_is_an_os_error(tmp_path):
-    folder = os.open(tmp_path, os.O_RDONLY)
-    with pytest.raises(IsADirectoryError):
-        read_records_at(folder, [0], [5], str)
-    os.close(folder)
+def test_a_file_that_cannot_be_read_is_left_to_the_plain_code(path):
+    path.write_bytes(CONTENT)
+    records = ad.IndexedFiles(path, "tfrecord", index_dir=path.parent)
+    path.unlink()
+    with pytest.raises(FileNotFoundError):
+        records[:2]
+    path.mkdir()
+    assert _kernel.records.read_records((bytes(path),), np.array([0, 0, 5]).tobytes()) is None
+
+
+def test_sound_records_are_read_by_the_kernel_alone(path, monkeypatch):
+    path.write_bytes(CONTENT)
+    records = ad.IndexedFiles([path, path], "tfrecord", index_dir=path.parent)
+    with plain_code():
+        assert records[::-1] == PAYLOADS[::-1] * 2
+    monkeypatch.delattr(ad.IndexedFiles, "_read")
+    assert records[::-1] == PAYLOADS[::-1] * 2
+    path.write_bytes(CONTENT + frame(b"more"))  # every record is still sound, and in its place
+    with pytest.raises(ad.DataLossError, match="has changed since it was indexed"):
+        records[::-1]
 
 
 def test_unframe():
@@ -95,7 +108,10 @@ def test_unframe():
         ("split_records", (b"abc", 4, 10)),
         ("split_records", (b"abc", -1, 10)),
         ("split_records", ("abc", 0, 10)),
-        ("read_records", (np.array([0, 0, -1]).tobytes(),)),
+        ("read_records", ((b"a",), np.array([0, 0, -1]).tobytes())),
+        ("read_records", ((b"a",), np.array([0, 0, 1, 1, 0, 1]).tobytes())),
+        ("read_records", ((b"a",), np.array([-1, 0, 1]).tobytes())),
+        ("read_records", (("a",), np.array([0, 0, 1]).tobytes())),
         ("parse_context", ((bytearray(3),), ((b"a", 10),))),
         ("parse_context", ((b"",), ((b"a", 11),))),
         ("parse_context", ((b"",), (("a", 10),))),

@@ -4,7 +4,7 @@ import hashlib
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -12,6 +12,7 @@ from typing import Any, Literal, SupportsIndex, overload
 
 import numpy as np
 
+from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer, require
 from aiodata._formats.indexed.index import EXTRA, IndexStore, default_folder, refuse_compressed
 from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
@@ -19,10 +20,9 @@ from aiodata._formats.io.download import Download
 from aiodata._formats.io.file import File
 from aiodata._formats.io.paths import match_files
 from aiodata._formats.io.urls import is_url
-from aiodata._formats.tfrecord import FRAMING, read_records_at
+from aiodata._formats.tfrecord import FRAMING
 from aiodata.errors import DataLossError
 
-_OPEN_AT_ONCE = 16  # files, by each thread
 _SUFFIX = re.compile(r"\.(\w+?)(?:-\d+-of-\d+)?$")
 
 
@@ -76,7 +76,8 @@ class IndexedFiles(Sequence[Any]):
             refuse_compressed(file)
         self._store = IndexStore(folder, format or _by_suffix(self._files), max_record_bytes)
         is_local = not any(is_url(file.location) for file in self._files)
-        self._reads_in_kernel = is_local and self._store.format == "tfrecord"
+        self._paths = tuple(os.fsencode(file.location) for file in self._files)
+        self._suits_kernel = is_local and self._store.format == "tfrecord"
         indexes = self._store.indexes(self._files)
         self._versions = [index.version for index in indexes]
         self._firsts = np.cumsum([0, *(len(index.numbers) - EXTRA for index in indexes)])
@@ -101,8 +102,7 @@ class IndexedFiles(Sequence[Any]):
         if isinstance(index, slice):
             return self.__getitems__(range(len(self))[index])
         place = range(len(self))[operator.index(index)]
-        number = int(self._firsts.searchsorted(place, "right")) - 1
-        return self._read(np.array([number]), np.array([place]))[0]
+        return self._records_at(np.array([place]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """The records at these indices. Each file is opened once, and read from front to back."""
@@ -111,16 +111,7 @@ class IndexedFiles(Sequence[Any]):
         places = np.asarray(indices).astype(np.int64, casting="same_kind")
         if not -len(self) <= places.min() <= places.max() < len(self):
             raise IndexError(f"an index is out of range for {len(self)} records")
-        places %= len(self)
-        order = places.argsort()
-        places = places[order]
-        numbers = self._firsts.searchsorted(places, "right") - 1
-        step = _OPEN_AT_ONCE if self._reads_in_kernel else 1
-        borders = np.flatnonzero(np.diff(numbers))[step - 1 :: step] + 1
-        records: list[Any] = []
-        for start, stop in pairwise([0, *borders.tolist(), len(places)]):
-            records += self._read(numbers[start:stop], places[start:stop])
-        return [records[place] for place in order.argsort().tolist()]
+        return self._records_at(places % len(self))
 
     def __repr__(self) -> str:
         files = f"{len(self._files)} {self._store.format} files"
@@ -130,52 +121,49 @@ class IndexedFiles(Sequence[Any]):
         first, last = self._firsts[number : number + 2]
         return self._numbers[first + EXTRA * number : last + EXTRA * (number + 1)]
 
-    def _read(self, numbers: Offsets, places: Offsets) -> list[Any]:
-        """The records at these places, in these files: all in one, unless the kernel reads."""
-        at, owners = places + EXTRA * numbers, numbers.tolist()
+    def _records_at(self, places: Offsets) -> list[Any]:
+        numbers = self._firsts.searchsorted(places, "right") - 1
+        at = places + EXTRA * numbers
         starts, stops = self._numbers[at + 1], self._numbers[at + 2]
-        file = self._files[owners[0]]
-        if is_url(file.location):
-            with replace(
-                file, download=Download(self._versions[owners[0]])
-            ).open_ranges() as stream:
-                return self._decode(file, partial(_read_range, stream), starts, stops)
-        opened: dict[int, int] = {}
-        try:
-            for number in set(owners):
-                opened[number] = os.open(self._files[number].location, os.O_RDONLY)
-            if not self._reads_in_kernel:
-                return self._decode(file, partial(os.pread, opened[owners[0]]), starts, stops)
-            descriptors, sizes = list(map(opened.__getitem__, owners)), stops - starts - FRAMING
-            return read_records_at(
-                descriptors, starts, sizes, lambda i: self._files[owners[i]].path
-            )
-        finally:
-            self._close(opened)
+        if records := self._read_in_kernel(numbers, starts, stops):
+            return records
+        order = places.argsort()
+        numbers, starts, stops = numbers[order], starts[order], stops[order]
+        borders = np.flatnonzero(np.diff(numbers)) + 1
+        for first, end in pairwise([0, *borders.tolist(), len(places)]):
+            records += self._read(int(numbers[first]), starts[first:end], stops[first:end])
+        return [records[place] for place in order.argsort().tolist()]
 
-    def _close(self, opened: dict[int, int]) -> None:
-        """Files are checked only now, so that a write during the reads shows too."""
-        try:
-            statuses = list(map(os.fstat, opened.values()))
-        finally:
-            for descriptor in opened.values():
-                os.close(descriptor)
-        for number, status in zip(opened, statuses, strict=True):
-            if [status.st_size, status.st_mtime_ns] != self._versions[number][:2]:
-                self._check_unchanged(number)
-
-    def _decode(
-        self, file: File, read: Callable[[int, int], bytes], starts: Offsets, stops: Offsets
-    ) -> list[Any]:
-        decode, path, records = LAYOUTS[self._store.format].decode, file.path, []
-        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-            if len(data := read(stop - start, start)) != stop - start:
-                raise DataLossError("the file ends inside a record", path, start)
-            records.append(decode(data, path, start))
+    def _read_in_kernel(self, numbers: Offsets, starts: Offsets, stops: Offsets) -> list[Any]:
+        """All of the records or none. The kernel does not say what is wrong, but `_read` does."""
+        if not (self._suits_kernel and _kernel.records):
+            return []
+        places = np.array([numbers, starts, stops - starts - FRAMING], np.int64).T
+        records, stamps = _kernel.records.read_records(self._paths, places.tobytes()) or ([], [])
+        for stamp in stamps:
+            self._check_unchanged(*stamp)
         return records
 
-    def _check_unchanged(self, number: int) -> None:
+    def _read(self, number: int, starts: Offsets, stops: Offsets) -> list[Any]:
+        """Records of one file."""
+        file, layout = self._files[number], LAYOUTS[self._store.format]
+        if is_url(file.location):
+            with replace(file, download=Download(self._versions[number])).open_ranges() as stream:
+                return layout.records(partial(_read_range, stream), file.path, starts, stops)
+        descriptor = os.open(file.location, os.O_RDONLY)
+        try:
+            return layout.records(partial(os.pread, descriptor), file.path, starts, stops)
+        finally:
+            try:
+                status = os.fstat(descriptor)  # only now, so that a write during the reads shows
+            finally:
+                os.close(descriptor)
+            self._check_unchanged(number, status.st_size, status.st_mtime_ns)
+
+    def _check_unchanged(self, number: int, size: int, modified_ns: int) -> None:
         """Another time of writing is harmless in itself: a worker may have a copy of the file."""
+        if [size, modified_ns] == self._versions[number][:2]:
+            return
         file = self._files[number]
         [index] = self._store.indexes([file])
         if not np.array_equal(index.numbers, self._numbers_of(number)):

@@ -31,6 +31,17 @@ class Layout(NamedTuple):
     starts: Callable[[File, int], Iterator[Offsets]]  # takes `max_record_bytes`
     decode: Callable[[bytes, str, int], Any]  # takes the path and the offset, for errors
 
+    def records(
+        self, read: Callable[[int, int], bytes], path: str, starts: Offsets, stops: Offsets
+    ) -> list[Any]:
+        """Read and decode each of these spans of a file. `read` takes a size and an offset."""
+        records = []
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            if len(data := read(stop - start, start)) != stop - start:
+                raise DataLossError("the file ends inside a record", path, start)
+            records.append(self.decode(data, path, start))
+        return records
+
 
 def _tfrecord_starts(file: File, limit: int) -> Iterator[Offsets]:
     for block in TFRecord(max_record_bytes=limit).read(file, Place()):

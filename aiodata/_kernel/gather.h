@@ -1,0 +1,22 @@
+/* Reading TFRecords from known places in many files. None of this touches a Python object. */
+#pragma once
+
+#include "wire.h"
+
+/* What shows that a file has changed. */
+typedef struct {
+    int64_t size, modified_ns;
+} Stamp;
+
+/* One record to read. The caller sets all but `stamp`. */
+typedef struct {
+    int64_t file; /* a number that stands for `path` */
+    int64_t offset, length;
+    const char *path;
+    uint8_t *payload; /* room for `length` bytes */
+    Stamp stamp;      /* set in the first read of each file */
+} Read;
+
+/* Sort the reads by file and offset, and do them, with one file open at a time. Returns false
+ * unless every record could be read, is sound and has the length that was expected. */
+bool gather_records(Read *reads, size_t count);

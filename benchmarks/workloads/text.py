@@ -1,6 +1,5 @@
 """The input of a language model, from files of text to packed batches."""
 
-import json
 import os
 from functools import partial
 from pathlib import Path
@@ -92,6 +91,8 @@ def zephon(trial: Trial):
             .pack_flat(LENGTH, algorithm="wrap", max_sequences_per_bin=LENGTH, pad_token_id=0)
             .batch(BATCH, drop_last=False)
             .options(canonical_replicas=PARTITIONS, auto_validation="off")
+            # Its threads hand over one sample at a time, so it is over twice as fast without them.
+            .options(runner="inline", prefetch_batches=0, default_stage_prefetch=0)
         )
         for batch in pipeline:
             rows = [record.payload for record in batch.records]
@@ -101,6 +102,7 @@ def zephon(trial: Trial):
 @workload.contestant("Grain", "peer", share=0.5)
 def grain(trial: Trial):
     import grain
+    import orjson
 
     class Documents(grain.experimental.FlatMapTransform):
         max_fan_out = FILES.length
@@ -110,7 +112,7 @@ def grain(trial: Trial):
 
     def read(path: str) -> list[np.ndarray]:
         with open(path, "rb") as lines:
-            return tokenize_records(list(map(json.loads, lines)))
+            return tokenize_records(list(map(orjson.loads, lines)))
 
     corpus.tokenizer()
     trial.start()
@@ -137,11 +139,11 @@ def datasets(trial: Trial):
         positions = np.concatenate([*map(np.arange, sizes), *padding])
         return {"input_ids": tokens.reshape(-1, LENGTH), "positions": positions.reshape(-1, LENGTH)}
 
+    files = FILES.files(trial.size)
+    load = partial(datasets.load_dataset, "json", data_files=files, split="train", streaming=True)
+    load()  # which reads nothing, but imports over a hundred modules the first time
     corpus.tokenizer()
     trial.start()
-    texts = datasets.load_dataset(
-        "json", data_files=FILES.files(trial.size), split="train", streaming=True
-    )
-    rows = texts.map(packed, batched=True, batch_size=FILES.length, remove_columns="text")
+    rows = load().map(packed, batched=True, batch_size=FILES.length, remove_columns="text")
     for batch in rows.iter(BATCH):
         trial.add({key: np.stack(column) for key, column in batch.items()})

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from aiodata._elements.columns import LARGE_ROW, Columns
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, Position, State
 from aiodata._resume.cursor import Cursors
 from aiodata._runtime.context import Context
@@ -14,7 +15,7 @@ async def in_rounds(ctx: Context, partitions: list[Chunks], states: list[State])
     After a restore in mid-round, some partitions have given more than others. Those that are
     behind go first, and so finish that round.
     """
-    cursors = Cursors.of(partitions, states)
+    cursors = Cursors.of([ctx.own(_large_as_rows(chunks)) for chunks in partitions], states)
     counts = {number: state["count"] for number, state in enumerate(states)}  # of those going on
     while counts:
         lowest = min(counts.values())
@@ -44,6 +45,14 @@ async def in_rounds(ctx: Context, partitions: list[Chunks], states: list[State])
         if ready:
             yield _woven(cursors, ready)
     yield Chunk.at(partial(_now, cursors.state()))
+
+
+async def _large_as_rows(chunks: Chunks) -> Chunks:
+    """Weaving columns copies them twice, and slices each of them for every few rows."""
+    async for chunk in chunks:
+        items = chunk.items
+        is_large = isinstance(items, Columns) and items.nbytes() > LARGE_ROW * len(items)
+        yield chunk.replace(list(items)) if is_large else chunk
 
 
 def _woven(cursors: Cursors, choices: list[int]) -> Chunk:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from aiodata._elements.nest import (
     children,
+    is_dict_of_arrays,
     leaves,
     map_leaves,
     map_parts,
@@ -20,6 +22,7 @@ from aiodata._elements.tensors import is_plain_tensor, is_tensor, torch
 Items = Sequence[Any]  # a list, a range or Columns
 IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 PLAIN_ARRAYS = (np.ndarray, np.memmap)  # a memmap differs only in where its data lies
+LARGE_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to copy twice
 
 
 class Columns(Sequence[Any]):
@@ -50,6 +53,8 @@ class Columns(Sequence[Any]):
         if not parts:
             return (rebuild(nest, ()) for _ in range(self.length))
         rows = zip(*map(self._rows, parts.values()), strict=True)
+        if type(nest) is dict:
+            return map(dict, map(zip, repeat(tuple(parts)), rows))
         return rows if type(nest) is tuple else (rebuild(nest, row) for row in rows)
 
     def map(self, fn: Callable[[NDArray[Any]], NDArray[Any]], length: int) -> "Columns":
@@ -65,6 +70,8 @@ class Columns(Sequence[Any]):
 
 
 def _schema(nest: Any) -> Any:
+    if is_dict_of_arrays(nest):
+        return {key: (array.dtype, array.shape[1:]) for key, array in nest.items()}
     parts = children(nest)
     if parts is None:
         return type(nest), nest.dtype, nest.shape[1:]
@@ -89,12 +96,17 @@ def concatenate(pieces: Sequence[Items]) -> Items:
     if columns and len(columns) == len(pieces):
         schema = columns[0].schema()
         if all(piece.schema() == schema for piece in columns[1:]):
-            nests = [piece.arrays for piece in columns]
-            return Columns(zip_leaves(_join, nests), sum(map(len, pieces)))
+            return Columns(_joined([piece.arrays for piece in columns]), sum(map(len, pieces)))
     rows: list[Any] = []
     for piece in pieces:
         rows += piece
     return rows
+
+
+def _joined(nests: list[Any]) -> Any:
+    if is_dict_of_arrays(nests[0]):
+        return {key: np.concatenate([nest[key] for nest in nests]) for key in nests[0]}
+    return zip_leaves(_join, nests)
 
 
 def _join(arrays: Sequence[Any], _: object) -> Any:

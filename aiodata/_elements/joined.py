@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from aiodata._elements.columns import Columns
 from aiodata._elements.documents import ADDED_KEYS, Document
 
+Indices = NDArray[np.intp]
 _Parts = dict[Any, list[NDArray[Any]]]  # for each key, the array of each document
 
 
 class JoinedDocuments:
     """Documents end to end, as far as they fill whole rows."""
 
-    def __init__(self, parts: _Parts, sizes: list[int], length: int) -> None:
+    def __init__(self, parts: _Parts, sizes: list[int], length: int, begun: int) -> None:
         self._parts, self._length = parts, length
+        self._begun = begun  # how many of the documents come before the elements
         self._starts = np.cumsum([0, *sizes])  # of each document, and then the end of the last
         self._row_starts = np.arange(0, self._starts[-1] + 1, length)
         self.row_count = len(self._row_starts) - 1
@@ -38,14 +40,14 @@ class JoinedDocuments:
             return None
         sizes, *others = [list(map(len, arrays)) for arrays in parts.values()]
         is_valid = all(other == sizes for other in others)
-        return JoinedDocuments(parts, sizes, length) if is_valid else None
+        return JoinedDocuments(parts, sizes, length, len(begun)) if is_valid else None
 
-    def places_after_rows(self) -> list[tuple[int, int]]:
-        """After each row: how many documents have ended, and the offset in the next."""
+    def places_after_rows(self) -> tuple[Indices, Indices]:
+        """After each row: how many of the elements have ended, and the offset in the next."""
         stops = self._row_starts[1:]
         ended = self._starts.searchsorted(stops)
         ended -= self._starts[ended] > stops
-        return list(zip(ended.tolist(), (stops - self._starts[ended]).tolist(), strict=True))
+        return ended - self._begun, stops - self._starts[ended]
 
     def rows(self, start: int, stop: int) -> Columns:
         segments = slice(self._firsts[start], self._firsts[stop])

@@ -8,16 +8,22 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from aiodata.errors import InvalidArgumentError
 
 Path = tuple[Any, ...]
 
 _NULLABLE_RECORD = {dict, type(None)}
+_ARRAY = {np.ndarray}
+_USUAL_LEAVES = {np.ndarray, int, float, str, bytes, list}  # which are worth a shortcut
 
 
 def children(value: Any) -> dict[Any, Any] | None:
     """The parts of a nest by key, or `None` for a leaf."""
     kind = type(value)
+    if kind in _USUAL_LEAVES:
+        return None
     if isinstance(value, dict):
         return value
     if isinstance(value, tuple) and (kind is tuple or hasattr(kind, "_fields")):
@@ -75,12 +81,21 @@ def map_parts(fn: Callable[[Any], Any], value: Any) -> Any:
     return nest
 
 
+def is_dict_of_arrays(nest: Any) -> bool:
+    """Most columns and batches are, and walking one needs no recursion."""
+    return type(nest) is dict and _ARRAY.issuperset(map(type, nest.values()))
+
+
 def leaves(nest: Any) -> list[Any]:
+    if is_dict_of_arrays(nest):
+        return list(nest.values())
     parts = children(nest)
     return [nest] if parts is None else [leaf for part in parts.values() for leaf in leaves(part)]
 
 
 def map_leaves(fn: Callable[[Any], Any], nest: Any) -> Any:
+    if is_dict_of_arrays(nest):
+        return {key: fn(array) for key, array in nest.items()}
     parts = children(nest)
     if parts is None:
         return fn(nest)
@@ -97,6 +112,8 @@ def zip_leaves(
     describe one element.
     """
     kinds = set(map(type, nests))
+    if kinds <= _USUAL_LEAVES:
+        return fn(nests, path)
     if any(UserDict in kind.__mro__ for kind in kinds):
         return zip_leaves(fn, [dict(n) if isinstance(n, UserDict) else n for n in nests], path)
     first = nests[0]

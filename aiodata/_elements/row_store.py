@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aiodata._elements.columns import Columns, Items, objects
+from aiodata._elements.columns import LARGE_ROW, Columns, Items, objects
 from aiodata._elements.nest import leaves, zip_leaves
 
 Places = NDArray[np.intp]
-
-_LARGEST_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to copy twice
 
 
 class RowStore:
@@ -52,7 +50,7 @@ class RowStore:
     def _fits(self, items: Columns) -> bool:
         if self._columns is None:
             is_numpy = all(isinstance(array, np.ndarray) for array in leaves(items.arrays))
-            return is_numpy and items.nbytes() <= _LARGEST_ROW * len(items)
+            return is_numpy and items.nbytes() <= LARGE_ROW * len(items)
         return bool(items.schema() == self._columns.schema())
 
     def _claim(self, count: int) -> Places:

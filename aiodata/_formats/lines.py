@@ -13,6 +13,8 @@ from aiodata._formats.io.file import File
 from aiodata._formats.io.text import check_encoding, excerpt, open_text, undecodable
 from aiodata.errors import DataLossError
 
+_DECODER = json.JSONDecoder()
+
 
 @dataclass(frozen=True)
 class _Lines:
@@ -103,7 +105,7 @@ class JsonLines(_Lines):
             with closing(self._texts(file, start.offset)) as texts:
                 for offset, text in texts:
                     for line in text.replace("\r", "\n").split("\n"):
-                        size = len(line.encode()) + 1
+                        size = len(line if line.isascii() else line.encode()) + 1
                         if line.strip():
                             yield Found(offset, size, _parse_json(line, offset))
                             count += 1
@@ -121,6 +123,12 @@ def parse_json_line(line: str, path: str, offset: int) -> object:
 
 
 def _parse_json(line: str, offset: int) -> object:
+    try:  # `json.loads` does this too, but takes longer than a short line to look for spaces
+        value, end = _DECODER.raw_decode(line)
+        if end == len(line):
+            return value
+    except (ValueError, RecursionError):
+        pass
     try:
         # Files that were joined end to end have byte order marks between them.
         return json.loads(line.removeprefix("\ufeff"))

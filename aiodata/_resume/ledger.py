@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from aiodata._plan.chunk import Chunk, LazyState, Origin, Origins, Position, State, constant
@@ -26,6 +26,10 @@ class Entry:
     def slice(self, start: int, stop: int) -> "Entry":
         chunk = self.chunk.slice(start, stop)
         return Entry(self.number + start, self.state_after(start), chunk, chunk.end)
+
+    def hollow(self) -> "Entry":
+        """Its places without its elements, for a position to keep."""
+        return replace(self, chunk=self.chunk.replace(range(self.chunk.size)))
 
 
 Entries = AsyncGenerator[Entry, None]

@@ -1,7 +1,7 @@
 """`pack`: rows of one length, made of documents of any length."""
 
 import bisect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Number
@@ -12,10 +12,11 @@ import numpy as np
 
 from aiodata._checks import check_integer, require
 from aiodata._elements.documents import Document
+from aiodata._elements.joined import Indices
 from aiodata._plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._plan.node import INFINITE, UNKNOWN, Stage, frozen, is_live
 from aiodata._plan.traits import SHARDABLE
-from aiodata._resume.ledger import Hold, Ledger, entries
+from aiodata._resume.ledger import Entry, Hold, Ledger, entries
 from aiodata._resume.state import past_the_end
 from aiodata._runtime.context import Context, Input
 from aiodata._stages.batch import flusher
@@ -71,13 +72,12 @@ class Pack(Packing):
             skip, end = source.replay.to_skip(skip), entry.chunk.end
             failure, first = entry.chunk.failure, 0
             if not skip and (joined := finished.join(segments, entry.chunk.items)):
-                places = [(ended - len(segments), at) for ended, at in joined.places_after_rows()]
-                states: list[LazyState] = [
-                    partial(save, entry.state_after(ended), at) for ended, at in places
-                ]
-                for chunk in finished.cut(joined, states):
+                counts, offsets = joined.places_after_rows()
+                after_rows = partial(_after_rows, save, entry.hollow(), counts, offsets)
+                for chunk in finished.cut(joined, after_rows):
                     yield chunk
-                (first, skip), passed, segments, room = places[-1], states[-1], [], self.length
+                first, skip = int(counts[-1]), int(offsets[-1])
+                passed, segments, room = partial(after_rows, joined.row_count), [], self.length
             for index, element in enumerate(entry.chunk.items[first:], first):
                 try:
                     document = Document.of(element)
@@ -114,6 +114,12 @@ class Pack(Packing):
             yield finished.alone(segments, flusher(ctx)(passed) if source.drained else passed)
         elif not source.drained:
             yield Chunk.at(passed)
+
+
+def _after_rows(
+    save: Callable[[LazyState, int], State], entry: Entry, counts: Indices, offsets: Indices, k: int
+) -> State:
+    return save(entry.state_after(int(counts[k - 1])), int(offsets[k - 1]))
 
 
 @frozen

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiodata._elements.documents import Document, Row, RowBuilder, are_alike
 from aiodata._elements.joined import JoinedDocuments
-from aiodata._plan.chunk import Chunk, LazyState, State
+from aiodata._plan.chunk import Chunk, LazyState, Position, State, shifted
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata.errors import InvalidArgumentError
@@ -43,10 +43,10 @@ class FinishedRows:
         joined = JoinedDocuments.of(begun, list(elements), self._length)
         return joined if joined and joined.row_count else None
 
-    def cut(self, joined: JoinedDocuments, states: list[LazyState]) -> Iterator[Chunk]:
+    def cut(self, joined: JoinedDocuments, position: Position) -> Iterator[Chunk]:
         for start in range(0, joined.row_count, self._capacity):
             stop = min(start + self._capacity, joined.row_count)
-            yield Chunk(joined.rows(start, stop), partial(_state_after, states[start:stop]))
+            yield Chunk(joined.rows(start, stop), shifted(position, start))
 
     def alone(self, row: Row, after: LazyState) -> Chunk:
         try:

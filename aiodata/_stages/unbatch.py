@@ -1,6 +1,5 @@
 """`unbatch`: the rows of each element."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -59,9 +58,7 @@ class Unbatch(Stage):
                     raise past_the_end(self)
                 if not rows:
                     yield Chunk.at(after)
-                within = partial(
-                    _within, source.replay, replace(part, chunk=_hollow(part.chunk)), len(rows)
-                )
+                within = partial(_within, source.replay, part.hollow(), len(rows))
                 most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
                 origin = None if part.chunk.origins is None else list(part.chunk.origins)
                 for start in range(skip, len(rows), most):
@@ -108,11 +105,6 @@ def _flatten(batches: Items) -> Columns | None:
         return None
     count = len(batches) * widths.pop()[0]
     return batches.map(lambda array: array.reshape(count, *array.shape[2:]), count)
-
-
-def _hollow(chunk: Chunk) -> Chunk:
-    """The chunk's places without its elements, for a position to keep."""
-    return chunk.replace(range(chunk.size))
 
 
 def _within(replay: Replay, entry: Entry, rows: int, start: int, k: int) -> State:

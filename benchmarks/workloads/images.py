@@ -18,10 +18,13 @@ JOB = Job(size=3_200, step=FILES.length, digest=photos.digest, checksum=FILES.ch
 
 workload = Workload(
     "3,200 JPEGs of about 480x370 in 8 TFRecord files: parse, decode, crop to 224, batch 64. "
-    "`aiodata` uses `AUTOTUNE`. The partial decode skips what lies outside the crop, so it does "
-    "less work than the rest.",
+    "`aiodata` uses `AUTOTUNE`. tf.data has a decoder of its own, and the other peers call the "
+    "same Pillow function as `aiodata`. `aiodata.image` and the partial decode skip what lies "
+    "outside the crop, so they do less work than the rest.",
     [
         Target("aiodata", ["torchdata", "tf.data", "DataLoader", "SPDL"], at_least=1),
+        Target("aiodata", ["torchdata", "DataLoader", "SPDL"], at_least=1),
+        Target("aiodata.image", ["tf.data partial decode"], at_least=1),
         Target("aiodata", ["one core"], times=CORES, at_least=0.9),
         Target("aiodata", [FIXED], at_least=0.9),
         Target("aiodata with state()", ["aiodata"], at_least=0.95),
@@ -68,6 +71,21 @@ async def aiodata_with_state(trial: Trial):
 
 
 workload.contestant(FIXED, "aiodata")(partial(aiodata, calls=CORES))
+
+
+@workload.contestant("aiodata.image", "aiodata", tolerance=0.01)  # it rounds the corner otherwise
+async def aiodata_image(trial: Trial):
+    import aiodata as ad
+    from aiodata.image import center_crop
+
+    def crop(record: bytes):
+        feature = tfrecords.Example.FromString(record).features.feature
+        pixels = center_crop(feature["image"].bytes_list.value[0], CROP)
+        return pixels, feature["label"].int64_list.value[0]
+
+    trial.start()
+    records = ad.read_tfrecord(FILES.files(trial.size), num_parallel_reads=2)
+    await trial.aconsume(records.map(crop, ad.AUTOTUNE).batch(BATCH).prefetch())
 
 
 @workload.contestant("torchdata", "peer")

@@ -9,7 +9,7 @@ from aiodata._elements.identity import identity
 
 
 def test_unique_keeps_images_as_bytes():
-    images = np.random.default_rng(0).integers(255, size=(2, 128, 128, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(255, size=(2, 384, 384, 3), dtype=np.uint8)
     ds = Dataset.from_tensor_slices(images).repeat(2).unique()
     assert len(list(ds)) == 2
     tracemalloc.start()

@@ -1,6 +1,5 @@
 """Running the jobs of a parallel map on a fixed or tuned number of tasks or threads."""
 
-from collections.abc import Callable
 from functools import partial
 from time import thread_time
 
@@ -8,7 +7,7 @@ from aiodata._calls.function import Outcome, discard
 from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.signals import call_on
 from aiodata._parallel.executors import Executor
-from aiodata._parallel.job import Finished, Job, Work
+from aiodata._parallel.job import Job, OnFinished, Work
 from aiodata._parallel.tasks import Tasks
 from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
 from aiodata._parallel.work_queue import WorkQueue
@@ -22,7 +21,7 @@ _FIRST_TASKS = 8
 class Dispatcher:
     """Tells `finished`, on the loop, of each job that was submitted."""
 
-    def __init__(self, ctx: Context, work: Work, finished: Callable[[Finished], None]) -> None:
+    def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
         self.width = work.width
         self.job_size = 1
         self._ctx, self.work, self._finished = ctx, work, finished
@@ -64,7 +63,7 @@ class Dispatcher:
     def _thread_worker(self, executor: Executor | None) -> None:
         assert executor is not None
         for job in self._threads:
-            call_on(self._ctx.host.loop, self._finish, [(job, self._run(job, executor))])
+            call_on(self._ctx.host.loop, self._finish, [job], self._run(job, executor))
 
     def _run(self, job: Job, executor: Executor) -> Outcome:
         try:
@@ -77,8 +76,7 @@ class Dispatcher:
             discard(outcome.pending)
         return outcome
 
-    def _finish(self, finished: Finished) -> None:
-        _, outcome = finished[0]
+    def _finish(self, jobs: list[Job], outcome: Outcome) -> None:
         if self._closed:
             discard(outcome.pending)
             return
@@ -87,25 +85,24 @@ class Dispatcher:
             self.job_size = 1
             self._choose_workers(self.work._replace(executor=None, on_threads=False))
         try:
-            self._measure(finished)
-            self._finished(finished)
+            self._measure(outcome, len(jobs))
+            self._finished(jobs, outcome)
         except Exception as error:  # the loop would only log it, and the job would never leave
             self._ctx.resources.report(error)
 
-    def _measure(self, finished: Finished) -> None:
-        ctx, tuner, (_, first) = self._ctx, self._tuner, finished[0]
-        count, cpu_seconds = len(first.results) * len(finished), first.cpu_seconds
-        seconds = sum([outcome.seconds for _, outcome in finished])
+    def _measure(self, outcome: Outcome, jobs: int) -> None:
+        ctx, tuner, count = self._ctx, self._tuner, len(outcome.results)
+        seconds, cpu_seconds = outcome.seconds, outcome.cpu_seconds
         ctx.meter.busy_seconds += seconds
         ctx.meter.saturated_seconds += max(
             seconds / (self.width * ctx.scope.parallel_copies), cpu_seconds / ctx.resources.cpus
         )
         if count and self.work.executor:
-            ctx.meter.time(seconds, count, first.slow_calls)
+            ctx.meter.time(seconds, count, outcome.slow_calls)
             fitting = int(_JOB_SECONDS * count / max(seconds, 1e-9))
             self.job_size = max(1, min(fitting, max(2 * count, self.job_size), _LARGEST_JOB))
         if tuner is not None:
-            tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, len(finished))
+            tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
             if tuner.width != self.width:
                 self._resize()
             if tuner.holds_gil:

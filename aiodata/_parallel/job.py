@@ -1,6 +1,6 @@
 """The work of a parallel map, and the jobs that it is cut into."""
 
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from itertools import count, repeat
 from typing import Any, NamedTuple
@@ -12,6 +12,9 @@ from aiodata._plan.chunk import Origins
 from aiodata._resume.ledger import Entry, Hold
 
 NO_KEY = object()  # in a map without keys, and where the key function failed
+# The outcome of each job that gave one result, which the job holds. With an outcome for each, every
+# wave of calls would start the garbage collector.
+ONE_RESULT = Outcome([])
 
 
 class Work(NamedTuple):
@@ -38,6 +41,7 @@ class Job:
     stop: int
     number: int  # the place of its first element in the input
     outcome: Outcome | None = None
+    result: Any = None  # if the outcome is `ONE_RESULT`
     begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
     key: Hashable = NO_KEY
     hold: Hold | None = None
@@ -52,14 +56,9 @@ class Job:
     def origins(self) -> Origins:
         return self.entry.chunk.origins_of(self.start, self.stop)
 
-    def is_one_result(self) -> bool:
-        """Whether it is finished, with a single result and nothing else to pass on."""
-        outcome = self.outcome
-        return outcome is not None and outcome.error is None and len(outcome.results) == 1
 
-
-# One job with any outcome, or several jobs of one element that have each given a result.
-Finished = list[tuple[Job, Outcome]]
+# It takes one job with any outcome, or several jobs with an outcome that has a result for each.
+OnFinished = Callable[[list[Job], Outcome], None]
 
 
 def cut(entry: Entry, start: int, stop: int, size: int) -> list[Job]:

@@ -5,7 +5,7 @@ from collections import deque
 from functools import partial
 from itertools import count, islice
 
-from aiodata._parallel.job import Job
+from aiodata._parallel.job import ONE_RESULT, Job
 from aiodata._plan.chunk import Chunk, Position, State, shifted
 from aiodata._resume.ledger import Ledger
 
@@ -47,7 +47,7 @@ class Order:
         """`pop` for the next jobs that have one result, as far as element number `last`."""
         jobs, queue = [], self._queue
         for job in islice(queue, most):
-            if not job.is_one_result() or job.number > last:
+            if job.outcome is not ONE_RESULT or job.number > last:
                 break
             jobs.append(job)
             if job.rest:
@@ -93,7 +93,7 @@ class FinishOrder(Order):
         jobs: list[Job] = []
         positions = []
         while len(jobs) < most and (job := self.peek()):
-            if not job.is_one_result() or job.number > last:
+            if job.outcome is not ONE_RESULT or job.number > last:
                 break
             jobs.append(job)
             positions.append(self.pop(job))

@@ -8,7 +8,7 @@ from aiodata._concurrency.signals import Signal
 from aiodata._elements.size import row_nbytes
 from aiodata._parallel.backlog import Backlog
 from aiodata._parallel.dispatcher import Dispatcher
-from aiodata._parallel.job import Finished, Job, Work, cut
+from aiodata._parallel.job import ONE_RESULT, Job, Work, cut
 from aiodata._parallel.keys import KeyQueues
 from aiodata._parallel.order import Order
 from aiodata._parallel.window import Window
@@ -38,7 +38,7 @@ class Scheduler:
         self._ctx.spawn(self._feed(entries, source))
         try:
             while job := await self._next_job():
-                if job.is_one_result():
+                if job.outcome is ONE_RESULT:
                     yield self._single_results()
                     continue
                 assert job.outcome is not None
@@ -112,7 +112,7 @@ class Scheduler:
                 if self._keys.join(job, label):
                     starting.append(job)
             except BaseException as error:
-                self._finish([(job, Outcome([], unless_cancelled(error)))])
+                self._finish([job], Outcome([], unless_cancelled(error)))
         self._dispatcher.submit(starting)
 
     def _pass_through(self, entry: Entry) -> None:
@@ -124,16 +124,17 @@ class Scheduler:
 
     # Finishing
 
-    def _finish(self, finished: Finished) -> None:
-        jobs, results = [], []
-        for job, outcome in finished:
-            job.outcome = outcome
-            jobs.append(job)
-            results += outcome.results
+    def _finish(self, jobs: list[Job], outcome: Outcome) -> None:
+        first, results = jobs[0], outcome.results
+        if outcome.error is None and len(results) == len(jobs):
+            for job, result in zip(jobs, results, strict=True):
+                job.outcome, job.result = ONE_RESULT, result
+        else:
+            first.outcome = outcome
         if results:
             self._window.weigh(jobs, results)
-        if len(outcome.results) < job.size:  # so this is the only job
-            self._stop_early(job, outcome)
+        if len(results) < first.size:
+            self._stop_early(first, outcome)
         self._order.finish(jobs)
         if results:
             self._pass_turns(jobs)
@@ -164,7 +165,7 @@ class Scheduler:
         """Take back the jobs that have not begun, which were admitted at a smaller size."""
         for job in self._dispatcher.withdraw():
             if job.size > 2 * self._window.job_size():
-                self._finish([(job, Outcome([]))])  # which cuts it into smaller jobs
+                self._finish([job], Outcome([]))  # which cuts it into smaller jobs
             else:
                 self._backlog.add([job])
 
@@ -192,7 +193,7 @@ class Scheduler:
         most = min(wanted, chunk_capacity(window.element_bytes))
         jobs, position = self._order.pop_single(most, self._end)
         window.remove(jobs)
-        results = [job.outcome.results[0] for job in jobs if job.outcome]
+        results = [job.result for job in jobs]
         origins = [known[job.start] for job in jobs if (known := job.entry.chunk.origins)]
         return Chunk(results, position, None, joined(origins, len(results)))
 

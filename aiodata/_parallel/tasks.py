@@ -1,7 +1,6 @@
 """Running the jobs of a parallel map on tasks, where each job is one call."""
 
 import asyncio
-from collections.abc import Callable
 from time import perf_counter
 
 from aiodata._calls.failures import StageFailure, unless_cancelled
@@ -9,7 +8,7 @@ from aiodata._calls.function import Outcome
 from aiodata._calls.history import ReusedBufferError
 from aiodata._concurrency.bridge import on_caller
 from aiodata._monitor.activity import Activity
-from aiodata._parallel.job import Finished, Job, Work
+from aiodata._parallel.job import Job, OnFinished, Work
 from aiodata._parallel.work_queue import WorkQueue
 from aiodata._runtime.context import Context
 from aiodata.errors import WorkerError
@@ -18,16 +17,18 @@ from aiodata.errors import WorkerError
 class Tasks:
     """Empties `queue`, and tells `finished` how the jobs went.
 
-    Telling costs more than a quick call does. So the first call that succeeds in a round of the
+    Telling costs more than a quick call does. So the first call that ends in a round of the
     loop is told at once, and the others together, after that round. A failure is told by itself.
     """
 
-    def __init__(self, ctx: Context, work: Work, finished: Callable[[Finished], None]) -> None:
+    def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
         self.work = work
         self.queue: WorkQueue[Job] = WorkQueue(self._wake_worker)
         self._ctx, self._finished = ctx, finished
         self._idle: list[asyncio.Future[None]] = []  # waking a task is cheaper than starting one
-        self._untold: Finished | None = None  # `None` before a round's first success
+        self._has_told = False  # in this round of the loop
+        self._untold: list[Job] = []
+        self._outcome = Outcome([])  # of all the untold jobs
 
     def _wake_worker(self) -> None:
         while self._idle:
@@ -82,22 +83,32 @@ class Tasks:
             now = perf_counter()
             timings.append((now - activity.since, 1))
             activity.since = 0.0
-            if self._untold is not None and outcome.results:
-                self._untold.append((job, outcome))
+            if self._has_told and outcome.results:
+                self._untold.append(job)
+                self._outcome.results += outcome.results
+                self._outcome.seconds += outcome.seconds
             else:
                 self._tell(job, outcome)
             if host.rounds == rounds and now > host.turn_ends:  # it never waited
                 await host.give_way()
 
     def _tell(self, job: Job, outcome: Outcome) -> None:
-        earlier, self._untold = self._untold, []
-        if earlier is None:
+        if not self._has_told:
+            self._has_told = True
             self._ctx.host.loop.call_soon(self._end_round)
-        elif earlier:
-            self._finished(earlier)
-        self._finished([(job, outcome)])
+        self._tell_untold()
+        self._finished([job], outcome)
 
     def _end_round(self) -> None:
-        untold, self._untold = self._untold, None
-        if untold:
-            self._finished(untold)
+        self._has_told = False
+        self._tell_untold()
+
+    def _tell_untold(self) -> None:
+        if self._untold:
+            jobs, outcome, self._untold, self._outcome = (
+                self._untold,
+                self._outcome,
+                [],
+                Outcome([]),
+            )
+            self._finished(jobs, outcome)

@@ -24,13 +24,19 @@ workload = Workload(
 )
 
 
+def import_pyarrow() -> None:
+    """All that would otherwise be imported on first use, and so on the clock."""
+    import pyarrow.compute
+    import pyarrow.csv
+
+    pyarrow.array([0])  # which imports pandas, if that is installed
+
+
 @workload.contestant("aiodata", "aiodata")
 async def aiodata(trial: Trial):
-    import pyarrow.compute
-    import pyarrow.csv  # noqa: F401 (else aiodata imports them on first use)
-
     from aiodata.recipes import make_csv_dataset
 
+    import_pyarrow()
     trial.start()
     files = FILES.files(trial.size)
     await trial.aconsume(make_csv_dataset(files, BATCH, num_epochs=1, shuffle_seed=0))
@@ -52,6 +58,7 @@ def bare_pyarrow(trial: Trial, whole_files: bool):
     types = dict.fromkeys(table.FLOATS, "float32") | dict.fromkeys(table.INTS, "int64")
     options = {"convert_options": csv.ConvertOptions(column_types=types)}
 
+    import_pyarrow()
     trial.start()
     for path in FILES.files(trial.size):
         # Reading a whole file uses every core, and holds all of it in memory.

@@ -23,6 +23,8 @@ from aiodata._formats.io.file import File
 from aiodata._formats.io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
+_BLOCK_BYTES = 4 << 20  # A block takes dozens of numpy's calls, and each may wait for the GIL.
+
 
 @dataclass(frozen=True)
 class Csv:
@@ -33,7 +35,7 @@ class Csv:
     schema: Schema
     ignore_errors: bool = False
     max_record_bytes: int = MAX_RECORD_BYTES
-    block_bytes: int = 1 << 20
+    block_bytes: int = _BLOCK_BYTES
     parse_threads: int = 1  # Above 1, they last as long as a `read`.
 
     def __post_init__(self) -> None:
@@ -48,7 +50,7 @@ class Csv:
             closing(map_ahead(self._parse, blocks, self.parse_threads)) as parsed,
         ):
             for rows, columns, good in parsed:
-                if not self.ignore_errors:
+                if len(good) < len(rows) and not self.ignore_errors:
                     good = good[good == np.arange(len(good))]  # those before the first bad row
                     columns = {name: values[: len(good)] for name, values in columns.items()}
                 skipped = len(rows) - len(good) if self.ignore_errors else 0
@@ -82,10 +84,9 @@ class Csv:
             wanted = [column.index for column in schema.columns]
             texts, split = split_cells(rows, schema.dialect, schema.width, wanted)
             converted = convert(texts, schema)
-        values, misfits = zip(*converted, strict=True)
-        bad = np.any(misfits, axis=0)
+        values, bad = converted
         if bad.any():
-            values = tuple(array[~bad] for array in values)
+            values = [array[~bad] for array in values]
         return rows, dict(zip(schema.names, values, strict=True)), split[~bad]
 
     def _explain(self, rows: Rows, path: str) -> str:
@@ -122,7 +123,7 @@ class CsvPerFile:
     max_record_bytes: int
     parse_threads: int
     delimiter_given: bool  # If not, a file that the dialect's does not fit may show its own.
-    block_bytes: int = 1 << 20
+    block_bytes: int = _BLOCK_BYTES
     _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
 
     def codec_for(self, *samples: File) -> Csv:

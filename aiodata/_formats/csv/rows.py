@@ -74,7 +74,7 @@ class RowCutter:
                 rows = self._cut(buffer)
                 too_long = np.flatnonzero(rows.ends - rows.starts > self.max_record_bytes)
                 if rows := rows[: too_long[0]] if len(too_long) else rows:
-                    buffer.take(int(rows.ends[-1]))
+                    buffer.skip(int(rows.ends[-1]))
                     if rows := self._without_filler(rows):
                         yield rows
                 else:
@@ -108,12 +108,12 @@ class RowCutter:
 
     def _skip_preamble(self, buffer: ReadBuffer, file: File) -> None:
         if line := _sep_line(buffer):
-            buffer.take(line.end())
+            buffer.skip(line.end())
         left = self.dialect.skip_rows
         while left and (buffer.data or not buffer.ended):
             # Until the next byte is read, a last CR may be half of a CRLF.
             lines = buffer.data.splitlines(keepends=True)[: None if buffer.ended else -1][:left]
-            buffer.take(sum(map(len, lines)))
+            buffer.skip(sum(map(len, lines)))
             left -= len(lines)
             if not lines:
                 self._fill(buffer, file)

@@ -5,7 +5,7 @@ to it wherever it fails or the two might disagree.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,11 @@ from aiodata._formats.csv.schema import Schema
 _SEARCH_BYTES = 1 << 18
 _STRINGS_PER_CALL = 1 << 14  # Making Python strings holds the GIL.
 
-Converted = tuple[NDArray[Any], NDArray[np.bool_]]  # the values, and which cells do not fit
+Mask = NDArray[np.bool_]
+Converted = tuple[list[NDArray[Any]], Mask]  # columns, and which rows have a cell that does not fit
 
 
-def convert_clean(rows: Rows, schema: Schema) -> list[Converted] | None:
+def convert_clean(rows: Rows, schema: Schema) -> Converted | None:
     """Let pyarrow parse straight into numbers. Give None if it fails, or might misread a cell."""
     dialect = schema.dialect
     # It would take " -999" for a number even if -999 means missing.
@@ -32,31 +33,30 @@ def convert_clean(rows: Rows, schema: Schema) -> list[Converted] | None:
     if unusual or _may_have_leading_zero(rows.data, dialect.field_delim):
         return None
 
-    def convert_alike(arrays: list[Any], columns: list[Column]) -> list[Converted]:
+    def convert_alike(arrays: list[Any], columns: list[Column]) -> Converted:
         chunks = [chunk for array in arrays for chunk in array.chunks]
         return _cast_together(chunks, columns, dialect)
 
     types = {column.index: _arrow_type(column) for column in schema.columns}
     try:
         table = read_table(rows, dialect, schema.width, types)
-        return _by_kind(table.columns, schema.columns, convert_alike)
+        return _in_groups(table.columns, schema.columns, _by_kind(schema.columns), convert_alike)
     except ValueError:
         return None
 
 
-def convert(texts: Sequence[Any], schema: Schema) -> list[Converted]:
+def convert(texts: Sequence[Any], schema: Schema) -> Converted:
     """Convert columns of text, marking the cells that do not fit."""
 
-    def convert_alike(texts: list[Any], columns: list[Column]) -> list[Converted]:
+    def convert_alike(texts: list[Any], columns: list[Column]) -> Converted:
         try:
             return _cast_together(texts, columns, schema.dialect)
         except ValueError:
             if len(columns) == 1:
-                return [_parse_each(texts[0], columns[0], schema.dialect)]
-            pairs = zip(texts, columns, strict=True)
-            return [convert_alike([text], [column])[0] for text, column in pairs]
+                return _parse_each(texts[0], columns[0], schema.dialect)
+            return _in_groups(texts, columns, [[i] for i in range(len(columns))], convert_alike)
 
-    return _by_kind(texts, schema.columns, convert_alike)
+    return _in_groups(texts, schema.columns, _by_kind(schema.columns), convert_alike)
 
 
 def parse_cell(cell: str, column: Column, dialect: Dialect) -> Any:
@@ -68,32 +68,40 @@ def parse_cell(cell: str, column: Column, dialect: Dialect) -> Any:
     return column.parse(cell if is_text else dialect.plain_number(cell))
 
 
-def _by_kind(
-    arrays: Sequence[Any],
-    columns: Sequence[Column],
-    convert_alike: Callable[[list[Any], list[Column]], list[Converted]],
-) -> list[Converted]:
-    """Convert like columns together: each call into pyarrow may have to wait for the GIL."""
+def _by_kind(columns: Sequence[Column]) -> Iterable[list[int]]:
+    """Like columns are converted together: each call into pyarrow may have to wait for the GIL."""
     groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
     for index, column in enumerate(columns):
         groups[column.type, column.whole].append(index)
-    converted: dict[int, Converted] = {}
-    for group in groups.values():
-        results = convert_alike([arrays[i] for i in group], [columns[i] for i in group])
-        converted.update(zip(group, results, strict=True))
-    return [converted[index] for index in range(len(columns))]
+    return groups.values()
 
 
-def _cast_together(arrays: list[Any], columns: list[Column], dialect: Dialect) -> list[Converted]:
+def _in_groups(
+    arrays: Sequence[Any],
+    columns: Sequence[Column],
+    groups: Iterable[list[int]],
+    convert_alike: Callable[[list[Any], list[Column]], Converted],
+) -> Converted:
+    converted: dict[int, NDArray[Any]] = {}
+    bad = np.zeros(len(arrays[0]), bool)
+    for group in groups:
+        values, misfits = convert_alike([arrays[i] for i in group], [columns[i] for i in group])
+        converted.update(zip(group, values, strict=True))
+        bad |= misfits
+    return [converted[index] for index in range(len(columns))], bad
+
+
+def _cast_together(arrays: list[Any], columns: list[Column], dialect: Dialect) -> Converted:
     values, missing = _cast(pyarrow().concat_arrays(arrays), columns[0], dialect)
     shape = len(columns), len(values) // len(columns)
-    results = list(zip(values.reshape(shape), missing.reshape(shape), strict=True))
+    results, misfits = list(values.reshape(shape)), np.zeros(shape[1], bool)
     if missing.any():
-        for column, (array, absent) in zip(columns, results, strict=True):
-            if column.default is not None:
+        for column, array, absent in zip(columns, results, missing.reshape(shape), strict=True):
+            if column.default is None:
+                misfits |= absent
+            else:
                 array[absent] = column.default
-                absent[:] = False
-    return results
+    return results, misfits
 
 
 def _parse_each(text: Any, column: Column, dialect: Dialect) -> Converted:
@@ -103,10 +111,10 @@ def _parse_each(text: Any, column: Column, dialect: Dialect) -> Converted:
             values[index] = parse_cell(cell, column, dialect)
         except ValueError:
             misfits[index] = True
-    return values, misfits
+    return [values], misfits
 
 
-def _cast(array: Any, column: Column, dialect: Dialect) -> Converted:
+def _cast(array: Any, column: Column, dialect: Dialect) -> tuple[NDArray[Any], Mask]:
     """Give the values and which are missing, or raise a `ValueError` to leave it to `parse`."""
     pa = pyarrow()
     if column.dtype.kind == "O":
@@ -115,13 +123,14 @@ def _cast(array: Any, column: Column, dialect: Dialect) -> Converted:
     if array.type == pa.string():
         array = _numbers(array, column, dialect)
     missing = np.zeros(len(array), bool)
-    if array.null_count:
+    if has_nulls := bool(array.null_count):
         missing = array.is_null().to_numpy(zero_copy_only=False, writable=True)
         array = array.fill_null(column.dtype.type(0).item())
     values = array.to_numpy(zero_copy_only=False)
     if column.dtype.kind == "f" and (np.abs(values) > column.largest).any():
         raise ValueError("too large")
-    return values.astype(column.dtype), missing
+    # pyarrow's memory is read-only, and defaults are written in place of the nulls.
+    return values.astype(column.dtype, copy=has_nulls), missing
 
 
 def _arrow_type(column: Column) -> Any:
@@ -142,7 +151,7 @@ def _numbers(text: Any, column: Column, dialect: Dialect) -> Any:
     return text.cast(_arrow_type(column))
 
 
-def _missing(text: Any, dialect: Dialect) -> NDArray[np.bool_]:
+def _missing(text: Any, dialect: Dialect) -> Mask:
     found = pyarrow("pyarrow.compute").is_in(text, pyarrow().array(list(dialect.missing)))
     return np.array(found)
 

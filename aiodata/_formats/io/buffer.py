@@ -33,6 +33,10 @@ class ReadBuffer:
             self.fill()
 
     def take(self, size: int) -> bytes:
-        taken, self.data = self.data[:size], self.data[size:]
-        self.offset += len(taken)
+        taken = self.data[:size]
+        self.skip(size)
         return taken
+
+    def skip(self, size: int) -> None:
+        self.offset += min(size, len(self.data))
+        self.data = self.data[size:]

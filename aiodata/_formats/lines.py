@@ -96,6 +96,8 @@ class TextLines(_Lines):
 class JsonLines(_Lines):
     """The JSON value on each line. Blank lines are passed over."""
 
+    block_bytes: int = 1 << 19  # Each is a trip to a thread, and documents are long.
+
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         return in_blocks(self._values(file, start), start, self.block_bytes)
 

@@ -168,14 +168,24 @@ static bool read_record(Span record, uint32_t section, NameTable *names, Column 
     return true;
 }
 
+enum { RECORDS_AHEAD = 2, CACHE_LINE = 64, MOST_PREFETCHED = 2048 };
+
+/* Another core has usually written the record, and its place in memory follows no pattern. */
+static inline void prefetch(Span record) {
+    for (size_t at = 0; at < span_size(record) && at < MOST_PREFETCHED; at += CACHE_LINE)
+        __builtin_prefetch(record.at + at);
+}
+
 bool parse_examples(const Span *records, size_t record_count, uint32_t section, Column *columns,
                     size_t column_count) {
     NameTable names;
     bool sound = make_name_table(&names, columns, column_count);
     for (size_t i = 0; sound && i < column_count; i++) /* the usual need is one number a record */
         sound = reserve(&columns[i].values, record_count * sizeof(int64_t));
-    for (size_t i = 0; sound && i < record_count; i++)
+    for (size_t i = 0; sound && i < record_count; i++) {
+        if (i + RECORDS_AHEAD < record_count) prefetch(records[i + RECORDS_AHEAD]);
         sound = read_record(records[i], section, &names, columns, column_count);
+    }
     for (size_t i = 0; sound && i < column_count; i++)
         sound = !columns[i].counts.size || store_ones(&columns[i]);
     free(names.slots);

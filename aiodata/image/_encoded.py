@@ -1,17 +1,24 @@
 """An encoded image as it is seen upright, whose boxes are decoded on demand."""
 
+import os
+from pathlib import Path
+
 from aiodata._checks import check_integer
 from aiodata.errors import DataLossError, InvalidArgumentError
 from aiodata.image._decoders import DAMAGE, Box, Pixels, Size, open_decoder
 from aiodata.image._orientation import AS_STORED, read_orientation
 
-Data = bytes | bytearray | memoryview
+Data = bytes | bytearray | memoryview | os.PathLike[str]
 
 
 class EncodedImage:
     def __init__(self, data: Data, apply_exif_orientation: bool, max_pixels: int) -> None:
-        if not isinstance(data, Data):
-            raise InvalidArgumentError(f"data must be an image's bytes, not {type(data).__name__}")
+        self._path = None
+        if isinstance(data, os.PathLike):
+            self._path, data = os.fspath(data), Path(data).read_bytes()
+        if not isinstance(data, bytes | bytearray | memoryview):
+            found = type(data).__name__
+            raise InvalidArgumentError(f"data must be an image's bytes or a Path, not {found}")
         check_integer("max_pixels", max_pixels, 1)
         self._max_pixels = max_pixels
         try:
@@ -20,8 +27,10 @@ class EncodedImage:
             exif = self._decoder.exif() if apply_exif_orientation else b""
         except InvalidArgumentError:
             raise
+        except DataLossError as error:
+            raise DataLossError(str(error), self._path) from None
         except DAMAGE as error:
-            raise _damaged(error) from None
+            raise self._damaged(error) from None
         self._orientation = read_orientation(exif)
         self.height, self.width = self._decoder.size[:: -1 if self._orientation.transpose else 1]
 
@@ -49,7 +58,7 @@ class EncodedImage:
         try:
             return self._decoder.decode(box, size, antialias, mirror)
         except DAMAGE as error:
-            raise _damaged(error) from None
+            raise self._damaged(error) from None
 
     def _check_pixels(self, what: str, size: Size) -> None:
         if size[0] * size[1] > self._max_pixels:
@@ -58,6 +67,5 @@ class EncodedImage:
                 f"which is more than max_pixels={self._max_pixels}"
             )
 
-
-def _damaged(error: Exception) -> DataLossError:
-    return DataLossError(f"the image cannot be decoded: {error}")
+    def _damaged(self, error: Exception) -> DataLossError:
+        return DataLossError(f"the image cannot be decoded: {error}", self._path)

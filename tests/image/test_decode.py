@@ -174,6 +174,21 @@ def test_random_damage_gives_pixels_or_our_error(format):
     assert refused > 10
 
 
+def test_a_path_is_read_and_is_named_if_the_image_is_damaged(tmp_path):
+    path, data = tmp_path / "photo.png", encode(picture(), "PNG")
+    path.write_bytes(data)
+    assert np.array_equal(image.decode(path), image.decode(data))
+    jpeg = encode(picture())
+    at = jpeg.index(b"\xff\xda") + 6  # a scan's choice of tables, which only decoding checks
+    for damaged in (b"", data[:-20], jpeg[:at] + b"\x33" + jpeg[at + 1 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(ad.DataLossError, match=r"photo\.png: .*image") as caught:
+            image.center_crop(path, 50)
+        assert caught.value.path == str(path)
+    with pytest.raises(FileNotFoundError):
+        image.decode(tmp_path / "absent.png")
+
+
 def test_another_format_is_named_by_its_first_bytes():
     with pytest.raises(ad.DataLossError, match=r"JPEG, PNG or WebP.*GIF8"):
         image.decode(encode(picture(), "GIF"))

@@ -68,21 +68,27 @@ static PyObject *py_split_records(PyObject *module, PyObject *args) {
 }
 
 typedef struct {
-    int64_t file, offset, length;
+    int64_t slot, file, offset, length;
 } Place;
 
-/* Prepare the read of a place, and return the bytes that it will fill. */
-static PyObject *start_read(Read *read, PyObject *paths, Place place) {
+/* Prepare the read of a place, and put the bytes that it will fill in their slot of `records`.
+ * Returns false, with an exception set, if the place is out of range or memory runs out. */
+static bool start_read(Read *read, Place place, PyObject *paths, PyObject *records) {
     bool has_path = place.file >= 0 && place.file < PyTuple_GET_SIZE(paths) &&
                     PyBytes_Check(PyTuple_GET_ITEM(paths, place.file));
-    if (!has_path || place.length < 0 || place.length > PY_SSIZE_T_MAX)
-        return PyErr_Format(PyExc_ValueError, "a place has no path, or its length is out of range");
+    bool has_slot = place.slot >= 0 && place.slot < PyList_GET_SIZE(records) &&
+                    !PyList_GET_ITEM(records, place.slot);
+    if (!has_path || !has_slot || place.length < 0 || place.length > PY_SSIZE_T_MAX) {
+        PyErr_SetString(PyExc_ValueError, "a place needs a path, a slot of its own and a length");
+        return false;
+    }
     PyObject *record = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)place.length);
-    if (!record) return NULL;
+    if (!record) return false;
+    PyList_SET_ITEM(records, place.slot, record);
     *read = (Read){place.file, place.offset, place.length,
                    .path = PyBytes_AS_STRING(PyTuple_GET_ITEM(paths, place.file)),
                    .payload = (uint8_t *)PyBytes_AS_STRING(record)};
-    return record;
+    return true;
 }
 
 static PyObject *stamp_list(const Read *reads, Py_ssize_t count) {
@@ -111,9 +117,7 @@ static PyObject *py_read_records(PyObject *module, PyObject *args) {
     for (Py_ssize_t i = 0; i < count; i++) {
         Place place;
         memcpy(&place, places + i * sizeof place, sizeof place);
-        PyObject *record = start_read(&reads[i], paths, place);
-        if (!record) goto done;
-        PyList_SET_ITEM(records, i, record);
+        if (!start_read(&reads[i], place, paths, records)) goto done;
     }
     PyThreadState *released = release_gil_if(true);
     bool sound = gather_records(reads, (size_t)count);

@@ -19,8 +19,9 @@ def read_records(
 ) -> tuple[list[bytes], list[tuple[int, int, int]]] | None:
     """The payloads at `places`, and each file's number, size and `st_mtime_ns` after its reads.
 
-    A place is three int64s: the number of a path, the record's offset and its payload's length.
-    Gives None if a record cannot be read, is damaged or has another length.
+    A place is four int64s: its index in the result, the number of a path, the record's offset and
+    its payload's length. They are read in order, so sort them by file. Gives None if a record
+    cannot be read, is damaged or has another length.
     """
 
 def parse_context(

@@ -4,7 +4,6 @@
 #include "gather.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -14,12 +13,6 @@
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
 #endif
-
-static int by_place(const void *first, const void *second) {
-    const Read *a = first, *b = second;
-    if (a->file != b->file) return a->file < b->file ? -1 : 1;
-    return (a->offset > b->offset) - (a->offset < b->offset);
-}
 
 static bool read_record(int descriptor, const Read *read) {
     uint8_t header[HEADER_SIZE], footer[FOOTER_SIZE];
@@ -53,7 +46,6 @@ static bool read_file(Read *first, Read *end) {
 }
 
 bool gather_records(Read *reads, size_t count) {
-    qsort(reads, count, sizeof *reads, by_place);
     for (Read *first = reads, *end = reads; first < reads + count; first = end) {
         while (end < reads + count && end->file == first->file) end++;
         if (!read_file(first, end)) return false;

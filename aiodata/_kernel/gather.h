@@ -14,9 +14,9 @@ typedef struct {
     int64_t offset, length;
     const char *path;
     uint8_t *payload; /* room for `length` bytes */
-    Stamp stamp;      /* set in the first read of each file */
+    Stamp stamp;      /* set in the first read of each run */
 } Read;
 
-/* Sort the reads by file and offset, and do them, with one file open at a time. Returns false
- * unless every record could be read, is sound and has the length that was expected. */
+/* Do the reads in order. A file is opened once for each run of reads from it. Returns false unless
+ * every record could be read, is sound and has the length that was expected. */
 bool gather_records(Read *reads, size_t count);

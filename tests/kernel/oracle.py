@@ -66,9 +66,10 @@ def check_reads(path, data, offsets, lengths):
     with plain_code(), open(path, "rb") as file:
         read = partial(os.pread, file.fileno())
         expected = outcome(LAYOUTS["tfrecord"].records, read, path.name, starts, stops)
-    numbers = np.arange(len(starts)) % 2  # the file stands for two
+    slots = np.arange(len(starts))
+    numbers = slots // 2  # the file stands for several
     stamps = [(number, status.st_size, status.st_mtime_ns) for number in np.unique(numbers)]
-    places = np.column_stack([numbers, starts, lengths]).tobytes()
-    found = _kernel.records.read_records((bytes(path),) * 2, places)
-    assert found == ((expected, stamps) if isinstance(expected, list) else None)
+    places = np.column_stack([slots[::-1], numbers, starts, lengths]).tobytes()
+    found = _kernel.records.read_records((bytes(path),) * len(stamps), places)
+    assert found == ((expected[::-1], stamps) if isinstance(expected, list) else None)
     return expected

@@ -80,7 +80,7 @@ def test_a_file_that_cannot_be_read_is_left_to_the_plain_code(path):
     with pytest.raises(FileNotFoundError):
         records[:2]
     path.mkdir()
-    assert _kernel.records.read_records((bytes(path),), np.array([0, 0, 5]).tobytes()) is None
+    assert _kernel.records.read_records((bytes(path),), np.array([0, 0, 0, 5]).tobytes()) is None
 
 
 def test_sound_records_are_read_by_the_kernel_alone(path, monkeypatch):
@@ -108,10 +108,13 @@ def test_unframe():
         ("split_records", (b"abc", 4, 10)),
         ("split_records", (b"abc", -1, 10)),
         ("split_records", ("abc", 0, 10)),
-        ("read_records", ((b"a",), np.array([0, 0, -1]).tobytes())),
-        ("read_records", ((b"a",), np.array([0, 0, 1, 1, 0, 1]).tobytes())),
-        ("read_records", ((b"a",), np.array([-1, 0, 1]).tobytes())),
-        ("read_records", (("a",), np.array([0, 0, 1]).tobytes())),
+        ("read_records", ((b"a",), np.array([0, 0, 0, -1]).tobytes())),
+        ("read_records", ((b"a",), np.array([0, 0, 0, 1] * 2).tobytes())),
+        ("read_records", ((b"a",), np.array([1, 0, 0, 1]).tobytes())),
+        ("read_records", ((b"a",), np.array([-1, 0, 0, 1]).tobytes())),
+        ("read_records", ((b"a",), np.array([0, 1, 0, 1]).tobytes())),
+        ("read_records", ((b"a",), np.array([0, -1, 0, 1]).tobytes())),
+        ("read_records", (("a",), np.array([0, 0, 0, 1]).tobytes())),
         ("parse_context", ((bytearray(3),), ((b"a", 10),))),
         ("parse_context", ((b"",), ((b"a", 11),))),
         ("parse_context", ((b"",), (("a", 10),))),

@@ -122,23 +122,25 @@ class IndexedFiles(Sequence[Any]):
         return self._numbers[first + EXTRA * number : last + EXTRA * (number + 1)]
 
     def _records_at(self, places: Offsets) -> list[Any]:
+        order = places.argsort()
+        places = places[order]
         numbers = self._firsts.searchsorted(places, "right") - 1
         at = places + EXTRA * numbers
         starts, stops = self._numbers[at + 1], self._numbers[at + 2]
-        if records := self._read_in_kernel(numbers, starts, stops):
+        if records := self._read_in_kernel(order, numbers, starts, stops):
             return records
-        order = places.argsort()
-        numbers, starts, stops = numbers[order], starts[order], stops[order]
         borders = np.flatnonzero(np.diff(numbers)) + 1
         for first, end in pairwise([0, *borders.tolist(), len(places)]):
             records += self._read(int(numbers[first]), starts[first:end], stops[first:end])
         return [records[place] for place in order.argsort().tolist()]
 
-    def _read_in_kernel(self, numbers: Offsets, starts: Offsets, stops: Offsets) -> list[Any]:
+    def _read_in_kernel(
+        self, order: Offsets, numbers: Offsets, starts: Offsets, stops: Offsets
+    ) -> list[Any]:
         """All of the records or none. The kernel does not say what is wrong, but `_read` does."""
         if not (self._suits_kernel and _kernel.records):
             return []
-        places = np.array([numbers, starts, stops - starts - FRAMING], np.int64).T
+        places = np.array([order, numbers, starts, stops - starts - FRAMING], np.int64).T
         records, stamps = _kernel.records.read_records(self._paths, places.tobytes()) or ([], [])
         for stamp in stamps:
             self._check_unchanged(*stamp)

@@ -14,7 +14,7 @@ from benchmarks.workload import Workload
 
 FILES = corpus.JSONL
 PARTITIONS = 8
-GROUP = 256  # documents for one call of the tokenizer
+GROUP = 1_000  # documents for one call of the tokenizer, as the peers have
 JOB = Job(size=16_000, step=FILES.length, digest=corpus.digest, checksum=FILES.checksum)
 
 workload = Workload(

@@ -50,17 +50,20 @@ class RowBuilder:
         self._length, self._pad_value = length, pad_value
         self._counting = np.arange(length, dtype=np.int32)
         self._zeros = np.zeros(length, np.int32)
-        self.padding_checked = False
+        self._padding_checked = False
+
+    def check_padding(self, row: Row) -> None:
+        """Raise for a wrong `pad_value`, which would otherwise show only in the last row."""
+        if not self._padding_checked:
+            self._padding(row)
+            self._padding_checked = True
 
     def build(self, rows: Sequence[Row]) -> Columns:
         """One row, or several that `are_alike`."""
         segments: list[Document] = []
         numbers: list[int] = []
         positions, padding = [], None
-        # The padding is checked even if no row needs it. A wrong `pad_value` would otherwise show
-        # only in the last row, hours later.
-        if not self.padding_checked:
-            padding, self.padding_checked = self._padding(rows[0]), True
+        self.check_padding(rows[0])
         for row in rows:
             room = self._length
             for segment in row:

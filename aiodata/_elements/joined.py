@@ -49,6 +49,10 @@ class JoinedDocuments:
         ended -= self._starts[ended] > stops
         return ended - self._begun, stops - self._starts[ended]
 
+    def sample(self) -> Document:
+        """One token, with the keys and dtypes of all."""
+        return Document(self._tokens(0, 1), 1)
+
     def rows(self, start: int, stop: int) -> Columns:
         segments = slice(self._firsts[start], self._firsts[stop])
         sizes = self._cuts[1:][segments] - self._cuts[segments]

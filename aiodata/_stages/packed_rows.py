@@ -38,10 +38,14 @@ class FinishedRows:
 
     def join(self, begun: list[Document], elements: Sequence[Any]) -> JoinedDocuments | None:
         """An open row's segments and the elements after them, if they can be cut all at once."""
-        if len(elements) < max(_FEWEST_TO_JOIN, len(begun)) or not self._builder.padding_checked:
+        if len(elements) < max(_FEWEST_TO_JOIN, len(begun)):
             return None
         joined = JoinedDocuments.of(begun, list(elements), self._length)
-        return joined if joined and joined.row_count else None
+        if joined and joined.row_count:
+            with suppress(InvalidArgumentError):  # one at a time finds the rows that fail
+                self._builder.check_padding([joined.sample()])
+                return joined
+        return None
 
     def cut(self, joined: JoinedDocuments, position: Position) -> Iterator[Chunk]:
         for start in range(0, joined.row_count, self._capacity):

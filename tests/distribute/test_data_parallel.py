@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 
+import numpy as np
 import pytest
 
 import aiodata as ad
@@ -19,6 +20,13 @@ def test_a_rank_yields_its_part_of_each_round():
     outputs, _ = run_ranks(lambda *rank: numbers(*rank, size=10), 2)
     assert outputs == [[0, 1, 4, 5, 8, 9], [2, 3, 6, 7]]
     assert [len(numbers(2, rank, size=10)) for rank in range(2)] == [6, 4]
+
+
+@pytest.mark.parametrize("width", [2, 2048])
+def test_rows_of_arrays_go_in_rounds_whatever_their_size(width):
+    table = np.arange(10 * width).reshape(10, width)
+    rows = Dataset.from_tensor_slices({"x": table}).data_parallel(1, 0, num_partitions=4)
+    assert np.array_equal(np.concatenate([batch["x"] for batch in rows.batch(3)]), table)
 
 
 def test_no_rank_does_the_work_of_another():

@@ -91,9 +91,10 @@ def test_json_lines(tmp_path):
     [
         ('1\n2\n{"a": oops}\n3\n', [1, 2], "offset 4: line 3.*oops.*column 7"),
         ('[\n  {"a": 1}\n]\n', [], "one whole value a line"),
+        ('1 \n 2\n{"a": 3}{"a": 4}\n', [1, 2], "line 3.*Extra data"),
         ("1\n" + "[" * 200_000, [1], "line 2"),
     ],
-    ids=["bad value", "one array", "deep"],
+    ids=["bad value", "one array", "two values", "deep"],
 )
 def test_bad_json(tmp_path, content, good, message):
     file = saved(tmp_path / "a", content)

@@ -112,8 +112,10 @@ def test_documents_need_the_same_keys():
 @pytest.mark.parametrize(
     ("pad_value", "message"), [(-1, "cannot be padded with -1"), ({"label": 1}, "pad_value has")]
 )
-def test_wrong_padding_shows_at_the_first_row(pad_value, message):
-    endless = Dataset.from_tensors(np.ones(4, np.uint16)).repeat().pack(4, pad_value=pad_value)
+@pytest.mark.parametrize("at_once", [1, 64])
+def test_wrong_padding_shows_at_the_first_row(pad_value, message, at_once):
+    documents = Dataset.from_tensors(np.ones((at_once, 4), np.uint16)).repeat().unbatch()
+    endless = documents.pack(4, pad_value=pad_value)
     assert endless.cardinality() == INFINITE
     with pytest.raises(InvalidArgumentError, match=message), endless.open() as stream:
         next(stream)

@@ -9,8 +9,9 @@ from aiodata._concurrency.signals import Signal
 from aiodata._elements.size import items_nbytes, nbytes
 from aiodata._parallel.dispatcher import Dispatcher
 from aiodata._parallel.job import Job
+from aiodata._plan.node import is_acknowledged
 from aiodata._runtime.context import Context
-from aiodata._runtime.pace import chunk_capacity
+from aiodata._runtime.pace import MESSAGES_AHEAD, chunk_capacity
 
 _JOBS_PER_WORKER = 4  # so that one slow element does not idle the other workers
 _JOB_BYTES = 16 << 20  # or a quick function with large results would fill the memory limit
@@ -31,6 +32,7 @@ class Window:
         self._dispatcher, self._keyed = dispatcher, keyed
         self._job_bytes = job_bytes(ctx, dispatcher.work.width)
         self._assumed_bytes = self._memory.assumed_bytes  # until a result has been seen
+        self._holds_messages = is_acknowledged(ctx.node.walk())
         self.capacity = capacity
         self.jobs: set[Job] = set()
         self.elements = 0
@@ -88,7 +90,10 @@ class Window:
         """How many more jobs there is room for, and how many elements each may have."""
         width = self._dispatcher.width
         size = min(self.job_size(), chunk_capacity(self.input_bytes))
-        most = min(self.capacity or _JOBS_PER_WORKER * width * size, self.affordable())
+        usual = _JOBS_PER_WORKER * width * size
+        if self._holds_messages:
+            usual = min(usual, max(_JOBS_PER_WORKER * width, MESSAGES_AHEAD))
+        most = min(self.capacity or usual, self.affordable())
         if not (self.element_bytes or self._keyed):  # with keys, a job may wait and not run
             most = min(most, width)
         size = max(1, min(size, most // (2 * width)))

@@ -11,6 +11,7 @@ from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.signals import Signal
 from aiodata._elements.size import items_nbytes
 from aiodata._plan.chunk import Chunk, Chunks
+from aiodata._plan.node import is_acknowledged
 from aiodata._runtime.context import Context, Input
 
 _MOST_TUNED_CHUNKS = 64
@@ -38,7 +39,7 @@ class Channel:
 
     It holds `capacity` elements, within the stage's share of memory. It passes that share only
     when the reader could not go on otherwise. With `AUTOTUNE` it holds two chunks, and twice as
-    many whenever it has been full and then runs dry.
+    many whenever it has been full and then runs dry, except after an acknowledged source.
     """
 
     def __init__(self, ctx: Context, capacity: int, arrived: Signal | None = None) -> None:
@@ -46,6 +47,7 @@ class Channel:
         self._siblings = ctx.shared(_Siblings)
         self._tuned = capacity == AUTOTUNE
         self._capacity = 2 if self._tuned else capacity
+        self._grows = self._tuned and not is_acknowledged(ctx.node.walk())
         self._chunks: deque[tuple[Chunk, int]] = deque()
         self._held = 0
         self._last_bytes = 0
@@ -169,7 +171,7 @@ class Channel:
     def _tune(self) -> None:
         wider = 2 * self._capacity
         fits = wider <= _MOST_TUNED_CHUNKS and wider * self._last_bytes <= _MOST_TUNED_BYTES
-        if self._tuned and self._was_full and fits:
+        if self._grows and self._was_full and fits:
             self._capacity = wider
         self._was_full = False
 

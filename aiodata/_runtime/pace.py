@@ -7,6 +7,8 @@ from aiodata._runtime.context import Context
 
 CHUNK_ELEMENTS = 4096
 CHUNK_BYTES = 1 << 20
+# How far a stage reads ahead in acknowledged messages, since a drain or a rebalance waits for them.
+MESSAGES_AHEAD = 128
 _ROUND_SECONDS = 0.01
 
 

@@ -121,7 +121,9 @@ class RollingWriter:
         if not state["exact"] and self._rows:
             self._warn(
                 f"{self._journal} writes each row at least once, and not exactly once: after a "
-                "kill, this pipeline cannot go on from the very row where a file ended"
+                "kill, this pipeline cannot go on from the very row where a file ended. "
+                "Usual causes are a source that cannot seek, and deterministic=False or flat_map "
+                "after Kafka. docs/sinks.md lists the pipelines that are exactly once"
             )
         return state
 

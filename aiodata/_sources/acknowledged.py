@@ -7,15 +7,15 @@ from typing import Any
 
 from aiodata._calls.retry import Backoff
 from aiodata._runtime.context import Context
-from aiodata._runtime.pace import CHUNK_ELEMENTS, next_size
+from aiodata._runtime.pace import MESSAGES_AHEAD, next_size
 from aiodata._sources.session import Page, Session
 
 
 def read_pages(ctx: Context, session: Session[Any]) -> AsyncGenerator[Page[Any], None]:
     async def pages() -> AsyncGenerator[Page[Any], None]:
-        watch, size = ctx.watch(live=True), 0
+        watch, size = ctx.watch(live=True), 1
         while True:
-            most = min(max(ctx.demand(), size), ctx.limit or CHUNK_ELEMENTS, CHUNK_ELEMENTS)
+            most = min(size, (ctx.limit or size) if session.prefetches else ctx.demand())
             try:
                 with watch:
                     page = await session.next_page(most)
@@ -23,8 +23,7 @@ def read_pages(ctx: Context, session: Session[Any]) -> AsyncGenerator[Page[Any],
                 break
             yielded = perf_counter()
             yield page
-            if session.prefetches:
-                size = next_size(ctx, len(page[0]), yielded)
+            size = min(next_size(ctx, len(page[0]) or 1, yielded), MESSAGES_AHEAD)
             del page
         if (page := session.backlog())[0]:
             yield page

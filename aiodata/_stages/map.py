@@ -165,6 +165,8 @@ class Map(Stage):
         return BoundedOrder(ledger, state, self.max_overtakes)
 
     def _remedy(self) -> str:
+        if self.key and self.width:
+            return "calls of one key run in turn: use more keys if few are busy, or else more calls"
         if self.width == AUTOTUNE:
             return "it is as parallel as pays: make its function cheaper, or cache() its results"
         return "give it num_parallel_calls=AUTOTUNE"

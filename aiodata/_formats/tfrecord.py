@@ -68,7 +68,7 @@ class TFRecord:
 
     on_corrupt: Literal["raise", "skip"] = "raise"
     max_record_bytes: int = 1 << 30
-    block_bytes: int = 1 << 20
+    block_bytes: int = 2 << 20
 
     def __post_init__(self) -> None:
         check_choice("on_corrupt", self.on_corrupt, "raise", "skip")

@@ -12,9 +12,9 @@ from aiodata._parallel.tasks import Tasks
 from aiodata._parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
 from aiodata._parallel.work_queue import WorkQueue
 from aiodata._runtime.context import Context
+from aiodata._runtime.pace import CHUNK_ELEMENTS
 
 _JOB_SECONDS = 0.04  # of work for each trip to a thread or a process
-_LARGEST_JOB = 1024
 _FIRST_TASKS = 8
 
 
@@ -100,7 +100,7 @@ class Dispatcher:
         if count and self.work.executor:
             ctx.meter.time(seconds, count, outcome.slow_calls)
             fitting = int(_JOB_SECONDS * count / max(seconds, 1e-9))
-            self.job_size = max(1, min(fitting, max(2 * count, self.job_size), _LARGEST_JOB))
+            self.job_size = max(1, min(fitting, max(4 * count, self.job_size), CHUNK_ELEMENTS))
         if tuner is not None:
             tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
             if tuner.width != self.width:

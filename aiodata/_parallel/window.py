@@ -89,7 +89,7 @@ class Window:
     def vacancy(self) -> tuple[int, int]:
         """How many more jobs there is room for, and how many elements each may have."""
         width = self._dispatcher.width
-        size = min(self.job_size(), chunk_capacity(self.input_bytes))
+        size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
         usual = _JOBS_PER_WORKER * width * size
         if self._holds_messages:
             usual = min(usual, max(_JOBS_PER_WORKER * width, MESSAGES_AHEAD))

@@ -8,7 +8,6 @@ It exits with 1 unless every message is stored and committed.
 import argparse
 import asyncio
 import sqlite3
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing
@@ -21,6 +20,7 @@ import uvloop
 import aiodata as ad
 from aiodata.connectors.kafka import Message, TopicSource
 from benchmarks.fixtures.kafka import Cluster, KafkaBroker
+from benchmarks.fixtures.process import ConsumerProcess
 from benchmarks.fixtures.waiting import PATIENCE, wait_until
 
 GROUP, CONSUMERS, PARTITIONS = "store", 3, 6
@@ -50,23 +50,8 @@ async def consume(address: str, topic: str, database: str) -> None:
         )
 
 
-class Consumer:
-    """`consume`, in a process."""
-
-    def __init__(self, *arguments: object) -> None:
-        self._command = [sys.executable, "-m", "benchmarks.kafka_soak", "--consume", *arguments]
-        self.start()
-
-    def start(self) -> None:
-        self._process = subprocess.Popen(self._command, cwd=Path(__file__).parents[1])
-
-    def check(self) -> None:
-        if self._process.poll() is not None:
-            raise RuntimeError(f"a consumer exited by itself with {self._process.returncode}")
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+def start_consumer(*arguments: object) -> ConsumerProcess:
+    return ConsumerProcess("benchmarks.kafka_soak", lambda starts: list(arguments))
 
 
 class Result(NamedTuple):
@@ -85,7 +70,7 @@ def soak(broker: KafkaBroker, folder: Path, messages: int, kills: int) -> Result
             "PRAGMA journal_mode = WAL; CREATE TABLE stored (number INTEGER PRIMARY KEY, times)"
         )
         consumers = [
-            stack.enter_context(closing(Consumer(broker.address, topic, database)))
+            stack.enter_context(closing(start_consumer(broker.address, topic, database)))
             for _ in range(CONSUMERS)
         ]
 

@@ -25,6 +25,7 @@ from redis.backoff import ConstantBackoff
 
 import aiodata as ad
 from aiodata.connectors.redis import Message, StreamSource
+from benchmarks.fixtures.process import ConsumerProcess
 from benchmarks.fixtures.waiting import HOST, PATIENCE, wait_until
 
 STREAM, GROUP = "soak", "store"
@@ -85,26 +86,11 @@ async def consume(url: str, database: str, name: str) -> None:
             )
 
 
-class Consumer:
-    """`consume`, in a process. Every second one has a new name, and must claim what was left."""
-
-    def __init__(self, url: str, database: Path) -> None:
-        self._command = [sys.executable, "-m", "benchmarks.redis_soak", "--consume", url, database]
-        self._started = 0
-        self.start()
-
-    def start(self) -> None:
-        name = f"consumer-{self._started // 2}"
-        self._process = subprocess.Popen([*self._command, name], cwd=Path(__file__).parents[1])
-        self._started += 1
-
-    def check(self) -> None:
-        if self._process.poll() is not None:
-            raise RuntimeError(f"the consumer exited by itself with {self._process.returncode}")
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+def start_consumer(url: str, database: Path) -> ConsumerProcess:
+    """Every second one has a new name, and must claim what was left."""
+    return ConsumerProcess(
+        "benchmarks.redis_soak", lambda starts: [url, database, f"consumer-{starts // 2}"]
+    )
 
 
 class Result(NamedTuple):
@@ -124,7 +110,7 @@ def soak(folder: Path, messages: int, kills: int) -> Result:
         db.executescript(
             "PRAGMA journal_mode = WAL; CREATE TABLE stored (number INTEGER PRIMARY KEY, times)"
         )
-        consumer = stack.enter_context(closing(Consumer(server.url, folder / "soak.db")))
+        consumer = stack.enter_context(closing(start_consumer(server.url, folder / "soak.db")))
 
         def stored() -> int:
             consumer.check()

@@ -57,7 +57,7 @@ class Job:
         return self.entry.chunk.origins_of(self.start, self.stop)
 
 
-# It takes one job with any outcome, or several jobs with an outcome that has a result for each.
+# It takes one job with any outcome, or several jobs of one element and an outcome with each result.
 OnFinished = Callable[[list[Job], Outcome], None]
 
 

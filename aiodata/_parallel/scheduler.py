@@ -5,7 +5,6 @@ import math
 from aiodata._calls.failures import Ending, ending_of, is_end, unless_cancelled
 from aiodata._calls.function import Outcome, UserFunction, resolved
 from aiodata._concurrency.signals import Signal
-from aiodata._elements.size import row_nbytes
 from aiodata._parallel.backlog import Backlog
 from aiodata._parallel.dispatcher import Dispatcher
 from aiodata._parallel.job import ONE_RESULT, Job, Work, cut
@@ -77,7 +76,8 @@ class Scheduler:
                 entry = await anext(entries)
                 if not entry.chunk.size:
                     self._pass_through(entry)
-                start, window.input_bytes = 0, row_nbytes(entry.chunk.items) or window.input_bytes
+                window.note_input(entry.chunk)
+                start = 0
                 while start < entry.chunk.size and await self._has_room():
                     count, size = window.vacancy()
                     stop = min(start + count * size, entry.chunk.size)

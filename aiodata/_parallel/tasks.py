@@ -1,4 +1,8 @@
-"""Running the jobs of a parallel map on tasks, where each job is one call."""
+"""Running the jobs of a parallel map on tasks.
+
+Each job makes one call. One that was cut for a thread, before the function turned out to be async,
+leaves its other elements to new jobs.
+"""
 
 import asyncio
 from time import perf_counter
@@ -18,7 +22,7 @@ class Tasks:
     """Empties `queue`, and tells `finished` how the jobs went.
 
     Telling costs more than a quick call does. So the first call that ends in a round of the
-    loop is told at once, and the others together, after that round. A failure is told by itself.
+    loop is told at once, and the others together, after that round. An unfinished job goes alone.
     """
 
     def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
@@ -83,7 +87,7 @@ class Tasks:
             now = perf_counter()
             timings.append((now - activity.since, 1))
             activity.since = 0.0
-            if self._has_told and outcome.results:
+            if self._has_told and len(outcome.results) == job.size:
                 self._untold.append(job)
                 self._outcome.results += outcome.results
                 self._outcome.seconds += outcome.seconds
@@ -105,10 +109,6 @@ class Tasks:
 
     def _tell_untold(self) -> None:
         if self._untold:
-            jobs, outcome, self._untold, self._outcome = (
-                self._untold,
-                self._outcome,
-                [],
-                Outcome([]),
-            )
+            jobs, self._untold = self._untold, []
+            outcome, self._outcome = self._outcome, Outcome([])
             self._finished(jobs, outcome)

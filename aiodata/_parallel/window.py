@@ -6,9 +6,10 @@ from typing import Any
 
 from aiodata._checks import AUTOTUNE
 from aiodata._concurrency.signals import Signal
-from aiodata._elements.size import items_nbytes, nbytes
+from aiodata._elements.size import items_nbytes, nbytes, row_nbytes
 from aiodata._parallel.dispatcher import Dispatcher
 from aiodata._parallel.job import Job
+from aiodata._plan.chunk import Chunk
 from aiodata._plan.node import is_acknowledged
 from aiodata._runtime.context import Context
 from aiodata._runtime.pace import MESSAGES_AHEAD, chunk_capacity
@@ -32,14 +33,19 @@ class Window:
         self._dispatcher, self._keyed = dispatcher, keyed
         self._job_bytes = job_bytes(ctx, dispatcher.work.width)
         self._assumed_bytes = self._memory.assumed_bytes  # until a result has been seen
-        self._holds_messages = is_acknowledged(ctx.node.walk())
         self.capacity = capacity
         self.jobs: set[Job] = set()
         self.elements = 0
         self.input_bytes = 0  # of an element
+        self.input_messages = int(is_acknowledged(ctx.node.walk()))  # that an element came from
         self.element_bytes = self._memory.last_bytes.get(ctx.meter, 0)  # an input and its result
         self.changed = Signal()
         self._memory.join(ctx.meter)
+
+    def note_input(self, chunk: Chunk) -> None:
+        self.input_bytes = row_nbytes(chunk.items) or self.input_bytes
+        if isinstance(origin := chunk.origin(0), list):  # that of a batch
+            self.input_messages = max(self.input_messages, len(origin))
 
     def add(self, jobs: list[Job]) -> None:
         """Take in consecutive jobs."""
@@ -91,8 +97,9 @@ class Window:
         width = self._dispatcher.width
         size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
         usual = _JOBS_PER_WORKER * width * size
-        if self._holds_messages:
-            usual = min(usual, max(_JOBS_PER_WORKER * width, MESSAGES_AHEAD))
+        if self.input_messages:
+            few = MESSAGES_AHEAD // self.input_messages
+            usual = min(usual, max(_JOBS_PER_WORKER * width, few))
         most = min(self.capacity or usual, self.affordable())
         if not (self.element_bytes or self._keyed):  # with keys, a job may wait and not run
             most = min(most, width)

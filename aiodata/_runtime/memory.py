@@ -52,7 +52,8 @@ class MemoryBudget:
         """The block size for a file while it is open: a part of what other files have left."""
         with self._lock:
             left = self.share() // _BLOCKS_HELD - self._block_bytes
-            size = min(wanted, max(_SMALLEST_BLOCK, left // 8))
+            # A block of several MiB only saves time, and may be far larger once it is decoded.
+            size = min(wanted, max(_SMALLEST_BLOCK, min(left // 8, _LARGEST_CHUNK), left // 64))
             self._block_bytes += size
         try:
             yield size

@@ -162,3 +162,17 @@ def test_large_batches_are_built_on_threads_that_make_no_calls():
 
     assert len(list(Dataset.range(40).map(decode, 1, buffer_size=1).batch(2))) == 20
     assert builders and not builders & callers
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.parametrize("first_large", [2000, 2500, 3000])
+async def test_jobs_that_wait_for_memory_survive_a_function_that_turns_async(
+    first_large, deterministic
+):
+    def load(x):
+        result = x, bytes(20_000 if x >= first_large else 1)
+        return result if x < 3000 else asyncio.sleep(0, result)
+
+    loaded = Dataset.range(6000).map(load, 4, deterministic)
+    async with loaded.open(memory_limit=16 << 20) as stream:
+        assert sorted([x async for x, _ in stream]) == list(range(6000))

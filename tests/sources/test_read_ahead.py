@@ -41,5 +41,14 @@ async def test_a_handler_that_turns_slow_has_two_or_three_chunks_left(shape):
     assert await calls_after_drain(shape, quick_calls=20_000) <= 3 * 128
 
 
+async def test_a_map_of_batches_counts_their_messages():
+    broker = Broker(range(100_000))
+    async with Dataset.from_source(broker).batch(100).map(len, 2).open() as stream:
+        for _ in range(200):
+            await anext(stream)
+        await asyncio.sleep(0.05)
+        assert broker.served <= (200 + 2 * 4 * 2) * 100  # its window, and the chunk in hand
+
+
 async def test_a_handler_that_is_slow_from_the_start_has_nothing_left():
     assert await calls_after_drain("a handler before a timed batch", quick_calls=0) == 0

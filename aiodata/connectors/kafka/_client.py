@@ -95,7 +95,7 @@ class Client:
         failure = next((event for event in events if _is_failure(event)), None)
         if failure is not None:  # what follows it must not be committed
             records, events = records[: records.index(failure)], []
-        messages = _messages(list(filterfalse(Record.error, records)) if events else records)
+        messages = _messages(list(filterfalse(Record.error, records)))
         size = total_bytes(messages)
         if messages:
             self._page = max(1, min(_PAGE, _MOST_FETCHED_BYTES * len(messages) // (size + 1)))

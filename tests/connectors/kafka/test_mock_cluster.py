@@ -3,10 +3,11 @@ import threading
 import uuid
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Message as Record
 
 from aiodata import InvalidArgumentError, StateError
-from aiodata.connectors.kafka import Message, TopicSource
+from aiodata.connectors.kafka import Message, TopicSource, _client
 from aiodata.connectors.kafka._partitions import Assignment, Partition
 from benchmarks.fixtures.kafka import Cluster
 from tests.broker import Gate, ignore
@@ -74,6 +75,23 @@ async def test_few_messages_are_read_ahead_of_a_slow_consumer(topic):
             await anext(stream)
             await asyncio.sleep(0.02)
         assert stream.stats().stages[0].elements == 10
+
+
+async def test_an_event_before_a_failure_is_not_a_message(topic, monkeypatch):
+    class FailingAtTheEnd(Consumer):
+        def consume(self, count, timeout):
+            records = super().consume(count, timeout)
+            denied = KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED)
+            at_end = any(record.error() for record in records)
+            return records + [Record(topic=topic.name, partition=0, error=denied)] * at_end
+
+    monkeypatch.setattr(_client, "Consumer", FailingAtTheEnd)
+    topic.send(range(12))
+    values = []
+    with pytest.raises(KafkaException):
+        await topic.messages(partitions=[0]).for_each(lambda message: values.append(message.value))
+    assert values == [b"0", b"4", b"8"]
+    assert topic.committed() == [3, 0, 0, 0]
 
 
 async def test_a_failed_message_comes_again(topic):

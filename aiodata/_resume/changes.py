@@ -13,6 +13,7 @@ from aiodata._resume.state import Outdated, from_json
 from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
+_LOADS = ("map(files=", "map(contents=")  # how the stage that loads for `from_indexable` shows
 
 
 def check_allow(allow: Collection[str]) -> None:
@@ -93,6 +94,10 @@ def _mismatch(saved: Any, present: Any, advice: str = "") -> StateError:
     old, new = (as_call(part) if isinstance(part, dict) else str(part) for part in (saved, present))
     if old.startswith("list_files(") and new.startswith("list_files("):
         advice = ": the input files have changed"
+    elif old.startswith(_LOADS) and new.startswith(_LOADS):
+        advice = ": the data of from_indexable has changed"
+    elif old.startswith("indices(") and new.startswith("indices("):
+        advice = ": from_indexable has data of another length, or another shuffle"
     return StateError(
         f"the state is from another pipeline, which has {old} where this one has {new}{advice}"
     )

@@ -12,13 +12,15 @@ from aiodata._checks import require
 from aiodata._elements.columns import Items
 from aiodata._elements.digest import digest
 from aiodata._elements.tables import Table
-from aiodata._formats.indexed.files import IndexedFiles
+from aiodata._formats.indexed.files import ChangedFileError, IndexedFiles
 from aiodata._plan.chunk import Chunks, State
 from aiodata._plan.node import frozen
 from aiodata._runtime.context import Context
 from aiodata._stages.map import Map
+from aiodata.errors import StateError
 
 _TABLE_ROWS = 1024
+_FILE_IS_LOST = (ChangedFileError, FileNotFoundError, StateError)  # the last is for a URL
 
 
 class Loader(UserFunction):
@@ -67,7 +69,10 @@ class Loader(UserFunction):
                 loaded, rows = [rows], None  # the guard counts references
                 self.guard.protect(loaded, None, self.caller())
                 return Outcome(loaded[0], seconds=perf_counter() - started)
-        return super().call_each(items, seconds)
+        outcome = super().call_each(items, seconds)
+        if isinstance(self.obj, IndexedFiles) and isinstance(outcome.error, _FILE_IS_LOST):
+            raise outcome.error  # past `ignore_errors`, which would drop the whole file
+        return outcome
 
 
 def _load_one(obj: Any, index: int) -> Any:

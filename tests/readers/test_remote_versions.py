@@ -245,3 +245,22 @@ def test_a_local_file_that_is_truncated_while_it_is_read(tmp_path):
         with pytest.raises(ad.DataLossError, match="truncated while it was read"):
             while stream.read1():
                 pass
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_local_file_may_grow_but_not_be_written_over(tmp_path, partitioned):
+    path, count = tmp_path / "a.txt", 200_000
+
+    def read_while(mode, letter):
+        path.write_text(("a" * 40 + "\n") * count)
+        lines = ad.read_text_lines(path)
+        lines = iter(lines.data_parallel(1, 0, num_partitions=2) if partitioned else lines)
+        next(lines)
+        with path.open(mode) as file:
+            file.write((letter * 40 + "\n") * count)
+        return set(lines)
+
+    if not partitioned:  # whose parts were cut by the file's size
+        assert read_while("a", "a") == {"a" * 40}
+    with pytest.raises(ad.StateError, match="changed"):
+        read_while("r+", "b")

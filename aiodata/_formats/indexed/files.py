@@ -4,7 +4,9 @@ import hashlib
 import operator
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -24,6 +26,10 @@ from aiodata._formats.tfrecord import FRAMING
 from aiodata.errors import DataLossError
 
 _SUFFIX = re.compile(r"\.(\w+?)(?:-\d+-of-\d+)?$")
+
+
+class ChangedFileError(DataLossError):
+    """It concerns all of a file's records, so it is never skipped as one record's failure."""
 
 
 class IndexedFiles(Sequence[Any]):
@@ -80,6 +86,7 @@ class IndexedFiles(Sequence[Any]):
         self._suits_kernel = is_local and self._store.format == "tfrecord"
         indexes = self._store.indexes(self._files)
         self._versions = [index.version for index in indexes]
+        self._has_warned = False
         self._firsts = np.cumsum([0, *(len(index.numbers) - EXTRA for index in indexes)])
         self._numbers = np.empty(len(self) + EXTRA * len(indexes), "<i8")  # of all, end to end
         while indexes:  # each is freed as it is copied
@@ -129,7 +136,7 @@ class IndexedFiles(Sequence[Any]):
         starts, stops = self._numbers[at + 1], self._numbers[at + 2]
         if records := self._read_in_kernel(order, numbers, starts, stops):
             return records
-        borders = np.flatnonzero(np.diff(numbers)) + 1
+        records, borders = [], np.flatnonzero(np.diff(numbers)) + 1
         for first, end in pairwise([0, *borders.tolist(), len(places)]):
             records += self._read(int(numbers[first]), starts[first:end], stops[first:end])
         return [records[place] for place in order.argsort().tolist()]
@@ -163,14 +170,25 @@ class IndexedFiles(Sequence[Any]):
             self._check_unchanged(number, status.st_size, status.st_mtime_ns)
 
     def _check_unchanged(self, number: int, size: int, modified_ns: int) -> None:
-        """Another time of writing is harmless in itself: a worker may have a copy of the file."""
+        """Another time of writing may be harmless: a worker may have a copy of the file."""
         if [size, modified_ns] == self._versions[number][:2]:
             return
-        file = self._files[number]
-        [index] = self._store.indexes([file])
-        if not np.array_equal(index.numbers, self._numbers_of(number)):
+        file, index = self._files[number], None
+        if size == self._versions[number][0]:
+            with suppress(DataLossError):
+                [index] = self._store.indexes([file])
+        if index is None or not np.array_equal(index.numbers, self._numbers_of(number)):
             problem = "the file has changed since it was indexed: make a new IndexedFiles"
-            raise DataLossError(problem, file.path)
+            raise ChangedFileError(problem, file.path)
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{file.path} has another time of writing than when it was indexed. Its records' "
+                "offsets and its first 64 KiB are the same, so reading goes on: start again if "
+                "its contents have changed",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         self._versions[number] = index.version
 
 

@@ -26,6 +26,7 @@ from aiodata._formats.io.listing import records_path
 from aiodata._formats.io.pieces import PieceReader, Pieces, RangeReader, drop_bytes
 from aiodata._formats.io.remote import Remote, StoredFile
 from aiodata._formats.io.urls import is_http, is_url, without_secrets
+from aiodata._formats.io.witness import Witness
 from aiodata.errors import DataLossError
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class File:
             return download.stamp
         if not os.path.isfile(path := records_path(self.location)):
             return None
-        with open(path, "rb") as stream:
+        with open(path, "rb", self.stamped_bytes) as stream:
             return [os.path.getsize(path), zlib.crc32(stream.read(self.stamped_bytes))]
 
     def refuse_compressed(self, head: bytes) -> None:
@@ -154,16 +155,19 @@ class File:
 
 
 class _LocalReader(io.FileIO):
-    """Does not take a file that was cut short under it for one that has ended."""
+    """Does not take a file that was cut short under it for one that has ended, nor mix versions."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._size = os.fstat(self.fileno()).st_size
+        self._witness = Witness(path)
 
     def readinto(self, buffer: WriteableBuffer) -> int:
         count = super().readinto(buffer)
         if not count and (size := os.fstat(self.fileno()).st_size) < self._size:
             raise DataLossError("the file was truncated while it was read", str(self.name), size)
+        if self._size:  # which that of a pipe is not
+            self._witness.check(self, memoryview(buffer)[:count])
         return count or 0
 
 

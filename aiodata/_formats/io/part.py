@@ -11,6 +11,9 @@ from aiodata._formats.io.download import changed
 from aiodata._formats.io.file import File
 from aiodata._formats.io.pieces import PieceReader, Pieces, RangeReader
 from aiodata._formats.io.urls import is_url
+from aiodata._formats.io.witness import Witness
+
+_BUFFER_BYTES = 8192  # From Python 3.14 the default is 128 KiB, which would read far past a part.
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class FilePart(File):
 
     def _open_stored(self) -> io.BufferedReader:
         if not is_url(self.location):
-            return io.BufferedReader(self._open_local())
+            return io.BufferedReader(self._open_local(), _BUFFER_BYTES)
         if self.stop is None:
             return super()._open_stored()
         size = self.stop + len(self.ending)
@@ -41,8 +44,8 @@ class FilePart(File):
     def _open_local(self) -> RangeReader:
         status = os.stat(self.location)
         stop = status.st_size if self.stop is None else self.stop
-        pieces = partial(self._ended, partial(self._local_pieces, status), stop)
-        return RangeReader(pieces, stop + len(self.ending))
+        pieces = partial(self._local_pieces, status, Witness(self.path))
+        return RangeReader(partial(self._ended, pieces, stop), stop + len(self.ending))
 
     def _ended(
         self, pieces: Callable[[int, int], Pieces], stop: int, start: int, last: int
@@ -57,10 +60,13 @@ class FilePart(File):
                 raise changed(self.path)
         yield self.ending[max(0, start - stop) : max(0, last - stop)]
 
-    def _local_pieces(self, first: os.stat_result, start: int, stop: int) -> Pieces:
+    def _local_pieces(
+        self, first: os.stat_result, witness: Witness, start: int, stop: int
+    ) -> Pieces:
         with open(self.location, "rb", buffering=0) as stream:
             if not os.path.samestat(first, os.fstat(stream.fileno())):
                 raise changed(self.path)
             stream.seek(start)
             while piece := stream.read(stop - stream.tell()):
+                witness.check(stream, piece)
                 yield piece

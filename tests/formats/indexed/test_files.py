@@ -190,10 +190,21 @@ def test_a_change_while_it_is_in_use_is_an_error_but_a_touch_is_not(tmp_path, su
     records, path = IndexedFiles(write(tmp_path, suffix)), tmp_path / f"a.{suffix}"
     expected = records[3]
     os.utime(path, (0, 0))
-    assert records[3] == expected
+    with pytest.warns(RuntimeWarning, match="another time of writing"):
+        assert records[3] == expected
     path.write_bytes(FORMATS[suffix][1](range(20, 40)))
     with pytest.raises(DataLossError, match="has changed since it was indexed"):
         records[3]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 2}], ids=["loop", "threads"])
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("change", [os.remove, lambda path: os.truncate(path, 10)])
+def test_ignore_errors_does_not_drop_a_whole_file(tmp_path, change, suffix, options):
+    records = IndexedFiles(write(tmp_path, suffix))
+    change(tmp_path / f"a.{suffix}")
+    with pytest.raises((FileNotFoundError, DataLossError), match=rf"a\.{suffix}"):
+        list(Dataset.from_indexable(records, **options).ignore_errors())
 
 
 def test_checksums_are_verified_when_indexing_and_when_reading(tmp_path):

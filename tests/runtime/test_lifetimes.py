@@ -228,7 +228,8 @@ async def test_delivered_elements_are_not_kept_alive():
     )
     async with ds.batch(1, collate=list).unbatch().prefetch(1).open() as stream:
         references = [weakref.ref(await anext(stream)) for _ in range(40)]
-        gc.collect()
+        for _ in range(3):  # with no GIL, each frees one level of what other threads made
+            gc.collect()
         assert not any(reference() is not None for reference in references[:30])
 
 

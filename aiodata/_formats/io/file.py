@@ -32,7 +32,9 @@ from aiodata.errors import DataLossError
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-__all__ = ["File", "check_compression"]
+__all__ = ["BUFFER_BYTES", "File", "check_compression"]
+
+BUFFER_BYTES = 8192  # The default of Python 3.14, 128 KiB, is much for each of many open files.
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class File:
 
     def _open_stored(self) -> io.BufferedReader:
         if not is_url(self.location):
-            return io.BufferedReader(_LocalReader(self.location))
+            return io.BufferedReader(_LocalReader(self.location), BUFFER_BYTES)
         source = self._source(self.method)
         return io.BufferedReader(PieceReader(source.pieces, source.size))
 

@@ -8,12 +8,10 @@ from functools import partial
 from typing import Any, ClassVar
 
 from aiodata._formats.io.download import changed
-from aiodata._formats.io.file import File
+from aiodata._formats.io.file import BUFFER_BYTES, File
 from aiodata._formats.io.pieces import PieceReader, Pieces, RangeReader
 from aiodata._formats.io.urls import is_url
 from aiodata._formats.io.witness import Witness
-
-_BUFFER_BYTES = 8192  # From Python 3.14 the default is 128 KiB, which would read far past a part.
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class FilePart(File):
 
     def _open_stored(self) -> io.BufferedReader:
         if not is_url(self.location):
-            return io.BufferedReader(self._open_local(), _BUFFER_BYTES)
+            return io.BufferedReader(self._open_local(), BUFFER_BYTES)
         if self.stop is None:
             return super()._open_stored()
         size = self.stop + len(self.ending)

@@ -5,16 +5,17 @@ import tempfile
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
-
-import orjson
 
 from benchmarks.fixtures.shards import DATA
 from benchmarks.targets import Target
 from benchmarks.trial import Job, Trial
 from benchmarks.workload import Workload
+
+with suppress(ImportError):  # free-threaded Python has none, and needs only this workload's text
+    import orjson
 
 BATCH, MAX_WAIT = 500, 0.2
 USERS, CALLS = 1000, 64

@@ -15,6 +15,7 @@ from aiodata._runtime.context import Context
 from aiodata._runtime.pace import CHUNK_ELEMENTS
 
 _JOB_SECONDS = 0.04  # of work for each trip to a thread or a process
+_GIL_REMEDY = 'its function holds the GIL: pass executor="process"'
 _FIRST_TASKS = 8
 
 
@@ -27,6 +28,7 @@ class Dispatcher:
         self._ctx, self.work, self._finished = ctx, work, finished
         self._closed = False
         self._tuner: Tuner | None = None
+        self._usual_remedy = ctx.meter.remedy
         self._tasks = Tasks(ctx, work, self._finish)
         thread_worker = partial(self._thread_worker, work.executor)
         threads = work.limit or ctx.resources.threads
@@ -105,5 +107,4 @@ class Dispatcher:
             tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
             if tuner.width != self.width:
                 self._resize()
-            if tuner.holds_gil:
-                ctx.meter.remedy = 'its function holds the GIL: pass executor="process"'
+            ctx.meter.remedy = _GIL_REMEDY if tuner.holds_gil else self._usual_remedy

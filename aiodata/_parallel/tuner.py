@@ -15,6 +15,7 @@ _SCALES = 0.8  # the share of its rate that each worker keeps, unless calls queu
 _LOSS = 0.92  # fewer are kept if they are at least this fast
 _MANY = 64  # from this many workers on, a step doubles them and no longer quadruples them
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 8, 128  # rounds
+_COLD_ROUNDS = 3
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Tuner:
         self._unsettled = width  # jobs to ignore, since they overlap the last change
         self._round: _Round | None = None
         self._trial: tuple[int, float] | None = None  # the width and the rate to compare with
+        self._cold_rounds = _COLD_ROUNDS
         self._warming = False
         self._upward: bool | None = None
         self._last_pause = _SHORTEST_PAUSE
@@ -77,6 +79,10 @@ class Tuner:
             self._unsettled = max(before, self.width)
 
     def _decide(self, rate: float, cores: float, saturated: bool) -> None:
+        if self._cold_rounds:
+            self._cold_rounds -= 1
+            if cores > 0.6:  # stages upstream are filling their buffers, and take cores from it
+                return
         if self._upward is None:  # about one core's worth hints at the GIL, so try fewer first
             self._upward = not 0.6 < cores < 1.2
         on_trial = self._trial is not None

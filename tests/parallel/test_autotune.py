@@ -32,6 +32,29 @@ def test_a_function_that_holds_the_gil_gets_one_thread():
     assert (width, tuner.holds_gil) == (1, True)
 
 
+@pytest.mark.parametrize("first, second", [(1, 1), (1.5, 1.1), (1.3, 1.3)])
+def test_a_decoder_that_gets_few_cores_at_first_keeps_its_threads(first, second):
+    tuner, now = Tuner(2, MOST_THREADS, 2, lambda: 0), 0.0
+    for job in range(120):
+        seconds = 0.01 * tuner.width / (first if job < 10 else second if job < 20 else 2)
+        now += seconds / tuner.width
+        tuner.record(now, 1, seconds, 0.01)
+        assert (tuner.width, tuner.holds_gil) == (2, False)
+
+
+@pytest.mark.parametrize("holds_gil", [True, False])
+async def test_the_advice_names_the_gil_only_while_the_tuner_blames_it(monkeypatch, holds_gil):
+    def record(tuner, *_):
+        tuner.holds_gil = next(verdicts, holds_gil)
+
+    verdicts = iter([True])
+    monkeypatch.setattr(Tuner, "record", record)
+    async with Dataset.range(20).map(lambda _: time.sleep(0.01), AUTOTUNE).open() as stream:
+        async for _ in stream:
+            pass
+    assert ("holds the GIL" in stream.stats().advice) == holds_gil
+
+
 def test_a_slow_network_climbs_to_the_ceiling():
     assert simulate(lambda _: 0.05, 0.00001)[1] == MOST_THREADS
 

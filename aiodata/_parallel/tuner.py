@@ -15,7 +15,8 @@ _SCALES = 0.8  # the share of its rate that each worker keeps, unless calls queu
 _LOSS = 0.92  # fewer are kept if they are at least this fast
 _MANY = 64  # from this many workers on, a step doubles them and no longer quadruples them
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 8, 128  # rounds
-_COLD_ROUNDS = 3
+_COMPUTES = 0.6  # cores, above which the calls compute and do not merely wait
+_COLD_ROUNDS = 3  # the first ones, in which stages upstream take cores to fill their buffers
 
 
 @dataclass
@@ -81,10 +82,10 @@ class Tuner:
     def _decide(self, rate: float, cores: float, saturated: bool) -> None:
         if self._cold_rounds:
             self._cold_rounds -= 1
-            if cores > 0.6:  # stages upstream are filling their buffers, and take cores from it
+            if cores > _COMPUTES:  # its rate is too low for now to compare a trial with
                 return
         if self._upward is None:  # about one core's worth hints at the GIL, so try fewer first
-            self._upward = not 0.6 < cores < 1.2
+            self._upward = not _COMPUTES < cores < 1.2
         on_trial = self._trial is not None
         if self._trial is not None:
             self._judge(*self._trial, rate, cores)

@@ -20,7 +20,11 @@ _FIRST_TASKS = 8
 
 
 class Dispatcher:
-    """Tells `finished`, on the loop, of each job that was submitted."""
+    """Tells `finished`, on the loop, of each job that was submitted.
+
+    Each lap of a `repeat` and each dataset of a `flat_map` has a dispatcher of its own. One may be
+    too short to finish a trial, so it leaves its tuner to the next.
+    """
 
     def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
         self.width = work.width
@@ -45,16 +49,30 @@ class Dispatcher:
     def close(self) -> None:
         """Start nothing more, and report nothing more."""
         self._closed = True
+        if self._tuner:
+            self._ctx.resources.idle_tuners[self._ctx.meter, self.work.on_threads] = self._tuner
         for job in self.withdraw():
             discard(job.begun)
 
     def _choose_workers(self, work: Work) -> None:
         self.work = self._tasks.work = work
-        cpus = self._ctx.resources.cpus
         if work.width == AUTOTUNE:
-            first, ceiling = (cpus, MOST_THREADS) if work.on_threads else (_FIRST_TASKS, MOST_TASKS)
-            self._tuner = Tuner(max(first, self._ctx.meter.parallelism), ceiling, cpus, thread_time)
+            self._tuner = self._take_tuner(work.on_threads)
+            self._advise(self._tuner)
         self._resize()
+
+    def _take_tuner(self, on_threads: bool) -> Tuner:
+        meter, cpus = self._ctx.meter, self._ctx.resources.cpus
+        tuner: Tuner | None = self._ctx.resources.idle_tuners.pop((meter, on_threads), None)
+        if tuner:
+            tuner.restart_round()
+            return tuner
+        first, ceiling = (cpus, MOST_THREADS) if on_threads else (_FIRST_TASKS, MOST_TASKS)
+        return Tuner(max(first, meter.parallelism), ceiling, cpus, thread_time)
+
+    def _advise(self, tuner: Tuner) -> None:
+        gil_bound = tuner.holds_gil and self.work.shares_gil
+        self._ctx.meter.remedy = _GIL_REMEDY if gil_bound else self._usual_remedy
 
     def _resize(self) -> None:
         self.width = self._tuner.width if self._tuner else self.work.width
@@ -107,4 +125,4 @@ class Dispatcher:
             tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
             if tuner.width != self.width:
                 self._resize()
-            ctx.meter.remedy = _GIL_REMEDY if tuner.holds_gil else self._usual_remedy
+            self._advise(tuner)

@@ -24,6 +24,7 @@ class Work(NamedTuple):
     executor: Executor | None  # None for tasks on the loop
     width: int  # how many calls run at once, or AUTOTUNE
     on_threads: bool  # a call occupies a thread, even if a task makes it
+    shares_gil: bool  # the calls run in this process
     limit: RankLimit | None = None  # on the calls of all partitions together
 
 

@@ -46,10 +46,15 @@ class Tuner:
         self._round: _Round | None = None
         self._trial: tuple[int, float] | None = None  # the width and the rate to compare with
         self._cold_rounds = _COLD_ROUNDS
+        self._one_suffices = False
         self._warming = False
         self._upward: bool | None = None
         self._last_pause = _SHORTEST_PAUSE
         self._pause = 0
+
+    def restart_round(self) -> None:
+        """Drop the round in progress, and ignore the jobs that are now under way."""
+        self._unsettled, self._round = self.width, None
 
     def record(
         self, now: float, elements: int, seconds: float, cpu_seconds: float, jobs: int = 1
@@ -91,6 +96,7 @@ class Tuner:
             self._judge(*self._trial, rate, cores)
         elif self._pause:
             self._pause -= 1
+        self.holds_gil = self._one_suffices and cores > _COMPUTES
         if saturated and rate and self._trial is None and not self._pause:
             wanted = self._wider(cores) if self._upward else self._narrower(cores)
             if wanted == self.width and on_trial:  # the other direction has just been measured
@@ -110,7 +116,7 @@ class Tuner:
         self._trial = None
         if pays:
             self._pause = 0 if scales else _SHORTEST_PAUSE
-            self.holds_gil = self.width == 1 and cores > 0.7
+            self._one_suffices = self.width == 1
         else:
             self.width = old_width
             self._turn()

@@ -50,6 +50,7 @@ class RunResources:
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     rank_limits: dict[Meter, Any] = field(default_factory=dict)  # see `_parallel/rank_limit.py`
+    idle_tuners: dict[tuple[Meter, bool], Any] = field(default_factory=dict)  # see `Dispatcher`
     read_now: Callable[[], Chunk | None] | None = None  # see `offer_read_now`
 
 

@@ -148,7 +148,9 @@ class Map(Stage):
         if self.retry or self.timeout:
             function = with_policy(function, executor, self.retry, self.timeout, ctx.meter)
             executor = None
-        return Work(function, executor, width, not on_loop, limit)
+        own_threads = isinstance(self.executor, concurrent.futures.ThreadPoolExecutor)
+        shares_gil = own_threads or self.executor in (None, "thread")
+        return Work(function, executor, width, not on_loop, shares_gil, limit)
 
     def _rank_limit(self, ctx: Context, width: int, on_loop: bool) -> RankLimit | None:
         if ctx.scope.partitions == 1 or ctx.scope.inner or self.width is None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,6 +54,58 @@ async def test_the_advice_names_the_gil_only_while_the_tuner_blames_it(monkeypat
         async for _ in stream:
             pass
     assert ("holds the GIL" in stream.stats().advice) == holds_gil
+
+
+@pytest.mark.parametrize("executor", ["thread", "pool", "process"])
+async def test_only_a_map_on_threads_is_told_to_use_processes(monkeypatch, executor):
+    monkeypatch.setattr(Tuner, "record", lambda tuner, *_: setattr(tuner, "holds_gil", True))
+    with ThreadPoolExecutor(2) as pool:
+        chosen = pool if executor == "pool" else executor
+        ds = Dataset.from_iterable([0.01] * 20).map(time.sleep, AUTOTUNE, executor=chosen)
+        async with ds.open() as stream:
+            async for _ in stream:
+                pass
+    assert ("holds the GIL" in stream.stats().advice) == (executor != "process")
+
+
+def test_the_gil_is_blamed_only_while_the_calls_compute():
+    tuner, now = Tuner(2, MOST_THREADS, 2, lambda: 0), 0.0
+    for cpu_seconds, holds_gil in [(0.01, True), (0.0001, False), (0.01, True)]:
+        for _ in range(500):  # one call at a time gets on, whether it computes or waits
+            now += 0.01
+            tuner.record(now, 1, 0.01 * tuner.width, cpu_seconds)
+        assert tuner.holds_gil == holds_gil
+
+
+def test_the_time_between_laps_is_not_measured():
+    tuner, now = Tuner(2, MOST_THREADS, 2, lambda: 0), 0.0
+    for _ in range(10):
+        now += 60
+        tuner.restart_round()
+        for _ in range(12):
+            now += 0.01
+            tuner.record(now, 1, 0.01 * tuner.width, 0.01)
+    assert (tuner.width, tuner.holds_gil) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "laps", [lambda ds: ds.repeat(40), lambda ds: Dataset.range(40).flat_map(lambda _: ds)]
+)
+@on_virtual_clock
+async def test_tuning_goes_on_across_short_laps(laps):
+    server = asyncio.Semaphore(8)
+
+    async def fetch(x):
+        async with server:
+            await asyncio.sleep(0.05)
+        return x
+
+    widths = Counter()
+    async with laps(Dataset.range(100).map(fetch, AUTOTUNE, name="fetch")).open() as stream:
+        async for x in stream:
+            if x == 50:
+                widths.update(s.parallelism for s in stream.stats().stages if s.name == "fetch")
+    assert widths.most_common(1)[0][0] == 8
 
 
 def test_a_slow_network_climbs_to_the_ceiling():

@@ -93,7 +93,7 @@ class Tuner:
             self._upward = not _COMPUTES < cores < 1.2
         on_trial = self._trial is not None
         if self._trial is not None:
-            self._judge(*self._trial, rate, cores)
+            self._judge(*self._trial, rate)
         elif self._pause:
             self._pause -= 1
         self.holds_gil = self._one_suffices and cores > _COMPUTES
@@ -107,7 +107,7 @@ class Tuner:
                 self._trial, self._warming = (self.width, rate), self._upward
                 self.width = wanted
 
-    def _judge(self, old_width: int, old_rate: float, rate: float, cores: float) -> None:
+    def _judge(self, old_width: int, old_rate: float, rate: float) -> None:
         scales = rate / self.width >= _SCALES * old_rate / old_width
         if self._warming and not scales:
             self._warming = False

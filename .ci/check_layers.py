@@ -12,24 +12,31 @@ LAYERS = [
     ["readers", "image"],
     ["dataset", "stream", "queues"],
     ["_sinks"],
-    ["_building", "_consuming", "_describing", "_distribute", "_typing"],
-    ["_stages"],
-    ["_sources"],
-    ["_parallel"],
-    ["_runtime"],
-    ["_calls", "_resume"],
-    ["_monitor"],
-    ["_plan"],
-    ["_concurrency", "_formats", "_processes"],
+    ["_operators", "_scale", "_typing"],
+    ["_operators.stages"],
+    ["_operators.sources"],
+    ["_operators.parallel"],
+    ["_core", "_core.runtime"],
+    ["_core.calls", "_core.resume"],
+    ["_core.monitor"],
+    ["_core.plan"],
+    ["_core.concurrency", "_core.processes", "_formats"],
+    ["_io"],
     ["_elements"],
     ["_checks", "_kernel", "errors"],
 ]
-FOR_SOURCES = {"_sources.session", "_concurrency.signals", "_monitor.activity", "_monitor.meter"}
+FOR_SOURCES = {
+    "_operators.sources.session",
+    "_core.concurrency.signals",
+    "_core.monitor.activity",
+    "_core.monitor.meter",
+}
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 
 def part_of(module):
-    return [*module.split("."), ""][1]
+    names = module.split(".")[1:3]
+    return ".".join(names) if ".".join(names) in DEPTH else names[0]
 
 
 def imports(path, modules):

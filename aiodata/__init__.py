@@ -1,9 +1,11 @@
 """tf.data's input pipelines, native to asyncio."""
 
 from aiodata import queues
-from aiodata._calls.retry import Retry
 from aiodata._checks import AUTOTUNE
-from aiodata._distribute.workers import Workers
+from aiodata._core.calls.retry import Retry
+from aiodata._core.monitor.stats import SourceStats, StageStats, Stats
+from aiodata._core.plan.node import INFINITE, UNKNOWN
+from aiodata._core.resume.merging import merge_states
 from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec
 from aiodata._formats.csv.decode import decode_csv
@@ -20,13 +22,11 @@ from aiodata._formats.example.parse import (
     parse_single_sequence_example,
 )
 from aiodata._formats.indexed.files import IndexedFiles
-from aiodata._monitor.stats import SourceStats, StageStats, Stats
-from aiodata._plan.node import INFINITE, UNKNOWN
-from aiodata._resume.merging import merge_states
+from aiodata._operators.sources.external import Source
+from aiodata._operators.sources.inbox import Inbox
+from aiodata._operators.sources.messages import MessageSource
+from aiodata._scale.workers import Workers
 from aiodata._sinks.sink import FileSink
-from aiodata._sources.external import Source
-from aiodata._sources.inbox import Inbox
-from aiodata._sources.messages import MessageSource
 from aiodata.dataset import Dataset
 from aiodata.errors import (
     AiodataError,

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import IO, Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, TypeVar
 
-from aiodata._calls.retry import Retry
-from aiodata._parallel.executors import ExecutorChoice
+from aiodata._core.calls.retry import Retry
+from aiodata._operators.parallel.executors import ExecutorChoice
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -20,9 +20,6 @@ from typing import Any, Generic, Literal, TypeVar, Unpack
 
 from numpy.typing import DTypeLike
 
-from aiodata import _building, _consuming, _describing
-from aiodata._calls.function import UserFunction
-from aiodata._calls.retry import Retry
 from aiodata._checks import (
     AUTOTUNE,
     check_integer,
@@ -30,59 +27,62 @@ from aiodata._checks import (
     on_by_default,
     require,
 )
-from aiodata._distribute.data_parallel import DataParallel, check_downstream_of_ranks
-from aiodata._distribute.node import Distribute
-from aiodata._distribute.workers import Workers
+from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.retry import Retry
+from aiodata._core.plan.node import INFINITE, Node, is_rereadable
+from aiodata._core.plan.seeds import Seed
+from aiodata._core.resume.epochs import Epochs
+from aiodata._core.runtime.context import Scope
+from aiodata._core.runtime.run import Options, Run
 from aiodata._elements.collate import as_tensors
 from aiodata._elements.columns import read_only
 from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves, map_leaves, zip_leaves
 from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.tables import as_indexable
-from aiodata._formats.io.file import File
-from aiodata._formats.io.paths import match_files, shard_paths
-from aiodata._parallel.executors import ExecutorChoice
-from aiodata._parallel.setup import Setup
-from aiodata._plan.node import INFINITE, Node, is_rereadable
-from aiodata._plan.seeds import Seed
-from aiodata._resume.epochs import Epochs
-from aiodata._runtime.context import Scope
-from aiodata._runtime.run import Options, Run
+from aiodata._io.file import File
+from aiodata._io.paths import match_files, shard_paths
+from aiodata._operators import building, consuming, describing
+from aiodata._operators.parallel.executors import ExecutorChoice
+from aiodata._operators.parallel.setup import Setup
+from aiodata._operators.sources.external import FromSource, Source
+from aiodata._operators.sources.files import Files
+from aiodata._operators.sources.iterables import FromGenerator
+from aiodata._operators.sources.memory import Constant, Elements, Slices
+from aiodata._operators.sources.messages import FromMessages, acks_by_message
+from aiodata._operators.sources.numbers import Indices, Random, Range
+from aiodata._operators.sources.queue import FromQueue, QueueAdapter
+from aiodata._operators.sources.session import Connectable
+from aiodata._operators.stages.batch import PaddedBatch, SparseBatch
+from aiodata._operators.stages.cache import Cache
+from aiodata._operators.stages.filter import Filter, IgnoreErrors, TakeWhile, Unique
+from aiodata._operators.stages.grouped import Buckets, KeyedWindows, bucket_key, integers
+from aiodata._operators.stages.interleave import DEFAULT_CYCLE_LENGTH, FlatMap, Interleave
+from aiodata._operators.stages.load import Load, Loader
+from aiodata._operators.stages.map import Map
+from aiodata._operators.stages.mixing import Choose, Merge
+from aiodata._operators.stages.pacing import Progress, Throttle
+from aiodata._operators.stages.pack import Pack, PackWhole
+from aiodata._operators.stages.prefetch import Prefetch
+from aiodata._operators.stages.random_map import Seeded, with_generators
+from aiodata._operators.stages.repeat import Concatenate, Repeat
+from aiodata._operators.stages.resample import Resample, distribution
+from aiodata._operators.stages.scan import Scan
+from aiodata._operators.stages.sharding import Shard, auto_shard, check_cuts, check_shard, checked
+from aiodata._operators.stages.shuffle import Shuffle
+from aiodata._operators.stages.slicing import Enumerate, Skip, Take, checked_cut
+from aiodata._operators.stages.split import split
+from aiodata._operators.stages.transform import Transform
+from aiodata._operators.stages.unbatch import Unbatch
+from aiodata._operators.stages.window import Windows
+from aiodata._operators.stages.zip import Zip
+from aiodata._scale.data_parallel import DataParallel, check_downstream_of_ranks
+from aiodata._scale.node import Distribute
+from aiodata._scale.workers import Workers
 from aiodata._sinks.feed import Feed, Job
 from aiodata._sinks.follow import FollowFiles
 from aiodata._sinks.shards import write_shards
 from aiodata._sinks.sink import FileSink, check_sink, checked_folder
-from aiodata._sources.external import FromSource, Source
-from aiodata._sources.files import Files
-from aiodata._sources.iterables import FromGenerator
-from aiodata._sources.memory import Constant, Elements, Slices
-from aiodata._sources.messages import FromMessages, acks_by_message
-from aiodata._sources.numbers import Indices, Random, Range
-from aiodata._sources.queue import FromQueue, QueueAdapter
-from aiodata._sources.session import Connectable
-from aiodata._stages.batch import PaddedBatch, SparseBatch
-from aiodata._stages.cache import Cache
-from aiodata._stages.filter import Filter, IgnoreErrors, TakeWhile, Unique
-from aiodata._stages.grouped import Buckets, KeyedWindows, bucket_key, integers
-from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, FlatMap, Interleave
-from aiodata._stages.load import Load, Loader
-from aiodata._stages.map import Map
-from aiodata._stages.mixing import Choose, Merge
-from aiodata._stages.pacing import Progress, Throttle
-from aiodata._stages.pack import Pack, PackWhole
-from aiodata._stages.prefetch import Prefetch
-from aiodata._stages.random_map import Seeded, with_generators
-from aiodata._stages.repeat import Concatenate, Repeat
-from aiodata._stages.resample import Resample, distribution
-from aiodata._stages.scan import Scan
-from aiodata._stages.sharding import Shard, auto_shard, check_cuts, check_shard, checked
-from aiodata._stages.shuffle import Shuffle
-from aiodata._stages.slicing import Enumerate, Skip, Take, checked_cut
-from aiodata._stages.split import split
-from aiodata._stages.transform import Transform
-from aiodata._stages.unbatch import Unbatch
-from aiodata._stages.window import Windows
-from aiodata._stages.zip import Zip
 from aiodata._typing import Elemental, Function, Inner, MapOptions, OfElement, ProgressOptions
 from aiodata.errors import InvalidArgumentError
 from aiodata.stream import Stream
@@ -181,7 +181,7 @@ class Dataset(Generic[T_co]):
             >>> list(numbers) == list(numbers)
             True
         """
-        return Dataset(Random(_building.stream_seed(seed, rerandomize_each_iteration), name=name))
+        return Dataset(Random(building.stream_seed(seed, rerandomize_each_iteration), name=name))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset[Any]:
@@ -275,7 +275,7 @@ class Dataset(Generic[T_co]):
             >>> list(Dataset.from_iterable(["a", "b"]))
             ['a', 'b']
         """
-        return Dataset(_building.from_iterable(iterable, name))
+        return Dataset(building.from_iterable(iterable, name))
 
     @staticmethod
     def from_indexable(
@@ -492,10 +492,10 @@ class Dataset(Generic[T_co]):
             ['web', 'web', 'web', 'code']
         """
         chances = weights._node if isinstance(weights, Dataset) else weights
-        drawn = _building.stream_seed(seed, rerandomize_each_iteration)
+        drawn = building.stream_seed(seed, rerandomize_each_iteration)
         return _join(
             datasets,
-            lambda nodes: _building.sample(nodes, chances, drawn, stop_on_empty_dataset, name),
+            lambda nodes: building.sample(nodes, chances, drawn, stop_on_empty_dataset, name),
         )
 
     @staticmethod
@@ -592,10 +592,10 @@ class Dataset(Generic[T_co]):
                 buffer_size,
                 retry,
                 timeout,
-                _building.optional_function(on_error, "on_error"),
+                building.optional_function(on_error, "on_error"),
                 output_signature,
                 name=name,
-                key=_building.optional_function(key, "key"),
+                key=building.optional_function(key, "key"),
                 max_overtakes=max_overtakes,
                 setup=None if setup is None else Setup(UserFunction(setup, "setup")),
             )
@@ -910,7 +910,7 @@ class Dataset(Generic[T_co]):
             >>> len(train), len(validation)
             (90, 10)
         """
-        function = _building.optional_function(key, "key")
+        function = building.optional_function(key, "key")
         parts = split(self._node, fractions, function, seed, name)
         return tuple(Dataset(self._then(part)._node) for part in parts)  # with epochs of their own
 
@@ -1048,9 +1048,9 @@ class Dataset(Generic[T_co]):
             [[0, 2], [1, 3]]
         """
         check_tunable("num_parallel_calls", num_parallel_calls)
-        limits = _building.BatchLimits(max_wait, weight, max_weight, key)
+        limits = building.BatchLimits(max_wait, weight, max_weight, key)
         as_list = collate is not None
-        node = _building.batch(self._node, batch_size, drop_remainder, as_list, limits, name)
+        node = building.batch(self._node, batch_size, drop_remainder, as_list, limits, name)
         if collate is None or collate is list:
             return self._then(node)
         return self._then(node).map(collate, num_parallel_calls, deterministic, name="collate")
@@ -1082,7 +1082,7 @@ class Dataset(Generic[T_co]):
             >>> list(Dataset.range(4).map_and_batch(lambda n: n * n, 2))
             [array([0, 1]), array([4, 9])]
         """
-        calls = _building.calls_for(
+        calls = building.calls_for(
             map_func, batch_size, num_parallel_batches, num_parallel_calls, options
         )
         return self.map(map_func, calls, name=name, **options).batch(batch_size, drop_remainder)
@@ -1266,7 +1266,7 @@ class Dataset(Generic[T_co]):
         if not isinstance(batch_size, Iterable):
             return self.unbatch().batch(batch_size, drop_remainder, name=name)
         sizes = integers("batch_size", batch_size, 1)
-        return self._then(_building.rebatch(self.unbatch()._node, sizes, drop_remainder, name))
+        return self._then(building.rebatch(self.unbatch()._node, sizes, drop_remainder, name))
 
     # Datasets of datasets
 
@@ -1416,7 +1416,7 @@ class Dataset(Generic[T_co]):
             >>> list(numbers.group_by_window(lambda n: n % 2, lambda key, ds: ds.batch(3), 3))
             [array([0, 2, 4]), array([1, 3, 5])]
         """
-        sizer = _building.optional_function(window_size_func, "window_size_func")
+        sizer = building.optional_function(window_size_func, "window_size_func")
         key, reduce = UserFunction(key_func, "key_func"), UserFunction(reduce_func, "reduce_func")
         windows = self._then(KeyedWindows(self._node, window_size, sizer, key=key, name=name))
         return windows.flat_map(
@@ -1623,7 +1623,7 @@ class Dataset(Generic[T_co]):
         """
         self._require_finite("to_list")
         async with self.open() as stream:
-            return await _consuming.to_list(stream._consumer)
+            return await consuming.to_list(stream._consumer)
 
     async def reduce(
         self, initial_state: S, reduce_func: Callable[[S, T_co], Any], name: str | None = None
@@ -1642,7 +1642,7 @@ class Dataset(Generic[T_co]):
         """
         function = UserFunction(reduce_func, "reduce_func")
         async with self.open() as stream:
-            return await _consuming.reduce(stream._consumer, initial_state, function)
+            return await consuming.reduce(stream._consumer, initial_state, function)
 
     async def get_single_element(self, name: str | None = None) -> T_co:
         """Run a dataset of exactly one element, and return that.
@@ -1659,7 +1659,7 @@ class Dataset(Generic[T_co]):
             array([0, 1, 2])
         """
         async with self.open() as stream:
-            return await _consuming.single(stream._consumer)  # type: ignore[no-any-return]
+            return await consuming.single(stream._consumer)  # type: ignore[no-any-return]
 
     async def for_each(
         self,
@@ -1781,7 +1781,7 @@ class Dataset(Generic[T_co]):
         run = Run(first, Scope(self._epochs.next), None, Options(auto_commit=False))
         async with Stream[Any](run) as stream:
             async for element in stream:
-                return _describing.spec_from(self._node, element)
+                return describing.spec_from(self._node, element)
         raise InvalidArgumentError("an empty dataset has no element to infer a spec from")
 
     def cardinality(self) -> int:
@@ -1809,7 +1809,7 @@ class Dataset(Generic[T_co]):
         return True
 
     def __repr__(self) -> str:
-        return f"<Dataset {_describing.show(self._node)}>"
+        return f"<Dataset {describing.show(self._node)}>"
 
     def _require_finite(self, operation: str) -> None:
         finite = self.cardinality() != INFINITE
@@ -1826,7 +1826,7 @@ def _join(datasets: Iterable[Any], make: Callable[[tuple[Node, ...]], Node]) -> 
 
 
 def _inner_plan(result: Any) -> Node:
-    return result._node if isinstance(result, Dataset) else _building.from_result(result)
+    return result._node if isinstance(result, Dataset) else building.from_result(result)
 
 
 def _window(rows: list[Any]) -> Any:

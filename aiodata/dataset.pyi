@@ -30,15 +30,15 @@ from typing import (
 from numpy.random import Generator
 from numpy.typing import DTypeLike
 
-from aiodata._calls.retry import Retry
 from aiodata._checks import AUTOTUNE
-from aiodata._distribute.workers import Workers
+from aiodata._core.calls.retry import Retry
+from aiodata._core.plan.node import Node
+from aiodata._core.resume.epochs import Epochs
 from aiodata._elements.sparse import SparseTensor
-from aiodata._plan.node import Node
-from aiodata._resume.epochs import Epochs
+from aiodata._operators.sources.external import Source
+from aiodata._operators.sources.session import Connectable
+from aiodata._scale.workers import Workers
 from aiodata._sinks.sink import FileSink
-from aiodata._sources.external import Source
-from aiodata._sources.session import Connectable
 from aiodata._typing import (
     AfterSetup,
     BatchOptions,

@@ -22,27 +22,27 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aiodata._calls.function import UserFunction
-from aiodata._calls.retry import Retry, check_retry
 from aiodata._checks import AUTOTUNE, check_tunable, on_by_default
-from aiodata._concurrency.machine import usable_cpus
+from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.retry import Retry, check_retry
+from aiodata._core.concurrency.machine import usable_cpus
+from aiodata._core.plan.node import Node
 from aiodata._elements.spec import SCALAR_OBJECT, TensorSpec
 from aiodata._formats.codec import Codec
 from aiodata._formats.csv.codec import CsvPerFile
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.schema import MAX_RECORD_BYTES
 from aiodata._formats.fixed_length import FixedLength
-from aiodata._formats.io.file import File, check_compression
 from aiodata._formats.lines import JsonLines, TextLines
 from aiodata._formats.lmdb import Lmdb
 from aiodata._formats.parquet import Parquet
 from aiodata._formats.tar import Tar
 from aiodata._formats.tfrecord import TFRecord
-from aiodata._plan.node import Node
-from aiodata._sources.files import checked_path
-from aiodata._sources.memory import Elements
-from aiodata._sources.retried_file import RetriedFile
-from aiodata._stages.interleave import DEFAULT_CYCLE_LENGTH, Read
+from aiodata._io.file import File, check_compression
+from aiodata._operators.sources.files import checked_path
+from aiodata._operators.sources.memory import Elements
+from aiodata._operators.sources.retried_file import RetriedFile
+from aiodata._operators.stages.interleave import DEFAULT_CYCLE_LENGTH, Read
 from aiodata._typing import ReaderOptions
 from aiodata.dataset import Dataset
 

@@ -3,15 +3,15 @@
 from collections.abc import Coroutine
 from typing import Any, Generic, Self, TypeVar
 
-from aiodata import _consuming
-from aiodata._building import optional_function
-from aiodata._calls.function import UserFunction
-from aiodata._calls.retry import Retry
 from aiodata._checks import require
-from aiodata._monitor.stats import Stats
-from aiodata._resume import checkpoint
-from aiodata._runtime.consumer import Consumer
-from aiodata._runtime.run import Run
+from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.retry import Retry
+from aiodata._core.monitor.stats import Stats
+from aiodata._core.resume import checkpoint
+from aiodata._core.runtime.consumer import Consumer
+from aiodata._core.runtime.run import Run
+from aiodata._operators import consuming
+from aiodata._operators.building import optional_function
 from aiodata._sinks.sink import FileSink, check_sink
 from aiodata._typing import OfElement
 
@@ -172,7 +172,7 @@ class Stream(Generic[T_co]):
         """
         async with self:
             function, by_key = UserFunction(fn, "fn"), optional_function(key, "key")
-            await _consuming.for_each(self._consumer, function, num_parallel_calls, by_key, retry)
+            await consuming.for_each(self._consumer, function, num_parallel_calls, by_key, retry)
 
     async def write(self, sink: FileSink) -> list[str]:
         """Write the elements to a sink, close, and return the paths of all its writer's files.

@@ -18,11 +18,11 @@ import zlib
 import uvloop
 
 import aiodata as ad
-from aiodata._parallel.dispatcher import Dispatcher
-from aiodata._parallel.tasks import Tasks
-from aiodata._runtime.calls import _calls
-from aiodata._runtime.consumer import Consumer
-from aiodata._runtime.context import Input
+from aiodata._core.runtime.calls import _calls
+from aiodata._core.runtime.consumer import Consumer
+from aiodata._core.runtime.context import Input
+from aiodata._operators.parallel.dispatcher import Dispatcher
+from aiodata._operators.parallel.tasks import Tasks
 
 PAIRS = 100
 BLOCK = bytes(range(256)) * 400

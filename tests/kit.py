@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 
 from aiodata import Dataset, InvalidArgumentError, SparseTensor, StateError
-from aiodata._plan.chunk import Chunk
-from aiodata._plan.node import Node, frozen
-from aiodata._plan.seeds import Seed
-from aiodata._sources.numbers import Range
+from aiodata._core.plan.chunk import Chunk
+from aiodata._core.plan.node import Node, frozen
+from aiodata._core.plan.seeds import Seed
+from aiodata._operators.sources.numbers import Range
 
 CHUNKINGS = [(1,), (1000,), (3, 0, 1, 7, 0, 2)]
 

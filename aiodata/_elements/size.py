@@ -18,7 +18,7 @@ _DEEPEST = 6  # levels to follow, since objects may refer to each other
 _OBJECT_LEVELS = 2  # of those that an object's attributes use up
 _LARGEST_SHARED = 16 << 20  # more, if held elsewhere too, is taken for a dataset or a model
 _COLLECTIONS = (dict, tuple, set, frozenset, deque)
-_ENGINE = ("aiodata.dataset", "aiodata._stages", "aiodata._runtime")
+_ENGINE = ("aiodata.dataset", "aiodata._operators.stages", "aiodata._core.runtime")
 
 
 def nbytes(element: Any, depth: int = _DEEPEST) -> int:

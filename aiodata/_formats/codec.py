@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 
 
 class Place(NamedTuple):

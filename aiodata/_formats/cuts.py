@@ -22,13 +22,13 @@ from aiodata._formats.csv.codec import Csv
 from aiodata._formats.csv.rows import RowCutter
 from aiodata._formats.csv.search import next_row
 from aiodata._formats.fixed_length import FixedLength
-from aiodata._formats.io.download import changed
-from aiodata._formats.io.part import FilePart
-from aiodata._formats.io.urls import is_url
 from aiodata._formats.lines import JsonLines, TextLines
 from aiodata._formats.parquet.codec import Parquet
 from aiodata._formats.tar import Tar, next_sample
 from aiodata._formats.tfrecord import TFRecord, next_record
+from aiodata._io.download import changed
+from aiodata._io.part import FilePart
+from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError, InvalidArgumentError
 
 _SEARCH_BYTES = 1 << 12  # are read at first, and then a quarter more each time

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.io.buffer import ReadBuffer
-from aiodata._formats.io.file import File
-from aiodata._formats.io.pieces import read_pieces
+from aiodata._io.buffer import ReadBuffer
+from aiodata._io.file import File
+from aiodata._io.pieces import read_pieces
 from aiodata.errors import DataLossError
 
 _BLOCK_RECORDS = 1 << 14

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.io.file import File
-from aiodata._formats.io.text import check_encoding, excerpt, open_text, undecodable
+from aiodata._io.file import File
+from aiodata._io.text import check_encoding, excerpt, open_text, undecodable
 from aiodata.errors import DataLossError
 
 _DECODER = json.JSONDecoder()

@@ -12,10 +12,10 @@ from typing import Any
 from aiodata._checks import check_integer, import_extra, require
 from aiodata._formats.blocks import Found, in_blocks
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.io.compression import compression_by_content
-from aiodata._formats.io.file import File
-from aiodata._formats.io.paths import records_path
-from aiodata._formats.io.remote import is_url
+from aiodata._io.compression import compression_by_content
+from aiodata._io.file import File
+from aiodata._io.paths import records_path
+from aiodata._io.remote import is_url
 from aiodata.errors import DataLossError
 
 # LMDB forbids opening a database twice in one process, so its readers share an environment.

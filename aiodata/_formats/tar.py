@@ -13,8 +13,8 @@ from typing import Any, Self
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.io.file import File
-from aiodata._formats.io.pieces import read_pieces
+from aiodata._io.file import File
+from aiodata._io.pieces import read_pieces
 from aiodata.errors import DataLossError
 
 _KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^/.]+)\.([^/]+)")

@@ -13,7 +13,7 @@ import numpy as np
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 from aiodata.errors import DataLossError
 
 _HEADER = struct.Struct("<QI")

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from aiodata._concurrency.signals import Signal
+from aiodata._core.concurrency.signals import Signal
+from aiodata._core.monitor.meter import Meter
+from aiodata._core.plan.chunk import Chunk, LazyState, State
+from aiodata._core.runtime.consumer import Consumer
+from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.columns import concatenate
 from aiodata._elements.size import items_nbytes
-from aiodata._monitor.meter import Meter
-from aiodata._plan.chunk import Chunk, LazyState, State
-from aiodata._runtime.consumer import Consumer
-from aiodata._runtime.pace import CHUNK_ELEMENTS
 from aiodata.errors import AiodataError
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from aiodata._checks import check_integer, require
+from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
+from aiodata._core.plan.node import INFINITE, UNKNOWN, Node, Partition, Shards, frozen
+from aiodata._core.plan.traits import Traits
+from aiodata._core.runtime.context import Context
 from aiodata._elements.spec import SCALAR_OBJECT
-from aiodata._plan.chunk import Chunk, Chunks, State, constant
-from aiodata._plan.node import INFINITE, UNKNOWN, Node, Partition, Shards, frozen
-from aiodata._plan.traits import Traits
-from aiodata._runtime.context import Context
 from aiodata._sinks.manifest import Folder, Manifest, data_name, manifest_name
 from aiodata.errors import DataLossError, StateError
 

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from aiodata._formats.io.urls import without_secrets
+from aiodata._io.urls import without_secrets
 from aiodata._sinks.store import store_at
 from aiodata.errors import DataLossError, StateError
 

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, ExitStack
 from time import monotonic
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
+from aiodata._core.plan.chunk import Chunk, LazyState, constant
+from aiodata._core.resume.state import Inexact
 from aiodata._elements.columns import Items
 from aiodata._elements.size import row_nbytes
-from aiodata._plan.chunk import Chunk, LazyState, constant
-from aiodata._resume.state import Inexact
 from aiodata._sinks.feed import Feed
 from aiodata._sinks.journal import Journal
 from aiodata.errors import StateError

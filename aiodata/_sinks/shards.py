@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 from aiodata._sinks.feed import Feed
 from aiodata._sinks.records import encoded, tfrecord
 

@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager, nullcontext
 from typing import Any, BinaryIO, Literal
 
 from aiodata._checks import check_choice, check_integer, check_positive, import_extra, require
-from aiodata._formats.io.compression import check_compression, compressing
-from aiodata._formats.io.urls import is_http, without_secrets
-from aiodata._plan.node import INFINITE, Node, is_acknowledged
-from aiodata._runtime.consumer import Consumer
+from aiodata._core.plan.node import INFINITE, Node, is_acknowledged
+from aiodata._core.runtime.consumer import Consumer
+from aiodata._io.compression import check_compression, compressing
+from aiodata._io.urls import is_http, without_secrets
 from aiodata._sinks import records
 from aiodata._sinks.feed import Feed
 from aiodata._sinks.journal import Journal

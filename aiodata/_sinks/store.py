@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO
 
-from aiodata._formats.io.file import File
-from aiodata._formats.io.remote import Remote
-from aiodata._formats.io.urls import is_url
+from aiodata._io.file import File
+from aiodata._io.remote import Remote
+from aiodata._io.urls import is_url
 
 _locked: set[tuple[int, str]] = set()  # by process, since the system's lock lets its owner in again
 _locking = threading.Lock()

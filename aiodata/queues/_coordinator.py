@@ -7,9 +7,9 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar
 
-from aiodata._calls.failures import stop_in, unless_cancelled
 from aiodata._checks import require
-from aiodata._concurrency.interrupt import Interrupt, Watch, complete, interruptible
+from aiodata._core.calls.failures import stop_in, unless_cancelled
+from aiodata._core.concurrency.interrupt import Interrupt, Watch, complete, interruptible
 from aiodata.errors import OutOfRangeError, QueueClosedError
 from aiodata.queues._buffer import running_loop
 from aiodata.queues._queues import QueueBase

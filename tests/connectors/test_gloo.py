@@ -16,7 +16,7 @@ import pytest
 import aiodata as ad
 from aiodata import Dataset
 from aiodata.connectors.torch import Loader
-from tests.distribute.ranks import global_batches
+from tests.scale.ranks import global_batches
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from urllib.request import urlopen
 import pytest
 
 import aiodata as ad
-from aiodata._processes.pool import POOL
+from aiodata._core.processes.pool import POOL
 from tests.connectors import import_isolated
 from tests.kit import read, through_json
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from aiodata import Dataset, InvalidArgumentError, StateError, TensorSpec
-from aiodata._processes import encode_reply
+from aiodata._core.processes import encode_reply
 
 torch = pytest.importorskip("torch")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from aiodata._formats.codec import Place
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 
 BLOCK_SIZES = (1, 2, 3, 7, 64, 1000, 1 << 20)
 START = Place()

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from aiodata._formats.fixed_length import FixedLength
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 

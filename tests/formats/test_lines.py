@@ -4,8 +4,8 @@ import zlib
 import pytest
 import zstandard
 
-from aiodata._formats.io.file import File
 from aiodata._formats.lines import JsonLines, TextLines
+from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.reading import read_every_way, read_until_error, saved
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from aiodata._formats.codec import Place
-from aiodata._formats.io.file import File
 from aiodata._formats.parquet import Parquet
+from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 

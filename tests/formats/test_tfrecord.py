@@ -9,8 +9,8 @@ from pathlib import Path
 import google_crc32c
 import pytest
 
-from aiodata._formats.io.file import File
 from aiodata._formats.tfrecord import TFRecord, frame
+from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.reading import (
     BLOCK_SIZES,

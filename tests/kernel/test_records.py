@@ -8,7 +8,7 @@ import pytest
 
 import aiodata as ad
 from aiodata import _kernel
-from aiodata._calls.reuse import ReuseGuard
+from aiodata._core.calls.reuse import ReuseGuard
 from aiodata._formats.tfrecord import frame, unframe
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
 from tests.kernel.oracle import check_examples, check_framing, check_reads, plain_code

@@ -16,7 +16,7 @@ import fsspec
 import pytest
 
 import aiodata as ad
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 
 LINES = [f"{number:07}" for number in range(40_000)]
 TEXT = "".join(f"{line}\n" for line in LINES).encode()

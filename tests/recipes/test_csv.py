@@ -5,7 +5,7 @@ import pytest
 
 import aiodata as ad
 from aiodata._elements.columns import Columns
-from aiodata._stages import shuffle
+from aiodata._operators.stages import shuffle
 from aiodata.recipes import make_csv_dataset
 from tests.kit import read, read_with_states
 from tests.readers.files import read_across_resumes

@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 import aiodata as ad
-from aiodata._processes.pool import POOL
+from aiodata._core.processes.pool import POOL
 from aiodata.recipes import streaming_files_dataset
-from tests.distribute.test_distribute import ThreadWorkers
 from tests.kit import assert_resumed, read, read_with_states
+from tests.scale.test_distribute import ThreadWorkers
 
 LINES = [f"{file}-{line}" for file in range(3) for line in range(7)]
 

@@ -12,7 +12,7 @@ from aiodata._checks import import_extra
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.quotes import Indices
 from aiodata._formats.csv.rows import Rows
-from aiodata._formats.io.text import excerpt, undecodable
+from aiodata._io.text import excerpt, undecodable
 from aiodata.errors import InvalidArgumentError
 
 

@@ -18,9 +18,9 @@ from aiodata._formats.csv.quotes import Indices
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.schema import MAX_RECORD_BYTES, Schema, infer_schema
 from aiodata._formats.csv.values import convert, convert_clean, parse_cell
-from aiodata._formats.io.ahead import map_ahead
-from aiodata._formats.io.file import File
-from aiodata._formats.io.text import excerpt
+from aiodata._io.ahead import map_ahead
+from aiodata._io.file import File
+from aiodata._io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
 _BLOCK_BYTES = 4 << 20  # A block takes dozens of numpy's calls, and each may wait for the GIL.

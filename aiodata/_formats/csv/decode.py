@@ -11,7 +11,7 @@ import numpy as np
 from aiodata._checks import check_integer, require
 from aiodata._formats.csv.column import Column
 from aiodata._formats.csv.dialect import check_delimiter
-from aiodata._formats.io.text import excerpt
+from aiodata._io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from aiodata._checks import check_choice, check_integer, require
-from aiodata._formats.io.text import check_encoding
+from aiodata._io.text import check_encoding
 
 
 @dataclass(frozen=True)

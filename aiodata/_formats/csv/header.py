@@ -10,7 +10,7 @@ from aiodata._formats.csv.column import FLOAT
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.rows import Rows
 from aiodata._formats.csv.sniff import DELIMITERS
-from aiodata._formats.io.text import excerpt
+from aiodata._io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
 _TITLE_ADVICE = "if lines stand above the header, pass their number as skip_rows"

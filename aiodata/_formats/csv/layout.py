@@ -19,7 +19,7 @@ from aiodata._formats.csv.header import (
 )
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.sniff import DELIMITERS, declared_dialect, sniff
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 from aiodata.errors import InvalidArgumentError
 
 _SAMPLE_ROWS = 100

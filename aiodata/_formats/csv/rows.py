@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.quotes import Indices, Quotes
-from aiodata._formats.io.buffer import ReadBuffer
-from aiodata._formats.io.file import File
-from aiodata._formats.io.text import open_text
+from aiodata._io.buffer import ReadBuffer
+from aiodata._io.file import File
+from aiodata._io.text import open_text
 from aiodata.errors import DataLossError
 
 _SEP_LINE = re.compile(rb'"?sep=([\t -!#-~])"?(?:\r\n?|\n|\Z)', re.IGNORECASE)

@@ -17,7 +17,7 @@ from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.layout import find_layout
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.types import Evidence
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 
 MAX_RECORD_BYTES = 16 << 20
 _SAMPLE_BYTES = 1 << 17

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from aiodata._formats.csv.column import FLOAT
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.rows import RowCutter
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 from aiodata.errors import InvalidArgumentError
 
 DELIMITERS = ";\t|,"

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from aiodata._formats.csv.column import FLOAT, INTEGER, LEADING_ZERO, Column
 from aiodata._formats.csv.dialect import Dialect
-from aiodata._formats.io.text import excerpt
+from aiodata._io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
 _NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n", "?", "-", "--", "."}

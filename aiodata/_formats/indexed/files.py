@@ -18,11 +18,11 @@ from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer, require
 from aiodata._formats.indexed.index import EXTRA, IndexStore, default_folder, refuse_compressed
 from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
-from aiodata._formats.io.download import Download
-from aiodata._formats.io.file import File
-from aiodata._formats.io.paths import match_files
-from aiodata._formats.io.urls import is_url
 from aiodata._formats.tfrecord import FRAMING
+from aiodata._io.download import Download
+from aiodata._io.file import File
+from aiodata._io.paths import match_files
+from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
 _SUFFIX = re.compile(r"\.(\w+?)(?:-\d+-of-\d+)?$")

@@ -19,9 +19,9 @@ import numpy as np
 
 from aiodata._checks import require
 from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
-from aiodata._formats.io.compression import compression_by_content, compression_by_suffix
-from aiodata._formats.io.file import File
-from aiodata._formats.io.urls import is_url
+from aiodata._io.compression import compression_by_content, compression_by_suffix
+from aiodata._io.file import File
+from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
 _FORMAT = 1

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._formats.codec import Place
-from aiodata._formats.io.file import File
 from aiodata._formats.lines import parse_json_line
 from aiodata._formats.tar import Tar
 from aiodata._formats.tfrecord import FRAMING, TFRecord, unframe
+from aiodata._io.file import File
 from aiodata.errors import DataLossError
 
 Offsets = NDArray[np.int64]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
-from aiodata._formats.io.file import File
-from aiodata._formats.io.urls import is_url
 from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._formats.parquet.hive import Key, partition_keys
 from aiodata._formats.parquet.reader import Reader
+from aiodata._io.file import File
+from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
 _BLOCK_ROWS = 1 << 13

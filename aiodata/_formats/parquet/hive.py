@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from aiodata._formats.io.urls import is_http
+from aiodata._io.urls import is_http
 from aiodata.errors import InvalidArgumentError
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

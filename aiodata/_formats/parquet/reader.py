@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from aiodata._checks import import_extra, require
 from aiodata._elements.arrow import lacks_null, to_column
-from aiodata._formats.io.compression import compression_by_content
 from aiodata._formats.parquet.fetcher import Fetcher
+from aiodata._io.compression import compression_by_content
 from aiodata.errors import AiodataError, DataLossError, InvalidArgumentError
 
 _SCANNED_ROWS = 1 << 13

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aiodata._checks import import_extra
-from aiodata._monitor.meter import Meter
-from aiodata._sources.session import Session
+from aiodata._core.monitor.meter import Meter
+from aiodata._operators.sources.session import Session
 from aiodata.connectors.kafka._partitions import Message
 from aiodata.connectors.kafka._settings import Settings
 

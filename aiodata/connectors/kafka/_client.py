@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
-from aiodata._monitor.meter import Meter
+from aiodata._core.monitor.meter import Meter
 from aiodata.connectors.kafka._committer import Committer
 from aiodata.connectors.kafka._errors import explained, is_temporary, log
 from aiodata.connectors.kafka._membership import Closing, Membership

@@ -6,8 +6,8 @@ from time import monotonic, perf_counter
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from aiodata._monitor.activity import Activity
-from aiodata._monitor.meter import Meter
+from aiodata._core.monitor.activity import Activity
+from aiodata._core.monitor.meter import Meter
 from aiodata.connectors.kafka._errors import REBALANCES, is_temporary, log
 from aiodata.connectors.kafka._partitions import Assignment
 from aiodata.connectors.kafka._settings import Settings

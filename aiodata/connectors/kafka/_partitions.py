@@ -9,8 +9,8 @@ from itertools import groupby, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
-from aiodata._concurrency.signals import Signal
-from aiodata._sources.session import Page
+from aiodata._core.concurrency.signals import Signal
+from aiodata._operators.sources.session import Page
 
 Key = tuple[str, int]  # a topic, and the number of a partition
 

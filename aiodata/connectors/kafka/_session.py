@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from aiodata._monitor.meter import Meter
-from aiodata._sources.session import Page, Session
+from aiodata._core.monitor.meter import Meter
+from aiodata._operators.sources.session import Page, Session
 from aiodata.connectors.kafka._client import Client
 from aiodata.connectors.kafka._partitions import Assignment, Key, Message, Token
 from aiodata.connectors.kafka._settings import Settings

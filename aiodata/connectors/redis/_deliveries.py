@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from aiodata._concurrency.signals import Signal
+from aiodata._core.concurrency.signals import Signal
 from aiodata.connectors.redis._group import Group, Message
 
 log = logging.getLogger("aiodata")

@@ -11,7 +11,7 @@ from aiodata._formats.codec import Place
 from aiodata._formats.csv.codec import Csv
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.schema import infer_schema
-from aiodata._formats.io.file import File
+from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.reading import plain, read, read_every_way, read_until_error, saved
 

@@ -17,8 +17,8 @@ from aiodata._formats.example.parse import (
     parse_sequence_example,
     parse_single_example,
 )
-from aiodata._formats.io.file import File
 from aiodata._formats.tfrecord import TFRecord, frame
+from aiodata._io.file import File
 from tests.fixtures.tensorflow import samples
 from tests.formats.reading import read, read_every_way
 

@@ -15,10 +15,10 @@ import pytest
 
 import aiodata as ad
 from aiodata import DataLossError, Dataset, IndexedFiles, InvalidArgumentError, StateError
+from aiodata._core.runtime import pace
 from aiodata._formats.indexed import index, layouts
 from aiodata._formats.tfrecord import frame
-from aiodata._runtime import pace
-from aiodata._sources import numbers as indices
+from aiodata._operators.sources import numbers as indices
 from tests.kit import through_json
 
 

@@ -1,0 +1,140 @@
+"""Chunks, which stages exchange, and the lazy positions that they carry.
+
+A position is evaluated long after it was made, or never. So it is a `partial` over values that
+do not change, and it holds no element.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from aiodata._elements.columns import Items, take
+
+State = Any  # from which a stage goes on; `None` is its start. See `_core/resume/state.py`.
+LazyState = Callable[[], State]
+Position = Callable[[int], State]  # the state after a chunk's first k elements
+
+# The acknowledged messages that an element came from: `(source, number, position before it)` for
+# one, or a list of origins. It lets a commit pass the other messages while this element is held.
+Origin = tuple[int, int, Any] | list["Origin"]
+Origins = Sequence[Origin] | None  # one for each element; `None` if not known, or not needed
+
+
+class Chunk:
+    """A run of elements. `position(k)` holds for k from 1, and for 0 if the chunk is empty.
+
+    An empty chunk moves the position over dropped elements. One with a `failure` stands in the
+    place of an element that failed, on its way to `ignore_errors`.
+    """
+
+    __slots__ = ("failure", "items", "origins", "position", "size")
+
+    def __init__(
+        self,
+        items: Items,
+        position: Position,
+        failure: Exception | None = None,
+        origins: Origins = None,
+    ) -> None:
+        self.items = items
+        self.size = len(items)
+        self.position = position
+        self.failure = failure
+        self.origins = origins
+
+    @staticmethod
+    def at(mark: LazyState, items: Items = (), failure: Exception | None = None) -> "Chunk":
+        """A chunk of one element or none, with `mark` as the state after it."""
+        return Chunk(items, partial(_ignore_count, mark), failure)
+
+    @property
+    def places(self) -> int:
+        """The size for a stage that counts places, where a failed element keeps its own."""
+        return self.size if self.failure is None else 1
+
+    @property
+    def end(self) -> LazyState:
+        return partial(self.position, self.size)
+
+    def state_after(self, count: int) -> LazyState:
+        return partial(self.position, count)
+
+    def origin(self, index: int) -> Origin | None:
+        return self.origins[index] if self.origins else None
+
+    def origins_of(self, start: int, stop: int) -> Origins:
+        return self.origins and self.origins[start:stop]
+
+    def from_origin(self, origin: Origin | None) -> "Chunk":
+        """This chunk, with one origin for all of its elements."""
+        origins = None if origin is None else [origin] * self.size
+        return Chunk(self.items, self.position, self.failure, origins)
+
+    def replace(self, items: Items) -> "Chunk":
+        """As many other elements, in the same places."""
+        return Chunk(items, self.position, self.failure, self.origins)
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        if start == 0 and stop >= self.size:
+            return self
+        origins = self.origins and self.origins[start:stop]
+        return Chunk(self.items[start:stop], shifted(self.position, start), None, origins)
+
+    def select(self, indices: Sequence[int]) -> "Chunk":
+        """The elements at ascending `indices`. The position moves over the rest."""
+        if len(indices) == self.size:
+            return self
+        position = partial(_selected, self.position, indices, self.size)
+        origins = self.origins and [self.origins[index] for index in indices]
+        return Chunk(take(self.items, indices), position, None, origins)
+
+    def restate(self, save: Callable[..., State], *arguments: Any) -> "Chunk":
+        """This chunk with `save(*arguments, input_state, k)` as its state after k elements."""
+        position = partial(_restated, self.position, save, arguments)
+        return Chunk(self.items, position, self.failure, self.origins)
+
+    def counted(self, start: int) -> "Chunk":
+        """This chunk with the state `{"input": ..., "count": start + k}`."""
+        return self.restate(_count, start)
+
+
+Chunks = AsyncGenerator[Chunk, None]
+
+
+def constant(state: State) -> LazyState:
+    return lambda: state
+
+
+def shifted(position: Position, start: int) -> Position:
+    """The position of a chunk's elements from `start` on."""
+    return partial(_shifted, position, start) if start else position
+
+
+def joined(origins: list[Origin], count: int) -> list[Origin] | None:
+    """The origins gathered for `count` elements, unless some of them had none."""
+    return origins if len(origins) == count else None
+
+
+def resume_count(state: State) -> tuple[State, int]:
+    """The two parts of a state that `Chunk.counted` made."""
+    return (None, 0) if state is None else (state["input"], state["count"])
+
+
+def _ignore_count(mark: LazyState, _: int) -> State:
+    return mark()
+
+
+def _shifted(position: Position, start: int, k: int) -> State:
+    return position(start + k)
+
+
+def _selected(position: Position, indices: Sequence[int], size: int, k: int) -> State:
+    return position(size if k == len(indices) else indices[k - 1] + 1)
+
+
+def _restated(position: Position, save: Callable[..., State], arguments: Any, k: int) -> State:
+    return save(*arguments, position(k), k)
+
+
+def _count(start: int, state: State, k: int) -> State:
+    return {"input": state, "count": start + k}

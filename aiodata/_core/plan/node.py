@@ -1,0 +1,324 @@
+"""Nodes: the frozen parts of a plan."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._checks import require
+from aiodata._core.plan.chunk import Chunks, State
+from aiodata._core.plan.seeds import Seed
+from aiodata._core.plan.traits import Traits
+
+INFINITE = -1
+UNKNOWN = -2
+
+_PACKAGE = str(Path(__file__).parents[2]) + os.sep
+_FRAMES_PER_STAGE = 3  # of Python's stack, while a stage waits for its input
+_SPARE_FRAMES = 100
+
+T = TypeVar("T")
+Shards = frozenset[tuple[int, int]]  # each as (count, index)
+Places = Callable[[NDArray[np.int64]], NDArray[np.int64]]
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def frozen(cls: type[T]) -> type[T]:
+    """The decorator of every node class. Nodes compare by identity.
+
+    A numpy integer in a field for an `int` becomes one, since states are JSON.
+    """
+    made: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
+    counts = [field.name for field in fields(made) if field.type in (int, int | None)]
+    initialise = made.__init__
+
+    def __init__(self: T, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        for name in counts:
+            if isinstance(value := getattr(self, name), np.integer):
+                object.__setattr__(self, name, int(value))
+
+    if counts:
+        made.__init__ = __init__
+    return cls
+
+
+def _calling_line() -> tuple[str, int]:
+    frame = sys._getframe(2)  # the caller of the `__init__` that dataclasses generate
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+class Partition(NamedTuple):
+    """Part `number` of `total`. Both functions make the plan for that part of another plan."""
+
+    total: int
+    number: int
+    of: Callable[[Node], Node]  # cuts as near to the sources as it can
+    of_output: Callable[[Node], Node]  # runs the whole plan, and keeps every `total`-th element
+    seeds_shared: bool = False  # all parts run with the same drawn seeds
+    # For `data_parallel`: parts may move between machines, and none may do another's work.
+    elastic: bool = False
+
+
+@frozen
+class Node:
+    """One operator with its arguments. `run` is its only code that runs with the data."""
+
+    kind: ClassVar[str]  # stored in states, as are the names and defaults of fields
+    traits: ClassVar[Traits] = Traits()
+    free: ClassVar[tuple[str, ...]] = ()  # the fields that may change before a restore
+    optional: ClassVar[bool] = False  # the whole node may be added or removed before a restore
+
+    name: str | None = field(default=None, kw_only=True)
+    origin: tuple[str, int] = field(default_factory=_calling_line, kw_only=True)
+
+    def run(self, ctx: Any, state: State) -> Chunks:
+        """Give the output from `state` on. `ctx` is a `Context` of the layer that runs plans."""
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        """For an acknowledged source: a run has ended without reading it."""
+
+    def cardinality(self) -> int:
+        return UNKNOWN
+
+    def spec(self) -> Any:
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """What the fingerprint records besides the fields, or in place of one."""
+        return {}
+
+    def amend_traits(self, **traits: bool) -> None:
+        """For `__post_init__`, to declare the traits that depend on an argument."""
+        object.__setattr__(self, "traits", self.traits._replace(**traits))
+
+    # Rewrites. The defaults go by the traits.
+
+    def simplified(self) -> Node:
+        """This node merged with its input, where the two do better as one."""
+        return self
+
+    def partitioned(self, part: Partition) -> Node:
+        """The plan for one part of the output."""
+        return part.of_output(self)
+
+    def has_fewer_than(self, count: int) -> bool:
+        """Whether some of `count` partitions would get no element from the sources."""
+        if self.inputs:
+            return all(node.has_fewer_than(count) for node in self.inputs)
+        return 0 <= self.cardinality() < count
+
+    def picked(self, places: Places, count: int) -> Node | None:
+        """A plan that makes only the elements at `places(arange(count))`, if there is one."""
+        return None
+
+    def check_upstream(self, node: Node) -> None:
+        """Warn of a node upstream. Those of inner datasets come here when they are opened."""
+
+    # What is upstream
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return ()
+
+    @property
+    def own_seed(self) -> Seed | None:
+        return getattr(self, "seed", None)
+
+    @property
+    def own_shards(self) -> Shards:
+        """The shards that this node takes."""
+        return frozenset()
+
+    @property
+    def consumes(self) -> object:
+        """The iterator or the queue that reading this source uses up."""
+        return None
+
+    @cached_property
+    def shards(self) -> Shards:
+        """The shards taken here and upstream. Each has random draws of its own."""
+        return frozenset().union(*(node.own_shards for node in self.walk()))
+
+    @cached_property
+    def has_ranks(self) -> bool:
+        """Whether this node is a `data_parallel`, or is downstream of one."""
+        return any(node.has_ranks for node in self.inputs)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((node.depth for node in self.inputs), default=0)
+
+    def check_depth(self) -> None:
+        most = (sys.getrecursionlimit() - _SPARE_FRAMES) // _FRAMES_PER_STAGE
+        require(
+            self.depth <= most,
+            f"a chain of over {most} stages would overflow Python's stack: join functions into "
+            "fewer stages, or raise sys.setrecursionlimit",
+        )
+
+    def walk(self, stop: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+        """This node and all upstream of it, sources first. It leaves out what `stop` is true of."""
+        nodes, pending = [], [self]
+        while pending:
+            node = pending.pop()
+            if not (stop and stop(node)):
+                nodes.append(node)
+                pending += node.inputs
+        return reversed(nodes)
+
+    def walk_each_pass(self) -> Iterator[Node]:
+        """The nodes that every pass runs, which are not those whose output is cached."""
+        return self.walk(stop=lambda node: node.traits.stores_pass)
+
+    def label(self) -> str:
+        return f"stage {self.name or self.kind!r} (built at {self.origin[0]}:{self.origin[1]})"
+
+    def warn(self, message: str) -> None:
+        """Warn at the line that built this node."""
+        warnings.warn_explicit(f"{self.name or self.kind}: {message}", RuntimeWarning, *self.origin)
+
+
+@frozen
+class Stage(Node):
+    """A node with one input."""
+
+    input: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input,)
+
+    def cardinality(self) -> int:
+        return self.input.cardinality() if self.traits.keeps_places else UNKNOWN
+
+    def cardinality_through(self, change: Callable[[int], int]) -> int:
+        """The input's cardinality, changed if it is a count."""
+        count = self.input.cardinality()
+        return count if count < 0 else change(count)
+
+    def spec(self) -> Any:
+        return self.input.spec() if self.traits.keeps_elements else None
+
+    def partitioned(self, part: Partition) -> Node:
+        if self.traits.shardable:
+            return replace(self, input=part.of(self.input))
+        return part.of_output(self)
+
+    def picked(self, places: Places, count: int) -> Node | None:
+        picked = self.input.picked(places, count) if self.traits.skippable else None
+        return picked and replace(self, input=picked)
+
+    def refuse_acknowledged(self, reason: str = "it would hold commits back without bound") -> None:
+        require(
+            not is_acknowledged(self.walk()),
+            f"{self.kind} cannot follow an acknowledged source: {reason}",
+        )
+
+    def refuse_awaited(self) -> None:
+        """For a stage that keeps elements until more of them come."""
+        require(
+            not any(node.traits.awaited for node in self.walk()),
+            f"{self.kind} would wait for more elements of an Inbox, whose senders wait for it: "
+            "use batch(n, max_wait=...)",
+        )
+
+
+@frozen
+class Junction(Node):
+    """A node with several inputs."""
+
+    shares_queues: ClassVar[bool] = True  # its inputs may compete for the elements of one queue
+
+    branches: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        require(self.branches, f"{self.kind} needs at least one dataset")
+        used: set[int] = set()
+        for branch in self.branches:
+            sources = {
+                id(node.consumes): node
+                for node in branch.walk_each_pass()
+                if is_one_pass(node) and node.consumes is not None
+                if not (node.traits.shared and self.shares_queues)
+            }
+            for key in used & sources.keys():
+                require(
+                    False,
+                    f"{sources[key].label()} can be read only once, so two inputs of {self.kind} "
+                    "would each get some of its elements: make both parts in one map, or use "
+                    "from_generator with a function that makes the iterator",
+                )
+            used |= sources.keys()
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.branches
+
+    def settings(self) -> dict[str, Any]:
+        return {"inputs": len(self.branches)}
+
+    def partitioned(self, part: Partition) -> Node:
+        if self.traits.shardable:
+            return replace(self, branches=tuple(map(part.of, self.branches)))
+        return part.of_output(self)
+
+
+@frozen
+class Outline(Node):
+    """What the checks on a plan need to know of a node, without the data that it may hold."""
+
+    kind = "outline"
+
+    seed: Seed | None
+
+    @classmethod
+    def of(cls, node: Node) -> Outline:
+        outline = cls(node.own_seed, name=node.name or node.kind, origin=node.origin)
+        outline.amend_traits(**node.traits._asdict() | {"rereadable": not is_one_pass(node)})
+        return outline
+
+
+def is_one_pass(node: Node) -> bool:
+    return not node.inputs and not node.traits.rereadable
+
+
+def is_indexed(plan: Node) -> bool:
+    """Whether it can make any of its elements without making the others."""
+    size = plan.cardinality()
+    return size >= 0 and plan.picked(lambda places: places, size) is not None
+
+
+def is_rereadable(nodes: Iterable[Node]) -> bool:
+    return not any(map(is_one_pass, nodes))
+
+
+def is_repeatable(nodes: Iterable[Node]) -> bool:
+    return all(node.traits.repeatable for node in nodes)
+
+
+def is_acknowledged(nodes: Iterable[Node]) -> bool:
+    return any(node.traits.acknowledged for node in nodes)
+
+
+def is_live(nodes: Iterable[Node]) -> bool:
+    """Whether they take in messages, which a drain must see through to the consumer."""
+    return any(node.traits.acknowledged or is_one_pass(node) for node in nodes)
+
+
+def seeds_to_draw(plan: Node) -> list[Seed]:
+    """The seeds of a plan that the user left open, in a fixed order."""
+    seeds = (node.own_seed for node in plan.walk())
+    return [seed for seed in seeds if seed is not None and seed.given is None]

@@ -1,0 +1,103 @@
+"""What may differ between the plan that saved a state and the plan that opens it."""
+
+import itertools
+from collections.abc import Collection
+from typing import Any
+
+from aiodata._checks import check_choice, require
+from aiodata._core.plan.chunk import State
+from aiodata._core.plan.fingerprint import Entry, as_call, entry_of
+from aiodata._core.plan.node import Node
+from aiodata._core.resume import ranks
+from aiodata._core.resume.state import Outdated, from_json
+from aiodata.errors import StateError
+
+_SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
+_LOADS = ("map(files=", "map(contents=")  # how the stage that loads for `from_indexable` shows
+
+
+def check_allow(allow: Collection[str]) -> None:
+    is_list = isinstance(allow, Collection) and not isinstance(allow, str)
+    require(is_list, f"allow must be a list, such as ['take'], not {allow!r:.80}")
+    for word in allow:
+        check_choice("each entry of allow", word, *_SETTINGS)
+
+
+def check_same(saved: list[Any], plan: list[Any]) -> None:
+    for old, new in itertools.zip_longest(saved, plan, fillvalue="nothing"):
+        if old != new:
+            raise _mismatch(old, new)
+
+
+def adapted(saved: list[Entry], stored: Any, plan: Node, allow: Collection[str]) -> State:
+    """The position that `plan` goes on from, given the fingerprint and the position of a state."""
+    nodes = [node for node in plan.walk() if not node.optional]
+    entries, saved = list(map(entry_of, nodes)), list(saved)
+    before, now = ranks.Layout.of(saved), ranks.Layout.of(entries)
+    if before and now and before.num_partitions == now.num_partitions:
+        saved[before.place] = entries[now.place]
+    changed = []
+    for place, (old, new, node) in enumerate(zip(saved, entries, nodes, strict=False)):
+        if old != new and (word := _word_for(old, new, node)):
+            resized = before and now and before.world_size != now.world_size and node.has_ranks
+            if word not in allow and not (word == "batch" and resized):
+                raise _mismatch(old, new, f": to go on all the same, pass allow=[{word!r}]")
+            saved[place] = new
+            changed.append(node)
+    check_same(saved, entries)
+    if not (before and now):
+        kinds = [node.kind for node in changed if _is_read_again(node, plan, None)]
+        return Outdated(from_json(stored), kinds) if kinds else from_json(stored)
+    partitions, counts = now.split(from_json(ranks.share(stored, before, now)))
+    if kinds := [node.kind for node in changed if _is_read_again(node, plan, partitions)]:
+        partitions = [
+            {**entry, "input": Outdated(entry["input"], kinds), "skip": 0} for entry in partitions
+        ]
+    return ranks.joined(partitions, counts)
+
+
+def _word_for(old: Entry, new: Entry, node: Node) -> str | None:
+    """The word of `allow` that covers all the differences between two entries, if one does."""
+    word = (
+        "batch" if node.traits.stateless else {"take": "take", "choices": "weights"}.get(node.kind)
+    )
+    differing = {name for name in {*old, *new} if old.get(name) != new.get(name)}
+    return word if word and differing == {_SETTINGS[word]} else None
+
+
+def _is_read_again(changed: Node, plan: Node, partitions: list[State] | None) -> bool:
+    """Whether a restore reads a changed stage's output again. If so, it warns of the repeats."""
+    rereader = None
+    for node in plan.walk():
+        if node is changed or changed not in node.walk():
+            continue
+        if rereader and len(node.inputs) > 1:
+            # It may not ask that input for a long time, and would save the old state as a new one.
+            raise StateError(
+                f"{changed.label()} cannot change at a restore, since {rereader.label()} reads "
+                f"its output again and is an input of {node.label()}: start a new epoch"
+            )
+        if node.kind == ranks.KIND:
+            rereads = any(entry["skip"] for entry in partitions or ())
+        else:
+            rereads = not (node.traits.seeks or node.traits.stateless)
+        rereader = rereader or (node if rereads else None)
+    if rereader:
+        rereader.warn(
+            f"it restores by reading its input again, and {changed.label()} has changed, so it "
+            "skips nothing: it gives again what it had delivered since the oldest element it held"
+        )
+    return rereader is not None
+
+
+def _mismatch(saved: Any, present: Any, advice: str = "") -> StateError:
+    old, new = (as_call(part) if isinstance(part, dict) else str(part) for part in (saved, present))
+    if old.startswith("list_files(") and new.startswith("list_files("):
+        advice = ": the input files have changed"
+    elif old.startswith(_LOADS) and new.startswith(_LOADS):
+        advice = ": the data of from_indexable has changed"
+    elif old.startswith("indices(") and new.startswith("indices("):
+        advice = ": from_indexable has data of another length, or another shuffle"
+    return StateError(
+        f"the state is from another pipeline, which has {old} where this one has {new}{advice}"
+    )

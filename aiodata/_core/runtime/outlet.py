@@ -1,0 +1,126 @@
+"""Where a run hands its chunks to consumers, and what they have received and finished."""
+
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import Any
+
+from aiodata._core.concurrency.signals import Signal
+from aiodata._core.plan.chunk import Chunk, LazyState, State, constant
+
+
+class CurrentChunk:
+    """The chunk that consumers are taking from, and how far they have come."""
+
+    __slots__ = ("before", "items", "next_wanted", "origins", "position", "rows", "size", "taken")
+
+    def __init__(self, chunk: Chunk, before: LazyState) -> None:
+        self.items = chunk.items
+        self.rows: Iterator[Any] = iter(chunk.items)
+        self.size = chunk.size
+        self.taken = 0
+        self.position = chunk.position
+        self.origins = chunk.origins
+        self.before = before if chunk.size else chunk.end
+        self.next_wanted = not chunk.size  # a consumer is waiting for the chunk after this one
+
+    def state_after(self, count: int) -> LazyState:
+        return partial(self.position, count) if count else self.before
+
+
+class Outlet:
+    """The downstream end of a run, which holds one chunk for consumers to take elements from.
+
+    Consumers never drive a generator: they ask, wait, and take only after waking. So a cancelled
+    wait loses nothing, and any number of tasks may pull at once, also from another thread.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.current = CurrentChunk(Chunk.at(constant(state)), constant(state))
+        self.current.next_wanted = False
+        self._taken_before = 0  # from earlier chunks
+        self.lock = threading.Lock()  # for threads that share a stream
+        self.in_hand = False  # the consumer is still at work on the last element that it took
+        # Set by a consumer that takes further elements before it has finished the earlier ones.
+        self.finished_up_to: LazyState | None = None
+        # Such a consumer sets this too, to hear that a source needs them finished now.
+        self.on_flush: Callable[[], object] = lambda: None
+        self.ended = False
+        self.error: BaseException | None = None
+        self.filled = Signal()
+        self.commit_due = False
+        self.commit_requested = Signal()
+        self._asked = Signal()
+
+    @property
+    def taken(self) -> int:
+        return self._taken_before + self.current.taken
+
+    def advance(self, chunk: Chunk) -> None:
+        """Go on to the next chunk, when all of the current one has been taken."""
+        self._taken_before, self.current = self.taken, CurrentChunk(chunk, self.received())
+
+    def received(self) -> LazyState:
+        current = self.current
+        return current.state_after(current.taken)
+
+    def finished(self) -> LazyState:
+        current = self.current
+        count = max(0, current.taken - self.in_hand)
+        return self.finished_up_to or current.state_after(count)
+
+    def ready(self) -> bool:
+        """Whether there is an element to take, or the run has ended. If not, ask for a chunk."""
+        current = self.current
+        if current.taken < current.size or self.ended:
+            return True
+        current.next_wanted = True
+        self._asked.notify()
+        return False
+
+    def take(self) -> Any:
+        """The next element of the current chunk, which must have one."""
+        current = self.current
+        element = next(current.rows)
+        self.in_hand = True  # first, or a commit on another thread could count it as finished
+        current.taken += 1
+        return element
+
+    def take_chunk(self) -> Chunk:
+        """The rest of the current chunk, for a consumer that sets `finished_up_to`."""
+        current = self.current
+        rest = Chunk(current.items, current.position).slice(current.taken, len(current.items))
+        current.taken += rest.size
+        return rest
+
+    def raise_error(self) -> None:
+        """Raise the error that ended the run, if there is one and it has not been raised yet."""
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+
+    def request_commit(self) -> None:
+        self.commit_due = True
+        self.commit_requested.notify()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Deliver nothing more, not even the rest of the current chunk."""
+        self.error = self.error or error
+        self.current.size, self.ended = 0, True
+        self.filled.notify()
+
+    async def pump(self, chunks: AsyncIterator[Chunk], is_flush: Callable[[Chunk], bool]) -> None:
+        """Fetch the next chunk whenever a consumer asks, until the chunks end."""
+        while True:
+            await self._asked.until(lambda: self.current.next_wanted)
+            chunk = await anext(chunks, None)
+            if chunk is None or self.ended:
+                return
+            self.advance(chunk)
+            if chunk.size:
+                self.filled.notify()
+            else:
+                self.request_commit()
+                if is_flush(chunk):
+                    self.on_flush()
+            del chunk

@@ -1,0 +1,45 @@
+"""How a source cuts what it has into chunks."""
+
+from collections.abc import Callable, Iterator
+from time import perf_counter
+
+from aiodata._core.runtime.context import Context
+
+CHUNK_ELEMENTS = 4096
+CHUNK_BYTES = 1 << 20
+# How far a stage reads ahead in acknowledged messages, since a drain or a rebalance waits for them.
+MESSAGES_AHEAD = 128
+_ROUND_SECONDS = 0.01
+
+
+def chunk_capacity(element_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> int:
+    """How many elements of this size a chunk may have."""
+    return max(1, min(CHUNK_ELEMENTS, chunk_bytes // max(1, element_bytes)))
+
+
+def spans(
+    ctx: Context,
+    start: int,
+    stop: int | None,
+    element_bytes: int = 1,
+    drains: bool = True,
+    wanted: Callable[[], int] = lambda: 1,
+) -> Iterator[tuple[int, int]]:
+    """Cut the indices from `start` to `stop`, or without end, into the spans of chunks.
+
+    A span starts at one element and doubles while the stages downstream handle it quickly, so
+    little is read ahead of a slow consumer. It has at least `wanted()`. A drain ends the spans.
+    """
+    meter, most = ctx.meter, chunk_capacity(element_bytes)
+    while (stop is None or start < stop) and not (drains and ctx.must_stop()):
+        size = min(max(meter.chunk_size, ctx.wanted, wanted()), most)
+        end = start + size if stop is None else min(start + size, stop)
+        yielded = perf_counter()
+        yield start, end
+        meter.chunk_size, start = next_size(ctx, size, yielded), end
+
+
+def next_size(ctx: Context, size: int, yielded: float) -> int:
+    """Twice `size` if downstream has been quick with the chunk given at that time, or else half."""
+    quick = perf_counter() - yielded < _ROUND_SECONDS * ctx.scope.turns
+    return 2 * size if quick else max(1, size // 2)

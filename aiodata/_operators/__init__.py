@@ -1,0 +1,1 @@
+"""The nodes that plans are made of."""

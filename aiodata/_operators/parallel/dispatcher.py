@@ -1,0 +1,128 @@
+"""Running the jobs of a parallel map on a fixed or tuned number of tasks or threads."""
+
+from functools import partial
+from time import thread_time
+
+from aiodata._checks import AUTOTUNE
+from aiodata._core.calls.function import Outcome, discard
+from aiodata._core.concurrency.signals import call_on
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.pace import CHUNK_ELEMENTS
+from aiodata._operators.parallel.executors import Executor
+from aiodata._operators.parallel.job import Job, OnFinished, Work
+from aiodata._operators.parallel.tasks import Tasks
+from aiodata._operators.parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
+from aiodata._operators.parallel.work_queue import WorkQueue
+
+_JOB_SECONDS = 0.04  # of work for each trip to a thread or a process
+_GIL_REMEDY = 'its function holds the GIL: pass executor="process"'
+_FIRST_TASKS = 8
+
+
+class Dispatcher:
+    """Tells `finished`, on the loop, of each job that was submitted.
+
+    Each lap of a `repeat` and each dataset of a `flat_map` has a dispatcher of its own. One may be
+    too short to finish a trial, so it leaves its tuner to the next.
+    """
+
+    def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
+        self.width = work.width
+        self.job_size = 1
+        self._ctx, self.work, self._finished = ctx, work, finished
+        self._closed = False
+        self._tuner: Tuner | None = None
+        self._usual_remedy = ctx.meter.remedy
+        self._tasks = Tasks(ctx, work, self._finish)
+        thread_worker = partial(self._thread_worker, work.executor)
+        threads = work.limit or ctx.resources.threads
+        self._threads: WorkQueue[Job] = WorkQueue(partial(threads.submit, thread_worker))
+        self._choose_workers(work)
+
+    def submit(self, jobs: list[Job], urgent: bool = False) -> None:
+        (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent)
+
+    def withdraw(self) -> list[Job]:
+        """Take back the jobs that have not begun."""
+        return self._threads.withdraw() + self._tasks.queue.withdraw()
+
+    def close(self) -> None:
+        """Start nothing more, and report nothing more."""
+        self._closed = True
+        if self._tuner:
+            self._ctx.resources.idle_tuners[self._ctx.meter, self.work.on_threads] = self._tuner
+        for job in self.withdraw():
+            discard(job.begun)
+
+    def _choose_workers(self, work: Work) -> None:
+        self.work = self._tasks.work = work
+        if work.width == AUTOTUNE:
+            self._tuner = self._take_tuner(work.on_threads)
+            self._advise(self._tuner)
+        self._resize()
+
+    def _take_tuner(self, on_threads: bool) -> Tuner:
+        meter, cpus = self._ctx.meter, self._ctx.resources.cpus
+        tuner: Tuner | None = self._ctx.resources.idle_tuners.pop((meter, on_threads), None)
+        if tuner:
+            tuner.restart_round()
+            return tuner
+        first, ceiling = (cpus, MOST_THREADS) if on_threads else (_FIRST_TASKS, MOST_TASKS)
+        return Tuner(max(first, meter.parallelism), ceiling, cpus, thread_time)
+
+    def _advise(self, tuner: Tuner) -> None:
+        gil_bound = tuner.holds_gil and self.work.shares_gil
+        self._ctx.meter.remedy = _GIL_REMEDY if gil_bound else self._usual_remedy
+
+    def _resize(self) -> None:
+        self.width = self._tuner.width if self._tuner else self.work.width
+        self._ctx.meter.parallelism = self.width
+        self._tasks.queue.resize(self.width)
+        self._threads.resize(self.width)
+
+    def _thread_worker(self, executor: Executor | None) -> None:
+        assert executor is not None
+        for job in self._threads:
+            call_on(self._ctx.host.loop, self._finish, [job], self._run(job, executor))
+
+    def _run(self, job: Job, executor: Executor) -> Outcome:
+        try:
+            items = job.entry.chunk.items[job.start : job.stop]
+            with self._ctx.meter.at_work():
+                outcome = executor.call_each(items, 2 * _JOB_SECONDS)
+        except BaseException as error:
+            return Outcome([], error, fatal=True)
+        if self._closed:
+            discard(outcome.pending)
+        return outcome
+
+    def _finish(self, jobs: list[Job], outcome: Outcome) -> None:
+        if self._closed:
+            discard(outcome.pending)
+            return
+        if outcome.pending is not None and self.work.executor:
+            # The function is async after all.
+            self.job_size = 1
+            self._choose_workers(self.work._replace(executor=None, on_threads=False))
+        try:
+            self._measure(outcome, len(jobs))
+            self._finished(jobs, outcome)
+        except Exception as error:  # the loop would only log it, and the job would never leave
+            self._ctx.resources.report(error)
+
+    def _measure(self, outcome: Outcome, jobs: int) -> None:
+        ctx, tuner, count = self._ctx, self._tuner, len(outcome.results)
+        seconds, cpu_seconds = outcome.seconds, outcome.cpu_seconds
+        ctx.meter.busy_seconds += seconds
+        ctx.meter.saturated_seconds += max(
+            seconds / (self.width * ctx.scope.parallel_copies), cpu_seconds / ctx.resources.cpus
+        )
+        if count and self.work.executor:
+            ctx.meter.time(seconds, count, outcome.slow_calls)
+            fitting = int(_JOB_SECONDS * count / max(seconds, 1e-9))
+            self.job_size = max(1, min(fitting, max(4 * count, self.job_size), CHUNK_ELEMENTS))
+        if tuner is not None:
+            tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
+            if tuner.width != self.width:
+                self._resize()
+            self._advise(tuner)

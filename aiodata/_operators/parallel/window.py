@@ -1,0 +1,123 @@
+"""How many elements a parallel map may hold, by their number and by their size."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from aiodata._checks import AUTOTUNE
+from aiodata._core.concurrency.signals import Signal
+from aiodata._core.plan.chunk import Chunk
+from aiodata._core.plan.node import is_acknowledged
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.pace import MESSAGES_AHEAD, chunk_capacity
+from aiodata._elements.size import items_nbytes, nbytes, row_nbytes
+from aiodata._operators.parallel.dispatcher import Dispatcher
+from aiodata._operators.parallel.job import Job
+
+_JOBS_PER_WORKER = 4  # so that one slow element does not idle the other workers
+_JOB_BYTES = 16 << 20  # or a quick function with large results would fill the memory limit
+_FIRST_RESULT_SECONDS = 0.5  # after each such wait for a first result, twice as many calls run
+
+
+def job_bytes(ctx: Context, width: int) -> int:
+    """The bytes of results at which a job stops, so that all open jobs fit the stage's memory."""
+    workers = ctx.resources.cpus if width == AUTOTUNE else width
+    return min(_JOB_BYTES, ctx.resources.memory.share() // (2 * _JOBS_PER_WORKER * workers))
+
+
+class Window:
+    """The jobs that have been taken in and not passed on. `capacity` is the map's `buffer_size`."""
+
+    def __init__(self, ctx: Context, dispatcher: Dispatcher, capacity: int | None, keyed: bool):
+        self._meter, self._memory = ctx.meter, ctx.resources.memory
+        self._dispatcher, self._keyed = dispatcher, keyed
+        self._job_bytes = job_bytes(ctx, dispatcher.work.width)
+        self._assumed_bytes = self._memory.assumed_bytes  # until a result has been seen
+        self.capacity = capacity
+        self.jobs: set[Job] = set()
+        self.elements = 0
+        self.input_bytes = 0  # of an element
+        self.input_messages = int(is_acknowledged(ctx.node.walk()))  # that an element came from
+        self.element_bytes = self._memory.last_bytes.get(ctx.meter, 0)  # an input and its result
+        self.changed = Signal()
+        self._memory.join(ctx.meter)
+
+    def note_input(self, chunk: Chunk) -> None:
+        self.input_bytes = row_nbytes(chunk.items) or self.input_bytes
+        if isinstance(origin := chunk.origin(0), list):  # that of a batch
+            self.input_messages = max(self.input_messages, len(origin))
+
+    def add(self, jobs: list[Job]) -> None:
+        """Take in consecutive jobs."""
+        self.jobs.update(jobs)
+        self._count(jobs[-1].stop - jobs[0].start)
+
+    def split(self, job: Job, rest: list[Job]) -> None:
+        """Move the last elements of a job to new jobs."""
+        job.stop, job.rest = rest[0].start, rest
+        self.jobs.update(rest)
+
+    def weigh(self, jobs: list[Job], results: list[Any]) -> None:
+        """Count the results of one job, or the single ones of several."""
+        total = size = nbytes(results[-1])
+        if len(results) > 1:
+            total = items_nbytes(results)
+            size = max(size, total // len(results))
+        each = total // len(jobs)
+        for job in jobs:
+            job.nbytes = each
+        self._meter.buffered_bytes += each * len(jobs)
+        size, before = size + self.input_bytes + 1, self.element_bytes
+        if size != before:
+            self.element_bytes = size if size > before else (size + 7 * before) // 8
+            self._memory.last_bytes[self._meter] = self.element_bytes
+
+    def remove(self, jobs: list[Job]) -> None:
+        self.jobs.difference_update(jobs)
+        self._count(sum([job.start - job.stop for job in jobs]))
+        self._meter.buffered_bytes -= sum([job.nbytes for job in jobs])
+        self.changed.notify()
+
+    def close(self) -> None:
+        self._memory.leave(self._meter)
+        self.remove(list(self.jobs))
+
+    def affordable(self) -> int:
+        """How many elements fit in the stage's memory."""
+        size = self.element_bytes or self._assumed_bytes or 1
+        return self._memory.share(self._meter) // size or 1
+
+    def job_size(self) -> int:
+        if self._keyed:
+            return 1
+        return min(self._dispatcher.job_size, chunk_capacity(self.element_bytes, self._job_bytes))
+
+    def vacancy(self) -> tuple[int, int]:
+        """How many more jobs there is room for, and how many elements each may have."""
+        width = self._dispatcher.width
+        size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
+        usual = _JOBS_PER_WORKER * width * size
+        if self.input_messages:
+            few = MESSAGES_AHEAD // self.input_messages
+            usual = min(usual, max(_JOBS_PER_WORKER * width, few))
+        most = min(self.capacity or usual, self.affordable())
+        if not (self.element_bytes or self._keyed):  # with keys, a job may wait and not run
+            most = min(most, width)
+        size = max(1, min(size, most // (2 * width)))
+        # A failure that is passing through takes the place of an element.
+        taken = max(self.elements, len(self.jobs))
+        return max(0, most - taken) // size if self.jobs else max(1, most // size), size
+
+    async def until_vacant(self) -> None:
+        # A first call that is slow, or waits for another call, must not hold up the rest for good.
+        while not self.element_bytes and self.elements >= self.affordable():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FIRST_RESULT_SECONDS):
+                    await self.changed.until(lambda: self.element_bytes or not self.elements)
+                    break
+            self._assumed_bytes = self._memory.share(self._meter) // (2 * self.affordable())
+        await self.changed.until(lambda: self.vacancy()[0])
+
+    def _count(self, elements: int) -> None:
+        self.elements += elements
+        self._meter.in_flight += elements

@@ -1,0 +1,172 @@
+"""A list of files, and the one way in which every format is read, retried and resumed."""
+
+import hashlib
+import json
+import os
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from aiodata._checks import require
+from aiodata._core.calls.retry import Retry
+from aiodata._core.plan.chunk import Chunk, Chunks, State
+from aiodata._core.plan.node import Node, frozen
+from aiodata._core.plan.traits import REREADABLE
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.memory import MemoryBudget
+from aiodata._core.runtime.off_loop import off_loop
+from aiodata._core.runtime.pace import CHUNK_ELEMENTS
+from aiodata._elements.columns import Columns, Items, objects
+from aiodata._elements.spec import SCALAR_OBJECT
+from aiodata._formats.codec import Block, Codec, Place
+from aiodata._formats.cuts import Part, read_part
+from aiodata._io.download import Download
+from aiodata._io.file import File
+from aiodata._io.part import FilePart
+from aiodata._io.urls import is_url, without_query
+from aiodata._operators.sources.memory import Elements
+from aiodata._operators.sources.retried_file import RetriedFile
+from aiodata._operators.sources.retrying import retrying
+from aiodata.errors import StateError
+
+
+@frozen
+class Files(Elements):
+    kind = "list_files"
+    free = ("elements", "sizes")
+
+    sizes: list[int | None]  # of the local ones, when they were listed
+
+    @classmethod
+    def of(cls, paths: list[str], name: str | None) -> "Files":
+        sizes = [os.path.getsize(path) if os.path.isfile(path) else None for path in paths]
+        return cls(paths, sizes, name=name)
+
+    def settings(self) -> dict[str, Any]:
+        return {"of": f"{self.size} files", "names and sizes": self._listing}
+
+    @cached_property
+    def _listing(self) -> str:
+        """The folder that all share is left out, so that they may move. Partitions stay in."""
+        paths = [without_query(path).split("/") for path in self.elements]
+        folders = zip(*(path[:-1] for path in paths), strict=False)
+        shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+        while shared and "=" in paths[0][shared - 1]:
+            shared -= 1
+        listing = json.dumps([[path[shared:] for path in paths], self.sizes])
+        return hashlib.blake2b(listing.encode(), digest_size=8).hexdigest()
+
+    @cached_property
+    def largest_share(self) -> float:
+        """The fraction of the bytes that the largest file has, as far as sizes are known."""
+        sizes = list(filter(None, self.sizes))
+        return max(sizes) / sum(sizes) if sizes else 0
+
+    def spec(self) -> Any:
+        return SCALAR_OBJECT
+
+
+class DealtFile(NamedTuple):
+    """What a partition of `data_parallel` reads of a file: a part, or with `None` all of it."""
+
+    path: str
+    part: Part | None
+
+
+@frozen
+class ReadFile(Node):
+    """Its position is a place where the codec can start, and how many records to skip there."""
+
+    kind = "read_file"
+    traits = REREADABLE
+
+    file: File
+    codec: Codec
+    retry: Retry | None
+    with_keys: bool
+    part: Part | None = None
+
+    def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.meter.remedy = "read more files at once with num_parallel_reads"
+        ctx.meter.idles = False
+        start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
+        retry = None if self._retries_bytes else self.retry
+        return retrying(ctx, retry, partial(self._chunks, ctx), start)
+
+    @property
+    def _retries_bytes(self) -> bool:
+        """Opening a compressed URL again would download it from its start."""
+        return bool(self.retry and self.file.method) and is_url(self.file.location)
+
+    async def _chunks(self, ctx: Context, state: State) -> Chunks:
+        download = Download(state["stamp"])
+        file = replace(self.file, download=download)
+        if self._retries_bytes:
+            file = RetriedFile.of(file, self.retry, ctx.meter)
+        gate = nullcontext() if is_url(file.location) else ctx.resources.local_reads
+        # A read from a pipe or a server may stall, and closing would have to wait for it.
+        ahead, skip = os.path.isfile(file.location), state["skip"]
+        read = partial(self._read, file, download, state, gate, ctx.resources.memory)
+        blocks = off_loop(ctx, read, ahead=ahead, interrupt=download.cancel)
+        async for [(block, stamp)] in blocks:
+            items = self._items(block)
+            place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
+            if not skip:
+                ctx.meter.skipped += block.skipped
+            for start in range(skip, len(items), CHUNK_ELEMENTS):
+                yield Chunk(items[start : start + CHUNK_ELEMENTS], partial(_state, place, start))
+            skip = max(0, skip - len(items))
+        if skip and not ctx.replay.drained:
+            raise StateError(f"{self.file.path} has become shorter since it was read")
+
+    def _read(
+        self,
+        file: File,
+        download: Download,
+        state: State,
+        gate: AbstractContextManager[Any],
+        memory: MemoryBudget,
+    ) -> Iterator[tuple[Block, Any]]:
+        if not is_url(file.location):  # A remote file is checked by each request for it.
+            download.stamp = file.stamp()
+            if state["stamp"] not in (None, download.stamp):
+                raise StateError(f"{file.path} has changed since the state was saved")
+        start = Place(state["offset"], state["record"])
+        with (
+            memory.block(self.codec.block_bytes) as size,
+            closing(self._blocks(replace(self.codec, block_bytes=size), file, start)) as blocks,
+        ):
+            while True:
+                with gate:
+                    block = next(blocks, None)
+                if block is None:
+                    return
+                yield block, download.stamp
+
+    def _blocks(self, codec: Codec, file: File, start: Place) -> Generator[Block, None, None]:
+        if self.part is None:
+            return codec.read(file, start)
+        assert isinstance(file, FilePart)
+        return read_part(codec, file, self.part, start)
+
+    def _items(self, block: Block) -> Items:
+        records, first = block.records, block.start.record
+        size = len(next(iter(records.values()), ()) if isinstance(records, dict) else records)
+        path = self.file.path
+        keys = [f"{path}:{first + i}" for i in range(size)] if self.with_keys else None
+        if isinstance(records, dict):
+            return Columns(records if keys is None else (objects(keys), records), size)
+        return records if keys is None else list(zip(keys, records, strict=True))
+
+
+def checked_path(path: Any) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        require(False, f"a dataset of files must give paths, not {path!r:.80}")
+    return os.fsdecode(path)
+
+
+def _state(place: dict[str, Any], start: int, k: int) -> State:
+    return {**place, "skip": start + k}

@@ -1,0 +1,37 @@
+"""Asking a broker how many messages wait, so that `stats()` never has to."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from aiodata._core.concurrency.host import Host
+from aiodata._core.concurrency.interrupt import RECANCEL
+from aiodata._core.monitor.monitor import SourceMeter
+
+_log = logging.getLogger("aiodata")
+_FIRST_DELAY = 0.05  # seconds, in which the source can connect
+_INTERVAL = 1.0
+
+
+class LagPoller:
+    def __init__(
+        self, host: Host, meter: SourceMeter, lag: Callable[[], Awaitable[int | None]]
+    ) -> None:
+        self._meter, self._lag = meter, lag
+        self._task = host.group.create_task(self._poll())
+
+    async def aclose(self) -> None:
+        while self._task.cancel():
+            await asyncio.wait([self._task], timeout=RECANCEL)
+
+    async def _poll(self) -> None:
+        await asyncio.sleep(_FIRST_DELAY)
+        failing = False
+        while True:
+            try:
+                self._meter.lag, failing = await self._lag(), False
+            except Exception as error:  # a missing figure must not end the run
+                if not failing:
+                    _log.warning("%s: lag() failed: %r", self._meter.stage.name, error)
+                self._meter.lag, failing = None, True
+            await asyncio.sleep(_INTERVAL)

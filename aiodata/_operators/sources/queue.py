@@ -1,0 +1,142 @@
+"""The source that takes from a queue."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import anyio
+
+from aiodata._core.concurrency.bridge import iterate_on_caller
+from aiodata._core.concurrency.signals import on_trio
+from aiodata._core.plan.chunk import Chunk, Chunks, Origins, State
+from aiodata._core.plan.node import Node, frozen
+from aiodata._core.plan.traits import (
+    Traits,
+)
+from aiodata._core.resume.commits import PrefixAccount
+from aiodata._core.resume.state import SourcePosition
+from aiodata._core.runtime.context import Context
+from aiodata.errors import InvalidArgumentError
+
+_EMPTY = (asyncio.QueueEmpty, anyio.WouldBlock)
+_CLOSED = (
+    StopAsyncIteration,
+    anyio.EndOfStream,
+    getattr(asyncio, "QueueShutDown", anyio.EndOfStream),
+)
+
+
+class QueueAdapter(NamedTuple):
+    """The methods of a queue, whatever its kind calls them."""
+
+    queue: Any
+    get: Callable[[], Any]
+    get_nowait: Callable[[], Any]
+    size: Callable[[], int]
+    task_done: Callable[[], None] = lambda: None
+
+    @classmethod
+    def of(cls, queue: Any) -> "QueueAdapter":
+        if isinstance(queue, asyncio.Queue):
+            return cls(queue, queue.get, queue.get_nowait, queue.qsize, queue.task_done)
+        if hasattr(queue, "dequeue_nowait"):
+            return cls(queue, queue.dequeue, queue.dequeue_nowait, queue.size)
+        if hasattr(queue, "receive_nowait"):
+            statistics = queue.statistics
+            return cls(
+                queue, queue.receive, queue.receive_nowait, lambda: statistics().current_buffer_used
+            )
+        raise InvalidArgumentError(
+            "from_queue needs an aiodata queue, an asyncio.Queue or an anyio memory stream, "
+            f"not {queue!r:.80}"
+        )
+
+
+@frozen
+class FromQueue(Node):
+    kind = "from_queue"
+    traits = Traits(shared=True)
+    free = ("queue",)
+
+    queue: QueueAdapter
+
+    @property
+    def consumes(self) -> object:
+        return self.queue.queue
+
+    def run(self, ctx: Context, state: State) -> Chunks:
+        ctx.meter.remedy = "it is waiting for input"
+        return iterate_on_caller(_Reader(self, ctx).chunks())  # type: ignore[no-any-return]
+
+
+class _Reader:
+    """Takes one element at a time, so that those that nobody asked for stay in the queue."""
+
+    def __init__(self, node: FromQueue, ctx: Context) -> None:
+        self._queue, self._ctx, self._count = node.queue, ctx, 0
+        # The state of an inner dataset is dropped at its end, perhaps before a commit sees it.
+        is_inner = ctx.scope.inner is not None
+        account = PrefixAccount(ctx.source_meter(), self._finish)
+        self._number = None if is_inner else ctx.resources.commits.register(node, account)
+        ctx.offer_read_now(self._read_now)
+
+    async def chunks(self) -> Chunks:
+        queue, ctx, last = self._queue, self._ctx, None
+        if on_trio() and not hasattr(queue.queue, "receive"):
+            raise InvalidArgumentError("on trio, from_queue needs an anyio memory stream")
+        while True:
+            if last is None and ctx.resources.drain.fired:
+                last = self._count + queue.size()
+            try:
+                taken = [queue.get_nowait()] if self._count != last else []
+            except _EMPTY:
+                taken = []
+            except _CLOSED:
+                return
+            if not taken and last is not None:
+                ctx.cut_short()
+                return
+            try:
+                taken = taken or await self._wait()
+            except _CLOSED:
+                return
+            yield self._chunk(taken)
+            if self._number is None:
+                await self._finish(None, len(taken))
+
+    def _read_now(self) -> Chunk | None:
+        if self._ctx.resources.drain.fired:
+            return None
+        try:
+            taken = [self._queue.get_nowait()]
+        except Exception:  # empty, closed or failed, which `chunks` will find again
+            return None
+        self._ctx.meter.elements += 1
+        return self._chunk(taken)
+
+    def _chunk(self, taken: list[Any]) -> Chunk:
+        number, start = self._number, self._count
+        self._count += len(taken)
+        origins: Origins = None if number is None else [(number, start, None)] * len(taken)
+        return Chunk(taken, partial(_position, number, start), None, origins)
+
+    async def _finish(self, _: object, count: int) -> None:
+        for _ in range(count):
+            self._queue.task_done()
+
+    async def _wait(self) -> list[Any]:
+        """One element, or none if a drain begins.
+
+        A cancel scope spares a wait that has been answered. `Task.cancel` would drop the element
+        that an anyio stream had just handed over.
+        """
+        drain = self._ctx.resources.drain
+        with anyio.CancelScope() as scope, drain.calling(scope.cancel):
+            if not drain.fired:
+                return [await self._queue.get()]
+        return []
+
+
+def _position(number: int | None, start: int, k: int) -> State:
+    return SourcePosition(number, start + k)

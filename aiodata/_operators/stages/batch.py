@@ -1,0 +1,223 @@
+"""Batches of a fixed number of consecutive elements."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar
+
+from aiodata._checks import check_integer, require
+from aiodata._core.plan.chunk import (
+    Chunk,
+    Chunks,
+    LazyState,
+    Origin,
+    Position,
+    State,
+    constant,
+    joined,
+)
+from aiodata._core.plan.node import Stage, frozen, is_live
+from aiodata._core.plan.traits import (
+    SHARDABLE,
+)
+from aiodata._core.resume.state import Inexact
+from aiodata._core.runtime.context import Context, Input
+from aiodata._elements.collate import as_columns, collate
+from aiodata._elements.columns import Items, concatenate
+from aiodata._elements.nest import zip_leaves
+from aiodata._elements.padding import pad, padded_shape, to_sparse
+from aiodata._elements.size import items_nbytes, row_nbytes
+from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
+
+_LARGE = 4 << 20  # bytes that take about a millisecond to copy
+
+
+@frozen
+class Batch(Stage):
+    kind = "batch"
+    traits = SHARDABLE._replace(stateless=True)
+    copies: ClassVar[bool] = True
+
+    batch_size: int
+    drop_remainder: bool
+
+    def __post_init__(self) -> None:
+        check_integer("batch_size", self.batch_size, 1)
+        self.refuse_awaited()
+        self.spec()
+
+    def one(self, pieces: list[Items]) -> Any:
+        return collate(concatenate(pieces))
+
+    def several(self, pieces: list[Items], count: int) -> Items | None:
+        """`count` whole batches at once, or `None` if each must be made by itself."""
+        if sum(map(items_nbytes, pieces)) > _LARGE:
+            return None
+        if (columns := as_columns(concatenate(pieces))) is None:
+            return None
+        return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
+
+    def keeps_remainder(self, drained: bool) -> bool:
+        return not self.drop_remainder
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        size = self.batch_size
+        source = ctx.open(self.input, state, ctx.exact_limit and ctx.exact_limit * size)
+        pieces: list[Items] = []
+        origins: list[Origin] = []
+        missing, passed, end = size, constant(state), constant(state)
+        source.want(size)
+        async for chunk in source:
+            end = chunk.end
+            if pieces and ctx.is_flush(chunk) and not self.drop_remainder:
+                yield await self._finish(ctx, pieces, origins, end)
+                pieces, origins, missing = [], [], size
+            if not chunk.size and (not pieces or chunk.failure is not None):
+                passed = passed if pieces else end
+                yield Chunk.at(passed, failure=chunk.failure)
+            start, in_bulk = 0, not (chunk.origins or origins)
+            while start < chunk.size:
+                count = 1 + (chunk.size - start - missing) // size
+                if count > 1 and in_bulk:
+                    first, stop = start + missing, start + missing + (count - 1) * size
+                    batches = self.several([*pieces, chunk.items[start:stop]], count)
+                    if in_bulk := batches is not None:
+                        pieces, missing, start, passed = [], size, stop, chunk.state_after(stop)
+                        yield Chunk(batches or (), partial(_every, chunk.position, first, size))
+                    continue
+                pieces.append(chunk.items[start : start + missing])
+                origins += chunk.origins_of(start, start + missing) or ()
+                start, missing = start + len(pieces[-1]), missing - len(pieces[-1])
+                if not missing:
+                    whole, pieces, missing, passed = pieces, [], size, chunk.state_after(start)
+                    yield await self._finish(ctx, whole, origins, passed)
+                    origins = []
+                    del whole
+            source.want(missing)
+        if not pieces or (source.drained and not may_flush(ctx, source)):
+            return
+        if self.keeps_remainder(source.drained):
+            after = flusher(ctx)(end) if source.drained else end
+            yield await self._finish(ctx, pieces, origins, after)
+        elif not source.drained:
+            yield Chunk.at(end)
+
+    async def _finish(
+        self, ctx: Context, pieces: list[Items], origins: list[Origin], after: LazyState
+    ) -> Chunk:
+        count = sum(map(len, pieces))
+        size = row_nbytes(pieces[0]) * count if self.copies else 0
+        return await assemble(ctx, partial(self.one, pieces), size, after, joined(origins, count))
+
+    def cardinality(self) -> int:
+        spare = 0 if self.drop_remainder else self.batch_size - 1
+        return self.cardinality_through(lambda count: (count + spare) // self.batch_size)
+
+    @property
+    def leading_size(self) -> int | None:
+        return self.batch_size if self.drop_remainder else None
+
+    def spec(self) -> Any:
+        return reshaped(self.input.spec(), lambda shape: (self.leading_size, *shape))
+
+
+@frozen
+class ListBatch(Batch):
+    copies = False
+
+    def one(self, pieces: list[Items]) -> Any:
+        return list(chain.from_iterable(pieces))
+
+    def several(self, pieces: list[Items], count: int) -> Items:
+        rows, size = self.one(pieces), self.batch_size
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def spec(self) -> Any:
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        return {"as_list": True}
+
+
+@frozen
+class PaddedBatch(Batch):
+    kind = "padded_batch"
+
+    padded_shapes: Any
+    padding_values: Any
+
+    def one(self, pieces: list[Items]) -> Any:
+        return pad(list(chain.from_iterable(pieces)), self.padded_shapes, self.padding_values)
+
+    def several(self, pieces: list[Items], count: int) -> None:
+        return None
+
+    def spec(self) -> Any:
+        def padded(specs: Sequence[TensorSpec], path: Any) -> TensorSpec:
+            [spec] = specs
+            if spec.dtype == object:  # which may be a list, of any rank
+                return TensorSpec((self.leading_size,), object)
+            wanted = padded_shape(self.padded_shapes, path, len(spec.shape))
+            sizes = [
+                own if size is None else size for size, own in zip(wanted, spec.shape, strict=True)
+            ]
+            return TensorSpec((self.leading_size, *sizes), spec.dtype)
+
+        spec = self.input.spec()
+        return None if spec is None else zip_leaves(padded, [spec])
+
+
+@frozen
+class SparseBatch(Batch):
+    kind = "sparse_batch"
+
+    row_shape: Any
+
+    def one(self, pieces: list[Items]) -> Any:
+        return to_sparse(list(chain.from_iterable(pieces)), self.row_shape)
+
+    def several(self, pieces: list[Items], count: int) -> None:
+        return None
+
+    def spec(self) -> Any:
+        spec = self.input.spec()
+        if spec is None:
+            return None
+        require(isinstance(spec, TensorSpec), "sparse_batch needs arrays, not nests of them")
+        if spec.dtype == object:
+            return None
+        return SparseTensorSpec(
+            (None, *padded_shape(self.row_shape, (), len(spec.shape))), spec.dtype
+        )
+
+
+async def assemble(
+    ctx: Context,
+    build: Callable[[], Any],
+    nbytes: int,
+    after: LazyState,
+    origin: Origin | None = None,
+) -> Chunk:
+    """The chunk of one batch, or of its failure. A large batch is built off the loop."""
+    try:
+        threads = ctx.resources.threads
+        batch = await threads.run(build, role="batch") if nbytes > _LARGE else build()
+    except Exception as error:
+        return ctx.fail(error, ctx.meter.elements, after, origin)
+    return Chunk.at(after, [batch]).from_origin(origin)
+
+
+def may_flush(ctx: Context, source: Input) -> bool:
+    """Whether a drain may deliver a short batch. In a `zip`, its partner may have another size."""
+    return not ctx.scope.paired or is_live([*ctx.node.walk(), *source.inner_nodes])
+
+
+def flusher(ctx: Context) -> Callable[[LazyState], LazyState]:
+    """Marks the states after batches that a drain cut short, since later ones are cut elsewhere."""
+    was_repeatable = ctx.replay.repeatable
+    ctx.mark_unrepeatable()
+    return lambda after: (lambda: Inexact(after())) if was_repeatable else after
+
+
+def _every(position: Position, first: int, size: int, k: int) -> State:
+    return position(first + (k - 1) * size)

@@ -1,0 +1,209 @@
+"""`cache`: the first whole pass is kept, in memory or in a file, and later ones read it."""
+
+import secrets
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import field, replace
+from functools import partial
+
+from aiodata._checks import require
+from aiodata._core.plan.chunk import Chunk, Chunks, State
+from aiodata._core.plan.fingerprint import fingerprint
+from aiodata._core.plan.node import Node, Partition, Stage, frozen, is_rereadable, seeds_to_draw
+from aiodata._core.plan.seeds import derive_key
+from aiodata._core.plan.traits import (
+    PASSES_THROUGH,
+)
+from aiodata._core.resume import format_1
+from aiodata._core.resume.state import Inexact, past_the_end
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.file_writer import FileWriter
+from aiodata._core.runtime.off_loop import off_loop
+from aiodata._core.runtime.pace import CHUNK_BYTES, CHUNK_ELEMENTS
+from aiodata._elements.columns import Items, concatenate, protected_items
+from aiodata._elements.size import items_nbytes
+from aiodata._formats import cache as cache_file
+from aiodata._io.file import File
+
+_UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has the same order
+
+
+@frozen
+class Cache(Stage):
+    """Its state is `{"input": ...}` while it fills, and then an `index` into one `fill`."""
+
+    kind = "cache"
+    traits = PASSES_THROUGH._replace(stores_pass=True)
+    free = ("path", "memory", "begun")
+
+    path: str = ""
+    memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
+    begun: bool = field(default=False, init=False)  # some run has read from the input
+
+    def __post_init__(self) -> None:
+        self.refuse_acknowledged("a later pass would not read it")
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        store = _FileStore(ctx, self) if self.path else _MemoryStore(self.memory)
+        async for chunk in ctx.own(await self._start(ctx, store, state)):
+            yield chunk
+
+    async def _start(self, ctx: Context, store: "_Store", state: State) -> Chunks:
+        if state and "input" in state:
+            return self._fill(ctx, state["input"], None, 0)
+        index, fill = (state["index"], state["fill"]) if state else (0, None)
+        found = await store.find()
+        if fill not in (None, found, self._fill_id(ctx)):
+            if state["exact"]:
+                ctx.warn_once(
+                    "refill", "the state is from another filling, so this pass starts again"
+                )
+            ctx.mark_diverged()
+            index, fill = 0, None
+        if found is not None and fill in (None, found):
+            return self._read(ctx, store, found, index)
+        return self._fill(ctx, None, store if found is None else None, index)
+
+    async def _read(self, ctx: Context, store: "_Store", fill: int, index: int) -> Chunks:
+        exact = bool(self.path) or fill == self._fill_id(ctx)
+        if not exact:
+            ctx.mark_unrepeatable()
+        if index > store.size:
+            raise past_the_end(self)
+        async for items in ctx.own(store.read(index)):
+            if ctx.must_stop():
+                return
+            yield Chunk(protected_items(items), partial(_at_index, fill, exact, index))
+            index += len(items)
+
+    async def _fill(
+        self, ctx: Context, position: State, store: "_Store | None", skip: int
+    ) -> Chunks:
+        require(
+            not self.begun or is_rereadable(self.input.walk()),
+            "an earlier run stopped part of the way through an iterator or a queue, which can be "
+            "read only once, so the cache cannot be filled",
+        )
+        object.__setattr__(self, "begun", True)
+        # Every epoch and lap would fill it alike, so that a restore can fill it again.
+        laps = ctx.scope.laps if ctx.scope.inner else ()
+        source = ctx.open(self.input, position, epoch=0, laps=laps, repeats=())
+        pieces: list[Items] = []
+        count = nbytes = 0
+        async for chunk in source:
+            store = store if chunk.failure is None else None
+            if store is not None and chunk.size:
+                pieces.append(protected_items(chunk.items))
+                count, nbytes = count + chunk.size, nbytes + items_nbytes(chunk.items)
+                if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
+                    await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
+                    pieces, count, nbytes = [], 0, 0
+            start = min(skip := source.replay.to_skip(skip), chunk.size)
+            skip -= start
+            if start < chunk.size or not skip:
+                rest = chunk.slice(start, chunk.size) if start < chunk.size else chunk.select(())
+                yield rest.replace(protected_items(rest.items)).restate(_filling)
+        if skip and not source.drained:
+            raise past_the_end(self)
+        if store is not None and not source.drained:
+            if pieces:
+                await store.append(concatenate(pieces))
+            await store.seal(
+                self._fill_id(ctx)
+                if source.replay.repeatable
+                else secrets.randbits(52) | _UNREPEATABLE
+            )
+
+    def _fill_id(self, ctx: Context) -> int:
+        seeds = [ctx.resources.seeds.get(seed) for seed in seeds_to_draw(self.input)]
+        return derive_key(seeds, *ctx.salt(self)) % _UNREPEATABLE
+
+    def partitioned(self, part: Partition) -> Node:
+        for node in self.input.walk() if part.elastic else ():
+            require(
+                not (node.traits.permutes and node.own_seed and node.own_seed.each_epoch),
+                f"{node.label()} may give a partition of data_parallel other elements in each "
+                f"epoch, so {self.label()} could keep some twice and others never: shuffle after "
+                "the cache, and pass shuffle=False to list_files",
+            )
+        path = self.path and f"{self.path}-{part.number:05d}-of-{part.total:05d}"
+        return replace(self, input=part.of(self.input), path=path)
+
+
+class _MemoryStore:
+    def __init__(self, memory: list[tuple[list[Items], int]]) -> None:
+        self._memory = memory  # at most one sealed filling, shared by all runs
+        self._runs: list[Items] = []
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._memory[0][0]))
+
+    async def find(self) -> int | None:
+        return self._memory[0][1] if self._memory else None
+
+    async def read(self, skip: int) -> AsyncGenerator[Items, None]:
+        for items in self._memory[0][0]:
+            if skip < len(items):
+                yield items[skip:]
+            skip = max(0, skip - len(items))
+
+    async def append(self, items: Items) -> None:
+        self._runs.append(items)
+
+    async def seal(self, fill: int) -> None:
+        if not self._memory:
+            self._memory.append((self._runs, fill))
+
+
+class _FileStore:
+    def __init__(self, ctx: Context, node: Cache) -> None:
+        self._ctx, self._path = ctx, node.path
+        self._input = node.input
+        self._sink: FileWriter | None = None
+        self.size = 0
+
+    async def find(self) -> int | None:
+        contents = await self._ctx.resources.threads.run(cache_file.inspect, self._path)
+        if contents is None:
+            return None
+        describe = format_1.fingerprint if contents.format == 1 else fingerprint
+        if contents.plan != describe(self._input):
+            self._ctx.warn_once(
+                "foreign file",
+                f"{self._path} was filled by another pipeline or from other files, and is read "
+                "as it is: delete it to fill it again",
+            )
+        self.size = contents.size
+        return contents.fill
+
+    async def read(self, skip: int) -> AsyncGenerator[Items, None]:
+        async for [items] in off_loop(self._ctx, partial(cache_file.read, self._path, skip)):
+            yield items
+
+    async def append(self, items: Items) -> None:
+        self.size += len(items)
+        await self._write(partial(cache_file.block, items))
+
+    async def seal(self, fill: int) -> None:
+        sink = await self._write(partial(cache_file.footer, self.size, fill))
+        await sink.finish()
+
+    async def _write(self, make: Callable[[], bytes]) -> FileWriter:
+        if self._sink is None:
+            file = File(self._path, None).create()
+            self._sink = self._ctx.own(FileWriter(self._ctx.resources.threads, file))
+            await self._write(partial(cache_file.header, fingerprint(self._input)))
+        await self._sink.write(make)
+        return self._sink
+
+
+_Store = _MemoryStore | _FileStore
+
+
+def _filling(state: State, _: int) -> State:
+    return {"input": state}
+
+
+def _at_index(fill: int, exact: bool, start: int, k: int) -> State:
+    state = {"index": start + k, "fill": fill, "exact": exact}
+    return state if exact else Inexact(state)

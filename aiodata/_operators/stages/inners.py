@@ -1,0 +1,182 @@
+"""Opening the inner datasets of an `interleave`."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from aiodata._checks import AUTOTUNE, require
+from aiodata._core.calls.failures import is_end, warn_of_end
+from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.history import ReusedBufferError
+from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.concurrency.signals import Signal
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State
+from aiodata._core.plan.node import Node, Stage, frozen, is_live, is_one_pass
+from aiodata._core.plan.seeds import Seed
+from aiodata._core.resume.ledger import Entry, Hold, Ledger
+from aiodata._core.runtime.channel import Channel, read_ahead
+from aiodata._core.runtime.context import Context, Input
+from aiodata._operators.stages.sharding import auto_shard, elastic_partition
+
+
+@frozen
+class Interleaving(Stage):
+    """The arguments of `interleave`, `flat_map` and the readers."""
+
+    free: ClassVar[tuple[str, ...]] = (
+        *("num_parallel_calls", "buffer_output_elements", "prefetch_input_elements"),
+        *("seed", "seeds_shared", "elastic"),
+    )
+
+    function: UserFunction
+    as_node: Callable[[Any], Node]  # takes what the function returns
+    cycle_length: int = 1
+    block_length: int = 1
+    num_parallel_calls: int | None = None
+    sloppy: bool = False
+    buffer_output_elements: int | None = None
+    prefetch_input_elements: int | None = None
+    seed: Seed | None = field(default_factory=lambda: Seed(None))  # for inner datasets with none
+    inner_shards: tuple[tuple[int, int], ...] = ()  # taken of each inner dataset, in this order
+    seeds_shared: bool = False  # by all that take those shards
+    elastic: bool = False  # those shards are partitions of `data_parallel`
+
+    def inner_plan(self, result: Any) -> Node:
+        return self.as_node(result)
+
+
+@dataclass(slots=True)
+class Inner:
+    """The open dataset of the input's element `number`, which has the state `before` it."""
+
+    number: int
+    before: LazyState
+    state: State  # that it was opened with
+    source: Input
+    chunks: Input | Channel
+    origin: Origin | None
+    hold: Hold | None = None
+
+
+class Inners:
+    """Gives a chunk of one `Inner` for each element of the input.
+
+    In parallel, tasks open and read them ahead, and notify `arrived` when a chunk is ready.
+    """
+
+    def __init__(self, node: Interleaving, ctx: Context, state: State) -> None:
+        self._node, self._ctx = node, ctx
+        self.outer = ctx.open(node.input, Ledger.input_state(state and state["input"]))
+        self.ledger = Ledger(self.outer.replay, state and state["input"])
+        self.arrived = Signal()
+        # What comes of a message that was accepted must be delivered, even in a drain.
+        self._finishes = ctx.scope.finishes or is_live(node.input.walk())
+        self._saved = {part["number"]: part["input"] for part in (state["open"] if state else ())}
+        # Where each inner dataset is sharded, all shards must draw alike up to that cut.
+        self._entropy = ctx.random_key(replace(node, inner_shards=())) if node.seed else 0
+        self._shards = ctx.scope.shards | node.input.shards
+        self._guard = ReuseGuard()
+        self._last_iterators: list[object] = []
+        self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
+        self._vacated = Signal()
+        self._gate = None
+        self.chunks: Chunks | Channel = ctx.own(self._open_each())
+        if calls := node.num_parallel_calls:
+            if calls != AUTOTUNE and calls < self._vacancies:
+                self._gate = asyncio.Semaphore(calls)
+            ctx.meter.parallelism = calls if self._gate else self._vacancies
+            self.chunks = read_ahead(ctx, self._open_each(), self._vacancies, self.arrived)
+
+    @property
+    def finishes(self) -> bool:
+        """Whether a drain lets the open datasets run to their ends."""
+        return self._finishes or is_live(self.outer.inner_nodes)
+
+    def hold(self, inner: Inner, after: LazyState) -> None:
+        """Keep every position before this dataset's element, until `close`."""
+        origins = None if inner.origin is None else [inner.origin]
+        inner.hold = self.ledger.hold(inner.before, [inner.number], origins)
+        self.ledger.frontier = after
+
+    def close(self, inner: Inner) -> None:
+        assert inner.hold is not None
+        self.ledger.release(inner.hold)
+        self._ctx.disown(inner.chunks)
+        self._vacancies += 1
+        self._vacated.notify()
+
+    async def _open_each(self) -> Chunks:
+        node, ctx = self._node, self._ctx
+        try:
+            async for entry in ctx.own(self.ledger.read(self.outer)):
+                if not entry.chunk.size:
+                    yield entry.chunk
+                for index, element in enumerate(entry.chunk.items):
+                    if not self._vacancies and node.num_parallel_calls:
+                        await self._vacated.until(lambda: self._vacancies)
+                    after = entry.chunk.state_after(index + 1)
+                    try:
+                        with ctx.meter.at_work() if ctx.concurrent else nullcontext():
+                            results = [await node.function.call(element)]
+                        self._guard.protect(results, element)
+                        plan = node.inner_plan(results.pop())
+                    except ReusedBufferError:
+                        raise
+                    except Exception as error:
+                        if is_end(error):
+                            warn_of_end(error, ctx.node)
+                            return
+                        yield ctx.fail(
+                            error, entry.number + index, after, entry.chunk.origin(index)
+                        )
+                    else:
+                        yield Chunk.at(after, [self._open(plan, entry, index)])
+        finally:
+            await self.outer.aclose()
+
+    def _open(self, plan: Node, entry: Entry, index: int) -> Inner:
+        node, ctx, number = self._node, self._ctx, entry.number + index
+        for shard in node.inner_shards:
+            if node.elastic:
+                plan = elastic_partition(plan, *shard)
+            else:
+                plan = auto_shard(plan, *shard, seeds_shared=node.seeds_shared)
+        self._announce(plan)
+        state = None if self.outer.replay.diverged else self._saved.pop(number, None)
+        source = ctx.open(
+            plan,
+            state,
+            ctx.exact_limit,
+            laps=(*ctx.scope.laps, number),
+            inner=(plan, self._entropy),
+            origin=entry.chunk.origin(index),
+            shards=self._shards,
+            finishes=self.finishes,
+            turns=ctx.scope.turns * node.cycle_length,
+            parallel_copies=ctx.scope.parallel_copies * ctx.meter.parallelism,
+        )
+        self._vacancies -= 1
+        chunks: Input | Channel = source
+        if node.num_parallel_calls:
+            tuned = node.num_parallel_calls == AUTOTUNE
+            capacity = node.buffer_output_elements or (AUTOTUNE if tuned else 2 * node.block_length)
+            chunks = read_ahead(ctx, source, capacity, self.arrived, self._gate)
+        return Inner(
+            number, entry.state_after(index), state, source, chunks, entry.chunk.origin(index)
+        )
+
+    def _announce(self, plan: Node) -> None:
+        """Put the plan's nodes before the checks that the outer plan has had."""
+        earlier, self._last_iterators = self._last_iterators, []
+        for node in plan.walk():
+            if node.traits.acknowledged:
+                require(
+                    False, "an acknowledged source cannot be an inner dataset: use Dataset.merge"
+                )
+            if is_one_pass(node) and not node.traits.shared and node.consumes is not None:
+                self._last_iterators.append(node.consumes)
+                if not any(node.consumes is iterator for iterator in earlier):
+                    continue  # the function made it for this element, and would make it again
+            self._ctx.add_inner_node(node)

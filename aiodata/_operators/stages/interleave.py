@@ -1,0 +1,129 @@
+"""`interleave`, and its special cases: `flat_map`, and reading files."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import field, replace
+from functools import cached_property, partial
+from typing import Any
+
+from aiodata._checks import check_integer, check_tunable
+from aiodata._core.calls.retry import Retry
+from aiodata._core.plan.chunk import Chunks, State
+from aiodata._core.plan.node import Node, Partition, Shards, frozen
+from aiodata._core.plan.seeds import Seed
+from aiodata._core.plan.traits import SHARDABLE
+from aiodata._core.runtime.context import Context
+from aiodata._formats.codec import Codec
+from aiodata._formats.cuts import can_cut
+from aiodata._formats.lmdb import Lmdb
+from aiodata._formats.parquet.codec import Parquet
+from aiodata._io.file import File
+from aiodata._io.part import FilePart
+from aiodata._operators.sources.files import DealtFile, ReadFile, checked_path
+from aiodata._operators.sources.retried_file import RetriedFile
+from aiodata._operators.stages.cycle import Cycle
+from aiodata._operators.stages.dealing import DealFiles, Sizes, can_be_listed, go_round_evenly
+from aiodata._operators.stages.inners import Interleaving
+from aiodata._operators.stages.repeat import Repeat
+
+DEFAULT_CYCLE_LENGTH = 8
+
+
+@frozen
+class Interleave(Interleaving):
+    kind = "interleave"
+    traits = SHARDABLE._replace(opens_datasets=True)
+
+    def __post_init__(self) -> None:
+        check_integer("cycle_length", self.cycle_length, 1)
+        check_integer("block_length", self.block_length, 1)
+        check_tunable("num_parallel_calls", self.num_parallel_calls)
+        check_tunable("buffer_output_elements", self.buffer_output_elements)
+        check_tunable("prefetch_input_elements", self.prefetch_input_elements, 0)
+        self.amend_traits(repeatable=not self.sloppy)
+
+    def run(self, ctx: Context, state: State) -> Chunks:
+        return Cycle(self, ctx, state).run()
+
+    def partitioned(self, part: Partition) -> Node:
+        # A seed that one rank drew would be lost when the partition moves to another.
+        node = replace(self, seed=Seed(0)) if part.elastic and self.seed else self
+        if not self.input.has_fewer_than(part.total):
+            return replace(node, input=part.of(self.input))
+        shards = (*self.inner_shards, (part.total, part.number))
+        return replace(
+            node, inner_shards=shards, seeds_shared=part.seeds_shared, elastic=part.elastic
+        )
+
+    def has_fewer_than(self, count: int) -> bool:
+        return False
+
+    @property
+    def own_shards(self) -> Shards:
+        return frozenset(self.inner_shards)
+
+
+@frozen
+class FlatMap(Interleave):
+    kind = "flat_map"
+
+
+@frozen
+class Read(Interleave):
+    """The records of the files that its input names."""
+
+    kind = "read"
+    free = (*Interleave.free, "storage_options", "retry", "record_spec", "compression")
+
+    reader: str = field(kw_only=True)
+    codec: Codec = field(kw_only=True)
+    with_keys: bool = False
+    compression: str | None = "auto"  # which only says how to get at the same bytes
+    storage_options: Mapping[str, Any] | None = None
+    retry: Retry | None = None
+    record_spec: Any = None
+
+    def inner_plan(self, result: Any) -> Node:
+        path, part = result if type(result) is DealtFile else (checked_path(result), None)
+        # LMDB is not read as a stream, and its stamp needs more bytes.
+        reopens = self.elastic and os.path.isfile(path) and not isinstance(self.codec, Lmdb)
+        file = (FilePart if part or reopens else File)(path, self.compression, self.storage_options)
+        return ReadFile(file, self.codec, self.retry, self.with_keys, part, origin=self.origin)
+
+    def partitioned(self, part: Partition) -> Node:
+        paths = self.input
+        if not part.elastic:
+            return super().partitioned(part)
+        if not go_round_evenly(paths, part.total):
+            if isinstance(paths, Repeat):  # so that each lap is dealt by itself
+                return replace(paths, input=replace(self, input=paths.input)).partitioned(part)
+            if can_be_listed(paths):
+                dealt = DealFiles(
+                    *(paths, part.total, part.number, self._sizes, self._can_cut),
+                    name=self.name,
+                    origin=self.origin,
+                )
+                return replace(self, input=dealt, elastic=True)
+        if paths.has_fewer_than(part.total):
+            self.warn(
+                "every partition of data_parallel reads all of each file, since the paths are "
+                "endless or in no fixed order: list them in a fixed order, and put repeat() last"
+            )
+            return super().partitioned(part)
+        return replace(self, input=part.of(paths), elastic=True)
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        options = {"compression": self.compression, "storage_options": self.storage_options}
+        return Sizes(partial(RetriedFile, retry=self.retry, **options))  # type: ignore[arg-type]
+
+    def _can_cut(self, file: File) -> bool:
+        if isinstance(self.codec, Parquet):  # which is compressed within, and counts its rows
+            return True
+        return can_cut(self.codec) and not (file.method or self.with_keys)
+
+    def spec(self) -> Any:
+        return self.record_spec
+
+    def settings(self) -> dict[str, Any]:
+        return {"cycle_length": None, "num_parallel_reads": self.cycle_length}

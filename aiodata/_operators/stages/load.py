@@ -1,0 +1,111 @@
+"""The loads of `from_indexable`."""
+
+import copy
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any, Self
+
+from aiodata._checks import require
+from aiodata._core.calls.function import Outcome, UserFunction
+from aiodata._core.plan.chunk import Chunks, State
+from aiodata._core.plan.node import frozen
+from aiodata._core.runtime.context import Context
+from aiodata._elements.columns import Items
+from aiodata._elements.digest import digest
+from aiodata._elements.tables import Table
+from aiodata._formats.indexed.files import ChangedFileError, IndexedFiles
+from aiodata._operators.stages.map import Map
+from aiodata.errors import StateError
+
+_TABLE_ROWS = 1024
+_FILE_IS_LOST = (ChangedFileError, FileNotFoundError, StateError)  # the last is for a URL
+
+
+class Loader(UserFunction):
+    """`obj[index]`, or `obj.__getitems__(indices)` for a group if the object has that."""
+
+    def __init__(self, obj: Any) -> None:
+        self.has_groups = bool(getattr(obj, "__getitems__", None))
+        load = partial(_load_one, obj) if self.has_groups else obj.__getitem__
+        super().__init__(load, "obj", spread=False)
+        self.obj, self._length = obj, len(obj)
+        self.least_group = _TABLE_ROWS if isinstance(obj, Table) else 0
+        self._epoch: int | None = None
+        self._shared: dict[str, int] = {}  # by all copies: the epoch that `obj` was last given
+
+    def in_epoch(self, epoch: int) -> Self:
+        """Tell `obj` the epoch. The copy tells it again if another pass has changed it since."""
+        loader = copy.copy(self)
+        loader._epoch = epoch
+        loader._set_epoch(epoch)
+        return loader
+
+    def _set_epoch(self, epoch: int) -> None:
+        self.obj.set_epoch(epoch)
+        self._shared["epoch"] = epoch
+        require(
+            len(self.obj) == self._length,
+            f"set_epoch({epoch}) changed the length from {self._length} to {len(self.obj)}: "
+            "build a dataset for each epoch, or use from_iterable",
+        )
+
+    def call_each(self, items: Items, seconds: float) -> Outcome:
+        if self._epoch is not None and self._epoch != self._shared["epoch"]:
+            self._set_epoch(self._epoch)
+        started = perf_counter()
+        if isinstance(self.obj, Table):
+            with suppress(Exception):  # as below
+                columns: Any = self.obj.__getitems__(items)
+                return Outcome(columns, seconds=perf_counter() - started)
+        elif self.has_groups and len(items) > 1:
+            try:
+                rows = self.obj.__getitems__(list(items))
+            except Exception:  # one load at a time finds the element that fails
+                rows = None
+            # Some objects give a whole batch, which is not the rows that `obj[index]` gives.
+            if type(rows) is list and len(rows) == len(items):
+                loaded, rows = [rows], None  # the guard counts references
+                self.guard.protect(loaded, None, self.caller())
+                return Outcome(loaded[0], seconds=perf_counter() - started)
+        outcome = super().call_each(items, seconds)
+        if isinstance(self.obj, IndexedFiles) and isinstance(outcome.error, _FILE_IS_LOST):
+            raise outcome.error  # past `ignore_errors`, which would drop the whole file
+        return outcome
+
+
+def _load_one(obj: Any, index: int) -> Any:
+    """`DataLoader` calls only `__getitems__`, so some of PyTorch's datasets have nothing else."""
+    with suppress(NotImplementedError):
+        if hasattr(obj, "__getitem__"):
+            return obj[index]
+    [row] = obj.__getitems__([index])
+    return row
+
+
+@frozen
+class Load(Map):
+    """A map from indices to elements. An element that is skipped need not be loaded."""
+
+    traits = Map.traits._replace(skippable=True)
+
+    function: Loader
+
+    @property
+    def prefers_groups(self) -> bool:
+        return self.function.has_groups
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        node = self
+        if hasattr(self.function.obj, "set_epoch") and not ctx.scope.format_1:
+            node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
+        async for chunk in ctx.own(Map.run(node, ctx, state)):
+            yield chunk
+
+    def settings(self) -> dict[str, Any]:
+        if isinstance(self.function.obj, Table):
+            return {"contents": digest(self.function.obj.sample)}
+        if isinstance(self.function.obj, IndexedFiles):
+            return {"files": self.function.obj._fingerprint}
+        return {"contents": digest(self.function.obj, skip_mutable=True)}

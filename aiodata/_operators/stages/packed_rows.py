@@ -1,0 +1,69 @@
+"""The rows that `pack` has filled. Building many at once is several times as fast."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from aiodata._core.plan.chunk import Chunk, LazyState, Position, State, shifted
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.pace import CHUNK_ELEMENTS
+from aiodata._elements.documents import Document, Row, RowBuilder, are_alike
+from aiodata._elements.joined import JoinedDocuments
+from aiodata.errors import InvalidArgumentError
+
+_GROUP_TOKENS = 1 << 15  # larger arrays leave the CPU's cache, and cost page faults
+_FEWEST_TO_JOIN = 16  # documents; fewer are cut more quickly one at a time
+
+
+class FinishedRows:
+    """Gathers the rows that one chunk of documents fills, each with the state after it."""
+
+    def __init__(self, ctx: Context, length: int, pad_value: Any) -> None:
+        self._ctx, self._builder = ctx, RowBuilder(length, pad_value)
+        self._length = length
+        self._capacity = min(CHUNK_ELEMENTS, max(1, _GROUP_TOKENS // length))
+        self._rows: list[Row] = []
+        self._states: list[LazyState] = []
+
+    def add(self, row: Row, after: LazyState) -> None:
+        self._rows.append(row)
+        self._states.append(after)
+
+    def take(self) -> Iterator[Chunk]:
+        rows, states, size = self._rows, self._states, self._capacity
+        self._rows, self._states = [], []
+        for start in range(0, len(rows), size):
+            yield from self._chunks(rows[start : start + size], states[start : start + size])
+
+    def join(self, begun: list[Document], elements: Sequence[Any]) -> JoinedDocuments | None:
+        """An open row's segments and the elements after them, if they can be cut all at once."""
+        if len(elements) < max(_FEWEST_TO_JOIN, len(begun)):
+            return None
+        joined = JoinedDocuments.of(begun, list(elements), self._length)
+        if joined and joined.row_count:
+            with suppress(InvalidArgumentError):  # one at a time finds the rows that fail
+                self._builder.check_padding([joined.sample()])
+                return joined
+        return None
+
+    def cut(self, joined: JoinedDocuments, position: Position) -> Iterator[Chunk]:
+        for start in range(0, joined.row_count, self._capacity):
+            stop = min(start + self._capacity, joined.row_count)
+            yield Chunk(joined.rows(start, stop), shifted(position, start))
+
+    def alone(self, row: Row, after: LazyState) -> Chunk:
+        try:
+            return Chunk.at(after, self._builder.build([row]))
+        except InvalidArgumentError as error:
+            return self._ctx.fail(error, self._ctx.meter.elements, after)
+
+    def _chunks(self, rows: list[Row], states: list[LazyState]) -> Iterable[Chunk]:
+        if are_alike(rows):
+            with suppress(InvalidArgumentError):  # one at a time finds the rows that fail
+                return [Chunk(self._builder.build(rows), partial(_state_after, states))]
+        return map(self.alone, rows, states)
+
+
+def _state_after(states: list[LazyState], k: int) -> State:
+    return states[k - 1]()

@@ -1,0 +1,156 @@
+"""`shard`, which keeps every nth element, and `auto_shard`, which moves that cut upstream."""
+
+from functools import partial
+from itertools import chain
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiodata._checks import check_choice, check_integer, require
+from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
+from aiodata._core.plan.node import Node, Partition, Shards, frozen, is_acknowledged, is_indexed
+from aiodata._core.runtime.context import Context
+from aiodata._elements.columns import Items, concatenate
+from aiodata._operators.stages.batch import Batch
+from aiodata._operators.stages.slicing import Selection
+
+
+@frozen
+class Shard(Selection):
+    kind = "shard"
+    free = ("seeds_shared",)
+
+    num_shards: int
+    index: int
+    remainder: Literal["keep", "drop", "pad"] = "keep"
+    seeds_shared: bool = False  # all shards run with the same drawn seeds
+
+    def __post_init__(self) -> None:
+        check_shard(self.num_shards, self.index)
+        check_choice("remainder", self.remainder, "keep", "drop", "pad")
+
+    def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        rounds = places * self.num_shards
+        sizes: NDArray[np.int64] = np.minimum(self.num_shards, self.input.cardinality() - rounds)
+        return rounds + self.index % sizes
+
+    def select(self, ctx: Context, state: State) -> Chunks:
+        if self.remainder == "keep":
+            return self._every_nth(ctx, state)
+        drops = self.remainder == "drop"
+        return _Rounds(self.input, self.num_shards, drops, self.index).run(ctx, state)
+
+    async def _every_nth(self, ctx: Context, state: State) -> Chunks:
+        position, seen = resume_count(state)
+        limit = ctx.exact_limit and ctx.exact_limit * self.num_shards
+        async for chunk in ctx.open(self.input, position, limit):
+            ours = range((self.index - seen) % self.num_shards, chunk.places, self.num_shards)
+            if chunk.failure is None:
+                yield chunk.counted(seen).select(ours)
+            else:
+                yield Chunk.at(chunk.counted(seen + 1).end, failure=chunk.failure if ours else None)
+            seen += chunk.places
+
+    def cardinality(self) -> int:
+        first = {"keep": self.index, "drop": self.num_shards - 1, "pad": 0}[self.remainder]
+        return self.cardinality_through(lambda count: len(range(first, count, self.num_shards)))
+
+    @property
+    def own_shards(self) -> Shards:
+        return frozenset([(self.num_shards, self.index)] if self.num_shards > 1 else [])
+
+    def check_upstream(self, node: Node) -> None:
+        seed, overlap = node.own_seed, "so the shards of different processes may overlap"
+        if self.num_shards == 1:
+            return
+        if not node.traits.repeatable or (node.traits.permutes and seed is None):
+            self.warn(
+                f"the output of {node.label()} may differ between runs, {overlap}: shard before "
+                "it, or move take, skip, enumerate and the like after auto_shard or distribute"
+            )
+        elif node.traits.permutes and seed and seed.given is None and not self.seeds_shared:
+            self.warn(f"{node.label()} has no seed, {overlap}: give it one, or shard before it")
+
+
+@frozen
+class _Rounds(Batch):
+    """One element from each round of `batch_size`. A short last round is dropped, or reused."""
+
+    copies = False
+
+    index: int
+
+    def one(self, pieces: list[Items]) -> object:
+        rows = list(chain.from_iterable(pieces))
+        return rows[self.index % len(rows)]
+
+    def several(self, pieces: list[Items], count: int) -> Items:
+        return concatenate(pieces)[self.index :: self.batch_size]
+
+    def keeps_remainder(self, drained: bool) -> bool:
+        return not self.drop_remainder and not drained
+
+
+def check_shard(num_shards: int, index: int) -> None:
+    check_integer("num_shards", num_shards, 1)
+    check_integer("index", index, 0)
+    require(index < num_shards, f"index must be below num_shards={num_shards}, not {index}")
+
+
+def checked(shard: Shard) -> Shard:
+    """Refuse a shard that would lose messages, and warn of one that may overlap with others."""
+    require(
+        not is_acknowledged(shard.walk()),
+        "a shard of an acknowledged source would commit the other shards' messages",
+    )
+    for node in shard.input.walk():
+        shard.check_upstream(node)
+    return shard
+
+
+def auto_shard(
+    plan: Node, count: int, index: int, name: str | None = None, seeds_shared: bool = False
+) -> Node:
+    """The plan for one of `count` shards, which is cut as near to the sources as it can be."""
+
+    def cut(node: Node) -> Node:
+        return Shard(node, count, index, seeds_shared=seeds_shared, name=name or "auto_shard")
+
+    upstream = partial(auto_shard, count=count, index=index, name=name, seeds_shared=seeds_shared)
+    return (
+        plan.partitioned(Partition(count, index, upstream, cut, seeds_shared))
+        if count > 1
+        else plan
+    )
+
+
+def elastic_partition(plan: Node, count: int, index: int) -> Node:
+    """`auto_shard` for `data_parallel`. It refuses a cut that repeats work, or might overlap."""
+
+    def cut(node: Node) -> Node:
+        require(
+            not node.inputs or is_indexed(node),
+            f"{node.label()} needs all of its input, so it cannot be upstream of data_parallel: "
+            "every partition would have to run all that comes before it. Apply take, skip and "
+            "shard straight to an indexed source, zip maps of one dataset, mix with "
+            "sample_from_datasets, or prepare the data beforehand",
+        )
+        require(
+            node.traits.repeatable and not (node.traits.permutes and node.own_seed is None),
+            f"the order of {node.label()} may differ between processes, so the partitions of "
+            "data_parallel would overlap: give it a fixed order",
+        )
+        return Shard(node, count, index, name="partition", origin=node.origin)
+
+    upstream = partial(elastic_partition, count=count, index=index)
+    return plan.partitioned(Partition(count, index, upstream, cut, True, elastic=True))
+
+
+def check_cuts(plan: Node, sharded: Node) -> Node:
+    """`checked`, for each shard that `auto_shard` has added to a plan."""
+    before = set(plan.walk())
+    for node in sharded.walk():
+        if isinstance(node, Shard) and node not in before:
+            checked(node)
+    return sharded

@@ -1,0 +1,80 @@
+"""`transform`: a user's async generator as a stage."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
+from typing import Any
+
+from aiodata._checks import require
+from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.concurrency.bridge import iterate_on_caller, iterate_on_engine
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._core.plan.node import Stage, frozen
+from aiodata._core.plan.traits import (
+    SHARDABLE,
+)
+from aiodata._core.resume.replay import Replay
+from aiodata._core.resume.state import past_the_end
+from aiodata._core.runtime.context import Context
+
+
+class _Drained(BaseException):
+    """Stops the user's generator without an end of input, at which it might flush."""
+
+
+@frozen
+class Transform(Stage):
+    """Its position is a count of its output. A restore starts again, and discards that many."""
+
+    kind = "transform"
+    traits = SHARDABLE
+
+    function: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        require(callable(self.function), f"fn must be callable, not {self.function!r:.80}")
+        self.refuse_acknowledged()
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        source = ctx.open(self.input, None)
+        failures: deque[Exception] = deque()
+        resumes = source.rereadable  # if not, its queue only has to hear what was taken from it
+        read, count, delivered = constant(None), 0, state["count"] if state else 0
+        guard, given = ReuseGuard(), None
+
+        async def elements() -> AsyncGenerator[Any, None]:
+            nonlocal read, given
+            async for chunk in source:
+                if chunk.failure is not None:
+                    failures.append(chunk.failure)
+                for given in chunk.items:
+                    yield given
+                read = chunk.end
+            if source.drained and source.rereadable:
+                raise _Drained
+
+        def position() -> LazyState:
+            return partial(_save, source.replay, max(count, delivered)) if resumes else read
+
+        outputs = self.function(ctx.own(iterate_on_engine(elements())))
+        require(hasattr(outputs, "__anext__"), "fn must be an async generator function")
+        outputs = iterate_on_caller(outputs)
+        try:
+            async for element in ctx.own(outputs) if hasattr(outputs, "aclose") else outputs:
+                results, element = [element], None  # the guard counts references
+                guard.protect(results, given)
+                while failures:
+                    yield Chunk.at(position(), failure=failures.popleft())
+                count += 1
+                is_new = count > source.replay.to_skip(delivered)
+                yield Chunk.at(position(), results if is_new else ())
+        except _Drained:
+            pass
+        if count < source.replay.to_skip(delivered) and not source.drained:
+            raise past_the_end(self)
+        for failure in (*failures, None):
+            yield Chunk.at(position(), failure=failure)
+
+
+def _save(replay: Replay, count: int) -> State:
+    return replay.choose({"count": count}, {"count": 0}) if count else {"count": 0}

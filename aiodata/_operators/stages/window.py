@@ -1,0 +1,84 @@
+"""`window`: runs of elements that may overlap."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from aiodata._checks import check_integer
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._core.plan.node import Stage, frozen
+from aiodata._core.plan.traits import (
+    REPEATABLE,
+)
+from aiodata._core.resume.replay import Replay
+from aiodata._core.runtime.context import Context
+
+
+@frozen
+class Windows(Stage):
+    """Its state has the `input` before the next window, or as far before it as `skip` says."""
+
+    kind = "window"
+    traits = REPEATABLE
+
+    size: int
+    shift: int
+    stride: int
+    drop_remainder: bool
+    wrap: Callable[[list[Any]], Any]
+
+    def __post_init__(self) -> None:
+        for name in ("size", "shift", "stride"):
+            check_integer(name, getattr(self, name), 1)
+        self.refuse_awaited()
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.stride + 1
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        position, skip = (state["input"], state["skip"]) if state else (None, 0)
+        source, passed = ctx.open(self.input, position), constant(position)
+        held: deque[tuple[Any, LazyState]] = deque()
+        overlaps = False
+
+        def reached() -> LazyState:
+            return partial(_save, source.replay, passed, skip, overlaps)
+
+        def next_window() -> Chunk:
+            nonlocal passed, skip, overlaps
+            rows = [element for element, _ in islice(held, 0, None, self.stride)]
+            count = min(self.shift, len(held))
+            for _ in range(count):
+                passed = held.popleft()[1]
+            skip, overlaps = self.shift - count, bool(held)
+            return Chunk.at(reached(), [self.wrap(rows)])
+
+        async for chunk in source:
+            for count, element in enumerate(chunk.items, 1):
+                if skip:
+                    passed, skip = chunk.state_after(count), skip - 1
+                    continue
+                held.append((element, chunk.state_after(count)))
+                if len(held) == self.span:
+                    yield next_window()
+            passed = passed if held else chunk.end
+            yield Chunk.at(reached(), failure=chunk.failure)
+        if source.drained and (source.replay.repeatable or self.drop_remainder):
+            return
+        while held and not self.drop_remainder:
+            yield next_window()
+        if held:
+            passed, overlaps = held[-1][1], False
+            yield Chunk.at(reached())
+
+    def cardinality(self) -> int:
+        spare = self.span - 1 if self.drop_remainder else 0
+        return self.cardinality_through(lambda count: len(range(0, count - spare, self.shift)))
+
+
+def _save(replay: Replay, passed: LazyState, skip: int, overlaps: bool) -> State:
+    state = {"input": passed(), "skip": skip}
+    return replay.choose(state, state) if overlaps else state

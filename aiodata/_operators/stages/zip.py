@@ -1,0 +1,131 @@
+"""`zip`: one element from each input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from aiodata._core.plan.chunk import Chunk, Chunks, Position, State
+from aiodata._core.plan.node import (
+    INFINITE,
+    UNKNOWN,
+    Junction,
+    Node,
+    Partition,
+    Stage,
+    frozen,
+    is_live,
+    is_repeatable,
+)
+from aiodata._core.plan.traits import REPEATABLE
+from aiodata._core.resume.cursor import Cursor, states
+from aiodata._core.resume.state import Deferred, Inexact, is_exact
+from aiodata._core.runtime.context import Context, Input
+from aiodata._elements.columns import Columns, Items
+from aiodata._elements.nest import map_leaves
+from aiodata._operators.stages.format_1 import Revised, cut_each_input
+
+
+@frozen
+class Zip(Junction):
+    kind = "zip"
+    traits = REPEATABLE._replace(seeks=True)
+    shares_queues = False
+
+    structure: Any  # a nest of the branches' numbers
+
+    async def run(self, ctx: Context, state: State) -> Chunks:
+        positions = state if isinstance(state, list) else [None] * len(self.branches)
+        save: Callable[[list[State]], State]
+        save = _save if sum(b.cardinality() != INFINITE for b in self.branches) > 1 else list
+        cursors = [
+            Cursor(self._open(ctx, branch, position), position)
+            for branch, position in zip(self.branches, positions, strict=True)
+        ]
+
+        def moved(failure: Exception | None = None) -> Chunk:
+            parts = [cursor.state for cursor in cursors]
+            return Chunk.at(lambda: save(states(parts)), failure=failure)
+
+        while True:
+            for cursor in cursors:
+                while not cursor.left:
+                    if not await cursor.refill():
+                        return
+                    if not cursor.left:
+                        yield moved()
+            count = min(cursor.available for cursor in cursors)
+            pieces = [cursor.take(count or 1) for cursor in cursors]
+            if count:
+                items = self._join([piece.items for piece in pieces], count)
+                yield Chunk(items, partial(_each, save, [piece.position for piece in pieces]))
+            else:
+                yield moved(next(piece.failure for piece in pieces if piece.failure is not None))
+
+    def _open(self, ctx: Context, branch: Node, position: State) -> Input:
+        # In a drain, the messages that a live input has accepted still need their partners.
+        finishes = ctx.scope.finishes or (is_live(self.walk()) and not is_live(branch.walk()))
+        return ctx.open(branch, position, ctx.exact_limit, finishes=finishes, paired=True)
+
+    def _join(self, runs: Sequence[Items], count: int) -> Items:
+        arrays = [run.arrays for run in runs if isinstance(run, Columns)]
+        if len(arrays) == len(runs):
+            return Columns(map_leaves(arrays.__getitem__, self.structure), count)
+        return list(Columns(map_leaves(lambda number: list(runs[number]), self.structure), count))
+
+    def cardinality(self) -> int:
+        sizes = {branch.cardinality() for branch in self.branches}
+        if 0 in sizes:
+            return 0
+        return UNKNOWN if UNKNOWN in sizes else min(sizes - {INFINITE}, default=INFINITE)
+
+    def spec(self) -> Any:
+        specs = [branch.spec() for branch in self.branches]
+        return None if None in specs else map_leaves(specs.__getitem__, self.structure)
+
+    def partitioned(self, part: Partition) -> Node:
+        if part.elastic and self._stays_paired():
+            return replace(self, branches=tuple(map(part.of, self.branches)))
+        plans = {
+            True: replace(self, branches=tuple(map(part.of, self.branches))),
+            False: part.of_output(self),
+        }
+        plan, earlier = plans[self._stays_paired()], plans[cut_each_input(self)]
+        return plan if plan is earlier else Revised(plan, earlier)
+
+    def _stays_paired(self) -> bool:
+        """Whether the branches are sure to keep their pairs if each is sharded by itself."""
+        roots = set(map(_root, self.branches))
+        # A source is cut by place. One that shuffles is cut first, so its size matters.
+        cuts = {root.traits.permutes and root.cardinality() for root in roots}
+        alike = len(roots) == 1 or (len(cuts) == 1 and not any(root.inputs for root in roots))
+        return alike and is_repeatable(self.walk())
+
+    def checked(self) -> Node:
+        """Warn of shuffles that share a seed, and yet differ since their shards do."""
+        shards: dict[int, set[object]] = {}
+        for node in self.walk():
+            if node.traits.permutes and node.own_seed and node.own_seed.given is not None:
+                shards.setdefault(node.own_seed.given, set()).add(node.shards)
+        if any(len(found) > 1 for found in shards.values()):
+            self.warn(
+                "its inputs are shuffled with one seed, but each shard has draws of its own, so "
+                "their orders differ: zip first, and then shuffle"
+            )
+        return self
+
+
+def _root(node: Node) -> Node:
+    """The nearest node upstream that decides which element has which place."""
+    while isinstance(node, Stage) and node.traits.keeps_places and node.traits.shardable:
+        node = node.input
+    return node
+
+
+def _each(save: Callable[[list[State]], State], positions: list[Position], k: int) -> State:
+    return save([position(k) for position in positions])
+
+
+def _save(parts: list[State]) -> State:
+    """What one input repeats would use up another, so then they all start again."""
+    return Deferred(lambda: parts if is_exact(parts) else Inexact([None] * len(parts)), parts)

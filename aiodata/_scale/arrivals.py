@@ -1,0 +1,95 @@
+"""In the parent: turning a worker's parcels back into chunks with positions."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate, starmap
+
+from aiodata._core.plan.chunk import Chunk, Position, State, constant
+from aiodata._core.resume.state import Inexact, unmarked
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.pace import CHUNK_BYTES
+from aiodata._elements.columns import Columns, concatenate
+from aiodata._scale.messages import Bookmark, Packet, Parcel, decode_result
+
+
+class Arrival(Chunk):
+    """A chunk of one of a worker's partitions. Its failure is `ENDED` if there are no more."""
+
+    __slots__ = ("partition",)
+
+    def __init__(self, partition: int, chunk: Chunk) -> None:
+        super().__init__(chunk.items, chunk.position, chunk.failure)
+        self.partition = partition
+
+
+ENDED = EOFError("the partition has ended")
+
+
+class Arrivals:
+    """A partition's state is that of its plan, and how many elements to `skip` from there.
+
+    Positions are lazy and cannot cross, so the plan's state is known only between parcels.
+    """
+
+    def __init__(self, ctx: Context, bookmarks: list[Bookmark]) -> None:
+        self._ctx = ctx
+        self.states: list[State] = [{"input": b.position, "skip": b.skip} for b in bookmarks]
+        self._places = [bookmark.places for bookmark in bookmarks]
+
+    def bookmarks(self) -> list[Bookmark]:
+        """Where a worker starts, to go on after all that has arrived."""
+        pairs = zip(self.states, self._places, strict=True)
+        return [Bookmark(unmarked(state["input"]), state["skip"], n) for state, n in pairs]
+
+    def chunks(self, packets: list[Packet]) -> Iterator[Arrival]:
+        """Small parcels are joined, so that the stages downstream pay for one chunk."""
+        small: dict[int, list[Chunk]] = {}
+        nbytes = 0
+        while packets:
+            nbytes += packets[0].nbytes
+            parcel = Parcel(*decode_result(packets.pop(0)))
+            chunk = self._chunk(parcel)
+            plain = chunk.failure is None and not isinstance(chunk.items, Columns)
+            if plain and nbytes < CHUNK_BYTES:
+                small.setdefault(parcel.partition, []).append(chunk)
+                continue
+            yield from starmap(_joined, small.items())
+            yield Arrival(parcel.partition, chunk)
+            small, nbytes = {}, 0
+        yield from starmap(_joined, small.items())
+
+    def _chunk(self, parcel: Parcel) -> Chunk:
+        if parcel.ended:
+            return Chunk.at(constant(None), failure=ENDED)
+        if not parcel.repeatable:
+            self._ctx.mark_unrepeatable()
+        if parcel.diverged:
+            self._ctx.mark_diverged()
+        number = parcel.partition
+        before = self.states[number]
+        after = {"input": parcel.after if parcel.exact else Inexact(parcel.after), "skip": 0}
+        position = partial(_within, before, after, len(parcel.items), parcel.repeatable)
+        chunk = Chunk(parcel.items, position, parcel.failure)
+        self.states[number] = after
+        self._places[number] += chunk.places
+        return chunk
+
+
+def _within(before: State, after: State, size: int, repeatable: bool, k: int) -> State:
+    if k == size:
+        return after
+    if repeatable:
+        return {"input": before["input"], "skip": before["skip"] + k}
+    return {"input": Inexact(unmarked(before["input"])), "skip": 0}
+
+
+def _joined(partition: int, chunks: list[Chunk]) -> Arrival:
+    starts = list(accumulate((chunk.size for chunk in chunks), initial=0))
+    position = partial(_among, [chunk.position for chunk in chunks], starts)
+    return Arrival(partition, Chunk(concatenate([chunk.items for chunk in chunks]), position))
+
+
+def _among(positions: list[Position], starts: list[int], k: int) -> State:
+    index = len(positions) - 1 if k == starts[-1] else bisect_left(starts, k) - 1
+    return positions[index](k - starts[index])

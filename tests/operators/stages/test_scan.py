@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from aiodata import Dataset
+from aiodata._operators.stages import scan
+from tests.kit import check_operator, read, read_with_states
+
+
+def running_total(totals, x):
+    totals[0] += x
+    return totals, int(totals[0])
+
+
+def large(ds, size):
+    return ds.scan(np.zeros(size, np.int64), running_total)
+
+
+async def test_a_value_that_is_copied_only_now_and_then(monkeypatch):
+    monkeypatch.setattr(scan, "_COPY_BUDGET", {True: 1, False: 1})
+    # Such a state lags behind automatic commits, which is what scan warns of.
+    monkeypatch.setattr("tests.kit._Log.deletes", False)
+    await check_operator(lambda ds: large(ds, 100), np.cumsum(range(14)), per_shard=True)
+
+
+async def test_copying_a_growing_dict_is_not_quadratic(monkeypatch):
+    copied, snapshot = [], scan.snapshot
+    monkeypatch.setattr(
+        scan, "snapshot", lambda value: copied.append(len(value)) or snapshot(value)
+    )
+    ds = Dataset.range(20_000).scan({}, lambda seen, x: (seen, seen.setdefault(x, x)))
+    assert await ds.to_list() == list(range(20_000))
+    assert sum(copied) < 100 * 20_000
+
+
+async def test_a_state_that_lags_behind_an_unrepeatable_input_repeats_and_counts_nothing_twice():
+    ds = large(Dataset.range(9).map(int, deterministic=False), 100_000)
+    totals, states = await read_with_states(ds)
+    assert not states[3]["exact"]
+    assert await read(ds, states[3]) == totals[1:]
+
+
+class Source:
+    committed = 0
+
+    async def read(self, position):
+        for x in range(position or 0, 9):
+            yield x, x + 1
+
+    async def commit(self, position):
+        self.committed = position
+
+
+async def test_an_acknowledged_source_warns_and_commits_whatever_the_value_is():
+    source = Source()
+    with pytest.warns(RuntimeWarning, match="lost in a crash"):
+        ds = Dataset.from_source(source).scan([object()] * 10_000, lambda held, x: (held, x))
+    await ds.for_each(int)
+    assert source.committed == 9

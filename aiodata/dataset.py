@@ -1591,7 +1591,7 @@ class Dataset(Generic[T_co]):
         """
         options = Options(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
         start = self._epochs.begin(self._node, state, epoch, allow)
-        run = Run(self._node, Scope(start.epoch, start.format_1), start.position, options)
+        run = Run(self._node, Scope(start.epoch, start.began_in), start.position, options)
         run.opened_from = state
         return Stream(run)
 

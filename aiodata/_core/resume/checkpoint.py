@@ -15,7 +15,7 @@ from aiodata._core.resume.changes import adapted, check_same
 from aiodata._core.resume.state import Inexact, to_json
 from aiodata.errors import StateError
 
-FORMAT = 2
+FORMAT = 3
 
 _CONTENT = {"epoch": int, "seeds": list, "plan": list, "exact": bool, "position": object}
 _CHECKED = (*_CONTENT, "format", "began_in_format")
@@ -28,7 +28,7 @@ class Checkpoint(NamedTuple):
     epoch: int
     seeds: list[int]  # those of `seeds_to_draw`
     position: State = None
-    format_1: bool = False  # the epoch began in a state of format 1, and ends as it would have
+    began_in: int = FORMAT  # the epoch began in a state of this format, and ends as it would have
 
 
 def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
         "plan": plan,
         "exact": exact,
         "position": position,
-        **({"began_in_format": 1} if checkpoint.format_1 else {}),
+        **({"began_in_format": checkpoint.began_in} if checkpoint.began_in < FORMAT else {}),
     }
     return sealed(state)
 
@@ -66,7 +66,7 @@ def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
         raise StateError("the state is damaged: its seeds are not those of this pipeline")
     position = position if state["exact"] else Inexact(position)
     began_in = state.get("began_in_format", state["format"])
-    return Checkpoint(state["epoch"], state["seeds"], position, began_in == 1)
+    return Checkpoint(state["epoch"], state["seeds"], position, began_in)
 
 
 def checked(state: Any) -> dict[str, Any]:

@@ -53,6 +53,8 @@ def merge_states(states: Iterable[dict[str, Any]]) -> dict[str, Any]:
     # No seed that a rank drew reaches a partition, so those of any rank will do.
     seeds = next(s["seeds"] for s, other in zip(states, layouts, strict=True) if other.rank == 0)
     common = {"format": first["format"], "epoch": first["epoch"], "seeds": seeds}
+    if "began_in_format" in first:
+        common["began_in_format"] = first["began_in_format"]
     return sealed({**common, "plan": plan, "exact": exact, "position": position})
 
 

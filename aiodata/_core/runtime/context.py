@@ -17,6 +17,7 @@ from aiodata._core.monitor.monitor import Monitor, SourceMeter
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, State
 from aiodata._core.plan.node import Node, Outline, Shards, is_rereadable, seeds_to_draw
 from aiodata._core.plan.seeds import Seed, derive_key
+from aiodata._core.resume.checkpoint import FORMAT
 from aiodata._core.resume.commits import Commits
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Outdated
@@ -49,9 +50,7 @@ class RunResources:
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
-    rank_limits: dict[Meter, Any] = field(
-        default_factory=dict
-    )  # see `RankLimit`
+    rank_limits: dict[Meter, Any] = field(default_factory=dict)  # see `RankLimit`
     idle_tuners: dict[tuple[Meter, bool], Any] = field(default_factory=dict)  # see `Dispatcher`
     read_now: Callable[[], Chunk | None] | None = None  # see `offer_read_now`
 
@@ -60,7 +59,7 @@ class Scope(NamedTuple):
     """What a stage inherits from those downstream of it."""
 
     epoch: int
-    format_1: bool = False  # the epoch began in a state of format 1, and ends as it would have
+    began_in: int = FORMAT  # the epoch began in a state of this format, and ends as it would have
     laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
     repeats: tuple[tuple[int, int], ...] = ()  # the lap and the count of each enclosing `repeat`
     inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
@@ -283,7 +282,7 @@ class Context:
 
     def salt(self, node: Node) -> list[tuple[int, int]]:
         """What makes the draws of one shard differ from those of another."""
-        return [] if self.scope.format_1 else sorted(self.scope.shards | node.shards)
+        return [] if self.scope.began_in == 1 else sorted(self.scope.shards | node.shards)
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self.meter.warned_of:

@@ -170,7 +170,7 @@ class Run:
         position = mark()
         seeds = [self.resources.seeds[seed] for seed in seeds_to_draw(self.plan)]
         return checkpoint.pack(
-            checkpoint.Checkpoint(self.scope.epoch, seeds, position, self.scope.format_1),
+            checkpoint.Checkpoint(self.scope.epoch, seeds, position, self.scope.began_in),
             self.fingerprint,
         )
 

@@ -127,7 +127,7 @@ class FromIterable(FromGenerator):
         self.amend_traits(rereadable=self.consumes is None, permutes=permutes)
 
     def run(self, ctx: Context, state: State) -> Chunks:
-        if hasattr(self.iterable, "set_epoch") and not ctx.scope.format_1:
+        if hasattr(self.iterable, "set_epoch") and ctx.scope.began_in > 1:
             start = partial(_in_epoch, self.iterable, ctx.scope.source_epoch)
             return FromGenerator.run(replace(self, generator=start), ctx, state)
         return super().run(ctx, state)

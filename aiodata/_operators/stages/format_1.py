@@ -25,7 +25,7 @@ class Revised(Stage):
     in_format_1: Node
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        plan = self.in_format_1 if ctx.scope.format_1 else self.input
+        plan = self.in_format_1 if ctx.scope.began_in == 1 else self.input
         async for chunk in ctx.open_rewritten(plan, state, ctx.exact_limit):
             yield chunk
 

@@ -98,7 +98,7 @@ class Load(Map):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         node = self
-        if hasattr(self.function.obj, "set_epoch") and not ctx.scope.format_1:
+        if hasattr(self.function.obj, "set_epoch") and ctx.scope.began_in > 1:
             node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
         async for chunk in ctx.own(Map.run(node, ctx, state)):
             yield chunk

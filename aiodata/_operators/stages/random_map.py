@@ -30,7 +30,7 @@ class Seeded(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, count = resume_count(state)
-        key = derive_key(ctx.random_key(self), self.shard if ctx.scope.format_1 else 0)
+        key = derive_key(ctx.random_key(self), self.shard if ctx.scope.began_in == 1 else 0)
         async for chunk in ctx.open(self.input, position, ctx.exact_limit):
             seeds = random_bits(key, count, chunk.size).tolist()
             pairs = list(zip(chunk.items, seeds, strict=True))

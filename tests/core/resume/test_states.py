@@ -101,7 +101,7 @@ async def test_a_foreign_state_says_what_differs():
             state,
         ),
         "nothing where this one has batch": (ds.batch(2), state),
-        "format 3, which is newer": (ds, {**state, "format": 3}),
+        "format 4, which is newer": (ds, {**state, "format": 4}),
         "damaged": (ds, {**state, "epoch": None}),
         "not what stream.state.*json.loads": (ds, json.dumps(state)),
     }

@@ -26,8 +26,6 @@ lint: .venvs/test/ready
 	.venvs/test/bin/ruff check . .ci
 	.venvs/test/bin/ruff format --check . .ci
 	.venvs/test/bin/mypy
-	.venvs/test/bin/mypy aiodata/dataset.py aiodata/readers.py  # which their stubs hide
-	.venvs/test/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml aiodata.dataset aiodata.readers
 	.venvs/test/bin/python .ci/check_layers.py
 
 # Open build/site/docs/index.html. Any warning, such as a broken link, is an error.

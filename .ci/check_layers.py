@@ -67,7 +67,10 @@ def main():
         for path in ROOT.glob("aiodata/**/*.py")
     }
     graph = {module: set(imports(path, modules)) for module, path in modules.items()}
-    graphlib.TopologicalSorter(graph).prepare()
+    # The families of operators name `Dataset`, which inherits from them, in their annotations.
+    graphlib.TopologicalSorter(
+        {a: b - {"aiodata.dataset"} if part_of(a) == "dataset" else b for a, b in graph.items()}
+    ).prepare()
     wrong = [f"{a} imports {b}" for a in graph for b in graph[a] if not may_import(a, b)]
     return "\n".join(sorted(wrong)) or None
 

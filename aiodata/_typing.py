@@ -1,14 +1,30 @@
 """The types of users' functions, and of the options that several signatures share."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
-from typing import IO, Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import (
+    IO,
+    Any,
+    Concatenate,
+    Generic,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+)
 
 from aiodata._core.calls.retry import Retry
 from aiodata._operators.parallel.executors import ExecutorChoice
 
 T = TypeVar("T")
 R = TypeVar("R")
+U = TypeVar("U")
+S = TypeVar("S")  # the state of a `scan` or a `reduce`
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
 T_co = TypeVar("T_co", covariant=True)
+Ts = TypeVarTuple("Ts")  # the parts of a tuple, which a function may take one by one
 
 Function: TypeAlias = Callable[..., Any]
 # A function of an element. It may take a tuple's parts as two or more arguments instead.

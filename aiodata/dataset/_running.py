@@ -1,0 +1,297 @@
+"""The methods that run a dataset, or say what a run would give."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+)
+from functools import partial
+from typing import (
+    Any,
+    Literal,
+)
+
+from aiodata._checks import require
+from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.retry import Retry
+from aiodata._core.plan.node import INFINITE, is_rereadable
+from aiodata._core.runtime.context import Scope
+from aiodata._core.runtime.run import Options, Run
+from aiodata._io.file import File
+from aiodata._io.paths import shard_paths
+from aiodata._operators import consuming, describing
+from aiodata._operators.stages.slicing import Take
+from aiodata._sinks.feed import Feed, Job
+from aiodata._sinks.shards import write_shards
+from aiodata._sinks.sink import FileSink, check_sink
+from aiodata._typing import (
+    OfElement,
+    S,
+    T_co,
+)
+from aiodata.dataset._base import Base
+from aiodata.errors import InvalidArgumentError
+from aiodata.stream import Stream
+
+
+class Running(Base[T_co]):
+    def open(
+        self,
+        *,
+        state: dict[str, Any] | None = None,
+        epoch: int | None = None,
+        memory_limit: int | None = None,
+        cpu_limit: int | None = None,
+        auto_commit: bool = True,
+        allow: Collection[Literal["take", "batch", "weights"]] = (),
+        stall_warning: float | None = 60,
+    ) -> Stream[T_co]:
+        """Start a run, and return its `Stream`, which has the run's state and statistics.
+
+        Args:
+            state: Go on from this result of `Stream.state`.
+            epoch: The epoch to run, which decides the random order. By default it is the next one.
+            memory_limit: The most bytes to read ahead. By default it is 2 GiB, or a quarter of the
+                memory that the process may use if that is less.
+            cpu_limit: The most cores that a stage with `AUTOTUNE` may fill.
+            auto_commit: With `False`, only `Stream.commit` acknowledges a source.
+            allow: What may differ from the plan that saved `state`: the count of a `"take"`, the
+                size of a plain `"batch"`, or the `"weights"` of a mix. Each source goes on where it
+                was.
+            stall_warning: After this many seconds with work to do and no progress, the run logs
+                once where it is stuck, with the stack. `None` turns that off.
+
+        Raises:
+            StateError: `state` is damaged, or its plan differs in a way that `allow` does not name.
+
+        Examples:
+            >>> numbers = Dataset.range(4)
+            >>> with numbers.open() as stream:
+            ...     first, state = next(stream), stream.state()
+            >>> list(numbers.open(state=state))
+            [1, 2, 3]
+        """
+        options = Options(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
+        start = self._epochs.begin(self._node, state, epoch, allow)
+        run = Run(self._node, Scope(start.epoch, start.began_in), start.position, options)
+        run.opened_from = state
+        return Stream(run)
+
+    def __aiter__(self) -> Stream[T_co]:
+        return self.open()
+
+    def __iter__(self) -> Stream[T_co]:
+        return self.open()
+
+    def as_numpy_iterator(self) -> Iterator[T_co]:
+        """A sync iterator over one run, as `iter(dataset)` gives.
+
+        Examples:
+            >>> list(Dataset.range(3).as_numpy_iterator())
+            [0, 1, 2]
+        """
+        return self.open()
+
+    async def to_list(self) -> list[T_co]:
+        """Run the dataset, and return all its elements.
+
+        Raises:
+            InvalidArgumentError: The dataset is known to be infinite.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(3).to_list())
+            [0, 1, 2]
+        """
+        self._require_finite("to_list")
+        async with self.open() as stream:
+            return await consuming.to_list(stream._consumer)
+
+    async def reduce(
+        self, initial_state: S, reduce_func: Callable[[S, T_co], Any], name: str | None = None
+    ) -> S:
+        """Run the dataset, and combine all its elements into one value.
+
+        Args:
+            initial_state: The state for the first element.
+            reduce_func: `reduce_func(state, element)` gives the next state. The last is the result.
+            name: Unused. It is accepted because tf.data has it.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(5).reduce(0, lambda total, n: total + n))
+            10
+        """
+        function = UserFunction(reduce_func, "reduce_func")
+        async with self.open() as stream:
+            return await consuming.reduce(stream._consumer, initial_state, function)
+
+    async def get_single_element(self, name: str | None = None) -> T_co:
+        """Run a dataset of exactly one element, and return that.
+
+        Args:
+            name: Unused. It is accepted because tf.data has it.
+
+        Raises:
+            InvalidArgumentError: There is no element, or there are several.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(3).batch(3).get_single_element())
+            array([0, 1, 2])
+        """
+        async with self.open() as stream:
+            return await consuming.single(stream._consumer)  # type: ignore[no-any-return]
+
+    async def for_each(
+        self,
+        fn: OfElement[T_co, object],
+        num_parallel_calls: int | None = None,
+        *,
+        key: OfElement[T_co, object] | None = None,
+        retry: Retry | None = None,
+    ) -> None:
+        """Call `fn` on every element of one run. An element is finished when its call returns.
+
+        Args:
+            fn: A function of an element, sync or async.
+            num_parallel_calls: How many calls run at once.
+            key: Calls with the same `key(element)` run one at a time, in order, through retries.
+            retry: When to call `fn` again. A call that still fails ends the run with its error,
+                and leaves its element uncommitted.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(2).for_each(print))
+            0
+            1
+        """
+        await self.open().for_each(fn, num_parallel_calls, key=key, retry=retry)
+
+    async def write(self, sink: FileSink) -> list[str]:
+        """Write the elements to a sink, and return the paths of all its writer's files.
+
+        After a kill, the same call goes on from the last published file. Once the data has ended,
+        it does nothing. To drain the run or to set its limits, use `Stream.write`.
+
+        Args:
+            sink: The folder, the format and when to start a new file.
+
+        Raises:
+            StateError: The sink's files are of another pipeline or format.
+            InvalidArgumentError: An element does not fit the format or the schema.
+            DataLossError: The writer's last manifest is damaged or missing.
+            AiodataError: Another writer of the same name is at work.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(3).write(ad.FileSink("numbers", "jsonl")))
+            ['numbers/part-0-00000000.jsonl']
+        """
+        check_sink(sink)
+        return await self.open(state=await Job(sink.state).result()).write(sink)
+
+    async def write_tfrecord(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        num_shards: int = 1,
+        compression: str | None = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Write elements of `bytes` as TFRecord files, and return the paths.
+
+        Each file appears whole or not at all.
+
+        Args:
+            path: A local path or an fsspec URL.
+            num_shards: The number of files. Several take the records in turn, and are named
+                `path-00000-of-0000N`.
+            compression: As for a reader. By default the suffix of `path` decides.
+            storage_options: For fsspec.
+
+        Raises:
+            InvalidArgumentError: An element is not `bytes`, or the dataset is known to be infinite.
+
+        Examples:
+            >>> import asyncio
+            >>> records = Dataset.from_iterable([b"a", b"b"])
+            >>> asyncio.run(records.write_tfrecord("train", num_shards=2))
+            ['train-00000-of-00002', 'train-00001-of-00002']
+        """
+        self._require_finite("write_tfrecord")
+        files = [File(name, compression, storage_options) for name in shard_paths(path, num_shards)]
+        async with self.open() as stream:
+            await Feed(stream._consumer).into(partial(write_shards, files))
+        return [file.location for file in files]
+
+    @property
+    def element_spec(self) -> Any:
+        """The shapes and dtypes of an element, as a nest of `TensorSpec`.
+
+        It is `None` if only running would tell. Then use `infer_spec`.
+
+        Examples:
+            >>> Dataset.range(5).batch(2).element_spec
+            TensorSpec(shape=(None,), dtype=int64)
+        """
+        return self._node.spec()
+
+    async def infer_spec(self) -> Any:
+        """Return `element_spec`, or if that is unknown, the spec of the first element.
+
+        Reading that element does not count as an epoch.
+
+        Raises:
+            InvalidArgumentError: It needs an element, and the dataset is empty or can be read only
+                once.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(Dataset.range(5).map(lambda n: n / 2).infer_spec())
+            TensorSpec(shape=(), dtype=float64)
+        """
+        if (spec := self.element_spec) is not None:
+            return spec
+        require(
+            is_rereadable(self._node.walk()),
+            "infer_spec would use up an element of a one-pass source",
+        )
+        first = Take(self._node, 1)
+        run = Run(first, Scope(self._epochs.next), None, Options(auto_commit=False))
+        async with Stream[Any](run) as stream:
+            async for element in stream:
+                return describing.spec_from(self._node, element)
+        raise InvalidArgumentError("an empty dataset has no element to infer a spec from")
+
+    def cardinality(self) -> int:
+        """The number of elements, or `INFINITE` or `UNKNOWN`. It runs nothing.
+
+        `len(dataset)` gives the same number, and raises `TypeError` in those two cases.
+
+        Examples:
+            >>> Dataset.range(5).batch(2).cardinality()
+            3
+            >>> Dataset.range(5).filter(bool).cardinality() == ad.UNKNOWN
+            True
+        """
+        return self._node.cardinality()
+
+    def __len__(self) -> int:
+        count = self.cardinality()
+        if count < 0:
+            raise TypeError(
+                f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}"
+            )
+        return count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _require_finite(self, operation: str) -> None:
+        finite = self.cardinality() != INFINITE
+        require(finite, f"{operation} would never end on an infinite dataset: take(n) first")

@@ -1,0 +1,32 @@
+"""Datasets of the records in files.
+
+`files` is a path or an fsspec URL, a folder or a glob (read in sorted order), `part-{000..099}`,
+`name@N` (the N files `name-00000-of-0000N`), a list of those, or a dataset of paths. Every reader
+takes these options:
+
+- `num_parallel_reads`: how many files are read at once, a record from each in turn.
+- `deterministic=False`: files that are ready go first.
+- `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"`, `"xz"`, `None`, or `"auto"` (by suffix).
+- `storage_options`: passed to fsspec, for URLs.
+- `retry`: a `Retry`. After a failure, the file is opened again where it stopped.
+- `with_keys=True`: give `(key, record)`, where the key is `path:index`.
+- `name`: the stage's label in errors and statistics.
+
+Files are looked up when the reader is called, and a pattern that matches nothing is an
+`InvalidArgumentError`.
+"""
+
+from aiodata.readers._lines import read_jsonl, read_text_lines
+from aiodata.readers._records import read_fixed_length_records, read_lmdb, read_tar, read_tfrecord
+from aiodata.readers._tables import read_csv, read_parquet
+
+__all__ = [
+    "read_csv",
+    "read_fixed_length_records",
+    "read_jsonl",
+    "read_lmdb",
+    "read_parquet",
+    "read_tar",
+    "read_text_lines",
+    "read_tfrecord",
+]

@@ -295,7 +295,7 @@ def _changed_plans(node):
     changes = [
         (field.name, value)
         for field in fields(node)
-        if field.init and field.name not in ("name", "origin") and node.inputs
+        if field.init and field.name not in ("name", "built_at") and node.inputs
         for value in _changed_values(getattr(node, field.name))
     ]
     for name, value in changes:

@@ -16,7 +16,7 @@ from aiodata._core.resume.state import Deferred
 from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.context import Scope
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
-from aiodata._core.runtime.run import Options, Run
+from aiodata._core.runtime.run import Run, RunOptions
 from aiodata._operators.sources.messages import FromMessages, MessageSource
 from aiodata._operators.stages.map import Map
 
@@ -41,7 +41,7 @@ async def for_each(
     plan = Map(
         source, fn, num_parallel_calls, deterministic=False, retry=retry, key=key, name="for_each"
     )
-    run = Run(plan, Scope(0), None, Options(resources.memory.requested, resources.cpus))
+    run = Run(plan, Scope(0), None, RunOptions(resources.memory.requested, resources.cpus))
     consumer.run.monitor.consumer = run.meter.input(-1, plan)
     if num_parallel_calls is not None:  # or each element would be read, and committed, by itself
         consumer.run.demand, run.demand = max(1, num_parallel_calls), CHUNK_ELEMENTS

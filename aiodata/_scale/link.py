@@ -10,7 +10,7 @@ from aiodata._checks import require
 from aiodata._core.plan.chunk import Chunk, Chunks, constant
 from aiodata._core.plan.node import Node, seeds_to_draw
 from aiodata._core.runtime.context import Context, Scope
-from aiodata._core.runtime.run import Options
+from aiodata._core.runtime.run import RunOptions
 from aiodata._scale.arrivals import Arrivals
 from aiodata._scale.connection import Connection, Died
 from aiodata._scale.local import LocalWorkers
@@ -46,9 +46,9 @@ def placed(
     seeds = {seed: value for seed, value in resources.seeds.items() if seed in drawn}
     memory = max(1, resources.memory.share() // (2 * count))
     if isinstance(on, str):
-        options = Options(memory, max(1, resources.cpus // count))
+        options = RunOptions(memory, max(1, resources.cpus // count))
         return LocalWorkers(resources.threads), Assignment(plans, scope, seeds, options)
-    return on, Assignment(plans, scope, seeds, Options(memory))
+    return on, Assignment(plans, scope, seeds, RunOptions(memory))
 
 
 class Link:

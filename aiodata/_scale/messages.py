@@ -14,7 +14,7 @@ from aiodata._core.plan.node import Node
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.processes import Message, decode_reply, describe, encode_plan
 from aiodata._core.runtime.context import Scope
-from aiodata._core.runtime.run import Options
+from aiodata._core.runtime.run import RunOptions
 from aiodata._elements.columns import Items
 from aiodata._scale.figures import Figures
 from aiodata.errors import InvalidArgumentError, WorkerError
@@ -46,7 +46,7 @@ class Assignment(NamedTuple):
     plans: list[Node]
     scope: Scope
     seeds: dict[Seed, int]
-    options: Options
+    options: RunOptions
 
 
 class Bookmark(NamedTuple):

@@ -130,4 +130,4 @@ class RollingWriter:
     def _warn(self, message: str) -> None:
         if not self._warned:
             self._warned = True
-            warnings.warn_explicit(message, RuntimeWarning, *self._run.plan.origin)
+            warnings.warn_explicit(message, RuntimeWarning, *self._run.plan.built_at)

@@ -20,7 +20,7 @@ from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry
 from aiodata._core.plan.node import INFINITE, is_rereadable
 from aiodata._core.runtime.context import Scope
-from aiodata._core.runtime.run import Options, Run
+from aiodata._core.runtime.run import Run, RunOptions
 from aiodata._io.file import File
 from aiodata._io.paths import shard_paths
 from aiodata._operators import consuming, describing
@@ -75,7 +75,7 @@ class Running(Base[T_co]):
             >>> list(numbers.open(state=state))
             [1, 2, 3]
         """
-        options = Options(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
+        options = RunOptions(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
         start = self._epochs.begin(self._node, state, epoch, allow)
         run = Run(self._node, Scope(start.epoch, start.began_in), start.position, options)
         run.opened_from = state
@@ -262,7 +262,7 @@ class Running(Base[T_co]):
             "infer_spec would use up an element of a one-pass source",
         )
         first = Take(self._node, 1)
-        run = Run(first, Scope(self._epochs.next), None, Options(auto_commit=False))
+        run = Run(first, Scope(self._epochs.next), None, RunOptions(auto_commit=False))
         async with Stream[Any](run) as stream:
             async for element in stream:
                 return describing.spec_from(self._node, element)

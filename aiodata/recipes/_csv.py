@@ -13,7 +13,7 @@ from aiodata.dataset import Dataset
 from aiodata.readers import read_csv
 
 
-class _Options(FileOptions, total=False):
+class _CsvOptions(FileOptions, total=False):
     skip_rows: int
     decimal: str
     thousands: str | None
@@ -47,7 +47,7 @@ def make_csv_dataset(
     sloppy: bool = False,
     default_float_type: DTypeLike = np.float32,
     num_rows_for_inference: int | None = 100,
-    **options: Unpack[_Options],
+    **options: Unpack[_CsvOptions],
 ) -> Dataset[Any]:
     r"""Shuffled batches from CSV files, each a dict of columns.
 

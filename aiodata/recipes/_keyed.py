@@ -9,13 +9,13 @@ from aiodata._checks import check_integer, require
 from aiodata.dataset import Dataset
 from aiodata.recipes._queueing import repeated, shuffle_queue
 
-Reader = Callable[..., Dataset[Any]]
+ReadFunction = Callable[..., Dataset[Any]]
 Keyed = Dataset[tuple[str, Any]]
 
 
 def parallel_read(
     data_sources: Any,
-    reader: Reader,
+    reader: ReadFunction,
     num_epochs: int | None = None,
     num_readers: int = 4,
     reader_kwargs: Mapping[str, Any] | None = None,
@@ -52,7 +52,7 @@ def parallel_read(
 
 
 def single_pass_read(
-    data_sources: Any, reader: Reader, reader_kwargs: Mapping[str, Any] | None = None
+    data_sources: Any, reader: ReadFunction, reader_kwargs: Mapping[str, Any] | None = None
 ) -> Keyed:
     r"""Give `(key, record)` for every record, once and in order. The key is `path:index`.
 
@@ -71,7 +71,7 @@ def single_pass_read(
 def read_keyed_batch_examples(
     file_pattern: Any,
     batch_size: int,
-    reader: Reader,
+    reader: ReadFunction,
     randomize_input: bool = True,
     num_epochs: int | None = None,
     queue_capacity: int = 10_000,
@@ -127,7 +127,7 @@ def read_keyed_batch_examples(
 def read_batch_examples(
     file_pattern: Any,
     batch_size: int,
-    reader: Reader,
+    reader: ReadFunction,
     randomize_input: bool = True,
     num_epochs: int | None = None,
     queue_capacity: int = 10_000,
@@ -167,7 +167,7 @@ def _list_files(files: Any, shuffle: bool, reader_kwargs: Mapping[str, Any] | No
     return Dataset.list_files(files, shuffle, storage_options=storage_options)
 
 
-def _keyed(reader: Reader, kwargs: Mapping[str, Any] | None = None) -> Callable[[str], Keyed]:
+def _keyed(reader: ReadFunction, kwargs: Mapping[str, Any] | None = None) -> Callable[[str], Keyed]:
     require(callable(reader), f"reader must be a function from a path to a dataset: {reader!r}")
 
     def read(path: str) -> Keyed:

@@ -10,7 +10,7 @@ from aiodata.errors import InvalidArgumentError
 from aiodata.readers import read_tfrecord
 
 
-class _Options(FileOptions, total=False):
+class _TFRecordOptions(FileOptions, total=False):
     deterministic: bool | None
     on_corrupt: Literal["raise", "skip"]
     max_record_bytes: int
@@ -29,7 +29,7 @@ def make_tf_record_dataset(
     num_parallel_reads: int | None = 24,
     num_parallel_parser_calls: int | None = AUTOTUNE,
     drop_final_batch: bool = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_TFRecordOptions],
 ) -> Dataset[Any]:
     """Shuffled batches of the records of TFRecord files.
 
@@ -75,7 +75,7 @@ def record_input(
     shift_ratio: float = 0,
     seed: int | None = 0,
     batches: int | None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[_TFRecordOptions],
 ) -> Dataset[Any]:
     """Endless shuffled batches of the records of TFRecord files. Each epoch has every one once.
 

@@ -13,7 +13,7 @@ from aiodata._elements.digest import digest
 
 Entry = dict[str, str]  # a node's kind under "stage", and its settings as text
 
-_NOT_SETTINGS = ("name", "origin", "input", "branches")
+_NOT_SETTINGS = ("name", "built_at", "input", "branches")
 
 
 def fingerprint(plan: Node) -> list[Entry]:

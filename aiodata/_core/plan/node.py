@@ -81,7 +81,7 @@ class Node:
     optional: ClassVar[bool] = False  # the whole node may be added or removed before a restore
 
     name: str | None = field(default=None, kw_only=True)
-    origin: tuple[str, int] = field(default_factory=_calling_line, kw_only=True)
+    built_at: tuple[str, int] = field(default_factory=_calling_line, kw_only=True)
 
     def run(self, ctx: Any, state: State) -> Chunks:
         """Give the output from `state` on. `ctx` is a `Context` of the layer that runs plans."""
@@ -184,11 +184,13 @@ class Node:
         return self.walk(stop=lambda node: node.traits.stores_pass)
 
     def label(self) -> str:
-        return f"stage {self.name or self.kind!r} (built at {self.origin[0]}:{self.origin[1]})"
+        return f"stage {self.name or self.kind!r} (built at {self.built_at[0]}:{self.built_at[1]})"
 
     def warn(self, message: str) -> None:
         """Warn at the line that built this node."""
-        warnings.warn_explicit(f"{self.name or self.kind}: {message}", RuntimeWarning, *self.origin)
+        warnings.warn_explicit(
+            f"{self.name or self.kind}: {message}", RuntimeWarning, *self.built_at
+        )
 
 
 @frozen
@@ -286,7 +288,7 @@ class Outline(Node):
 
     @classmethod
     def of(cls, node: Node) -> Outline:
-        outline = cls(node.own_seed, name=node.name or node.kind, origin=node.origin)
+        outline = cls(node.own_seed, name=node.name or node.kind, built_at=node.built_at)
         outline.amend_traits(**node.traits._asdict() | {"rereadable": not is_one_pass(node)})
         return outline
 

@@ -13,7 +13,6 @@ from aiodata._core.resume.state import Outdated, from_json
 from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
-_LOADS = ("map(files=", "map(contents=")  # how the stage that loads for `from_indexable` shows
 
 
 def check_allow(allow: Collection[str]) -> None:
@@ -92,12 +91,21 @@ def _is_read_again(changed: Node, plan: Node, partitions: list[State] | None) ->
 
 def _mismatch(saved: Any, present: Any, advice: str = "") -> StateError:
     old, new = (as_call(part) if isinstance(part, dict) else str(part) for part in (saved, present))
-    if old.startswith("list_files(") and new.startswith("list_files("):
-        advice = ": the input files have changed"
-    elif old.startswith(_LOADS) and new.startswith(_LOADS):
-        advice = ": the data of from_indexable has changed"
-    elif old.startswith("indices(") and new.startswith("indices("):
-        advice = ": from_indexable has data of another length, or another shuffle"
+    if isinstance(saved, dict) and isinstance(present, dict):
+        advice = _changed_data(saved, present) or advice
     return StateError(
         f"the state is from another pipeline, which has {old} where this one has {new}{advice}"
     )
+
+
+def _changed_data(old: Entry, new: Entry) -> str | None:
+    """Says so, if two entries are of one source whose data differs."""
+    kind = old["stage"] if old["stage"] == new["stage"] else None
+    if kind == "list_files":
+        return ": the input files have changed"
+    if kind == "indices":
+        return ": from_indexable has data of another length, or another shuffle"
+    # Only the map that loads for `from_indexable` has these settings.
+    if kind == "map" and all("files" in entry or "contents" in entry for entry in (old, new)):
+        return ": the data of from_indexable has changed"
+    return None

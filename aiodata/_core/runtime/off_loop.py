@@ -30,10 +30,10 @@ def off_loop(
     what that job reads, so the iterator must be one that can be read again. Closing calls
     `interrupt` first, which should end a step that is waiting.
     """
-    return ctx.own(_Reader(ctx, start, interrupt).lists(wanted, ahead))
+    return ctx.own(_ThreadReader(ctx, start, interrupt).lists(wanted, ahead))
 
 
-class _Reader(Generic[T]):
+class _ThreadReader(Generic[T]):
     def __init__(
         self, ctx: Context, start: Callable[[], Iterable[T]], interrupt: Callable[[], None]
     ) -> None:

@@ -35,7 +35,7 @@ _running: set["Run"] = set()  # a loop keeps no strong reference to its tasks
 _inherited: list["Run"] = []  # kept after a fork, so that no finalizer touches the parent's files
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
     memory_limit: int | None = None
     cpu_limit: int | None = None
     auto_commit: bool = True
@@ -57,7 +57,7 @@ class Run:
     opened_from: dict[str, Any] | None = None  # the state that the user gave
     forked = False  # this is a child process's copy, which has none of the run's threads
 
-    def __init__(self, plan: Node, scope: Scope, position: State, options: Options) -> None:
+    def __init__(self, plan: Node, scope: Scope, position: State, options: RunOptions) -> None:
         self.plan = plan
         self.scope = scope
         self.outlet = Outlet(position)

@@ -8,7 +8,7 @@ from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
 from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._formats.parquet.hive import Key, partition_keys
-from aiodata._formats.parquet.reader import Reader
+from aiodata._formats.parquet.reader import ParquetReader
 from aiodata._io.file import File
 from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
@@ -92,7 +92,7 @@ class Parquet:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Reader]:
+def _opened(file: File) -> Iterator[ParquetReader]:
     # The stored bytes: a name like "x.parquet.gzip" tells of the compression inside the file.
     with file.open_ranges() as stream, Fetcher(stream, is_url(file.path)) as fetcher:
-        yield Reader(fetcher, file.path)
+        yield ParquetReader(fetcher, file.path)

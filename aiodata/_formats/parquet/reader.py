@@ -19,7 +19,7 @@ _LARGEST_FOOTER = 2**31 - 1  # pyarrow's default limits refuse some wide tables
 _LAST_MICROSECOND = 2**63 // 1000  # that nanoseconds since 1970 can count
 
 
-class Reader:
+class ParquetReader:
     """Gives each column one dtype for the whole file, so that none changes between blocks."""
 
     def __init__(self, fetcher: Fetcher, path: str) -> None:

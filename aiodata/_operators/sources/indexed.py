@@ -58,7 +58,7 @@ class RandomAccess(Indexed):
         raise NotImplementedError
 
     def picked(self, places: Places, count: int) -> Node | None:
-        return _Picked(self, places, count, name=self.name or self.kind, origin=self.origin)
+        return _Picked(self, places, count, name=self.name or self.kind, built_at=self.built_at)
 
 
 @frozen

@@ -67,10 +67,10 @@ class FromQueue(Node):
 
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "it is waiting for input"
-        return iterate_on_caller(_Reader(self, ctx).chunks())  # type: ignore[no-any-return]
+        return iterate_on_caller(_QueueReader(self, ctx).chunks())  # type: ignore[no-any-return]
 
 
-class _Reader:
+class _QueueReader:
     """Takes one element at a time, so that those that nobody asked for stay in the queue."""
 
     def __init__(self, node: FromQueue, ctx: Context) -> None:

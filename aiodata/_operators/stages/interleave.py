@@ -88,7 +88,7 @@ class Read(Interleave):
         # LMDB is not read as a stream, and its stamp needs more bytes.
         reopens = self.elastic and os.path.isfile(path) and not isinstance(self.codec, Lmdb)
         file = (FilePart if part or reopens else File)(path, self.compression, self.storage_options)
-        return ReadFile(file, self.codec, self.retry, self.with_keys, part, origin=self.origin)
+        return ReadFile(file, self.codec, self.retry, self.with_keys, part, built_at=self.built_at)
 
     def partitioned(self, part: Partition) -> Node:
         paths = self.input
@@ -101,7 +101,7 @@ class Read(Interleave):
                 dealt = DealFiles(
                     *(paths, part.total, part.number, self._sizes, self._can_cut),
                     name=self.name,
-                    origin=self.origin,
+                    built_at=self.built_at,
                 )
                 return replace(self, input=dealt, elastic=True)
         if paths.has_fewer_than(part.total):

@@ -71,7 +71,9 @@ class Repeat(Stage):
     def partitioned(self, part: Partition) -> Node:
         if self.count == INFINITE and part.elastic:
             lap = part.of(self.input)
-            return _EndlessPartition(lap, INFINITE, part.number, name=self.name, origin=self.origin)
+            return _EndlessPartition(
+                lap, INFINITE, part.number, name=self.name, built_at=self.built_at
+            )
         if self.count == INFINITE and self.input.has_fewer_than(part.total):
             return part.of_output(self)  # or some partition would be empty, and end
         return super().partitioned(part)

@@ -141,7 +141,7 @@ def elastic_partition(plan: Node, count: int, index: int) -> Node:
             f"the order of {node.label()} may differ between processes, so the partitions of "
             "data_parallel would overlap: give it a fixed order",
         )
-        return Shard(node, count, index, name="partition", origin=node.origin)
+        return Shard(node, count, index, name="partition", built_at=node.built_at)
 
     upstream = partial(elastic_partition, count=count, index=index)
     return plan.partitioned(Partition(count, index, upstream, cut, True, elastic=True))

@@ -90,7 +90,7 @@ class Shuffle(Stage):
         size = self.input.cardinality()
         holds_all = size >= 0 and (self.buffer_size == UNKNOWN or self.buffer_size >= size)
         if part.elastic and holds_all and is_indexed(self.input):
-            return _Dealt(self, part.total, part.number, name=self.name, origin=self.origin)
+            return _Dealt(self, part.total, part.number, name=self.name, built_at=self.built_at)
         return super().partitioned(part)
 
 

@@ -178,7 +178,7 @@ def _of_shuffled_indices(plan: Node, share: Share) -> Node | None:
         return None
     shares = (*plan.shares, share) if isinstance(plan, _PartIndices) else (share,)
     numbers = range(share.size(len(plan.numbers)))
-    return _PartIndices(numbers, plan.seed, shares=shares, origin=plan.origin)
+    return _PartIndices(numbers, plan.seed, shares=shares, built_at=plan.built_at)
 
 
 def _check_order(node: Node) -> None:

@@ -1,10 +1,13 @@
 """Random Arrow tables, and what their rows should be, worked out from pyarrow's scalars."""
 
 import datetime
+import io
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 LEAVES = [
     *(pa.int8(), pa.int32(), pa.int64(), pa.uint16(), pa.uint64(), pa.bool_()),
@@ -27,12 +30,27 @@ def random_table(rng, rows):
     return pa.table(columns)
 
 
+@cache
+def stores_null_vectors():
+    """Older releases of pyarrow cannot read back a null in a column of fixed-size lists."""
+    stream = io.BytesIO()
+    try:
+        pq.write_table(pa.table({"x": pa.array([None, [1, 2]], pa.list_(pa.int8(), 2))}), stream)
+        return pq.ParquetFile(stream).read()["x"].null_count == 1
+    except pa.ArrowException:
+        return False
+
+
 def random_type(rng, depth):
     if not depth:
         return rng.choice(LEAVES)
     inner = random_type(rng, depth - 1)
     fields = {"a": inner, "b.c": random_type(rng, rng.randrange(depth))}
-    lists = [pa.list_(inner), pa.large_list(inner), pa.list_(inner, 2)]
+    lists = [
+        pa.list_(inner),
+        pa.large_list(inner),
+        pa.list_(inner, 2 if stores_null_vectors() else -1),
+    ]
     return rng.choice([*lists, pa.struct(fields), pa.struct(fields), pa.map_(pa.string(), inner)])
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._elements.columns import objects
+from aiodata._elements.nulls import null_of
 
 LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 
@@ -69,7 +70,10 @@ def _dense(array: Any) -> NDArray[Any] | None:
     if is_type(kind, "floating", "timestamp", "date", "duration") or (
         lacks_null(kind) and not array.null_count
     ):
-        return array.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
+        values: NDArray[Any] = array.to_numpy(zero_copy_only=False, writable=True)
+        if array.null_count and values.dtype.kind == "f":
+            values[array.is_null().to_numpy(zero_copy_only=False)] = null_of(values.dtype)
+        return values
     if array.null_count:
         return None
     if _extension(kind) and (flat := _dense(array.storage)) is not None:

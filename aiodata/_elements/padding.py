@@ -24,6 +24,8 @@ from aiodata._elements.tensors import (
 )
 from aiodata.errors import InvalidArgumentError
 
+_BLANKS = {Number: 0, bytes: b"", str: ""}  # other objects, such as dicts, are padded with `None`
+
 
 def pad(rows: Items, shapes: Any, values: Any, unknown_size: int | None = None) -> Any:
     """Stack each leaf, padded to its shape in `shapes` with its value in `values`.
@@ -146,8 +148,8 @@ def _filled(shape: list[int], arrays: list[Any], value: Any, path: Path) -> Any:
 def _filler(value: Any, arrays: list[Any], dtype: np.dtype[Any], path: Path) -> Any:
     if dtype.kind in "OSU":
         first = next((item for array in arrays for item in array.flat if item is not None), "")
-        default = 0 if isinstance(first, Number) else b"" if isinstance(first, bytes) else ""
-        return default if value is None else value
+        blanks = (blank for kind, blank in _BLANKS.items() if isinstance(first, kind))
+        return next(blanks, None) if value is None else value
     if value is None:
         return 0
     given = np.asarray(value)

@@ -1,6 +1,6 @@
 """What a file format must provide to be read, resumed and retried by the shared reader."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ class Block(NamedTuple):
     start: Place  # reading from here gives these records first, whatever the block size
     records: list[Any] | dict[str, NDArray[Any]]
     skipped: int = 0  # damaged records passed over, where the user asked for that
+    types: Mapping[str, Any] | None = None  # Arrow's, of columns whose values do not show them
 
 
 class Codec(Protocol):

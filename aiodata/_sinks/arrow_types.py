@@ -35,7 +35,8 @@ class Fit(IntEnum):
 
     OPEN = 0  # it widens to hold new values
     SETTLED = 1  # only a null type may change
-    DECLARED = 2  # by the user, so floats are rounded to it and naive times are taken for UTC
+    COPIED = 2  # settled by the Parquet that is read, whose naive times are in UTC
+    DECLARED = 3  # by the user, so floats are rounded to it too
 
 
 class ColumnMisfit(Misfit):
@@ -67,7 +68,8 @@ def common_type(old: Type, new: Type, fit: Fit = Fit.OPEN) -> Type:
         return old  # no value has such a type, so `cast` checks what is inside it
     if types.is_struct(old) and types.is_struct(new):
         return _common_struct(old, new, fit)
-    if fit is Fit.DECLARED and types.is_timestamp(old) and types.is_timestamp(new):
+    are_instants = types.is_timestamp(old) and types.is_timestamp(new)
+    if are_instants and (fit is Fit.DECLARED or (fit is Fit.COPIED and old.tz)):
         return old
     if _are_times_of_day(old, new):
         return old if fit else pa.time64("ns")
@@ -108,16 +110,24 @@ def _common_struct(old: Type, new: Type, fit: Fit) -> Type:
 
 
 def _common_list(old: Type, new: Type, fit: Fit) -> Type:
-    item = common_type(_item_type(old), _item_type(new), fit)
-    if types.is_map(old) or (types.is_map(new) and types.is_null(old.value_type)):
-        return old if item == _item_type(old) else pa.map_(item[0].type, item[1].type)
-    size = getattr(old, "list_size", -1)
-    if not fit and size != getattr(new, "list_size", -1):
+    item = common_type(item_type(old), item_type(new), fit)
+    if types.is_map(new) and types.is_null(item_type(old)):
+        return list_like(new, item)
+    if not fit and getattr(old, "list_size", -1) != getattr(new, "list_size", -1):
         return pa.list_(item)
-    return old if item == old.value_type else pa.list_(item, size)
+    return old if item == item_type(old) else list_like(old, item)
 
 
-def _item_type(kind: Type) -> Type:
+def list_like(kind: Type, item: Type) -> Type:
+    """The same sort of list as `kind`, with other items."""
+    if types.is_map(kind) and types.is_struct(item) and item.num_fields == 2:
+        return pa.map_(item[0].type, item[1].type)
+    if types.is_large_list(kind):
+        return pa.large_list(item)
+    return pa.list_(item, getattr(kind, "list_size", -1))
+
+
+def item_type(kind: Type) -> Type:
     return pa.struct([kind.key_field, kind.item_field]) if types.is_map(kind) else kind.value_type
 
 
@@ -125,14 +135,14 @@ def cast(array: Array, kind: Type, fit: Fit = Fit.OPEN) -> Array:
     """The same values, as a type that `common_type` gave."""
     if array.type == kind and fit is not Fit.DECLARED:
         return array
-    if types.is_null(array.type):
+    if types.is_null(array.type) or types.is_null(kind):  # the latter only for empty structs
         return pa.nulls(len(array), kind)
     if isinstance(kind, pa.FixedShapeTensorType):
         return _tensors(array, kind, fit)
     if isinstance(kind, pa.BaseExtensionType) and array.type != kind:
-        return pa.ExtensionArray.from_storage(kind, _checked(array, kind.storage_type, fit))
+        return pa.ExtensionArray.from_storage(kind, checked_cast(array, kind.storage_type, fit))
     if types.is_dictionary(kind):
-        return _checked(array, kind.value_type, fit).dictionary_encode().cast(kind)
+        return checked_cast(array, kind.value_type, fit).dictionary_encode().cast(kind)
     if types.is_struct(kind):
         return _cast_struct(array, kind, fit)
     if types.is_nested(kind):
@@ -151,7 +161,7 @@ def cast(array: Array, kind: Type, fit: Fit = Fit.OPEN) -> Array:
     return result
 
 
-def _checked(array: Array, kind: Type, fit: Fit) -> Array:
+def checked_cast(array: Array, kind: Type, fit: Fit) -> Array:
     return cast(array, common_type(kind, array.type, fit), fit)
 
 
@@ -170,10 +180,8 @@ def _cast_struct(array: Array, kind: Type, fit: Fit) -> Array:
 def _cast_list(array: Array, kind: Type, fit: Fit) -> Array:
     """The lists are made anew, since pyarrow's cast damages those that have a null type inside."""
     nulls = array.is_null().to_numpy(zero_copy_only=False)
-    if types.is_map(array.type):
-        array = pa.ListArray.from_arrays(array.offsets, array.values)
-    items = cast(array.flatten(), _item_type(kind), fit)
-    lengths = array.value_lengths().fill_null(0).to_numpy()
+    items = cast(list_items(array), item_type(kind), fit)
+    lengths = _as_lists(array).value_lengths().fill_null(0).to_numpy()
     if types.is_fixed_size_list(kind):
         if (lengths[~nulls] != kind.list_size).any():
             raise ColumnMisfit(f"its lists must have {kind.list_size} items")
@@ -188,13 +196,23 @@ def _cast_list(array: Array, kind: Type, fit: Fit) -> Array:
     return lists.from_arrays(starts, items, type=kind)
 
 
+def list_items(array: Array) -> Array:
+    return _as_lists(array).flatten()
+
+
+def _as_lists(array: Array) -> Array:
+    """pyarrow cannot flatten maps."""
+    is_map = types.is_map(array.type)
+    return pa.ListArray.from_arrays(array.offsets, array.values) if is_map else array
+
+
 def _tensors(array: Array, kind: Type, fit: Fit) -> Array:
     nested = kind.value_type
     for size in reversed(kind.shape):
         nested = pa.list_(nested, size)
     if array.null_count or list(kind.permutation or ()) != sorted(kind.permutation or ()):
         raise ColumnMisfit("a column of tensors can have no nulls and no permutation")
-    values = _checked(array, nested, fit)
+    values = checked_cast(array, nested, fit)
     for _ in kind.shape:
         values = values.flatten()
     storage = pa.FixedSizeListArray.from_arrays(values, math.prod(kind.shape))
@@ -207,10 +225,18 @@ def offsets(lengths: Any, nulls: Any = None) -> Array:
     return pa.array(np.append(0, np.cumsum(lengths, dtype=np.int64)), pa.int32(), mask=mask)
 
 
-def undecided(kind: Type, path: str = "") -> list[str]:
-    """The columns that have held nothing but nulls and empty lists, and so have no type yet."""
-    if types.is_struct(kind) and kind.num_fields:
-        return [name for field in kind for name in undecided(field.type, f"{path}.{field.name}")]
-    if types.is_nested(kind) and not types.is_struct(kind):
-        return undecided(_item_type(kind), path)
-    return [path[1:]] if types.is_null(kind) or types.is_struct(kind) else []
+def is_undecided(kind: Type) -> bool:
+    """Whether a column has held only nulls, empty lists or empty dicts, and so has no type yet."""
+    if types.is_struct(kind):
+        return not kind.num_fields or any(is_undecided(field.type) for field in kind)
+    return is_undecided(item_type(kind)) if types.is_nested(kind) else bool(types.is_null(kind))
+
+
+def storable(kind: Type) -> Type:
+    """Parquet has no struct without fields, so a column of empty dicts is stored as nulls."""
+    if not is_undecided(kind) or types.is_null(kind):
+        return kind
+    if types.is_struct(kind):
+        fields = [field.with_type(storable(field.type)) for field in kind]
+        return pa.struct(fields) if fields else pa.null()
+    return list_like(kind, storable(item_type(kind)))

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from aiodata._elements.columns import Columns, Items
+from aiodata._elements.nulls import is_null
 from aiodata._sinks.arrow_types import Array, ColumnMisfit, cast, common_type, in_column, offsets
 from aiodata._sinks.records import Misfit
 
@@ -44,9 +45,14 @@ def _from_columns(nest: Any, length: int) -> Array:
 def _from_numpy(array: Any) -> Array:
     if array.ndim > 1:
         return pa.FixedSizeListArray.from_arrays(_from_numpy(_merge_axes(array)), array.shape[1])
+    if array.dtype == float and not array.size:  # as numpy makes of an empty list of anything
+        return pa.nulls(0)
     if array.dtype.kind in "OSUT":
         return _from_values(array.tolist())
-    return pa.array(array.astype(array.dtype.newbyteorder("="), copy=False))
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.kind == "f" and (nulls := is_null(np.asarray(array))).any():
+        array = np.ma.array(array, mask=nulls)
+    return pa.array(array)
 
 
 def _merge_axes(array: Any) -> Any:
@@ -90,7 +96,7 @@ def _from_alike(values: Sequence[Any]) -> Array:
         if first.ndim == 0:
             return _from_numpy(join([value.reshape(1) for value in values]))
         return _lists(_from_numpy(join(values)), list(map(len, values)))
-    if isinstance(first, np.generic) and not isinstance(first, str | bytes):
+    if isinstance(first, np.generic | float) and not isinstance(first, str | bytes):
         return _from_numpy(np.array(values))
     if hasattr(first, "__array__") and not isinstance(first, np.generic):
         return _from_values(list(map(np.asarray, values)))
@@ -113,6 +119,7 @@ def _struct(names: list[Any], column: Callable[[str], Array], length: int) -> Ar
         with in_column(name):
             if not isinstance(name, str):
                 raise ColumnMisfit("its name is not text")
+            name.encode()  # which fails for half of a surrogate pair
             arrays.append(column(name))
     return pa.StructArray.from_arrays(arrays, names) if names else pa.array([{}] * length)
 

@@ -2,9 +2,8 @@
 
 import base64
 import tempfile
-import warnings
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
@@ -13,7 +12,8 @@ import pyarrow.parquet as pq
 
 from aiodata._checks import check_choice, require
 from aiodata._elements.columns import Items
-from aiodata._sinks.arrow_types import Fit, cast, common_type, undecided
+from aiodata._sinks.arrow_sources import restored_type
+from aiodata._sinks.arrow_types import Fit, cast, common_type, is_undecided, storable
 from aiodata._sinks.arrow_values import to_struct
 from aiodata._sinks.records import Misfit
 from aiodata.errors import InvalidArgumentError, StateError
@@ -37,18 +37,28 @@ class ParquetEncoder:
 
     The types may widen until the writer's first row group is full. A column that has had only
     nulls stays open for longer: row groups then wait in a local file, to the file's end at most.
+
+    `source_types` gives the types of the columns of the Parquet that the rows were read from.
     """
 
-    def __init__(self, stream: BinaryIO, codec: Any, declared: Any, saved: str | None) -> None:
+    def __init__(
+        self,
+        stream: BinaryIO,
+        codec: Any,
+        declared: Any,
+        saved: str | None,
+        source_types: Callable[[], Mapping[str, Any]],
+    ) -> None:
         self.size = 0
-        self._stream, self._codec = stream, codec
+        self._stream, self._codec, self._source_types = stream, codec, source_types
         self._type, self._fit = pa.struct([]), Fit.OPEN
         if saved is not None:
             earlier = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
             self._type, self._fit = pa.struct(earlier), Fit.SETTLED
-        self._undecided_before = undecided(self._type) if saved else None
         if declared is not None:
             self._declare(pa.struct(declared))
+        elif saved is not None and source_types():
+            self._fit = Fit.COPIED
         self._metadata = declared.metadata if declared is not None else None
         self._pieces: list[Any] = []  # of the next row group, as arrays of structs
         self._flushed = 0  # `size` at the end of the last row group
@@ -81,13 +91,6 @@ class ParquetEncoder:
     def finish(self) -> None:
         self._flush(last=True)
         self._writer.close()
-        if (names := undecided(self._type)) and names != self._undecided_before:
-            warnings.warn(
-                f"the columns {names} have had only nulls, so this file gives them no type, and "
-                "other programs may fail to read it together with later ones: pass schema=",
-                RuntimeWarning,
-                stacklevel=1,
-            )
 
     def close(self) -> None:
         with suppress(Exception):  # the file is being discarded, for an error that matters more
@@ -116,14 +119,24 @@ class ParquetEncoder:
 
     def _flush(self, last: bool = False) -> None:
         pieces, self._pieces, self._flushed = self._pieces, [], self.size
-        self._fit = max(self._fit, Fit.SETTLED)
-        if undecided(self._type) and not last:
+        if self._fit is Fit.OPEN:
+            pieces = self._settled(pieces)
+        if is_undecided(self._type) and not last:
             self._put_aside(pieces)
             return
         if self._writer is None:
             self._open(pieces)
         if pieces:
-            self._writer.write_table(self._table(pieces))
+            self._write_group(pieces)
+
+    def _settled(self, pieces: list[Any]) -> list[Any]:
+        """Fix the types by the first row group, and give its pieces those types."""
+        self._fit = Fit.SETTLED
+        if not pieces or not (sources := self._source_types()):
+            return pieces
+        rows = pa.concat_arrays(pieces)
+        self._type, self._fit = restored_type(rows, sources), Fit.COPIED
+        return [cast(rows, self._type, self._fit)]
 
     def _put_aside(self, pieces: list[Any]) -> None:
         self._spill = self._spill or self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -133,7 +146,7 @@ class ParquetEncoder:
         self._waiting.append(self._spill.write(buffer.getvalue()))
 
     def _open(self, pieces: list[Any]) -> None:
-        schema = pa.schema(self._type, self._metadata)
+        schema = pa.schema(storable(self._type), self._metadata)
         try:
             writer = pq.ParquetWriter(
                 self._stream,
@@ -150,12 +163,20 @@ class ParquetEncoder:
             self._spill.seek(0)
         for length in self._waiting:
             batches = pa.ipc.open_stream(self._spill.read(length))
-            pieces = [cast(batch.to_struct_array(), self._type, self._fit) for batch in batches]
-            writer.write_table(self._table(pieces))
+            self._write_group([batch.to_struct_array() for batch in batches])
+
+    def _write_group(self, pieces: list[Any]) -> None:
+        kind = storable(self._type)
+        pieces = [piece if piece.type == kind else cast(piece, kind, self._fit) for piece in pieces]
+        self._writer.write_table(self._table(pieces))
 
     @staticmethod
     def _table(pieces: list[Any]) -> Any:
-        return pa.Table.from_batches(map(pa.RecordBatch.from_struct_array, pieces))
+        """Not by `from_struct_array`, which fails on a slice before pyarrow 23."""
+        schema = pa.schema(pieces[0].type)
+        return pa.Table.from_batches(
+            [pa.record_batch(piece.flatten(), schema=schema) for piece in pieces]
+        )
 
 
 def _first_rows(pieces: list[Any], kind: Any) -> Any:
@@ -168,7 +189,9 @@ def _repeating(array: Any, path: str = "") -> Iterator[str]:
     pyarrow would try one on every column, which takes most of its time where values are unique.
     """
     kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
+    if pa.types.is_dictionary(kind):
+        yield path[1:]
+    elif isinstance(kind, pa.BaseExtensionType):
         yield from _repeating(array.storage, path)
     elif pa.types.is_struct(kind):
         for field, values in zip(kind, array.flatten(), strict=True):
@@ -177,7 +200,11 @@ def _repeating(array: Any, path: str = "") -> Iterator[str]:
         yield from (f"{path[1:]}.key_value.{part}" for part in ("key", "value"))
     elif pa.types.is_nested(kind):
         yield from _repeating(array.flatten(), f"{path}.list.element")
-    elif pa.types.is_decimal(kind) or not _is_mostly_unique(array[:_SAMPLE].drop_null()):
+    elif (
+        pa.types.is_decimal(kind)
+        or pa.types.is_float16(kind)
+        or not _is_mostly_unique(array[:_SAMPLE].drop_null())
+    ):
         yield path[1:]
 
 

@@ -1,6 +1,7 @@
 """The formats that store one element after another: TFRecord, JSON Lines and tar."""
 
 import json
+import math
 import re
 import tarfile
 import time
@@ -10,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from aiodata._elements.columns import Items
+from aiodata._elements.nulls import is_null
 from aiodata._formats.tar import key_and_extension
 from aiodata._formats.tfrecord import frame
 from aiodata.errors import InvalidArgumentError
@@ -71,16 +73,31 @@ def tfrecord(record: Any) -> bytes:
 
 def json_line(value: Any) -> bytes:
     try:
-        return _JSON.encode(value).encode() + b"\n"
+        text = _JSON.encode(value)
+        if "NaN" in text:
+            text = _JSON.encode(_with_nulls(value))
+        # UTF-8 cannot hold half of a surrogate pair. Python's escape for one is JSON's too.
+        return text.encode(errors="backslashreplace") + b"\n"
     except (TypeError, ValueError) as error:
         columns = value.items() if isinstance(value, dict) else ()
         where = next((f" in column {name!r}" for name, part in columns if not _is_json(part)), "")
         raise Misfit(f"is not JSON{where}: {error}") from None
 
 
+def _with_nulls(value: Any) -> Any:
+    """The value with `None` for each NaN that a reader gave for a null."""
+    if isinstance(value, float):
+        return None if math.isnan(value) and is_null(np.float64(value)) else value
+    if isinstance(value, dict):
+        return {key: _with_nulls(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_nulls, value))
+    return _with_nulls(_plain(value)) if hasattr(value, "__array__") else value
+
+
 def _is_json(value: Any) -> bool:
     try:
-        _JSON.encode(value).encode()
+        _JSON.encode(value)
     except (TypeError, ValueError):
         return False
     return True

@@ -2,13 +2,17 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any, BinaryIO, Literal
 
 from aiodata._checks import check_choice, check_integer, check_positive, import_extra, require
 from aiodata._core.plan.node import INFINITE, Node, is_acknowledged
 from aiodata._core.runtime.consumer import Consumer
+from aiodata._core.runtime.run import Run
+from aiodata._formats.parquet.codec import Parquet
 from aiodata._io.compression import check_compression, compressing
 from aiodata._io.urls import is_http, without_secrets
 from aiodata._sinks import records
@@ -133,7 +137,8 @@ class FileSink:
     def _write(self, feed: Feed) -> list[str]:
         journal = Journal(self._folder(), self._writer, self._suffix)
         try:
-            return RollingWriter(feed, journal, self._encoding, self._limits).write()
+            encoding = partial(self._encoding, cache(partial(source_types, feed.run)))
+            return RollingWriter(feed, journal, encoding, self._limits).write()
         except Exception as error:
             error.add_note(f"in {journal}, which has published {journal.last.rows} rows")
             raise
@@ -142,12 +147,14 @@ class FileSink:
         return Folder(self._location, self._storage_options)
 
     @contextmanager
-    def _encoding(self, stored: BinaryIO, schema: str | None) -> Iterator[Encoder]:
+    def _encoding(
+        self, sources: Callable[[], Mapping[str, Any]], stored: BinaryIO, schema: str | None
+    ) -> Iterator[Encoder]:
         method = self._compression
         if self._format == "parquet":
             from aiodata._sinks.parquet import ParquetEncoder
 
-            with closing(ParquetEncoder(stored, method, self._schema, schema)) as encoder:
+            with closing(ParquetEncoder(stored, method, self._schema, schema, sources)) as encoder:
                 yield encoder
             return
         with compressing(stored, method) if method else nullcontext(stored) as stream:
@@ -156,6 +163,15 @@ class FileSink:
             else:
                 encode = records.json_line if self._format == "jsonl" else records.tfrecord
                 yield records.RecordEncoder(stream, encode)
+
+
+def source_types(run: Run) -> Mapping[str, Any]:
+    """The Arrow types of the columns that a run has read from files, by name."""
+    if run.resources.column_types:
+        return dict(run.resources.column_types)
+    # Other processes do the reading, or a cache stands in for it.
+    codecs = (getattr(node, "codec", None) for node in run.plan.walk())
+    return ChainMap(*(codec.column_types() for codec in codecs if isinstance(codec, Parquet)))
 
 
 def checked_folder(folder: object) -> str:

@@ -97,3 +97,22 @@ def test_bad_files(tmp_path, spoil, message):
 def test_arguments(columns):
     with pytest.raises(InvalidArgumentError, match="distinct names"):
         Parquet(columns)
+
+
+@pytest.mark.parametrize(
+    ("column", "row_bytes"),
+    [
+        (["x" * 5000] * 200, 5000),
+        ([None, *[b"x" * 5000] * 200], 5000),
+        ([[], *[[{"text": "x" * 2500}] * 2] * 200], 5000),
+        (pa.array([b"x" * 5000] * 200, pa.binary(5000)), 5000),
+        ([[0] * 625] * 200, 5000),
+        ([*map(str, range(100)), *["x" * 5000] * 100], 5000 // 16),
+    ],
+    ids=range(6),
+)
+def test_a_block_is_sized_by_what_a_dictionary_stands_for(tmp_path, column, row_bytes):
+    file = written(tmp_path / "a.parquet", {"x": column}, row_group_size=None)
+    sizes = [len(block.records["x"]) for block in Parquet(block_bytes=20_000).read(file, Place())]
+    assert sum(sizes) == len(column)
+    assert 10_000 <= max(sizes) * row_bytes <= 30_000

@@ -75,12 +75,17 @@ def test_other_programs_read_the_folder_and_skip_what_is_unfinished(tmp_path):
 
 
 def test_json_takes_numpy_values_and_any_text(tmp_path):
-    row = {"a": np.arange(2), "b": np.float32(0.5), "c": np.uint64(2**63 + 1), "d": "é\n\r\u2028"}
+    row = {
+        "a": np.arange(2),
+        "b": np.float32(0.5),
+        "c": np.uint64(2**63 + 1),
+        "d": "é\n\r\u2028\ud83d",
+    }
     paths = write(ad.Dataset.from_iterable([row, None, [1]]), tmp_path)
     assert list(ad.read_jsonl(paths)) == [{**row, "a": [0, 1]}, None, [1]]
 
 
-@pytest.mark.parametrize("value", [b"a", np.datetime64(1, "ns"), "\ud800", {1}])
+@pytest.mark.parametrize("value", [b"a", np.datetime64(1, "ns"), {1}])
 def test_what_is_not_json_is_refused_by_row_and_column(tmp_path, value):
     dataset = ad.Dataset.from_iterable([{"n": 0}, {"n": 1}, {"n": 2}, {"n": 3, "bad": value}])
     with pytest.raises(ad.InvalidArgumentError, match="element 3 is not JSON in column 'bad'"):

@@ -23,6 +23,9 @@ IMAGES = np.arange(18, dtype="u1").reshape(3, 2, 3)
 COLUMNS = {
     "int8": pa.array([1, 2, -3], pa.int8()),
     "id": pa.array([2**62 + 1, None, 3]),
+    "small": pa.array([1, None, 3], pa.int8()),
+    "score": pa.array([1.5, None, 3], pa.float32()),
+    "point": pa.array([{"x": 0.1}, None, {"x": None}], pa.struct({"x": pa.float32()})),
     "unsigned": pa.array([1, None, 2**64 - 1], pa.uint64()),
     "float32": pa.array([0.1, 2, 3], pa.float32()),
     "bool": pa.array([True, None, False]),
@@ -61,11 +64,59 @@ def test_the_rows_of_read_parquet_go_back(tmp_path, as_rows, declared):
     dataset = source.map(dict) if as_rows else source
     paths = write(dataset, tmp_path / "out", "parquet", schema=table.schema if declared else None)
     assert comparable(list(ad.read_parquet(paths))) == comparable(list(source))
-    if declared:
-        assert pq.read_table(paths[0]).equals(table)
+    assert pq.read_table(paths[0]).equals(table)
 
 
-@pytest.mark.filterwarnings("ignore:.*only nulls")
+ROUTES = {
+    "shuffled": lambda rows: rows.shuffle(4, seed=0),
+    "batched": lambda rows: rows.batch(1).unbatch(),
+    "filtered": lambda rows: rows.filter(lambda row: True),
+    "mapped": lambda rows: rows.map(lambda row: {**row}, 2),
+    "nested": lambda rows: ad.Dataset.range(1).flat_map(lambda _: rows),
+    "distributed": pytest.param(lambda rows: rows.distribute(1), marks=pytest.mark.slow),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_a_copy_keeps_types_and_nulls(tmp_path, route):
+    pq.write_table(pa.table({"n": range(3), **COLUMNS}), tmp_path / "in.parquet")
+    rows = route(ad.read_parquet(tmp_path / "in.parquet"))
+    paths = write(rows, tmp_path / "out", "parquet", rows_per_file=1)
+    tables = sorted(map(pq.read_table, paths), key=lambda table: table["n"][0].as_py())
+    source = pq.read_table(tmp_path / "in.parquet")
+    assert [table.schema for table in tables] == [source.schema] * 3
+    assert [expected_rows(table)[0] for table in tables] == expected_rows(source)
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("convert", [lambda x: x, float, lambda x: -2 * x / -2])
+def test_a_null_stays_apart_from_nan(tmp_path, kind, convert):
+    values = np.array([1.5, 0, np.nan], kind)
+    pq.write_table(pa.table({"x": pa.array(values, mask=values == 0)}), tmp_path / "in.parquet")
+    rows = ad.read_parquet(tmp_path / "in.parquet").map(lambda row: {"x": convert(row["x"])})
+    column = pq.read_table(*write(rows, tmp_path / "parquet", "parquet"))["x"]
+    assert column.is_null().to_pylist() == [False, True, False]
+    write(rows, tmp_path / "jsonl", "jsonl")
+    assert repr([row["x"] for row in ad.read_jsonl(tmp_path / "jsonl")]) == "[1.5, None, nan]"
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "kind"),
+    [
+        ("int8", int, pa.int64()),
+        ("small", lambda x: x and x * 1000, pa.int64()),
+        ("small", lambda x: x and x / 1, pa.float64()),
+        ("float32", np.float64, pa.float64()),
+        ("zoned", str, pa.string()),
+        ("image", lambda x: x[0], pa.list_(pa.uint8())),
+    ],
+)
+def test_a_column_that_a_map_has_changed_gets_the_type_of_its_values(tmp_path, name, change, kind):
+    pq.write_table(pa.table(COLUMNS), tmp_path / "in.parquet")
+    rows = ad.read_parquet(tmp_path / "in.parquet").map(lambda row: {name: change(row[name])})
+    assert pq.read_schema(*write(rows, tmp_path / "out", "parquet")).types == [kind]
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_random_schemas_go_back(tmp_path, seed):
     pq.write_table(random_table(random.Random(seed), 8), tmp_path / "in.parquet")
@@ -74,7 +125,7 @@ def test_random_schemas_go_back(tmp_path, seed):
     [inferred] = write(dataset, tmp_path / "inferred", "parquet")
     [declared] = write(dataset, tmp_path / "declared", "parquet", schema=table.schema)
     assert comparable(list(ad.read_parquet([inferred, declared]))) == 2 * expected_rows(table)
-    assert pq.read_schema(declared) == table.schema
+    assert pq.read_schema(declared) == pq.read_schema(inferred) == table.schema
 
 
 def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
@@ -97,11 +148,10 @@ def test_small_files_do_not_convert_their_rows_many_times(tmp_path, monkeypatch)
     assert sum(converted) < 2 * 4000
 
 
-def test_a_column_of_empty_dicts_is_refused_with_advice_that_works(tmp_path):
-    with pytest.raises(ad.InvalidArgumentError, match=r"schema=.*'x'"):
-        write_values(tmp_path, [{}])
-    paths = write_values(tmp_path, [{}], schema=pa.schema({"x": pa.struct({"a": pa.int8()})}))
-    assert list(ad.read_parquet(paths)) == [{"x": {"a": None}}]
+def test_a_column_of_empty_dicts_is_stored_as_nulls_until_it_has_keys(tmp_path):
+    values = [{"a": {}, "b": [{}]}, {"a": {"c": 1}, "b": []}]
+    paths = write_values(tmp_path, values, rows_per_file=1)
+    assert [row["x"] for row in ad.read_parquet(paths)] == [{"a": None, "b": [None]}, values[1]]
 
 
 def test_columns_are_never_made_into_rows(tmp_path, monkeypatch):
@@ -150,9 +200,7 @@ def test_a_column_may_be_null_for_many_row_groups(tmp_path, monkeypatch, value):
 
 def test_a_file_of_nulls_fixes_no_type_and_a_later_one_keeps_it(tmp_path):
     values = [None, "a", None]
-    with pytest.warns(RuntimeWarning, match=r"\['x'\] have had only nulls.*schema=") as caught:
-        paths = write_values(tmp_path / "a", values, rows_per_file=1)
-    assert len(caught) == 1
+    paths = write_values(tmp_path / "a", values, rows_per_file=1)
     assert [pq.read_schema(path).types for path in paths] == [[pa.null()], *[[pa.string()]] * 2]
     assert [row["x"] for row in ad.read_parquet(paths)] == values
     write_values(tmp_path / "b", values, rows_per_file=1, schema=pa.schema({"x": pa.string()}))
@@ -172,6 +220,8 @@ def test_a_file_of_nulls_fixes_no_type_and_a_later_one_keeps_it(tmp_path):
         (1, 2**64, "x"),
         (1, object(), "x"),
         ("a", "\ud800", "x"),
+        (["a"], ["\ud800"], "x"),
+        ({"a": 1}, {"a": 1, "\ud800": 2}, r"x.\\ud800"),
         (NOON.replace(tzinfo=datetime.UTC), NOON, "x"),
         (NOON.date(), NOON, "x"),
         ([1], [1, "a"], "x"),
@@ -245,7 +295,6 @@ def test_a_row_is_a_dict(tmp_path, element):
         write(ad.Dataset.from_iterable([{"x": 1}, element]), tmp_path, "parquet")
 
 
-@pytest.mark.filterwarnings("ignore:.*only nulls")
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 1 << 20)
     held = []

@@ -50,6 +50,7 @@ class RunResources:
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
+    column_types: dict[str, Any] = field(default_factory=dict)  # of the blocks read, for a sink
     rank_limits: dict[Meter, Any] = field(default_factory=dict)  # see `RankLimit`
     idle_tuners: dict[tuple[Meter, bool], Any] = field(default_factory=dict)  # see `Dispatcher`
     read_now: Callable[[], Chunk | None] | None = None  # see `offer_read_now`

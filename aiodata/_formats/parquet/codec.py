@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from aiodata._checks import check_integer, require
 from aiodata._formats.codec import Block, Place
@@ -20,13 +21,14 @@ _BLOCK_ROWS = 1 << 13
 class Parquet:
     """An offset is a count of rows. No block crosses from one row group into the next."""
 
-    free = ("max_record_bytes", "block_bytes", "keys")
+    free = ("max_record_bytes", "block_bytes", "keys", "first_file")
 
     columns: Sequence[str] | None = None
     max_record_bytes: int = 1 << 30
     block_bytes: int = 1 << 20
     hive_partitioning: bool | Mapping[str, type] = True
     keys: tuple[Key, ...] | None = None  # `None` if each file is to go by its own path
+    first_file: File | None = None
 
     def __post_init__(self) -> None:
         check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
@@ -48,7 +50,14 @@ class Parquet:
 
     def for_files(self, files: Sequence[File]) -> "Parquet":
         """This codec with one set of partition columns for all of these files."""
-        return replace(self, keys=self._keys_of(files)) if files else self
+        return replace(self, keys=self._keys_of(files), first_file=files[0]) if files else self
+
+    def column_types(self) -> dict[str, Any]:
+        """The Arrow types of the first file's columns, if the files are known."""
+        if self.first_file is None:
+            return {}
+        with _opened(self.first_file) as reader:
+            return reader.types(self.columns or reader.names)
 
     def row_groups(self, file: File) -> list[int]:
         """The number of rows in each row group."""
@@ -65,30 +74,31 @@ class Parquet:
                 require(name in present, f"{file.path} has no column {name!r}, only {present}")
             fixed = {n: partitions[n].value_in(file.path) for n in names if n in partitions}
             reader.select([name for name in names if name not in fixed])
-            end = 0
+            types, end = reader.types(names), 0
             for group, size in enumerate(reader.group_rows if names else ()):
                 first, end = end, end + size
                 if end <= max(first, start.offset):
                     continue
-                rows = self._block_rows(reader.group_bytes(group) // size, file.path)
+                self._check_size(reader.group_bytes(group) // size, file.path)
+                rows = min(self.block_bytes // (reader.start(group) // size + 1) + 1, _BLOCK_ROWS)
                 blocks = reader.blocks(group, rows, first)
                 for row, block in zip(range(first, end, rows), blocks, strict=True):
                     count, skip = min(rows, end - row), max(0, start.offset - row)
                     if skip < count:
                         block |= {name: value.repeat(count) for name, value in fixed.items()}
                         place = Place(row + skip, row + skip)
-                        yield Block(place, {name: block[name][skip:] for name in names})
+                        columns = {name: block[name][skip:] for name in names}
+                        yield Block(place, columns, types=types)
 
     def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
         if (hive := self.hive_partitioning) is False:
             return ()
         return partition_keys([file.path for file in files], {} if hive is True else hive)
 
-    def _block_rows(self, row_bytes: int, path: str) -> int:
+    def _check_size(self, row_bytes: int, path: str) -> None:
         if row_bytes > self.max_record_bytes:
             limit = f"max_record_bytes={self.max_record_bytes}"
             raise DataLossError(f"rows of about {row_bytes} bytes are larger than {limit}", path)
-        return min(self.block_bytes // (row_bytes + 1) + 1, _BLOCK_ROWS)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One open Parquet file."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._checks import import_extra, require
-from aiodata._elements.arrow import lacks_null, to_column
+from aiodata._elements.arrow import is_type, lacks_null, to_column
 from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._io.compression import compression_by_content
 from aiodata.errors import AiodataError, DataLossError, InvalidArgumentError
 
 _SCANNED_ROWS = 1 << 13
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+_MOST_EXCESS = 16  # how many times too large a block is, if every row has the longest entry
+_PROBED_BYTES = 1 << 12
 _TAIL_BYTES = 8  # the footer's length, and the magic number
 _LARGEST_FOOTER = 2**31 - 1  # pyarrow's default limits refuse some wide tables
 _LAST_MICROSECOND = 2**63 // 1000  # that nanoseconds since 1970 can count
@@ -39,6 +43,9 @@ class ParquetReader:
             self._leaves[name].append(leaf)
         self._units: dict[str, str] = {}
         self._has_nulls: dict[str, bool] = {}
+        # The stored bytes for each value, of leaves whose dictionary hid nothing. Later chunks of
+        # about that size are not looked into, since that decodes their dictionary twice.
+        self._unrepeated: dict[int, int] = {}
 
     def select(self, names: Sequence[str]) -> None:
         """Choose the columns that `blocks` gives."""
@@ -48,13 +55,32 @@ class ParquetReader:
                 self._units[name] = "us" if self._has_far_dates(name) else "ns"
                 self._has_nulls[name] = self._needs_none(name)
 
+    def types(self, names: Sequence[str]) -> dict[str, Any]:
+        """Arrow's types of these columns, but for the integers that keep their width in numpy."""
+        return {
+            field.name: field.type
+            for field in self._schema
+            if field.name in names
+            and (self._has_nulls.get(field.name, True) or not self._pa.types.is_integer(field.type))
+        }
+
     def group_bytes(self, group: int) -> int:
         """The uncompressed size of the chosen columns."""
         return sum(chunk.total_uncompressed_size for chunk in self._chunks(group, *self._units))
 
+    def start(self, group: int) -> int:
+        """Prepare for a row group's `blocks`. Give about how many bytes they have, once decoded."""
+        self._fetcher.expect(map(_span, self._chunks(group, *self._units)))
+        total = 0
+        for name in self._units:
+            for leaf, chunk in zip(self._leaves[name], self._chunks(group, name), strict=True):
+                with self._explaining(f"row {sum(self.group_rows[:group]) + 1}, column {name!r}"):
+                    decoded = chunk.num_values * self._value_bytes(group, leaf, chunk)
+                total += max(decoded, chunk.total_uncompressed_size)
+        return total
+
     def blocks(self, group: int, rows: int, first_row: int) -> Iterator[dict[str, NDArray[Any]]]:
         """The columns of a row group, `rows` at a time. Errors count from its `first_row`."""
-        self._fetcher.expect(map(_span, self._chunks(group, *self._units)))
         columns = {
             name: self._arrays(name, unit, group, rows) for name, unit in self._units.items()
         }
@@ -66,6 +92,41 @@ class ParquetReader:
                         raise ValueError("it has fewer rows than the footer says")
                     block[name] = to_column(array, self._has_nulls[name])
             yield block
+
+    def _value_bytes(self, group: int, leaf: int, chunk: Any) -> int:
+        """The size of a value in memory. In the file, a dictionary's index may stand for it."""
+        if chunk.physical_type != "BYTE_ARRAY":
+            return _WIDTHS.get(chunk.physical_type) or int(
+                self._metadata.schema.column(leaf).length
+            )
+        stored = chunk.total_uncompressed_size // max(1, chunk.num_values)
+        if not chunk.has_dictionary_page or 2 * stored > self._unrepeated.get(leaf, math.inf):
+            return 0
+        lengths = self._dictionary_lengths(group, leaf, _PROBED_BYTES // (stored + 8) + 1)
+        size = max(int(lengths.mean()), int(lengths.max()) // _MOST_EXCESS)
+        if size <= 2 * stored:
+            self._unrepeated[leaf] = stored
+        return size
+
+    def _dictionary_lengths(self, group: int, leaf: int, rows: int) -> NDArray[Any]:
+        """pyarrow gives the whole of a chunk's dictionary with the first rows that use it."""
+        reader = self._open("us", read_dictionary=[leaf])
+        for batch in reader.iter_batches(rows, [group], [leaf], use_threads=False):
+            array = self._innermost(batch.column(0))
+            if not is_type(array.type, "dictionary"):
+                break
+            if len(entries := array.dictionary.cast("large_binary")):
+                return np.diff(np.frombuffer(entries.buffers()[1], np.int64, len(entries) + 1))
+        return np.zeros(1)
+
+    def _innermost(self, array: Any) -> Any:
+        """The values of a column of which one leaf was read."""
+        array = getattr(array, "storage", array)
+        if is_type(array.type, "struct"):
+            return self._innermost(array.field(0))
+        if is_type(array.type, "nested"):
+            return self._innermost(array.values)
+        return array
 
     def _read_footer(self) -> Any:
         """pyarrow would fetch 64 KiB for it, which may be more than all the columns."""
@@ -86,12 +147,13 @@ class ParquetReader:
             thrift_container_size_limit=_LARGEST_FOOTER,
         ).metadata
 
-    def _open(self, int96_unit: str) -> Any:
+    def _open(self, int96_unit: str, read_dictionary: list[int] | None = None) -> Any:
         return self._pq.ParquetFile(
             self._fetcher,
             metadata=self._metadata,
             buffer_size=self._fetcher.request_bytes,
             pre_buffer=False,
+            read_dictionary=read_dictionary,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
         ).reader
@@ -127,10 +189,7 @@ class ParquetReader:
         for leaf in self._leaves[name]:
             if self._metadata.schema.column(leaf).physical_type == "INT96":
                 for array in self._scan(name, leaf):
-                    while not self._pa.types.is_timestamp(array.type):
-                        is_struct = self._pa.types.is_struct(array.type)
-                        array = array.field(0) if is_struct else array.values
-                    times = to_column(array.drop_null()).view(np.int64)
+                    times = to_column(self._innermost(array).drop_null()).view(np.int64)
                     if (abs(times) >= _LAST_MICROSECOND).any():
                         return True
         return False

@@ -113,6 +113,7 @@ class ReadFile(Node):
         blocks = off_loop(ctx, read, ahead=ahead, interrupt=download.cancel)
         async for [(block, stamp)] in blocks:
             items = self._items(block)
+            ctx.resources.column_types.update(block.types or ())
             place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
             if not skip:
                 ctx.meter.skipped += block.skipped

@@ -40,6 +40,7 @@ class Base(Generic[T_co]):
     def _then(self, node: Node) -> Dataset[Any]:
         node = node.simplified()
         node.check_depth()
+        node.check_barriers()
         check_downstream_of_ranks(node)
         return self._of(node, self._epochs)
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
 from typing import Any
 
+from aiodata._core.plan.barrier import Barrier
 from aiodata._elements.columns import Items, take
 
 State = Any  # from which a stage goes on; `None` is its start. See `_core/resume/state.py`.
@@ -24,10 +25,11 @@ class Chunk:
     """A run of elements. `position(k)` holds for k from 1, and for 0 if the chunk is empty.
 
     An empty chunk moves the position over dropped elements. One with a `failure` stands in the
-    place of an element that failed, on its way to `ignore_errors`.
+    place of an element that failed, on its way to `ignore_errors`. An empty chunk may also carry a
+    `barrier`, and must then be passed on.
     """
 
-    __slots__ = ("failure", "items", "origins", "position", "size")
+    __slots__ = ("barrier", "failure", "items", "origins", "position", "size")
 
     def __init__(
         self,
@@ -35,17 +37,28 @@ class Chunk:
         position: Position,
         failure: Exception | None = None,
         origins: Origins = None,
+        barrier: Barrier | None = None,
     ) -> None:
         self.items = items
         self.size = len(items)
         self.position = position
         self.failure = failure
         self.origins = origins
+        self.barrier = barrier
 
     @staticmethod
     def at(mark: LazyState, items: Items = (), failure: Exception | None = None) -> "Chunk":
         """A chunk of one element or none, with `mark` as the state after it."""
         return Chunk(items, partial(_ignore_count, mark), failure)
+
+    def moved_to(self, mark: LazyState) -> "Chunk":
+        """An empty chunk with this one's failure or barrier, and `mark` as its state."""
+        return Chunk((), partial(_ignore_count, mark), self.failure, None, self.barrier)
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether it has nothing but a position, so that a later chunk may replace it."""
+        return not self.size and self.failure is None and self.barrier is None
 
     @property
     def places(self) -> int:
@@ -68,11 +81,11 @@ class Chunk:
     def from_origin(self, origin: Origin | None) -> "Chunk":
         """This chunk, with one origin for all of its elements."""
         origins = None if origin is None else [origin] * self.size
-        return Chunk(self.items, self.position, self.failure, origins)
+        return Chunk(self.items, self.position, self.failure, origins, self.barrier)
 
     def replace(self, items: Items) -> "Chunk":
         """As many other elements, in the same places."""
-        return Chunk(items, self.position, self.failure, self.origins)
+        return Chunk(items, self.position, self.failure, self.origins, self.barrier)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= self.size:
@@ -91,7 +104,7 @@ class Chunk:
     def restate(self, save: Callable[..., State], *arguments: Any) -> "Chunk":
         """This chunk with `save(*arguments, input_state, k)` as its state after k elements."""
         position = partial(_restated, self.position, save, arguments)
-        return Chunk(self.items, position, self.failure, self.origins)
+        return Chunk(self.items, position, self.failure, self.origins, self.barrier)
 
     def counted(self, start: int) -> "Chunk":
         """This chunk with the state `{"input": ..., "count": start + k}`."""

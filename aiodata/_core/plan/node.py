@@ -158,6 +158,19 @@ class Node:
         return any(node.has_ranks for node in self.inputs)
 
     @cached_property
+    def has_messages(self) -> bool:
+        """Whether this node is an acknowledged source, or is downstream of one."""
+        return self.traits.acknowledged or any(node.has_messages for node in self.inputs)
+
+    def check_barriers(self) -> None:
+        for node in self.walk(stop=lambda node: not node.has_messages):
+            require(
+                node.traits.passes_barriers or not node.inputs,
+                f"{node.kind} cannot follow an acknowledged source: it would hold commits back "
+                "without bound",
+            )
+
+    @cached_property
     def depth(self) -> int:
         return 1 + max((node.depth for node in self.inputs), default=0)
 
@@ -223,10 +236,9 @@ class Stage(Node):
         picked = self.input.picked(places, count) if self.traits.skippable else None
         return picked and replace(self, input=picked)
 
-    def refuse_acknowledged(self, reason: str = "it would hold commits back without bound") -> None:
+    def refuse_acknowledged(self, reason: str) -> None:
         require(
-            not is_acknowledged(self.walk()),
-            f"{self.kind} cannot follow an acknowledged source: {reason}",
+            not self.has_messages, f"{self.kind} cannot follow an acknowledged source: {reason}"
         )
 
     def refuse_awaited(self) -> None:

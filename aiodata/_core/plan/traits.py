@@ -31,6 +31,12 @@ class Traits(NamedTuple):
     # Its state is that of its input, unchanged. So it seeks, and it may follow `data_parallel`.
     stateless: bool = False
 
+    # It passes barriers on, having finished or saved what it holds. Any other stage is refused
+    # after an acknowledged source.
+    passes_barriers: bool = False
+    # At a barrier its state has more than that of its input, such as a count, which a checkpoint
+    # keeps. That state is a dict with the input's under "input", unless the stage is `stateless`.
+    keeps_state: bool = False
     opens_datasets: bool = False  # each element of its input becomes an inner dataset
     repeats_input: bool = False  # it reads its input several times over
     stores_pass: bool = False  # it keeps the first pass of its input, and gives it again
@@ -46,6 +52,6 @@ class Traits(NamedTuple):
 REPEATABLE = Traits(repeatable=True)
 REREADABLE = Traits(repeatable=True, rereadable=True)
 SHARDABLE = Traits(repeatable=True, shardable=True)
-MAPS = SHARDABLE._replace(keeps_places=True, passes_demand=True)
+MAPS = SHARDABLE._replace(keeps_places=True, passes_demand=True, passes_barriers=True)
 PASSES_THROUGH = MAPS._replace(keeps_elements=True)
-SELECTS = Traits(repeatable=True, keeps_elements=True, passes_demand=True)
+SELECTS = Traits(repeatable=True, keeps_elements=True, passes_demand=True, passes_barriers=True)

@@ -89,9 +89,6 @@ class Commits:
         )
         self.expected = is_live(plan.walk())
         self.binding = bool(acknowledged)  # a commit that comes too early could lose a message
-        # The sources that wait for all that they gave to be finished. Each sends an empty chunk
-        # now and then, at which a stage that collects elements passes on what it has.
-        self.flushing: set[Account] = set()
         self._accounts: dict[object, tuple[Node, Account]] = {}
 
     def register(self, node: Node, account: Account) -> int:

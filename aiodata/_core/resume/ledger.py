@@ -90,9 +90,8 @@ class Ledger:
                 saved = _START
             position = partial(save, saved, number, chunk.position)
             after = partial(save, saved, number, chunk.position, chunk.size)
-            entry = Entry(
-                number, before, Chunk(chunk.items, position, chunk.failure, chunk.origins), after
-            )
+            counted = Chunk(chunk.items, position, chunk.failure, chunk.origins, chunk.barrier)
+            entry = Entry(number, before, counted, after)
             if number >= saved["read"] or not chunk.size:
                 yield entry
             else:

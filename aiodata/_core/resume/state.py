@@ -56,12 +56,27 @@ class Deferred:
     held: Sequence[Origin] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Carried:
+    """An input's `state`, and the `rows` before it that a stage still holds at a barrier.
+
+    The checkpoint saves them, and after a restore the stage gets them first from that input.
+    """
+
+    state: State
+    rows: Sequence[Any]
+
+
+def carrying(after: LazyState, rows: Sequence[Any]) -> LazyState:
+    return lambda: Carried(after(), rows)
+
+
 def sources_in(state: State, held: list[Origin] | None = None) -> Iterator[SourcePosition]:
     """The sources' positions. What stages still hold of those sources is added to `held`."""
     match state:
         case SourcePosition():
             yield state
-        case Inexact(part) | Outdated(part):
+        case Inexact(part) | Outdated(part) | Carried(part):
             yield from sources_in(part, held)
         case Deferred(_, part, origins):
             if held is not None:

@@ -133,8 +133,8 @@ class Channel:
         if size:
             self._memory.last_bytes[self._meter] = size
         with self._lock:
-            if self._chunks and not self._chunks[-1][0].places:
-                self._chunks.pop()  # it only moved the position, and this one moves it further
+            if self._chunks and self._chunks[-1][0].only_moves:
+                self._chunks.pop()
             self._chunks.append((chunk, size))
             self._count(chunk, size, +1)
         self._arrived.notify()

@@ -212,10 +212,6 @@ class Context:
         else:
             self.resources.commits.blame(error, origin, self.node)
 
-    def is_flush(self, chunk: Chunk) -> bool:
-        """Whether a source asks, with this chunk, for what is collected to be passed on now."""
-        return not chunk.places and bool(self.resources.commits.flushing)
-
     def mark_unrepeatable(self) -> None:
         """Declare that this stage, and so each one downstream, may not repeat its output."""
         for ctx in self._downstream():

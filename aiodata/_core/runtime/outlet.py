@@ -109,7 +109,7 @@ class Outlet:
         self.current.size, self.ended = 0, True
         self.filled.notify()
 
-    async def pump(self, chunks: AsyncIterator[Chunk], is_flush: Callable[[Chunk], bool]) -> None:
+    async def pump(self, chunks: AsyncIterator[Chunk]) -> None:
         """Fetch the next chunk whenever a consumer asks, until the chunks end."""
         while True:
             await self._asked.until(lambda: self.current.next_wanted)
@@ -121,6 +121,6 @@ class Outlet:
                 self.filled.notify()
             else:
                 self.request_commit()
-                if is_flush(chunk):
+                if chunk.barrier:
                     self.on_flush()
             del chunk

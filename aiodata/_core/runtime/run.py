@@ -194,7 +194,7 @@ class Run:
         chunks = root.open(self.plan, self._position)
         chunks.want(self.demand)
         try:
-            await self.outlet.pump(chunks, root.is_flush)
+            await self.outlet.pump(chunks)
         except BaseException as error:
             self.outlet.end(unless_cancelled(error))
         finally:

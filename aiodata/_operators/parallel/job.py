@@ -47,6 +47,7 @@ class Job:
     key: Hashable = NO_KEY
     hold: Hold | None = None
     rest: list["Job"] | None = None
+    barriers: int = 0  # how many came before it
     nbytes: int = 0  # of its results
 
     @property

@@ -1,7 +1,7 @@
 """The order in which jobs leave a parallel map, and the positions that they leave with."""
 
 import heapq
-from collections import deque
+from collections import Counter, defaultdict, deque
 from functools import partial
 from itertools import count, islice
 
@@ -22,8 +22,8 @@ class Order:
 
     def add_empty(self, job: Job) -> None:
         """Take in the job for an empty chunk, which is finished from the start."""
-        if self._queue and not self._queue[-1].entry.chunk.places:
-            self._queue.pop()  # it only moved the position, and this one moves it further
+        if self._queue and self._queue[-1].entry.chunk.only_moves:
+            self._queue.pop()
         self._queue.append(job)
 
     def finish(self, jobs: list[Job]) -> None:
@@ -65,28 +65,50 @@ class FinishOrder(Order):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self._ledger = ledger
+        self._barriers: deque[Job] = deque()
+        self._open: Counter[int] = Counter()  # the jobs that have not left, by `Job.barriers`
+        self._added = self._passed = 0  # barriers
+        self._early: defaultdict[int, list[Job]] = defaultdict(list)  # finished behind a barrier
 
     def add(self, jobs: list[Job]) -> None:
-        self._hold(jobs)
+        self._hold(jobs, self._added)
         self._ledger.frontier = jobs[-1].entry.state_after(jobs[-1].stop)
 
     def add_empty(self, job: Job) -> None:
-        super().add_empty(job)
-        self._ledger.frontier = job.entry.chunk.end
+        self._ledger.frontier, job.barriers = job.entry.chunk.end, self._added
+        if job.entry.chunk.barrier:
+            self._barriers.append(job)
+            self._added += 1
+        elif self._barriers:
+            self._early[job.barriers].append(job)
+        else:
+            super().add_empty(job)
 
     def finish(self, jobs: list[Job]) -> None:
         for job in jobs:
             if job.rest:
-                self._hold(job.rest)
-        self._queue += jobs
+                self._hold(job.rest, job.barriers)
+            (self._early[job.barriers] if job.barriers > self._passed else self._queue).append(job)
+
+    def peek(self) -> Job | None:
+        if self._barriers and not self._queue and not self._open[self._passed]:
+            return self._barriers[0]
+        return super().peek()
 
     def keep(self, job: Job, index: int) -> None:
         self._ledger.hold(job.entry.state_after(index), [job.entry.number + index])
 
     def pop(self, job: Job) -> Position:
+        if job.entry.chunk.barrier:
+            self._barriers.popleft()
+            del self._open[self._passed]
+            self._passed += 1
+            self._queue += self._early.pop(self._passed, ())
+            return job.entry.chunk.position
         self._queue.remove(job)
         if job.hold is None:
             return Chunk.at(self._ledger.state()).position
+        self._open[job.barriers] -= 1
         return self._ledger.release(job.hold)
 
     def pop_single(self, most: int, last: float) -> tuple[list[Job], Position]:
@@ -99,8 +121,10 @@ class FinishOrder(Order):
             positions.append(self.pop(job))
         return jobs, partial(_after_each, positions, [1] * len(jobs))
 
-    def _hold(self, jobs: list[Job]) -> None:
+    def _hold(self, jobs: list[Job], barriers: int) -> None:
+        self._open[barriers] += len(jobs)
         for job in jobs:
+            job.barriers = barriers
             numbers = range(job.number, job.entry.number + job.stop)
             before = job.entry.state_after(job.start)
             position = shifted(job.entry.chunk.position, job.start) if len(numbers) > 1 else None
@@ -135,8 +159,8 @@ class BoundedOrder(FinishOrder):
             heapq.heappush(self._overtakers, number)
         return position
 
-    def _hold(self, jobs: list[Job]) -> None:
-        super()._hold(jobs)
+    def _hold(self, jobs: list[Job], barriers: int) -> None:
+        super()._hold(jobs, barriers)
         for job in jobs:
             heapq.heappush(self._held, (job.number, next(self._serials), job))
 

@@ -1,6 +1,7 @@
 """The flow of a parallel map: input is cut into jobs, which run, and leave as chunks."""
 
 import math
+from functools import partial
 
 from aiodata._core.calls.failures import Ending, ending_of, is_end, unless_cancelled
 from aiodata._core.calls.function import Outcome, UserFunction, resolved
@@ -44,7 +45,7 @@ class Scheduler:
                 results, error = job.outcome.results, job.outcome.error
                 position = self._leave(job)
                 if not job.entry.chunk.size:
-                    yield Chunk((), position, job.entry.chunk.failure)
+                    yield job.entry.chunk.moved_to(partial(position, 0))
                 elif results:
                     yield Chunk(
                         results, position, None, job.origins and job.origins[: len(results)]

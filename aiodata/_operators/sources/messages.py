@@ -10,6 +10,7 @@ from aiodata._checks import require
 from aiodata._core.calls.function import resolved
 from aiodata._core.calls.retry import Backoff, Retry, check_retry
 from aiodata._core.monitor.monitor import SourceMeter
+from aiodata._core.plan.barrier import Barrier
 from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.traits import Traits
@@ -128,10 +129,10 @@ class FromMessages(Node):
         number = commits.register(self, account)
         save = partial(_save, number, account.run, session.exact)
         async for elements, tokens, position in read_pages(ctx, session):
-            (commits.flushing.add if session.flushing else commits.flushing.discard)(account)
+            barrier = Barrier(saves=False) if session.flushing else None
             numbers = account.add(tokens)
             origins = list(zip(repeat(number), numbers, repeat(None)))
-            yield Chunk(elements, partial(save, numbers.start, position), origins=origins)
+            yield Chunk(elements, partial(save, numbers.start, position), None, origins, barrier)
 
 
 def _save(

@@ -20,7 +20,7 @@ from aiodata._core.plan.node import Stage, frozen, is_live
 from aiodata._core.plan.traits import (
     SHARDABLE,
 )
-from aiodata._core.resume.state import Inexact
+from aiodata._core.resume.state import Inexact, carrying
 from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.collate import as_columns, collate
 from aiodata._elements.columns import Items, concatenate
@@ -35,7 +35,7 @@ _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 @frozen
 class Batch(Stage):
     kind = "batch"
-    traits = SHARDABLE._replace(stateless=True)
+    traits = SHARDABLE._replace(stateless=True, passes_barriers=True)
     copies: ClassVar[bool] = True
 
     batch_size: int
@@ -44,6 +44,7 @@ class Batch(Stage):
     def __post_init__(self) -> None:
         check_integer("batch_size", self.batch_size, 1)
         self.refuse_awaited()
+        self.amend_traits(keeps_state=self.drop_remainder)
         self.spec()
 
     def one(self, pieces: list[Items]) -> Any:
@@ -69,12 +70,14 @@ class Batch(Stage):
         source.want(size)
         async for chunk in source:
             end = chunk.end
-            if pieces and ctx.is_flush(chunk) and not self.drop_remainder:
+            if pieces and chunk.barrier and not self.drop_remainder:
                 yield await self._finish(ctx, pieces, origins, end)
                 pieces, origins, missing = [], [], size
-            if not chunk.size and (not pieces or chunk.failure is not None):
+            elif pieces and chunk.barrier and chunk.barrier.saves:
+                passed = carrying(end, list(chain.from_iterable(pieces)))
+            if not chunk.size and not (pieces and chunk.only_moves):
                 passed = passed if pieces else end
-                yield Chunk.at(passed, failure=chunk.failure)
+                yield chunk.moved_to(passed)
             start, in_bulk = 0, not (chunk.origins or origins)
             while start < chunk.size:
                 count = 1 + (chunk.size - start - missing) // size

@@ -38,6 +38,7 @@ class Cycle:
         self._turn: int = state["turn"] if state else 0
         self._taken: int = state["taken"] if state else 0
         self._outer_ended = False
+        self._barrier: Chunk | None = None  # which waits for the open datasets to end
 
     async def run(self) -> Chunks:
         self._inners = inners = Inners(self._node, self._ctx, self._state)
@@ -56,7 +57,10 @@ class Cycle:
             return
         if restoring and not inners.outer.replay.diverged:
             raise past_the_end(self._node)
-        while self._going:
+        while self._going or (self._barrier and not self._open):
+            if self._barrier and not self._open:
+                yield self._pass_barrier(self._barrier)
+                continue
             await self._find_turn()
             if self._turn not in self._open:
                 chunk = await anext(inners.chunks, None)
@@ -68,6 +72,8 @@ class Cycle:
                         return
                 elif chunk.size:
                     self._place(self._turn, chunk.items[0], chunk.end)
+                elif chunk.barrier:
+                    self._barrier, self._going = chunk, sorted(self._open)
                 else:
                     inners.ledger.frontier = chunk.end
                     yield self._moved(chunk.failure)
@@ -88,6 +94,11 @@ class Cycle:
                 self._vacate(inner)
                 if inners.finishes or self._outer_ended:  # a commit may be waiting for this
                     yield self._moved()
+
+    def _pass_barrier(self, chunk: Chunk) -> Chunk:
+        self._barrier, self._going = None, list(range(self._node.cycle_length))
+        self._inners.ledger.frontier = chunk.end
+        return chunk.moved_to(self._moved().end)
 
     async def _find_turn(self) -> None:
         if self._taken >= self._block:
@@ -129,7 +140,7 @@ class Cycle:
         self._inners.close(inner)
         self._cursors.remove(self._key(self._turn, inner))
         del self._open[self._turn]
-        if self._outer_ended:
+        if self._outer_ended or self._barrier:
             self._retire_slot()
         self._pass_turn()
 

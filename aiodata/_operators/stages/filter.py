@@ -35,7 +35,7 @@ class Filter(Stage):
 @frozen
 class TakeWhile(Stage):
     kind = "take_while"
-    traits = REPEATABLE._replace(keeps_elements=True, filters=True)
+    traits = REPEATABLE._replace(keeps_elements=True, filters=True, passes_barriers=True)
 
     predicate: UserFunction
 
@@ -74,11 +74,11 @@ class Unique(Stage):
     """A restore reads `count` elements from `start` again, to learn what has been seen."""
 
     kind = "unique"
-    traits = REPEATABLE._replace(keeps_elements=True)
+    traits = REPEATABLE._replace(keeps_elements=True, passes_barriers=True)
 
     def __post_init__(self) -> None:
         if is_repeatable(self.walk()):
-            self.refuse_acknowledged()
+            self.refuse_acknowledged("a restore would read all of its messages again")
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         start, known = (state["start"], state["count"]) if state else (None, 0)

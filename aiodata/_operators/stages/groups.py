@@ -30,7 +30,7 @@ _SETTLING_ROUNDS = 4  # of the loop, in which an element that is ready gets thro
 class Grouping(Stage):
     """The base of the stages that group. Their states are a ledger's."""
 
-    traits = SHARDABLE
+    traits = SHARDABLE._replace(passes_barriers=True)
     free = ("max_wait",)
     sorts_last_groups: ClassVar[bool] = True  # by key, as tf.data does
 
@@ -145,9 +145,9 @@ class _Collector:
         async for entry in self._ctx.own(ledger.read(self._source)):
             if not entry.chunk.size:
                 ledger.frontier = entry.chunk.end
-                while groups and self._ctx.is_flush(entry.chunk) and not node.drop_remainder:
+                while groups and entry.chunk.barrier:
                     yield self._close(next(iter(groups)))
-                yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
+                yield entry.chunk.moved_to(ledger.state())
             start = 0
             while by_size and start < entry.chunk.size:
                 only = groups.get(None) or self._open(

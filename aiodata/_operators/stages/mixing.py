@@ -46,7 +46,7 @@ class Choose(Junction):
     """The last branch gives the numbers of the others."""
 
     kind = "choose_from_datasets"
-    traits = REPEATABLE._replace(seeks=True)
+    traits = REPEATABLE._replace(seeks=True, passes_barriers=True)
 
     stop_on_empty_dataset: bool
 
@@ -78,6 +78,9 @@ class Choose(Junction):
                 if blocker is None or self.stop_on_empty_dataset or sources[blocker].drained:
                     return
                 going.remove(blocker)
+            elif cursor.chunk.barrier:
+                yield cursor.chunk.moved_to(_moved(cursors, None).end)
+                continue
             if not cursor.left:
                 yield _moved(cursors, failure)
 
@@ -144,7 +147,7 @@ def choose_by_weight(weights: Sequence[float], draws: Any) -> Any:
 @frozen
 class Merge(Junction):
     kind = "merge"
-    traits = Traits(shardable=True, seeks=True)
+    traits = Traits(shardable=True, seeks=True, passes_barriers=True)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions, arrived = state or [None] * len(self.branches), Signal()
@@ -155,9 +158,14 @@ class Merge(Junction):
         cursors = Cursors.of(channels.values(), positions)
 
         turns: list[int] = []
+        # A checkpoint's barrier comes from each of these, and passes once all have given it.
+        senders = {n for n, branch in enumerate(self.branches) if branch.has_messages}
+        waiting: dict[int, Chunk] = {}
 
         def has_news(number: int) -> bool:
-            return bool(cursors[number].left) or channels[number].ready()
+            return number not in waiting and (
+                bool(cursors[number].left) or channels[number].ready()
+            )
 
         while channels:
             await arrived.until(lambda: any(map(has_news, channels)))
@@ -166,13 +174,18 @@ class Merge(Junction):
                     await asyncio.sleep(0)
             for number, channel in list(channels.items()):
                 cursor = cursors[number]
-                if cursor.left or not channel.ready():
+                if cursor.left or number in waiting or not channel.ready():
                     continue
                 if not await cursor.refill():
                     del channels[number]
+                elif cursor.chunk.barrier and cursor.chunk.barrier.saves:
+                    waiting[number] = cursor.chunk
                 elif not cursor.available:
-                    failure = cursor.take(1).failure if cursor.left else None
-                    yield _moved(cursors, failure)
+                    passing = cursor.take(1) if cursor.left else cursor.chunk
+                    yield passing.moved_to(_moved(cursors, None).end)
+            if waiting and waiting.keys() >= senders & channels.keys():
+                yield waiting.popitem()[1].moved_to(_moved(cursors, None).end)
+                waiting.clear()
             if turns := [number for number in channels if cursors[number].left]:
                 rounds = min(cursors[number].left for number in turns)
                 woven = cursors.weave(turns * rounds)

@@ -15,7 +15,7 @@ from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._core.plan.node import INFINITE, UNKNOWN, Stage, frozen, is_live
 from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.resume.ledger import Entry, Hold, Ledger, entries
-from aiodata._core.resume.state import past_the_end
+from aiodata._core.resume.state import carrying, past_the_end
 from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.documents import Document
 from aiodata._elements.joined import Indices
@@ -33,7 +33,7 @@ class Packing(Stage):
     """What both ways to pack share."""
 
     kind = "pack"
-    traits = SHARDABLE
+    traits = SHARDABLE._replace(passes_barriers=True)
 
     length: int
     pad_value: Any
@@ -41,6 +41,7 @@ class Packing(Stage):
 
     def __post_init__(self) -> None:
         check_integer("length", self.length, 1)
+        self.refuse_awaited()
         given = self.pad_value
         values = given.values() if isinstance(given, Mapping) else [given]
         require(
@@ -60,6 +61,10 @@ class Packing(Stage):
 class Pack(Packing):
     """Joins and cuts. Its state has the `input` before a document, and an `offset` in that."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.amend_traits(keeps_state=self.drop_remainder)
+
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
         source = ctx.open(self.input, position)
@@ -70,7 +75,7 @@ class Pack(Packing):
         passed: LazyState = partial(save, end, skip)  # the state before the open row
         async for entry in ctx.own(entries(source, position)):
             skip, end = source.replay.to_skip(skip), entry.chunk.end
-            failure, first = entry.chunk.failure, 0
+            barrier, first = entry.chunk.barrier, 0
             if not skip and (joined := finished.join(segments, entry.chunk.items)):
                 counts, offsets = joined.places_after_rows()
                 after_rows = partial(_after_rows, save, entry.hollow(), counts, offsets)
@@ -101,10 +106,15 @@ class Pack(Packing):
                     room -= document.size - start
             for chunk in finished.take():
                 yield chunk
+            if segments and barrier and not self.drop_remainder:
+                yield finished.alone(segments, partial(save, end, 0))
+                segments, room = [], self.length
             if not segments:
                 passed = partial(save, end, skip)
-            if not segments or failure is not None:
-                yield Chunk.at(passed, failure=failure)
+            elif barrier and barrier.saves:
+                passed = partial(save, carrying(end, [part.arrays for part in segments]), 0)
+            if not segments or barrier or entry.chunk.failure is not None:
+                yield entry.chunk.moved_to(passed)
         if skip and not source.drained:
             raise past_the_end(self)
         if not segments or self.keeps_rows_back(source):
@@ -136,6 +146,11 @@ class PackWhole(Packing):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_integer("num_bins", self.num_bins, 1)
+        if self.drop_remainder:
+            self.refuse_acknowledged(
+                "with keep_whole, it closes its open rows at each checkpoint or rebalance, and "
+                "drop_remainder would lose one of them each time: leave drop_remainder out"
+            )
 
     def settings(self) -> dict[str, Any]:
         return {"keep_whole": True}
@@ -178,11 +193,13 @@ class PackWhole(Packing):
                     bisect.insort(bins, row, key=_RANK)
                 else:
                     finished.add(row.documents, release(row))
+            while bins and entry.chunk.barrier:
+                finished.add(bins[0].documents, release(bins.pop(0)))
             for chunk in finished.take():
                 yield chunk
             ledger.frontier = entry.chunk.end
             if not bins or entry.chunk.failure is not None:
-                yield Chunk.at(ledger.state(), failure=entry.chunk.failure)
+                yield entry.chunk.moved_to(ledger.state())
         if not bins or self.keeps_rows_back(source):
             return
         flush = flusher(ctx) if source.drained else lambda after: after

@@ -23,7 +23,7 @@ class Seeded(Stage):
     """Gives `(element, seed)`."""
 
     kind = "seeded"
-    traits = MAPS._replace(seeks=True)
+    traits = MAPS._replace(seeks=True, keeps_state=True)
 
     seed: Seed
     shard: int = 0  # its number in `auto_shard`, which alone told shards apart in format 1

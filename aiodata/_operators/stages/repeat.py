@@ -105,7 +105,7 @@ class Concatenate(Junction):
     """Its state is a list, of the inputs that have begun. Commits need those that have ended."""
 
     kind = "concatenate"
-    traits = SHARDABLE._replace(passes_demand=True, seeks=True)
+    traits = SHARDABLE._replace(passes_demand=True, seeks=True, passes_barriers=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -25,7 +25,7 @@ _ENOUGH_TO_WARN = 200
 @frozen
 class Resample(Stage):
     kind = "rejection_resample"
-    traits = SHARDABLE._replace(passes_demand=True)
+    traits = SHARDABLE._replace(passes_demand=True, passes_barriers=True, keeps_state=True)
 
     class_func: UserFunction
     target: list[float]

@@ -74,7 +74,7 @@ class Scan(Stage):
             base, copies = after(chunk.size), copies[chunk.size :]
             skip = skip if chunk.failure is None and not source.replay.diverged else 0
             if not skip or skip < chunk.size:
-                whole = Chunk(results, save, chunk.failure)
+                whole = Chunk(results, save, chunk.failure, chunk.origins, chunk.barrier)
                 yield whole.slice(skip, chunk.size)
             skip = max(0, skip - chunk.size)
         if skip and not source.drained:

@@ -45,7 +45,6 @@ class Shuffle(Stage):
     def __post_init__(self) -> None:
         if self.buffer_size != UNKNOWN:
             check_integer("buffer_size", self.buffer_size, 1)
-        self.refuse_acknowledged()
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         state = state or _START

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._checks import check_integer
-from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
+from aiodata._core.plan.chunk import Chunks, State, resume_count
 from aiodata._core.plan.node import INFINITE, Node, Partition, Places, Stage, frozen
 from aiodata._core.plan.traits import MAPS, SELECTS
 from aiodata._core.runtime.context import Context
@@ -22,7 +22,7 @@ _cuts: WeakKeyDictionary[Node, set[str]] = WeakKeyDictionary()  # the kinds made
 class Selection(Stage):
     """Keeps the elements at some places. Of an indexed source, the others are never made."""
 
-    traits = SELECTS._replace(seeks=True)
+    traits = SELECTS._replace(seeks=True, keeps_state=True)
 
     def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the output's elements at `places` are in the input."""
@@ -104,7 +104,7 @@ class Skip(Selection):
             if start < chunk.size:
                 yield counted.slice(start, chunk.size)
             else:
-                yield Chunk.at(counted.end, failure=chunk.failure)
+                yield chunk.moved_to(counted.end)
             seen += chunk.size
 
     def cardinality(self) -> int:
@@ -114,7 +114,7 @@ class Skip(Selection):
 @frozen
 class Enumerate(Stage):
     kind = "enumerate"
-    traits = MAPS._replace(shardable=False, seeks=True)
+    traits = MAPS._replace(shardable=False, seeks=True, keeps_state=True)
 
     start: int
 

@@ -33,7 +33,6 @@ class Transform(Stage):
 
     def __post_init__(self) -> None:
         require(callable(self.function), f"fn must be callable, not {self.function!r:.80}")
-        self.refuse_acknowledged()
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         source = ctx.open(self.input, None)

@@ -27,7 +27,7 @@ class Unbatch(Stage):
     """Its state has the `input` before the open element, and the `offset` of a row in it."""
 
     kind = "unbatch"
-    traits = SHARDABLE
+    traits = SHARDABLE._replace(passes_barriers=True)
 
     def __post_init__(self) -> None:
         sizes = self._leading_sizes()
@@ -40,11 +40,8 @@ class Unbatch(Stage):
         async for entry in ctx.own(entries(source, position)):
             skip = source.replay.to_skip(skip)
             if not entry.chunk.size:
-                yield Chunk.at(
-                    partial(state_at_offset, source.replay, entry.chunk.end, skip),
-                    (),
-                    entry.chunk.failure,
-                )
+                moved = partial(state_at_offset, source.replay, entry.chunk.end, skip)
+                yield entry.chunk.moved_to(moved)
             flat = _flatten(entry.chunk.items)
             parts = [entry] if flat else (entry.slice(i, i + 1) for i in range(entry.chunk.size))
             for part in parts:

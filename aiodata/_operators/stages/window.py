@@ -13,6 +13,7 @@ from aiodata._core.plan.traits import (
     REPEATABLE,
 )
 from aiodata._core.resume.replay import Replay
+from aiodata._core.resume.state import carrying
 from aiodata._core.runtime.context import Context
 
 
@@ -21,7 +22,7 @@ class Windows(Stage):
     """Its state has the `input` before the next window, or as far before it as `skip` says."""
 
     kind = "window"
-    traits = REPEATABLE
+    traits = REPEATABLE._replace(passes_barriers=True, keeps_state=True)
 
     size: int
     shift: int
@@ -42,7 +43,7 @@ class Windows(Stage):
         position, skip = (state["input"], state["skip"]) if state else (None, 0)
         source, passed = ctx.open(self.input, position), constant(position)
         held: deque[tuple[Any, LazyState]] = deque()
-        overlaps = False
+        overlaps = saved = False
 
         def reached() -> LazyState:
             return partial(_save, source.replay, passed, skip, overlaps)
@@ -56,7 +57,9 @@ class Windows(Stage):
             skip, overlaps = self.shift - count, bool(held)
             return Chunk.at(reached(), [self.wrap(rows)])
 
+        end = passed
         async for chunk in source:
+            end = chunk.end
             for count, element in enumerate(chunk.items, 1):
                 if skip:
                     passed, skip = chunk.state_after(count), skip - 1
@@ -64,15 +67,18 @@ class Windows(Stage):
                 held.append((element, chunk.state_after(count)))
                 if len(held) == self.span:
                     yield next_window()
-            passed = passed if held else chunk.end
-            yield Chunk.at(reached(), failure=chunk.failure)
-        if source.drained and (source.replay.repeatable or self.drop_remainder):
+            saved = bool(chunk.barrier and chunk.barrier.saves)
+            if not held:
+                passed = chunk.end
+            elif saved:
+                passed, overlaps = carrying(chunk.end, [element for element, _ in held]), False
+            yield chunk.moved_to(reached())
+        if source.drained and (source.replay.repeatable or self.drop_remainder or saved):
             return
         while held and not self.drop_remainder:
             yield next_window()
-        if held:
-            passed, overlaps = held[-1][1], False
-            yield Chunk.at(reached())
+        passed, overlaps = end, False
+        yield Chunk.at(reached())
 
     def cardinality(self) -> int:
         spare = self.span - 1 if self.drop_remainder else 0

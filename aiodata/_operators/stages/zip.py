@@ -29,7 +29,7 @@ from aiodata._operators.stages.format_1 import Revised, cut_each_input
 @frozen
 class Zip(Junction):
     kind = "zip"
-    traits = REPEATABLE._replace(seeks=True)
+    traits = REPEATABLE._replace(seeks=True, passes_barriers=True)
     shares_queues = False
 
     structure: Any  # a nest of the branches' numbers
@@ -53,7 +53,7 @@ class Zip(Junction):
                     if not await cursor.refill():
                         return
                     if not cursor.left:
-                        yield moved()
+                        yield cursor.chunk.moved_to(moved().end)
             count = min(cursor.available for cursor in cursors)
             pieces = [cursor.take(count or 1) for cursor in cursors]
             if count:

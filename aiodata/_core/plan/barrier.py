@@ -1,0 +1,27 @@
+"""Barriers: marks in the stream of an acknowledged source, which no element crosses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from aiodata._core.concurrency.signals import Signal
+
+
+@dataclass(eq=False, slots=True)
+class Barrier:
+    """It travels as an empty chunk. A stage first finishes what it holds, or saves it."""
+
+    # A checkpoint is taken at it. Every acknowledged source of the run then sends this barrier.
+    saves: bool
+    assigned: Sequence[str] = ()  # the partitions whose messages begin after it
+    revoked: Sequence[str] = ()  # those whose messages end before it
+    # Once it is `done`: what the checkpoint holds for each of the assigned partitions.
+    loaded: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    done: bool = False  # the consumer has dealt with all that came before it
+    changed: Signal = field(default_factory=Signal)
+
+    def finish(self) -> None:
+        self.done = True
+        self.changed.notify()
+
+    async def wait(self) -> None:
+        await self.changed.until(lambda: self.done)

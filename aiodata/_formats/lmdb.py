@@ -15,7 +15,7 @@ from aiodata._formats.codec import Block, Place
 from aiodata._io.compression import compression_by_content
 from aiodata._io.file import File
 from aiodata._io.paths import records_path
-from aiodata._io.remote import is_url
+from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
 # LMDB forbids opening a database twice in one process, so its readers share an environment.

@@ -3,23 +3,24 @@
 import io
 import re
 import tarfile
-import warnings
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby, islice
-from typing import Any, Self
+from itertools import chain, groupby, islice
+from typing import IO, Any, Self
 
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
 from aiodata._formats.codec import Block, Place
 from aiodata._io.file import File
 from aiodata._io.pieces import read_pieces
-from aiodata.errors import DataLossError
+from aiodata.errors import AiodataError, DataLossError
 
 _KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^/.]+)\.([^/]+)")
 _METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
-_WATCHED_KEYS = 1000
+_WATCHED_KEYS = 100_000  # All keys would fill memory.
+_HEADER_BYTES = 1 << 17  # for one member, with its long name, attributes and map of holes
+_LARGEST_FILE = 1 << 44  # Some filesystems refuse to seek further.
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,22 @@ class Tar:
         check_integer("block_bytes", self.block_bytes, minimum=1)
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
-        samples = _warn_if_scattered(self._samples(file, start.offset), file.path)
-        return in_blocks(samples, start, self.block_bytes)
+        return in_blocks(self._samples(file, start.offset), start, self.block_bytes)
 
     def _samples(self, file: File, offset: int) -> Generator[Found, None, None]:
         sample: dict[str, Any] = {}
-        size = 0
+        size, keys = 0, _Keys()
         with file.open(offset) as stream:
             if not stream.peek():
                 return
             if offset == 0:
                 file.refuse_compressed(stream.peek())
             try:
-                archive = tarfile.TarFile(fileobj=stream, tarinfo=_StrictMember)
+                archive = _Archive(stream)
                 for member, key, extension in _sample_files(archive):
                     if key != sample.get("__key__"):
                         if sample:
+                            keys.add(sample)
                             yield Found(offset, size, sample)
                         offset, size, sample = member.offset, 0, {"__key__": key}
                     size += member.size
@@ -65,6 +66,7 @@ class Tar:
                         raise tarfile.ReadError(f"sample {key} is larger than {limit}")
                     sample[extension] = _content(archive, member)
                 if sample:
+                    keys.add(sample)
                     yield Found(offset, size, sample)
                 offset = stream.tell()
                 _check_padding(stream)
@@ -72,26 +74,23 @@ class Tar:
                 raise DataLossError(str(error), file.path, offset) from None
 
 
-def _warn_if_scattered(
-    samples: Generator[Found, None, None], path: str
-) -> Generator[Found, None, None]:
-    """Watch for the first keys to come again with other extensions. All keys would fill memory."""
-    extensions: dict[str, set[str]] = {}
-    with closing(samples):
-        for found in samples:
-            key, own = found.record["__key__"], found.record.keys() - {"__key__"}
-            if own.isdisjoint(extensions.get(key, own)):
-                warnings.warn(
-                    f"{path}: the files of {key!r} are not next to each other, so they are read "
-                    "as separate samples: make the archive again, with tar --sort=name",
-                    stacklevel=2,
-                )
-                yield found
-                break
-            if len(extensions) < _WATCHED_KEYS:
-                extensions[key] = own
-            yield found
-        yield from samples
+class _Keys:
+    """Watches for a key to come again with other extensions, which makes two half samples."""
+
+    def __init__(self) -> None:
+        self._extensions: dict[int, frozenset[str]] = {}  # by the hash of the key
+        self._last: frozenset[str] = frozenset()  # shared by neighbours, to save memory
+
+    def add(self, sample: dict[str, Any]) -> None:
+        key, own = sample["__key__"], sample.keys() - {"__key__"}
+        if own.isdisjoint(self._extensions.get(hash(key), own)):
+            raise tarfile.ReadError(
+                f"the files of {key!r} are not next to each other, so they make no whole sample: "
+                "make the archive again, with tar --sort=name"
+            )
+        if len(self._extensions) < _WATCHED_KEYS:
+            self._last = self._last if own == self._last else frozenset(own)
+            self._extensions[hash(key)] = self._last
 
 
 def next_sample(data: bytes, at: int) -> int | None:
@@ -100,7 +99,7 @@ def next_sample(data: bytes, at: int) -> int | None:
     while at < len(data):
         stream.seek(at)
         with suppress(tarfile.TarError):  # not a header, or the end of `data`
-            archive = tarfile.TarFile(fileobj=stream, tarinfo=_StrictMember)
+            archive = _Archive(stream)
             archive.next()  # Its whole name may be in an earlier header.
             samples = groupby(_sample_files(archive), lambda found: found[1])
             for _, files in islice(samples, 1, 2):  # the first may have begun earlier
@@ -118,13 +117,53 @@ class _StrictMember(tarfile.TarInfo):
             return super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             raise
-        except tarfile.HeaderError as error:
+        except AiodataError:
+            raise
+        except (tarfile.HeaderError, ValueError, IndexError, RecursionError) as error:
             raise tarfile.ReadError(f"truncated, damaged or not a tar archive ({error})") from None
+
+
+class _Rationed:
+    """Stands for the stream while headers are read, since `tarfile` reads whatever they ask for."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.seek, self.tell, self._read = stream.seek, stream.tell, stream.read
+        self.left = _HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self.left:
+            raise tarfile.ReadError(f"a member's headers are not within {_HEADER_BYTES} bytes")
+        self.left -= size
+        return self._read(size)
+
+
+class _Archive(tarfile.TarFile):
+    """Trusts no size in a header, and keeps no member."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._headers = stream, _Rationed(stream)
+        super().__init__(fileobj=stream, tarinfo=_StrictMember)
+
+    def next(self) -> tarfile.TarInfo | None:
+        self.fileobj, self._headers.left = self._headers, _HEADER_BYTES  # type: ignore[assignment]
+        member = super().next()
+        self.fileobj = self._stream
+        self.members.clear()  # type: ignore[attr-defined]
+        if member is None:
+            return None
+        if self.pax_headers and sum(map(len, chain(*self.pax_headers.items()))) > _HEADER_BYTES:
+            raise tarfile.ReadError(f"the global headers are not within {_HEADER_BYTES} bytes")
+        # Of the runs of a sparse file, GNU tar leaves those that it does not use at (0, 0).
+        runs: list[tuple[int, int]] = member.sparse or []  # type: ignore[assignment]
+        edges = [0, *(at for start, size in runs if size for at in (start, start + size))]
+        edges += [member.size, _LARGEST_FILE]
+        if edges != sorted(edges) or not member.offset_data <= self.offset <= _LARGEST_FILE:
+            raise tarfile.ReadError(f"the size of {member.name:.200} is damaged")
+        return member
 
 
 def _sample_files(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
     while member := archive.next():
-        archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
         if not member.isdir() and (name := key_and_extension(member.name)):
             yield member, *name
 

@@ -92,6 +92,12 @@ class File:
             copy.seek(0)
             yield copy
 
+    def read_at(self, size: int, offset: int) -> bytes:
+        """Fetch a part of a remote file that has ranges, with no request for its size."""
+        with RangeReader(self._source(None).pieces, offset + size) as ranges:
+            ranges.seek(offset)
+            return ranges.readall()
+
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
         """Write the file. It appears, whole, when the block ends without an error."""
@@ -133,7 +139,7 @@ class File:
         download = self.download or Download()
         if is_http(self.location):
             return HttpFile(self.location, self.storage_options, download, compression)
-        return StoredFile(self.location, self.storage_options, download)
+        return StoredFile(self.location, self.storage_options, download, compression)
 
     def _open_stored(self) -> io.BufferedReader:
         if not is_url(self.location):

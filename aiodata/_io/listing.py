@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
+from aiodata._io.hub import forget_commits
 from aiodata._io.remote import Remote
 from aiodata._io.urls import is_http
 
@@ -50,7 +51,7 @@ class RemoteListing:
         if is_http(url):  # A server may answer to any name, and has no folders.
             return None
         try:
-            info = Remote.at(url, self.storage_options).info()
+            info = Remote.at(url, self.storage_options).fixed().info()
         except Exception:  # Reading it will report the cause, and can be retried.
             return None
         return "folder" if info["type"] == "directory" else "file"
@@ -77,10 +78,11 @@ class RemoteListing:
             if asked_for and info["type"] != "directory":
                 yield path if is_http(url) else _spelt_like(url, pattern, path)
 
-    def _uncached(self, url: str) -> Remote:
+    def _uncached(self, url: str) -> tuple[Any, str]:
         remote = Remote.at(url, self.storage_options)
         remote.filesystem.invalidate_cache()
-        return remote
+        forget_commits()
+        return remote.filesystem, remote.path
 
 
 def _spelt_like(url: str, url_path: str, listed: str) -> str:

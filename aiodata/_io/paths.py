@@ -6,8 +6,8 @@ import glob
 import math
 import os
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any
 
@@ -25,7 +25,8 @@ _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
 # What Spark, Hadoop and Dask write beside a table. Any other `_name` may be data, as a photo is.
 _BOOKKEEPING = re.compile(
-    r"/(_SUCCESS|_temporary|_delta_log|_(?:common_|spark_)?metadata|_(?:started|committed)_\w+)(?=/|$)"
+    r"/(_SUCCESS|_temporary|_aiodata|_delta_log|_(?:common_|spark_)?metadata"
+    r"|_(?:started|committed)_\w+)(?=/|$)"
 )
 _MOST_NAMES = 1_000_000  # that one pattern may stand for
 _MOST_LOOKUPS = 100  # In a longer list, a request for each URL would take too long.
@@ -73,15 +74,21 @@ def _match(name: str, storage_options: Mapping[str, Any] | None) -> list[str]:
         return _shards(sharded[1], int(sharded[2]), listing)
     if is_url(name) and not _has_wildcard(name):
         return [name]
-    paths = sorted(listing.glob(_escape_folders(name, listing)))
+    matches = listing.glob(_escape_folders(name, listing))
+    paths = sorted(path for path in matches if _is_asked_for(path, name))
     if not paths and is_http(name) and "*" not in without_query(name):
         return [name]  # Its brackets were part of its name.
     require(paths, f"no file matches {shown}")
-    extras = {extra for path in paths for extra in _BOOKKEEPING.findall(f"/{path}")}
-    if unasked := [extra for extra in extras if extra not in name]:
-        advice = "to leave it out, name the folder with no wildcard"
-        warnings.warn(f"{shown} matches {min(unasked)}, which is not data: {advice}", stacklevel=2)
     return paths
+
+
+def _is_asked_for(path: str, pattern: str) -> bool:
+    """A wildcard does not stand for bookkeeping, such as the output of a task that failed."""
+    spelt_out = [part for part in pattern.split("/") if part.startswith("_")]
+    return all(
+        any(fnmatchcase(name, part) for part in spelt_out)
+        for name in _BOOKKEEPING.findall(f"/{path}")
+    )
 
 
 def _shards(name: str, count: int, listing: LocalListing | RemoteListing) -> list[str]:

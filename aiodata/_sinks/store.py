@@ -6,6 +6,7 @@ Names are relative to the folder.
 import errno
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO
@@ -16,10 +17,13 @@ from aiodata._io.urls import is_url
 
 _locked: set[tuple[int, str]] = set()  # by process, since the system's lock lets its owner in again
 _locking = threading.Lock()
+# Windows cannot open a folder, and some network and FUSE mounts cannot sync one.
+_CANNOT_SYNC = errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP
+_CONFLICT_DELAYS = 0.05, 0.2, 1, 4  # seconds
 
 
 class Disk:
-    """Whatever is written here is synced, with its name, before the call returns."""
+    """Whatever is written here is synced before the call returns, with its name if that can be."""
 
     has_locks = True
     poll_seconds = 0.05
@@ -98,11 +102,15 @@ def _make_folder(path: str) -> None:
 
 
 def _sync_name(path: str) -> None:
-    folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 class ObjectStore:
@@ -137,13 +145,19 @@ class ObjectStore:
         return self._filesystem.open(self._fresh(name), "wb")  # type: ignore[no-any-return]
 
     def create(self, name: str, data: bytes) -> None:
-        self._filesystem.pipe_file(self._fresh(name), data, mode="create")
+        for delay in (*_CONFLICT_DELAYS, None):
+            try:
+                self._filesystem.pipe_file(self._fresh(name), data, mode="create")
+                return
+            except OSError as error:
+                # S3's 409: another request for this name was under way, and nothing is decided.
+                if delay is None or "ConditionalRequestConflict" not in str(error):
+                    raise
+                time.sleep(delay)
 
     def refuses_to_replace(self, name: str, data: bytes) -> bool:
         """Whether `create` is conditional, which is tried on a file that holds `data`."""
-        from fsspec import AbstractFileSystem
-
-        if getattr(self._filesystem.pipe_file, "__func__", None) is AbstractFileSystem.pipe_file:
+        if Remote(self._filesystem, self._root).inherits("pipe_file"):
             return False  # it looks first and then writes, which two writers can do at once
         try:
             self.create(name, data)
@@ -155,7 +169,7 @@ class ObjectStore:
         return False
 
     def move(self, name: str, target: str) -> None:
-        self._filesystem.cp_file(self._fresh(name), self._fresh(target))
+        Remote(self._filesystem, self._fresh(name)).copy_to(self._fresh(target))
         self.remove(name)
 
     def remove(self, name: str) -> None:
@@ -167,7 +181,7 @@ class ObjectStore:
 
     def _fresh(self, name: str) -> str:
         path = f"{self._root}/{name}"
-        self._filesystem.invalidate_cache(path)
+        Remote(self._filesystem, path).forget()
         return path
 
 
@@ -177,5 +191,5 @@ Store = Disk | ObjectStore
 def store_at(folder: str, storage_options: Mapping[str, Any] | None) -> Store:
     if not is_url(folder):
         return Disk(os.path.abspath(folder))
-    filesystem, path = Remote.at(folder, storage_options)
+    filesystem, path, _ = Remote.at(folder, storage_options)
     return Disk(path) if folder.startswith(("file:", "local:")) else ObjectStore(filesystem, path)

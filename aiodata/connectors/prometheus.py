@@ -1,6 +1,7 @@
 """A stream's statistics as Prometheus metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 from aiodata import Stream
@@ -29,6 +30,7 @@ _OF_SOURCES = {
     "source_lag": ("lag", "Messages that wait at the broker"),
     "source_commit_seconds": ("commit_seconds", "Age of the commit that is under way"),
 }
+_OF_RUNS = {"bottleneck": ("bottleneck", "What holds the run back")}
 
 
 class StreamCollector:
@@ -37,8 +39,10 @@ class StreamCollector:
     Metrics are named `aiodata_stage_*` and `aiodata_source_*`, after the fields of `StageStats`
     and `SourceStats`. `aiodata_bottleneck` is 1 for the stage that `Stats.bottleneck` names.
 
+    A page may name each metric once, so a registry refuses a second collector. Use `add`.
+
     Args:
-        stream: The collector keeps it alive, so unregister that when the stream is done.
+        stream: The collector keeps it alive, so `remove` it when it is done.
         name: The value of the `stream` label, which tells several streams apart.
 
     Raises:
@@ -56,31 +60,43 @@ class StreamCollector:
     """
 
     def __init__(self, stream: Stream[Any], name: str = "default") -> None:
+        self._core = import_extra("prometheus_client.core", "StreamCollector")
+        self._streams: dict[str, Stream[Any]] = {}
+        self.add(stream, name)
+
+    def add(self, stream: Stream[Any], name: str) -> None:
+        """Show another stream too, or this one in place of the one that has that name."""
         require(isinstance(stream, Stream), f"stream must come from Dataset.open: {stream!r:.80}")
         require(isinstance(name, str), f"name must be text, not {name!r:.80}")
-        self._core = import_extra("prometheus_client.core", "StreamCollector")
-        self._stream, self._name = stream, name
+        self._streams[name] = stream
 
-    def describe(self) -> list[Any]:
-        """Nothing, so that a registry accepts the collectors of several streams."""
-        return []
+    def remove(self, name: str) -> None:
+        """Stop showing the stream of that name."""
+        del self._streams[name]
 
-    def collect(self) -> Iterator[Any]:
+    def describe(self) -> Iterable[Any]:
+        """The metric families with no values, by which a registry knows their names."""
+        return self._families().values()
+
+    def collect(self) -> Iterable[Any]:
         """The metric families, for the registry."""
-        stats = self._stream.stats()
-        stages = [*stats.stages, *filter(None, [stats.consumer])]
-        groups = ("stage", _OF_STAGES, stages), ("source", _OF_SOURCES, stats.sources)
-        for label, metrics, records in groups:
-            for metric, (attribute, text) in metrics.items():
-                values = {record.name: getattr(record, attribute) for record in records}
-                yield self._family(metric, text, label, values)
-        yield self._family("bottleneck", "What holds the run back", "stage", {stats.bottleneck: 1})
+        families = self._families()
+        for name, stream in self._streams.copy().items():  # A scrape has a thread of its own.
+            stats = stream.stats()
+            stages = [*stats.stages, *filter(None, [stats.consumer])]
+            for metrics, records in (_OF_STAGES, stages), (_OF_SOURCES, stats.sources):
+                by_name = {record.name: record for record in records}
+                for (metric, (field, _)), record in product(metrics.items(), by_name.values()):
+                    if (value := getattr(record, field)) is not None:
+                        families[metric].add_metric([name, record.name], value)
+            families["bottleneck"].add_metric([name, stats.bottleneck], 1)
+        return families.values()
 
-    def _family(self, metric: str, text: str, label: str, values: dict[str, Any]) -> Any:
-        counts = metric.endswith("_total")
-        kind = self._core.CounterMetricFamily if counts else self._core.GaugeMetricFamily
-        family = kind(f"aiodata_{metric}", text, labels=["stream", label])
-        for name, value in values.items():
-            if value is not None:
-                family.add_metric([self._name, name], value)
-        return family
+    def _families(self) -> dict[str, Any]:
+        families = {}
+        for metric, (_, text) in (_OF_STAGES | _OF_SOURCES | _OF_RUNS).items():
+            counts = metric.endswith("_total")
+            kind = self._core.CounterMetricFamily if counts else self._core.GaugeMetricFamily
+            label = "source" if metric in _OF_SOURCES else "stage"
+            families[metric] = kind(f"aiodata_{metric}", text, labels=["stream", label])
+        return families

@@ -1,5 +1,7 @@
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.parser import text_string_to_metric_families
+import pytest
+from prometheus_client import CollectorRegistry
+from prometheus_client.openmetrics.exposition import generate_latest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import aiodata as ad
 from aiodata.connectors.prometheus import StreamCollector
@@ -42,7 +44,13 @@ async def test_a_scrape_has_the_stages_the_consumer_and_the_sources():
 def test_names_stay_text_and_streams_share_a_registry():
     stream = ad.Dataset.range(2, name=AWKWARD).open()
     list(stream)
-    samples = scrape(StreamCollector(stream, AWKWARD), StreamCollector(stream, "other"))
+    collector = StreamCollector(stream, AWKWARD)
+    with pytest.raises(ValueError, match="Duplicated"):
+        scrape(collector, StreamCollector(stream, "other"))
+    collector.add(stream, "other")
+    samples = scrape(collector)
     for name in (AWKWARD, "other"):
         assert samples["aiodata_stage_elements_total", ("stage", AWKWARD), ("stream", name)] == 2
     assert all(name.startswith("aiodata_") for name, *_ in samples)
+    collector.remove(AWKWARD)
+    assert {labels[-1] for labels in scrape(collector)} == {("stream", "other")}

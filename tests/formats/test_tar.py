@@ -48,11 +48,61 @@ def test_samples(tmp_path, name, format):
     ]
 
 
-def test_scattered_samples_get_one_warning(tmp_path):
-    file = saved(tmp_path / "a.tar", archive(THREE[::2] + THREE[1::2]))
-    with pytest.warns(UserWarning, match="a.tar: the files of '0'.*--sort=name") as caught:
-        assert [sample["__key__"] for sample in read(Tar(), file)] == list("012012")
-    assert len(caught) == 1
+@pytest.mark.parametrize("stray", [0, 1500])
+def test_scattered_samples_are_refused(tmp_path, stray):
+    members = [*((f"{n}.jpg", b"") for n in range(stray + 2)), (f"{stray}.cls", b"")]
+    with pytest.raises(DataLossError, match=f"the files of '{stray}'.*--sort=name"):
+        read(Tar(), saved(tmp_path / "a.tar", archive(members)))
+
+
+def header(name="b.txt", format=tarfile.GNU_FORMAT, **fields):
+    member = tarfile.TarInfo(name)
+    for field, value in fields.items():
+        setattr(member, field, value)
+    return member.tobuf(format)
+
+
+def pax(**fields):
+    return header(format=tarfile.PAX_FORMAT, pax_headers=fields)
+
+
+def with_holes(map, size="10"):
+    return pax(**{"GNU.sparse.map": map, "GNU.sparse.size": size})
+
+
+HEADERS = {
+    "negative size": header("README", size=-512),
+    "slightly negative size": header(size=-1),
+    "negative pax size": pax(size="-1536"),
+    "endless size": header("README", size=1 << 80),
+    "negative name": header(type=tarfile.GNUTYPE_LONGNAME, size=-512),
+    "long name": header("n" * (1 << 18) + ".txt"),
+    "long link": header("README", linkname="n" * (1 << 18)),
+    "long pax": pax(comment="n" * (1 << 18)),
+    "chain of names": header("n" * 200)[:1024] * 2000 + header(),
+    "global pax": b"".join(
+        tarfile.TarInfo.create_pax_global_header({f"k{n}": "v" * 50_000}) + header("README")
+        for n in range(3)
+    ),
+    "map of words": with_holes("a,b"),
+    "negative hole": with_holes("5,-3"),
+    "map past the end": with_holes("8,5"),
+    "large hole": with_holes("0,0", size=str(1 << 40)),
+}
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_no_header_is_trusted(tmp_path, name):
+    file = saved(tmp_path / "a.tar", header("a.txt") + HEADERS[name] + bytes(2048))
+    with pytest.raises(DataLossError):
+        read(Tar(), file)
+
+
+def test_a_sparse_file_has_zeros_in_its_holes(tmp_path):
+    holes = {"GNU.sparse.map": "4,2,10,0", "GNU.sparse.size": "10"}
+    content = header(format=tarfile.PAX_FORMAT, size=2, pax_headers=holes) + b"ab" + bytes(1534)
+    [sample] = read(Tar(), saved(tmp_path / "a.tar", content))
+    assert sample["txt"] == bytes(4) + b"ab" + bytes(4)
 
 
 @pytest.mark.filterwarnings("error")

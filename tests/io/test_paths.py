@@ -119,10 +119,9 @@ def test_a_folder_gives_its_data_files(filled, slash):
 
 
 @pytest.mark.parametrize("extra", ["_SUCCESS", "_committed_71", "_temporary/0/b"])
-def test_a_glob_warns_of_a_writers_own_files(filled, extra):
+def test_a_glob_leaves_out_a_writers_own_files(filled, extra):
     match = filled(extra, "_DSC1.jpg", "a")
-    with pytest.warns(UserWarning, match=f"matches {extra.split('/')[0]}, .*name the folder"):
-        assert match("/**") == sorted([extra, "_DSC1.jpg", "a"])
+    assert match("/**") == ["_DSC1.jpg", "a"]
     assert match("/*.jpg") == ["_DSC1.jpg"]
     assert match(f"/{extra}*") == [extra]
 

@@ -1,6 +1,7 @@
 """The CPUs and memory that this process may use, which a container makes less than the host's."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,9 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 def usable_memory(root: Path = Path("/")) -> int:
     """The machine's memory in bytes, or the limit of this process's cgroup if that is smaller."""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    physical = sys.maxsize
+    if hasattr(os, "sysconf"):  # which Windows lacks
+        physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limits = _limits(root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
     return min([physical, *(limit for [limit] in limits)])
 

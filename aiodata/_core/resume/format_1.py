@@ -9,7 +9,7 @@ import numpy as np
 from aiodata._core.plan.chunk import State
 from aiodata._core.plan.node import Junction, Node
 from aiodata._core.resume.state import SourcePosition, to_json
-from aiodata._io.remote import without_query
+from aiodata._io.urls import without_query
 from aiodata.errors import StateError
 
 _SETTINGS = {

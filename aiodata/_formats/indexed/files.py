@@ -4,9 +4,7 @@ import hashlib
 import operator
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -16,7 +14,13 @@ import numpy as np
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer, require
-from aiodata._formats.indexed.index import EXTRA, IndexStore, default_folder, refuse_compressed
+from aiodata._formats.indexed.index import (
+    EXTRA,
+    IndexStore,
+    content_checksum,
+    default_folder,
+    refuse_compressed,
+)
 from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
 from aiodata._formats.tfrecord import FRAMING
 from aiodata._io.download import Download
@@ -86,7 +90,7 @@ class IndexedFiles(Sequence[Any]):
         self._suits_kernel = is_local and self._store.format == "tfrecord"
         indexes = self._store.indexes(self._files)
         self._versions = [index.version for index in indexes]
-        self._has_warned = False
+        self._contents = [index.content for index in indexes]
         self._firsts = np.cumsum([0, *(len(index.numbers) - EXTRA for index in indexes)])
         self._numbers = np.empty(len(self) + EXTRA * len(indexes), "<i8")  # of all, end to end
         while indexes:  # each is freed as it is copied
@@ -157,8 +161,8 @@ class IndexedFiles(Sequence[Any]):
         """Records of one file."""
         file, layout = self._files[number], LAYOUTS[self._store.format]
         if is_url(file.location):
-            with replace(file, download=Download(self._versions[number])).open_ranges() as stream:
-                return layout.records(partial(_read_range, stream), file.path, starts, stops)
+            file = replace(file, download=Download(self._versions[number]))
+            return layout.records(file.read_at, file.path, starts, stops)
         descriptor = os.open(file.location, os.O_RDONLY)
         try:
             return layout.records(partial(os.pread, descriptor), file.path, starts, stops)
@@ -173,28 +177,11 @@ class IndexedFiles(Sequence[Any]):
         """Another time of writing may be harmless: a worker may have a copy of the file."""
         if [size, modified_ns] == self._versions[number][:2]:
             return
-        file, index = self._files[number], None
-        if size == self._versions[number][0]:
-            with suppress(DataLossError):
-                [index] = self._store.indexes([file])
-        if index is None or not np.array_equal(index.numbers, self._numbers_of(number)):
+        file = self._files[number]
+        if size != self._versions[number][0] or content_checksum(file) != self._contents[number]:
             problem = "the file has changed since it was indexed: make a new IndexedFiles"
             raise ChangedFileError(problem, file.path)
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"{file.path} has another time of writing than when it was indexed. Its records' "
-                "offsets and its first 64 KiB are the same, so reading goes on: start again if "
-                "its contents have changed",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-        self._versions[number] = index.version
-
-
-def _read_range(stream: Any, size: int, offset: int) -> bytes:
-    stream.seek(offset)
-    return stream.read(size)  # type: ignore[no-any-return]
+        self._versions[number] = [size, modified_ns]
 
 
 def _by_suffix(files: list[File]) -> str:

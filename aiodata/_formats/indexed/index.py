@@ -1,11 +1,13 @@
 """The index of one file, and the folder in which indexes are kept between runs.
 
-A stored index is a line of JSON that names its format and the version of the data, then
-little-endian int64s, then their CRC-32. One that does not match in any way is built again.
+A stored index is a line of JSON, then little-endian int64s, then their CRC-32. The line has the
+format, the version of the data, the limit that its records met, and a local file's own CRC-32.
+An index that does not match in any way is built again.
 """
 
 import hashlib
 import json
+import math
 import os
 import secrets
 import warnings
@@ -26,6 +28,7 @@ from aiodata.errors import DataLossError
 
 _FORMAT = 1
 _HEAD_BYTES = 1 << 16
+_MOST_HEADER_BYTES = 1 << 12
 _LOOKUPS_AT_ONCE = 16
 _QUIET_SECONDS = 2  # before a progress bar appears
 EXTRA = 2  # how many of an index's numbers are not a record's offset
@@ -36,6 +39,7 @@ Version = list[Any]  # the size and the time of the last write, or what stands f
 class Index(NamedTuple):
     version: Version
     numbers: Offsets  # a checksum of the file's start, each record's offset, and the file's size
+    content: int | None  # a checksum of all of a local file
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,26 @@ class IndexStore:
             return None
         try:
             with open(self._path(file), "rb") as stream:
-                if stream.readline() != self._header(version):
+                header = dict(json.loads(stream.readline(_MOST_HEADER_BYTES)))
+                if (header.get("aiodata index"), header.get("of")) != (_FORMAT, version):
                     return None
+                if os.fstat(stream.fileno()).st_size - stream.tell() > 8 * (version[0] + EXTRA) + 4:
+                    return None  # It has more records than the file has bytes.
                 body = memoryview(stream.read())
-        except OSError:
+            numbers = np.frombuffer(body[:-4], "<i8")
+            met_limit = header.get("max_record_bytes", math.inf) <= self.max_record_bytes
+        except (OSError, ValueError, TypeError, RecursionError):
             return None
-        if len(body) < 20 or body[-4:] != _checksum(body[:-4]):
+        if len(numbers) < EXTRA or body[-4:] != _checksum(body[:-4]):
             return None
-        return Index(version, np.frombuffer(body[:-4], "<i8"))
+        spans = np.diff(numbers[1:])  # of the records, with what lies between them
+        if numbers[1] < 0 or numbers[-1] != version[0] or spans.min(initial=1) < 1:
+            return None
+        if not met_limit and spans.max(initial=0) > self.max_record_bytes:
+            return None
+        if "content" not in header and not is_url(file.location):
+            return None
+        return Index(version, numbers, header.get("content"))
 
     def _build(self, file: File, version: Version, advance: Callable[[int], object]) -> Index:
         require(file.has_ranges(), f"the server of {file.path} does not serve ranges: download it")
@@ -89,23 +105,31 @@ class IndexStore:
             advance((last := int(starts.max(initial=reached))) - reached)
             reached = last
         numbers += version[0].to_bytes(8, "little")
+        content = None if is_url(file.location) else content_checksum(file)
         if _version(file)[:2] != version[:2]:
             raise DataLossError("the file changed while it was indexed", file.path)
+        header = {"aiodata index": _FORMAT, "of": version, "content": content}
+        line = json.dumps({**header, "max_record_bytes": self.max_record_bytes}) + "\n"
         try:
             with File(self._path(file), None).create() as stored:  # which appears whole
-                stored.writelines([self._header(version), numbers, _checksum(numbers)])
+                stored.writelines([line.encode(), numbers, _checksum(numbers)])
         except OSError as error:
             problem = f"cannot keep indexes in {self.folder} ({error.strerror})"
             warnings.warn(f"{problem}: pass another index_dir", RuntimeWarning, stacklevel=4)
-        return Index(version, np.frombuffer(numbers, "<i8"))
+        return Index(version, np.frombuffer(numbers, "<i8"), content)
 
     def _path(self, file: File) -> str:
         location = file.location if is_url(file.location) else os.path.realpath(file.location)
         name = hashlib.blake2b(os.fsencode(location), digest_size=16).hexdigest()
         return os.path.join(self.folder, f"{name}.{self.format}.index")
 
-    def _header(self, version: Version) -> bytes:
-        return json.dumps({"aiodata index": _FORMAT, "of": version}).encode() + b"\n"
+
+def content_checksum(file: File) -> int:
+    checksum = 0
+    with file.open() as stream:
+        while piece := stream.read(1 << 20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
 def default_folder() -> str:

@@ -4,8 +4,10 @@ import os
 import pickle
 import random
 import shutil
+import struct
 import tarfile
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import Mock
@@ -190,11 +192,38 @@ def test_a_change_while_it_is_in_use_is_an_error_but_a_touch_is_not(tmp_path, su
     records, path = IndexedFiles(write(tmp_path, suffix)), tmp_path / f"a.{suffix}"
     expected = records[3]
     os.utime(path, (0, 0))
-    with pytest.warns(RuntimeWarning, match="another time of writing"):
-        assert records[3] == expected
+    assert records[3] == expected
     path.write_bytes(FORMATS[suffix][1](range(20, 40)))
     with pytest.raises(DataLossError, match="has changed since it was indexed"):
         records[3]
+
+
+def test_an_edit_that_keeps_every_offset_is_an_error(tmp_path):
+    (path := tmp_path / "a.txt").write_text("old\n" * 20_000)
+    IndexedFiles(path)
+    records = IndexedFiles(path)  # from the stored index
+    path.write_text("old\n" * 19_999 + "new\n")
+    os.utime(path, (0, 0))
+    with pytest.raises(DataLossError, match="has changed since it was indexed"):
+        records[0]
+
+
+def test_a_stored_index_does_not_lift_the_limit(tmp_path):
+    (path := tmp_path / "a.txt").write_text("a\n" + "b" * 100 + "\n")
+    assert len(IndexedFiles(path)) == 2
+    with pytest.raises(DataLossError, match="max_record_bytes=50"):
+        IndexedFiles(path, max_record_bytes=50)
+
+
+@pytest.mark.parametrize("offsets", [[0, 1 << 40, 4], [0, 2, 1 << 40], [-5, 2, 4], [*range(99)]])
+def test_an_index_with_impossible_offsets_is_built_again(tmp_path, offsets):
+    (path := tmp_path / "a.txt").write_text("a\nb\n")
+    IndexedFiles(path, index_dir=tmp_path / "own")
+    [stored] = (tmp_path / "own").iterdir()
+    body = struct.pack(f"<{len(offsets) + 1}q", 0, *offsets)
+    line = stored.read_bytes().partition(b"\n")[0]
+    stored.write_bytes(line + b"\n" + body + struct.pack("<I", zlib.crc32(body)))
+    assert IndexedFiles(path, index_dir=tmp_path / "own")[:] == ["a", "b"]
 
 
 @pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 2}], ids=["loop", "threads"])

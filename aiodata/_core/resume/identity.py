@@ -1,0 +1,332 @@
+"""The identity of a plan with its functions and data, for whatever keeps a plan's output.
+
+A fingerprint leaves functions out, so that one can be mended before a restore. Stored output is
+only as good as the code that made it, so this follows each function to all that it uses.
+"""
+
+import dataclasses
+import datetime
+import hashlib
+import os
+import re
+import sys
+import sysconfig
+from argparse import Namespace
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from functools import partial
+from itertools import chain, islice
+from operator import attrgetter, itemgetter, methodcaller
+from pathlib import Path, PurePath
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from aiodata._core.calls.function import UserFunction
+from aiodata._core.plan.fingerprint import as_call, entry_of
+from aiodata._core.plan.node import Node
+from aiodata._core.resume.bytecode import MUTATORS, read_code
+from aiodata._elements.columns import Columns
+from aiodata._elements.tables import Table, as_indexable
+from aiodata._elements.tensors import is_tensor, torch
+from aiodata._io.urls import without_query
+from aiodata.errors import InvalidArgumentError
+
+# Of a larger collection or array, this much is looked at, in even steps.
+_MOST_ITEMS = 100_000
+_MOST_ROWS = 1024  # of a table
+_MOST_BYTES = 16 << 20
+
+# The fields of nodes that hold what the user gave. Those with a `UserFunction` count too.
+_GIVEN = {
+    "element",
+    "elements",
+    "function",
+    "generator",
+    "initial",
+    "iterable",
+    "setup",
+    "source",
+    "table",
+}
+_PLAIN = (
+    *(
+        type(None),
+        type(...),
+        int,
+        float,
+        complex,
+        str,
+        bytes,
+        range,
+        slice,
+        np.generic,
+        np.dtype,
+        PurePath,
+    ),
+    *(Decimal, Fraction, UUID, Enum, datetime.date, datetime.time, datetime.timedelta),
+)
+_PROTOCOLS = {
+    *("__call__", "__getitem__", "__getitems__", "__iter__", "__aiter__", "__next__", "__anext__"),
+    *("__len__", "read", "set_epoch"),
+}
+_SHARED_BY_CHANCE = (tuple, frozenset, re.Pattern, MethodType, BuiltinFunctionType)
+_CONSTRUCTORS = {"__init__", "__post_init__"}
+_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep)
+
+
+def identity(plan: Node) -> str:
+    """A hash that is the same in every process, until something that makes the output changes.
+
+    It covers the fingerprint, the data in memory, the paths and times of the files, and each
+    function's code, defaults and closure, with the globals, helpers and objects that it uses. Of
+    an installed library it has the names and public attributes, and no code. What a function itself
+    changes, such as a counter or a memo, is left out. Another minor version of Python changes it.
+
+    It may look at many files and much data, so call it on a thread.
+    """
+    return _hash(_Tour(skips_changed=True).through(plan))
+
+
+def held_iterators(plan: Node) -> list[object]:
+    """The iterators that a plan's functions and data refer to, which no pass makes anew."""
+    found = _Tour(skips_changed=False).through(plan)
+    objects = (leaf.value for leaf in found if isinstance(leaf, _Opaque))
+    return [value for value in objects if isinstance(value, Iterator | AsyncIterator)]
+
+
+def _hash(leaves: Iterable[Any]) -> str:
+    total = hashlib.blake2b(digest_size=16)
+    for leaf in leaves:
+        if isinstance(leaf, np.ndarray):
+            total.update(leaf.tobytes())
+        else:
+            text = f"{leaf:#x}" if type(leaf) is int else repr(leaf)  # `repr` limits the digits
+            total.update(f"{text}\0".encode(errors="backslashreplace"))
+    return total.hexdigest()
+
+
+@dataclasses.dataclass(repr=False)
+class _Opaque:
+    """An object that counts by the name of its class."""
+
+    value: object
+
+    def __repr__(self) -> str:
+        return type(self.value).__name__
+
+
+class _Tour:
+    """Takes a value apart, down to arrays and to values whose `repr` is the same everywhere."""
+
+    def __init__(self, skips_changed: bool) -> None:
+        self._skips_changed = skips_changed
+        self._seen: dict[int, tuple[int, object]] = {}  # it keeps them, so that no id is reused
+        self._names = set(_PROTOCOLS)  # that the code so far has used
+        self._changed: set[str] = set()  # those of them that it changes
+
+    def through(self, root: object) -> Iterator[Any]:
+        pending = [iter([root])]
+        while pending:
+            for value in pending[-1]:
+                if issubclass(type(value), (*_PLAIN, _Opaque)):
+                    yield value
+                elif type(value) is _Numbers:
+                    yield value.array
+                elif id(value) in self._seen:
+                    yield f"number {self._seen[id(value)][0]} again"
+                else:
+                    if not isinstance(value, _SHARED_BY_CHANCE):
+                        self._seen[id(value)] = len(self._seen), value
+                    pending.append(iter(self._parts(value)))
+                    break
+            else:
+                pending.pop()
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        match value:
+            case Node():
+                return chain.from_iterable(map(_of_node, value.walk()))
+            case UserFunction():
+                return [value.fn]
+            case FunctionType():
+                return self._of_function(value)
+            case partial():
+                return [value.func, value.args, value.keywords]
+            case MethodType():
+                return [value.__func__, value.__self__]
+            case BuiltinFunctionType() | MethodWrapperType():
+                skips = self._skips_changed and value.__name__ in MUTATORS
+                return [value.__name__, None if skips else value.__self__]
+            case staticmethod() | classmethod():
+                return [value.__func__]
+            case property():
+                return [value.fget]
+            case ModuleType():
+                return [value.__name__]
+            case type():
+                return chain([value.__name__], self._members(value, _CONSTRUCTORS))
+            case np.ndarray():
+                return _of_array(value)
+            case bytearray():
+                return [bytes(value)]
+            case attrgetter() | itemgetter() | methodcaller():
+                return [value.__reduce__()]
+            case re.Pattern():
+                return [value.pattern, value.flags]
+            case Columns():
+                return [value.arrays]
+            case _ if (table := _as_table(value)) is not None:
+                return [table.__getitems__(np.arange(0, len(table), 1 + len(table) // _MOST_ROWS))]
+            case list() | tuple() | deque():
+                return chain([_Opaque(value), len(value)], _some(value))
+            case set() | frozenset():
+                return ["set", *sorted(_hash(self.through(member)) for member in value)]
+            case dict():  # whose order may be that of a set
+                pairs = sorted(value.items(), key=lambda pair: _sort_key(pair[0]))
+                return chain(["dict", len(value)], _some(pairs))
+            case _ if is_tensor(value) and value.layout == torch().strided and not value.is_meta:
+                numbers = value.detach().flatten()[:: 1 + value.numel() * 8 // _MOST_BYTES].cpu()
+                is_short = numbers.is_floating_point() and numbers.element_size() < 4
+                return [*value.shape, (numbers.float() if is_short else numbers).numpy()]
+        return self._of_object(value)
+
+    def _of_function(self, function: Any) -> Iterator[Any]:
+        code = function.__code__
+        reading, is_library = read_code(code), _is_library(code.co_filename)
+        self._names |= reading.names
+        changed = reading.changed if self._skips_changed else frozenset()
+        if not is_library and code.co_name not in _CONSTRUCTORS:
+            self._changed |= changed
+        variables = dict(
+            zip(code.co_freevars, map(_in_cell, function.__closure__ or ()), strict=True)
+        )
+        if is_library:
+            yield code.co_name
+        else:
+            yield reading.steps
+            variables |= {name: function.__globals__.get(name) for name in reading.globals}
+            variables |= function.__kwdefaults__ or {}
+            arguments = reversed(code.co_varnames[: code.co_argcount])
+            variables |= zip(arguments, reversed(function.__defaults__ or ()), strict=False)
+        # Helpers come first, since they may change a variable that this function only reads.
+        for name in sorted(variables, key=lambda name: not callable(variables[name])):
+            if name not in changed and name not in self._changed:
+                yield (value := variables[name])
+                if isinstance(value, ModuleType) and not _is_library(vars(value).get("__file__")):
+                    yield from self._unchanged(vars(value), reading.names)
+
+    def _of_object(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        yield _Opaque(value)
+        yield from self._members(kind)
+        attributes = dict(getattr(value, "__dict__", {}))
+        for base in kind.__mro__:
+            slots = vars(base).get("__slots__", ())
+            attributes |= {name: getattr(value, name, None) for name in slots if name[:2] != "__"}
+        if isinstance(attributes.get("_node"), Node):  # a dataset
+            yield attributes["_node"]
+        elif "__wrapped__" in attributes:  # as under `functools.cache`
+            yield attributes["__wrapped__"]
+        elif isinstance(value, getattr(getattr(torch(), "nn", None), "Module", ())):
+            yield from (attributes[name] for name in ("_modules", "_parameters", "_buffers"))
+            yield from self._unchanged(attributes, _public(attributes))
+        elif _is_users(kind) or isinstance(value, SimpleNamespace | Namespace):
+            yield from self._unchanged(attributes, attributes)
+        elif kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
+            yield from self._unchanged(attributes, _public(attributes))
+        if callable(value):  # numpy's functions are all of a few classes
+            yield getattr(value, "__name__", None)
+
+    def _members(self, kind: type, also: Iterable[str] = ()) -> Iterator[Any]:
+        """The methods and constants of a user's class that the code so far may use."""
+        members: dict[str, Any] = {}
+        for base in filter(_is_users, reversed(kind.__mro__)):
+            members |= vars(base)
+        while used := members.keys() & self._names.union(also):
+            yield from self._unchanged({name: members.pop(name) for name in used}, used)
+
+    def _unchanged(self, values: Mapping[str, Any], names: Iterable[str]) -> Iterator[Any]:
+        for name in sorted(values.keys() & set(names)):
+            if name not in self._changed:
+                yield from (name, values[name])
+
+
+@dataclasses.dataclass
+class _Numbers:
+    """An array that counts by its bytes."""
+
+    array: Any
+
+
+def _of_node(node: Node) -> Iterator[Any]:
+    if node.optional:
+        return
+    yield as_call(entry_of(node))
+    for field in dataclasses.fields(node):
+        value = getattr(node, field.name)
+        if node.kind == "list_files" and field.name == "elements":
+            times = (os.path.isfile(path) and os.stat(path).st_mtime_ns for path in value)
+            yield from zip(map(without_query, value), times, strict=True)
+        elif value is not None and (field.name in _GIVEN or isinstance(value, UserFunction)):
+            yield value
+
+
+def _of_array(array: Any) -> Iterable[Any]:
+    most = _MOST_ITEMS if array.dtype.hasobject else _MOST_BYTES // max(1, array.itemsize)
+    some = np.asarray(array).flat[:: 1 + array.size // most]
+    contents = some.tolist() if array.dtype.hasobject else _Numbers(some)
+    return [array.dtype, array.shape, contents, getattr(array, "mask", None)]
+
+
+def _as_table(value: Any) -> Table | None:
+    """The rows of a frame or a series."""
+    with suppress(InvalidArgumentError):
+        is_series = type(value).__name__ == "Series" and hasattr(value, "to_frame")
+        if isinstance(table := as_indexable(value.to_frame() if is_series else value), Table):
+            return table
+    return None
+
+
+def _some(items: Any) -> Iterable[Any]:
+    return islice(items, 0, None, 1 + len(items) // _MOST_ITEMS)
+
+
+def _sort_key(key: object) -> str:
+    return repr(key) if isinstance(key, _PLAIN) else ""
+
+
+def _in_cell(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the variable has no value yet
+        return None
+
+
+def _public(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith("_")]
+
+
+def _is_library(path: str | None) -> bool:
+    return not path or path.startswith((*_LIBRARIES, "<frozen")) or f"-packages{os.sep}" in path
+
+
+def _is_users(kind: type) -> bool:
+    """A class that came to a worker by value has no module there."""
+    module = sys.modules.get(kind.__module__)
+    if module is None or kind.__module__ == "__main__":
+        return True
+    return not _is_library(getattr(module, "__file__", None))

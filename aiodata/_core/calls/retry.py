@@ -1,12 +1,17 @@
 """When to try again, and after how long."""
 
+import asyncio
 import logging
 import random
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from aiodata._checks import check_integer, require
 from aiodata._core.calls.failures import is_end
 from aiodata._core.monitor.meter import Meter
+
+T = TypeVar("T")
 
 _log = logging.getLogger("aiodata")
 _random = random.SystemRandom()  # so that processes that are seeded alike still spread out
@@ -67,18 +72,50 @@ def check_retry(retry: object) -> None:
 
 
 class Backoff:
-    """Counts the failures in a row of one piece of work."""
+    """Makes attempts at one piece of work. Errors that are `final` get no other attempt.
 
-    def __init__(self, retry: Retry | None, meter: Meter | None = None) -> None:
-        self._retry, self._meter = retry, meter
+    An attempt that makes progress before it fails may set `failures` back to 0.
+    """
+
+    def __init__(
+        self,
+        retry: Retry | None,
+        meter: Meter | None = None,
+        final: tuple[type[Exception], ...] = (),
+    ) -> None:
+        self._retry, self._meter, self._final = retry, meter, final
         self.failures = 0
+
+    async def call(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        sleep: Callable[[float], Awaitable[object]] | None = None,
+    ) -> T:
+        """The result of the first attempt that succeeds, or the error of the last."""
+        self.failures = 0
+        while True:
+            try:
+                return await attempt()
+            except Exception as error:
+                delay = self.delay_after(error)
+            await (sleep or asyncio.sleep)(delay)
+
+    def call_blocking(self, attempt: Callable[[], T], sleep: Callable[[float], object]) -> T:
+        """`call`, for a thread."""
+        self.failures = 0
+        while True:
+            try:
+                return attempt()
+            except Exception as error:
+                delay = self.delay_after(error)
+            sleep(delay)
 
     def delay_after(self, error: Exception) -> float:
         """The wait before the next attempt. Raises `error` if there is to be none."""
         retry, self.failures = self._retry, self.failures + 1
         if not retry or self.failures >= retry.attempts:
             raise error
-        if is_end(error) or not isinstance(error, retry.on):
+        if is_end(error) or isinstance(error, self._final) or not isinstance(error, retry.on):
             raise error
         if self._meter is not None:
             self._meter.retries += 1

@@ -1,6 +1,6 @@
 """Retries and timeouts around a map's calls."""
 
-import asyncio
+from functools import partial
 from typing import Any
 
 from aiodata._core.calls.failures import StageFailure, time_limit
@@ -40,12 +40,8 @@ def with_policy(
 
     @engine_side
     async def call(element: Any) -> Any:
-        backoff = Backoff(retry, meter)
-        while True:
-            try:
-                return await attempt(element)
-            except Exception as error:
-                retry_delay = backoff.delay_after(error)
-            await asyncio.sleep(retry_delay)
+        return await Backoff(retry, meter).call(partial(attempt, element))
 
-    return UserFunction(call, "map_func", spread=False)
+    governed = UserFunction(call, "map_func", spread=False)
+    governed.guard.enabled = function.guard.enabled
+    return governed

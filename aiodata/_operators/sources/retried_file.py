@@ -1,8 +1,9 @@
 """A remote file that retries by itself, from the byte at which a request failed."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from aiodata._core.calls.retry import Backoff, Retry
 from aiodata._core.monitor.meter import Meter
@@ -10,6 +11,8 @@ from aiodata._io.download import Download, Source
 from aiodata._io.file import File
 from aiodata._io.pieces import Pieces
 from aiodata.errors import AiodataError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class RetriedFile(File):
         return cls(*stored, retry, meter, download=file.download)
 
     def _source(self, compression: str | None) -> Source:
-        return _RetriedSource(super()._source(compression), Backoff(self.retry, self.meter))
+        backoff = Backoff(self.retry, self.meter, final=(AiodataError, CancelledError))
+        return _RetriedSource(super()._source(compression), backoff)
 
 
 class _RetriedSource:
@@ -40,24 +44,20 @@ class _RetriedSource:
         return self._ask(self._source.size_if_seekable)
 
     def pieces(self, start: int, stop: int | None = None) -> Pieces:
-        while True:
-            try:
-                for piece in filter(None, self._source.pieces(start, stop)):
-                    start, self._backoff.failures = start + len(piece), 0
-                    yield piece
-                return
-            except Exception as error:
-                self._wait_after(error)
+        opened: Pieces | None = None
 
-    def _ask(self, question: Callable[[], int | None]) -> int | None:
-        while True:
+        def next_piece() -> bytes | None:
+            nonlocal opened
+            opened = opened or self._source.pieces(start, stop)
             try:
-                return question()
-            except Exception as error:
-                self._wait_after(error)
+                return next(filter(None, opened), None)
+            except Exception:
+                opened = None
+                raise
 
-    def _wait_after(self, error: Exception) -> None:
-        if isinstance(error, AiodataError):  # which no other attempt would mend
-            raise error
-        self.download.check_cancelled()
-        self.download.sleep(self._backoff.delay_after(error))
+        while piece := self._ask(next_piece):
+            start += len(piece)
+            yield piece
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        return self._backoff.call_blocking(question, self.download.sleep)

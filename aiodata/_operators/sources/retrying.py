@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from aiodata._core.calls.retry import Backoff, Retry
-from aiodata._core.plan.chunk import Chunks, State, constant
+from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
 from aiodata._core.runtime.context import Context
 from aiodata.errors import InvalidArgumentError, StateError
 
@@ -16,19 +16,25 @@ def retrying(
     """The chunks of `read(state)`, and after a failure those from the last chunk's state."""
 
     async def chunks() -> Chunks:
-        backoff, reached = Backoff(retry, ctx.meter), constant(state)
-        while True:
-            attempt = ctx.own(read(reached()))
+        backoff = Backoff(retry, ctx.meter, final=(StateError, InvalidArgumentError))
+        reached = constant(state)
+        opened: Chunks | None = None
+
+        async def next_chunk() -> Chunk | None:
+            nonlocal opened
+            opened = opened or ctx.own(read(reached()))
             try:
-                async for chunk in attempt:
-                    reached, backoff.failures = chunk.end, 0
-                    yield chunk
-                return
-            except (StateError, InvalidArgumentError):  # which no other attempt would mend
+                return await anext(opened, None)
+            except Exception:
+                ctx.disown(opened)
+                opened = None
                 raise
-            except Exception as error:
-                delay = backoff.delay_after(error)
-            ctx.disown(attempt)
-            await ctx.poll(partial(asyncio.sleep, delay))
+
+        async def sleep(seconds: float) -> None:
+            await ctx.poll(partial(asyncio.sleep, seconds))
+
+        while (chunk := await backoff.call(next_chunk, sleep)) is not None:
+            reached = chunk.end
+            yield chunk
 
     return chunks() if retry else read(state)

@@ -13,14 +13,13 @@ from aiodata._elements.nest import (
     is_dict_of_arrays,
     leaves,
     map_leaves,
-    map_parts,
     rebuild,
     zip_leaves,
 )
+from aiodata._elements.snapshot import snapshot
 from aiodata._elements.tensors import is_plain_tensor, is_tensor, torch
 
 Items = Sequence[Any]  # a list, a range or Columns
-IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 PLAIN_ARRAYS = (np.ndarray, np.memmap)  # a memmap differs only in where its data lies
 LARGE_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to copy twice
 
@@ -123,33 +122,24 @@ def read_only(value: Any) -> Any:
 
 def protected(element: Any) -> Any:
     """A copy or a read-only view, so that downstream code cannot change an element that is kept."""
-    if isinstance(element, IMMUTABLE):
-        return element
-    nest = map_parts(protected, element)
-    return _protect_leaf(element) if nest is element else nest
+    return snapshot(element, _protect_leaf)
 
 
 def _protect_leaf(leaf: Any) -> Any:
     if type(leaf) in PLAIN_ARRAYS:
-        if leaf.dtype == object and not are_immutable(leaf.flat):
-            leaf = objects(list(map(protected, leaf.flat))).reshape(leaf.shape)
         return read_only(leaf)
-    if type(leaf) is list:
-        return leaf.copy() if are_immutable(leaf) else list(map(protected, leaf))
+    if isinstance(leaf, np.generic):
+        return leaf
     if isinstance(leaf, np.ndarray):  # a view would share what the subclass adds, such as a mask
         return leaf if leaf is np.ma.masked else read_only(fresh_copy(leaf))
-    if isinstance(leaf, list | set | bytearray) or hasattr(leaf, "__array__"):
+    if isinstance(leaf, set | bytearray) or hasattr(leaf, "__array__"):
         return fresh_copy(leaf)  # none of these can be made read-only
     return leaf
 
 
-def are_immutable(values: Iterable[Any]) -> bool:
-    return all(issubclass(kind, IMMUTABLE) for kind in set(map(type, values)))
-
-
 def protected_items(items: Items) -> Items:
     if isinstance(items, Columns):
-        return items.map(_protect_leaf, len(items))
+        return items.map(protected, len(items))
     return list(map(protected, items))
 
 

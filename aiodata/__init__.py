@@ -2,6 +2,7 @@
 
 from aiodata import queues
 from aiodata._checks import AUTOTUNE
+from aiodata._core.calls.buffers import no_copy
 from aiodata._core.calls.retry import Retry
 from aiodata._core.monitor.stats import SourceStats, StageStats, Stats
 from aiodata._core.plan.node import INFINITE, UNKNOWN
@@ -82,6 +83,7 @@ __all__ = [
     "encode_example",
     "encode_sequence_example",
     "merge_states",
+    "no_copy",
     "parse_example",
     "parse_sequence_example",
     "parse_single_example",

@@ -1,13 +1,12 @@
 """Running a stream to its end: into a function or a value."""
 
 import itertools
-import warnings
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, TypeVar
 
 from aiodata._checks import check_tunable, require
-from aiodata._core.calls.failures import STOP_ITERATION, is_end, stop_in
+from aiodata._core.calls.failures import is_end
 from aiodata._core.calls.function import UserFunction, then
 from aiodata._core.calls.retry import Retry
 from aiodata._core.concurrency.interrupt import Interrupt, interruptible
@@ -105,8 +104,6 @@ async def _call_until(stop: Interrupt, consumer: Consumer, fn: Callable[[Any], A
     except Exception as error:
         if not is_end(error):
             raise
-        if isinstance(stop_in(error), StopIteration):
-            warnings.warn(f"for_each: {STOP_ITERATION}", RuntimeWarning, stacklevel=4)
 
 
 class _RunAsSource(MessageSource[Any]):

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from aiodata._core.plan.node import Node
 
 _NOTE = "raised in aiodata "
-STOP_ITERATION = "StopIteration ended the data here; raise OutOfRangeError if that is meant"
 
 Ending = BaseException | type[StopAsyncIteration]
 
@@ -23,9 +22,16 @@ def is_end(error: BaseException) -> bool:
     return stop_in(error) is not None
 
 
-def warn_of_end(error: BaseException, node: Node) -> None:
-    if isinstance(stop_in(error), StopIteration):
-        node.warn(STOP_ITERATION)
+def as_error(error: BaseException) -> BaseException:
+    """A stray `StopIteration` becomes a `RuntimeError`, as it does when it leaves a generator.
+
+    It would otherwise pass for the end of whichever loop it reached.
+    """
+    if not isinstance(error, StopIteration):
+        return error
+    failure = RuntimeError("a function raised StopIteration: OutOfRangeError ends the data")
+    failure.__cause__ = error
+    return failure
 
 
 def annotate(error: BaseException, node: Node, index: int) -> None:
@@ -43,7 +49,7 @@ def unless_cancelled(error: BaseException) -> BaseException:
     if isinstance(error, GeneratorExit):
         raise error
     if not isinstance(error, asyncio.CancelledError):
-        return error
+        return as_error(error)
     task = asyncio.current_task()
     if task is None or task.cancelling():
         raise error
@@ -61,10 +67,10 @@ def ending_of(error: BaseException) -> Ending:
 
 
 def stop_in(error: BaseException) -> BaseException | None:
-    # Python wraps both exceptions when they leave a generator or a coroutine.
+    # Python wraps it when it leaves an async generator.
     if type(error) is RuntimeError and " raised Stop" in str(error) and error.__cause__:
         error = error.__cause__
-    return error if isinstance(error, StopIteration | StopAsyncIteration) else None
+    return error if isinstance(error, StopAsyncIteration) else None
 
 
 @asynccontextmanager

@@ -12,15 +12,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from aiodata._core.calls.buffers import PLAIN
-from aiodata._core.calls.failures import stop_in
-from aiodata._core.calls.history import ReusedBufferError
+from aiodata._core.calls.failures import as_error, stop_in
+from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.calls.reuse import ReuseGuard
 from aiodata._core.concurrency.bridge import on_caller
 from aiodata._core.monitor.meter import Timing
 from aiodata._core.processes import portable
 from aiodata._elements.columns import Items
 from aiodata._elements.size import nbytes
+from aiodata._elements.snapshot import PLAIN
 from aiodata.errors import InvalidArgumentError
 
 _LONGEST_STRIDE = 256  # calls between two looks at the clock and at the size of a result
@@ -67,22 +67,20 @@ class UserFunction:
         self._spread_sizes = _spread_sizes(fn) if spread else range(0)
         self.guard = ReuseGuard()
         self.most_bytes = sys.maxsize  # of results, at which `call_each` stops
-        self._parallel = False
+        self.parallel = False
 
     def for_stage(self, most_bytes: int, parallel: bool = False) -> Self:
         """A copy for one opening of a stage. With `parallel`, threads may call it at once."""
         function = copy.copy(self)
         function.guard = ReuseGuard(self.guard.enabled)
-        function.most_bytes, function._parallel = most_bytes, parallel
+        function.most_bytes, function.parallel = most_bytes, parallel
         return function
 
-    def bound_to(self, first: Any, worker: int | None = None) -> Self:
-        """A copy that passes `first` before each element. Only `worker` calls it, if given."""
+    def bound_to(self, first: Any) -> Self:
+        """A copy that passes `first` before each element."""
         function = copy.copy(self)
         function.fn = functools.partial(self.fn, first)
         function._spread_sizes = self._spread_sizes[:-1]
-        function.guard = copy.copy(self.guard)
-        function.guard.worker = worker
         return function
 
     @property
@@ -111,26 +109,26 @@ class UserFunction:
         outcome, plain = Outcome(results, slow_calls=slow_calls), None
         fn, remaining, stride, expected = self.direct, iter(items), 1, 0
         longest, room = _LONGEST_STRIDE, self.most_bytes
-        protect, caller = self.guard.protect, self.caller()
+        unshared, append = self.guard.unshared, results.append
         started = now = perf_counter()
+        began = started if self.parallel else None
         try:
             while len(results) == expected and now <= started + seconds and room >= 0:
                 for element in islice(remaining, stride):
-                    result = fn(element)
-                    if type(result) is not plain:
-                        if hasattr(type(result), "__await__"):
-                            outcome.pending = result
-                            break
-                        if type(result) not in PLAIN:
-                            results.append(result)
-                            del result  # the guard counts references
-                            protect(results, element, caller)
-                            longest = _LONGEST_OBJECT_STRIDE
-                            continue
-                        plain = type(result)
-                        if isinstance(result, str | bytes):
+                    append(fn(element))
+                    if (kind := type(results[-1])) is plain:
+                        continue
+                    if hasattr(kind, "__await__"):
+                        outcome.pending = results.pop()
+                        break
+                    if kind in PLAIN:
+                        plain = kind
+                        if issubclass(kind, str | bytes):
                             longest = min(longest, _LONGEST_TEXT_STRIDE)
-                    results.append(result)
+                    else:
+                        append(unshared(results.pop(), element, began))
+                        began = began and perf_counter()
+                        longest = _LONGEST_OBJECT_STRIDE
                 if results and type(results[-1]) is not int:
                     room -= stride * nbytes(results[-1])
                 # Reading the clock costs as much as a quick call, so those go in strides.
@@ -144,13 +142,9 @@ class UserFunction:
         except ReusedBufferError:
             raise
         except Exception as error:
-            outcome.error = error
+            outcome.error = as_error(error)
         outcome.seconds = perf_counter() - started
         return outcome
-
-    def caller(self) -> int | None:
-        """This thread or worker, if others may be calling the function too."""
-        return self.guard.owner() if self._parallel else None
 
     def call_timed(self, items: Items, seconds: float) -> Outcome:
         """`call_each`, with the CPU time that it took."""

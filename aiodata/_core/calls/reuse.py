@@ -1,28 +1,33 @@
 """Protecting results from a function or generator that writes each one into the same buffer.
 
 Stages read ahead, so the next call would change a result that is still on its way downstream.
-Reference counts show which parts of a result its maker can still reach. Small ones are copied.
-Large ones are mostly constants or views of a dataset, so those are copied only if they change.
+Reference counts show which parts of a result its maker can still reach, and those are copied.
 """
 
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import count
 from sys import getrefcount
-from threading import get_ident
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from aiodata._core.calls import buffers
-from aiodata._core.calls.buffers import CONTAINERS, FLAT, ONE_OWNER, PLAIN, VIEWS
-from aiodata._core.calls.history import QUICK, THOROUGH, History
-from aiodata._elements.nest import children
+from aiodata._core.calls.buffers import (
+    NOT_COPIED,
+    ONE_OWNER,
+    VIEWS,
+    memory_id,
+    owns_its_memory,
+    view_may_change,
+)
+from aiodata._core.calls.races import Races
+from aiodata._elements.nest import children, rebuild
+from aiodata._elements.snapshot import BUFFERS, PLAIN, are_plain, copy_buffer, snapshot
+from aiodata._elements.tensors import is_plain_tensor
 
-_DEEPEST = 6  # levels of a nest, which may contain itself
-_LONG = 64  # parts, from which a container is judged by a sample
-_OWN_MEMORY = (type(None), bytes)  # the types of an array's `base` that nobody else can write to
-_ONE_OWNER_IN_LOOP = next(getrefcount(part) for part in [object()])  # it varies with the release
+_CONTAINERS = (dict, tuple, list, deque)
+_END = object()
 
 
 class ReuseGuard:
@@ -30,138 +35,150 @@ class ReuseGuard:
 
     def __init__(self, enabled: bool = True) -> None:
         self.enabled = enabled
-        self.worker: int | None = None  # that of `map(setup=)`, which moves between threads
-        # For each place in the nest: one for each owner, and one across parallel calls.
-        self._histories: dict[tuple[int, int | None], History] = defaultdict(History)
+        self._races = Races()
 
-    def owner(self) -> int:
-        """The thread or worker that is calling, which may have buffers of its own."""
-        return get_ident() if self.worker is None else self.worker
+    def unshared(self, result: Any, given: Any = None, began: float | None = None) -> Any:
+        """The result, with a copy of each part that a later call could change.
 
-    def protect(self, results: list[Any], given: Any = None, caller: object = None) -> None:
-        """Make `results[-1]` safe from later calls. The list must hold our only reference to it.
-
-        `given` is the call's input. `caller` is its thread or task, if calls may overlap.
+        Pass the call itself, as in `unshared(fn(x), x)`: a variable that holds the result costs a
+        needless copy. `given` is the call's input, which is safe already. `began` is the
+        `perf_counter()` at its start, if calls may overlap.
         """
-        if type(results[-1]) in PLAIN or results[-1] is given or not self.enabled:
-            return
-        shared = getrefcount(results[-1]) > ONE_OWNER
-        if shared or not _is_new(results[-1], given, _DEEPEST):
-            results[-1] = self._safe(results[-1], shared, given, caller, 0)
+        kind = type(result)
+        if kind in PLAIN or result is given or not self.enabled:
+            return result
+        holder = [result]
+        del result  # a container's reference counts alike on every release of Python
+        if getrefcount(holder[0]) <= ONE_OWNER and _is_simple(holder[0], kind):
+            return holder[0]
+        copier = _Copier(given)
+        safe = copier.part(holder, 0)
+        if began is not None and copier.copied:
+            self._races.check(copier.copied, began, perf_counter())
+        return safe
 
-    def _safe(self, value: Any, shared: bool, given: Any, caller: object, place: int) -> Any:
-        """`value` or a copy. `place` numbers its path in the nest, with a byte for each level."""
-        if value is given or place >> 8 * _DEEPEST:
-            return value
-        if type(value) in CONTAINERS and len(value) <= _LONG and _is_flat(value):  # a usual row
-            if type(value) is tuple or not shared:
-                return value
-            if caller is None and type(given) in PLAIN:
-                return value.copy()
-        parts, owners = None, ONE_OWNER
-        if isinstance(value, VIEWS):
-            shared = buffers.view_may_change(value, shared)
-        elif isinstance(value, CONTAINERS):
-            parts = None if len(value) > _LONG and _is_flat(value) else value
-        elif _is_record(value):
-            parts, owners = children(value), ONE_OWNER + 1
-        elif buffers.is_tensor(value):
-            shared = shared or not buffers.owns_its_memory(value)
-        elif not isinstance(value, FLAT):
-            shared = isinstance(value, np.void)
-        if shared and _is_part_of(value, given, _DEEPEST):
-            return value
-        copied = {}
-        if parts is not None:
-            for index, key in enumerate(
-                list(parts) if isinstance(parts, dict) else range(len(parts))
-            ):
-                if type(parts[key]) not in PLAIN:
-                    reachable = shared or getrefcount(parts[key]) > owners
-                    inner = (place << 8) + 1 + index % 255
-                    safe = self._safe(parts[key], reachable, given, caller, inner)
-                    if safe is not parts[key]:
-                        copied[key] = safe
-        mutable = shared and not isinstance(value, tuple)
-        large = mutable and parts is None and buffers.is_large(value)
-        if (mutable and self._needs_copy(value, large, caller, place)) or copied:
-            return buffers.copy_with(value, copied)
-        return value
 
-    def _needs_copy(self, value: Any, large: bool, caller: object, place: int) -> bool:
-        """For a value that its maker can still reach. Raises if it is too late for a copy."""
-        if caller is not None:
-            self._histories[place, None].check(value, QUICK if large else THOROUGH, caller)
-        return not large or self._histories[place, self.owner()].needs_copy(value)
+unshared = ReuseGuard().unshared  # for calls that never overlap, which leave nothing in the guard
+
+
+def unshared_first(pair: tuple[Any, ...]) -> tuple[Any, Any]:
+    """`unshared` for the element of a source's `(element, token)`. The token stays as it is."""
+    holder = list(pair)
+    del pair
+    return unshared(holder.pop(0)), holder[0]
 
 
 def guarded(iterable: Iterable[Any]) -> Iterator[Any]:
     """The elements of a user's iterable, each safe from the next. Closing is passed on."""
-    guard, iterator = ReuseGuard(type(iterable) not in (list, tuple)), iter(iterable)
+    if type(iterable) in (list, tuple):
+        yield from iterable
+        return
+    iterator = iter(iterable) if isinstance(iterable, Iterable) else _by_index(iterable)
     try:
-        for element in iterator:
-            if type(element) in PLAIN:
-                yield element
-            else:
-                results = [element]
-                del element
-                guard.protect(results)
-                yield results.pop()
+        while (element := unshared(next(iterator, _END))) is not _END:
+            yield element
+            del element  # or it would stay in memory while the next one is made
     finally:
         if hasattr(iterator, "close"):
             iterator.close()
 
 
-def _is_new(value: Any, given: Any, depth: int) -> bool:
-    """A quick test for the usual results, given a value that its maker does not hold.
+def _by_index(sequence: Any) -> Iterator[Any]:
+    """`iter` would also take a stray `StopIteration` from `__getitem__` for the end."""
+    try:
+        for index in count():
+            yield sequence[index]
+    except IndexError:
+        return
 
-    True if each part of it is just as new, or is a part of the input.
-    """
-    kind = type(value)
+
+def _is_simple(value: Any, kind: type) -> bool:
+    """A quick test for the usual results, which hold nothing that could be shared."""
     if kind is np.ndarray:
-        return type(value.base) in _OWN_MEMORY or not buffers.view_may_change(value, False)
-    if kind not in CONTAINERS:
-        return buffers.is_tensor(value) and buffers.owns_its_memory(value)
-    if len(value) > _LONG:
-        return _is_flat(value)
-    for part in value.values() if kind is dict else value:
-        if type(part) in PLAIN:
-            continue
-        if getrefcount(part) > _ONE_OWNER_IN_LOOP:
-            if not _is_field_of(part, given):
-                return False
-        elif not (depth and _is_new(part, given, depth - 1)):
-            return False
-    return True
+        return value.base is None
+    return kind in _CONTAINERS and are_plain(value.values() if kind is dict else value)
 
 
-def _is_field_of(value: Any, given: Any) -> bool:
-    if type(given) in (tuple, dict) and len(given) <= _LONG:
-        for field in given.values() if type(given) is dict else given:
-            if field is value:
+class _Copier:
+    """Copies what is shared in one result."""
+
+    def __init__(self, given: Any) -> None:
+        self.copied: list[Any] = []  # the originals
+        self._given_ids: set[int] = set()
+        self._given_level: list[Any] = [] if type(given) in PLAIN else [[given]]
+
+    def part(self, holder: Any, key: Any, owners: int = ONE_OWNER) -> Any:
+        """A safe `holder[key]`, where nobody else can reach `holder`."""
+        shared, value = getrefcount(holder[key]) > owners, holder[key]
+        if not shared:
+            if isinstance(value, VIEWS):
+                shared = view_may_change(value, False)
+            elif isinstance(value, _CONTAINERS) or _is_record(value):
+                return self._with_safe_parts(value)
+            else:
+                shared = not owns_its_memory(value) if is_plain_tensor(value) else _is_row(value)
+        return snapshot(value, copy_buffer, self._keeps) if shared else value
+
+    def _with_safe_parts(self, value: Any) -> Any:
+        is_record = not isinstance(value, _CONTAINERS)
+        parts: Any = children(value) if is_record else value
+        if are_plain(parts.values() if isinstance(parts, dict) else parts):
+            return value
+        copies: dict[Any, Any] = {}
+        for key in parts if isinstance(parts, dict) else range(len(parts)):
+            if type(parts[key]) not in PLAIN:
+                safe = self.part(parts, key, ONE_OWNER + is_record)
+                if safe is not parts[key]:
+                    copies[key] = safe
+        if isinstance(value, tuple):
+            if not copies or children(value) is None:
+                return value
+            return rebuild(value, [copies.get(index, part) for index, part in enumerate(value)])
+        for key, safe in copies.items():
+            if is_record:
+                object.__setattr__(value, key, safe)
+            else:
+                value[key] = safe
+        return value
+
+    def _keeps(self, value: Any) -> bool:
+        """Whether a value that its maker can reach goes uncopied all the same."""
+        if id(value) in self._given_ids:
+            return True
+        if isinstance(value, VIEWS) or is_plain_tensor(value):
+            if isinstance(value, VIEWS) and not view_may_change(value, True):
                 return True
-    return value is given
+            number = memory_id(value)
+            kept = self._was_given(number) or number in NOT_COPIED
+        elif isinstance(value, _CONTAINERS + BUFFERS) or _is_record(value):
+            kept = self._was_given(id(value))
+        else:
+            return True
+        if not kept:
+            self.copied.append(value)
+        return kept
+
+    def _was_given(self, number: int) -> bool:
+        """Looks for a `memory_id` in the input, one level at a time, since most are at the top."""
+        while number not in self._given_ids and self._given_level:
+            level = [part for value in self._given_level for part in _parts(value)]
+            self._given_level = [part for part in level if id(part) not in self._given_ids]
+            self._given_ids.update(map(id, level), map(memory_id, level))
+        return number in self._given_ids
 
 
-def _is_part_of(value: Any, given: Any, depth: int) -> bool:
-    """Whether it came in with the input, which upstream has already made safe."""
-    if value is given or not depth or type(given) in PLAIN:
-        return value is given
-    if isinstance(given, np.ndarray):
-        memory = buffers.as_array(value)
-        return memory is not None and np.may_share_memory(memory, given)
-    parts = (children(given) or {}).values()
-    return any(_is_part_of(value, part, depth - 1) for part in islice(parts, _LONG))
-
-
-def _is_flat(container: Any) -> bool:
-    """Whether it holds plain values. A long one is judged by its two ends."""
-    values = container.values() if isinstance(container, dict) else container
-    if len(values) <= _LONG:
-        return PLAIN.issuperset(map(type, values))
-    return type(next(iter(values))) in PLAIN and type(next(reversed(values))) in PLAIN
+def _parts(value: Any) -> list[Any]:
+    """Those parts of a nest or a list that can change."""
+    parts = value if type(value) in (list, tuple) else (children(value) or {}).values()
+    return [] if are_plain(parts) else [part for part in parts if type(part) not in PLAIN]
 
 
 def _is_record(value: Any) -> bool:
     """A dataclass that is compared by value, so that a copy is as good as the original."""
-    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "eq", False))
+    compared = getattr(getattr(type(value), "__dataclass_params__", None), "eq", False)
+    return compared and children(value) is not None
+
+
+def _is_row(value: Any) -> bool:
+    """A row of a structured array is a view of it."""
+    return isinstance(value, np.void)

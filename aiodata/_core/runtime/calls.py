@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from time import perf_counter
 from typing import Any
 
-from aiodata._core.calls.failures import annotate, is_end, unless_cancelled, warn_of_end
+from aiodata._core.calls.failures import annotate, is_end, unless_cancelled
 from aiodata._core.calls.function import UserFunction, discard, resolved
 from aiodata._core.concurrency.bridge import on_caller
 from aiodata._core.concurrency.host import TURN
@@ -62,6 +62,7 @@ async def _calls(
 ) -> Calls:
     index, most, memory = 0, 1, ctx.resources.memory
     function = function.for_stage(memory.chunk_bytes())
+    unshared = function.guard.unshared
     memory.producers += 1
     try:
         async for chunk in chunks:
@@ -92,17 +93,15 @@ async def _calls(
                 if outcome.pending is not None:
                     try:
                         started = perf_counter()
-                        results = [await on_caller(outcome.pending)]
+                        results = [unshared(await on_caller(outcome.pending), chunk.items[start])]
                         ctx.meter.timings.append((perf_counter() - started, 1))
                     except BaseException as raised:
                         error = unless_cancelled(raised)
                     else:
-                        function.guard.protect(results, chunk.items[start])
                         yield chunk.slice(start, start + 1), results
                         start += 1
                 if error is not None:
                     if is_end(error):
-                        warn_of_end(error, ctx.node)
                         return
                     failed = chunk.slice(start, start + 1)
                     yield await skip_or_raise(ctx, failed, index + start, error, on_error), []

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
-from aiodata._core.calls.failures import annotate, is_end, unless_cancelled, warn_of_end
+from aiodata._core.calls.failures import annotate, is_end, unless_cancelled
 from aiodata._core.concurrency.host import Host, LoopThread
 from aiodata._core.concurrency.interrupt import RECANCEL, Interrupt, Watch
 from aiodata._core.concurrency.threads import Threads
@@ -369,7 +369,6 @@ class Input:
             return error
         error = unless_cancelled(error)
         if is_end(error):
-            warn_of_end(error, self._ctx.node)
             return StopAsyncIteration()
         annotate(error, self._ctx.node, self._ctx.meter.elements)
         return error

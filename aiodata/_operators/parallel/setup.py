@@ -32,7 +32,7 @@ class Worker:
     def load(self, function: UserFunction) -> None:
         if not self._results:
             self._results.append(_call_setup(self._setup, self.index))
-        self.function, self._bound = function, function.bound_to(self._results[0], self.index)
+        self.function, self._bound = function, function.bound_to(self._results[0])
 
     def call(self, items: Items, seconds: float) -> Outcome:
         outcome = self._bound.call_timed(items, seconds)
@@ -129,7 +129,7 @@ def _call_setup(setup: Callable[[int], Any], index: int) -> Any:
     try:
         return setup(index)
     except Exception as error:
-        if is_end(error):  # which must not pass for the end of the data
+        if is_end(error) or isinstance(error, StopIteration):  # neither may end the data
             raise RuntimeError("setup failed") from error
         raise
 

@@ -9,7 +9,7 @@ from time import perf_counter
 
 from aiodata._core.calls.failures import StageFailure, unless_cancelled
 from aiodata._core.calls.function import Outcome
-from aiodata._core.calls.history import ReusedBufferError
+from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.concurrency.bridge import on_caller
 from aiodata._core.monitor.activity import Activity
 from aiodata._core.runtime.context import Context
@@ -60,21 +60,20 @@ class Tasks:
     async def _call_each(self, task: asyncio.Task[None], activity: Activity) -> None:
         work, host = self.work, self._ctx.host
         timings = self._ctx.meter.timings
-        call, protect, clock = work.function.direct, work.function.guard.protect, host.loop.time
+        call, unshared, clock = work.function.direct, work.function.guard.unshared, host.loop.time
         # With retries or a timeout a task only waits for a thread, which has checked the result.
-        caller = None if work.width == 1 or work.on_threads else task
+        overlaps = work.width != 1 and not work.on_threads
         for job in self.queue:
             begun, job.begun = job.begun, None
             started, rounds = clock(), host.watch_rounds()
             activity.since = perf_counter()
             try:
                 element = job.entry.chunk.items[job.start]
-                result = begun or call(element)
-                if hasattr(type(result), "__await__"):
-                    result = await on_caller(result)
-                outcome = Outcome([result])
-                del result  # the guard counts references
-                protect(outcome.results, element, caller)
+                results = [begun or call(element)]
+                if hasattr(type(results[0]), "__await__"):
+                    results[0] = await on_caller(results[0])
+                began = activity.since if overlaps else None
+                outcome = Outcome([unshared(results.pop(), element, began)])
             except StageFailure as failure:
                 outcome = Outcome([], failure.error, fatal=True)
             except (ReusedBufferError, WorkerError) as error:

@@ -1,11 +1,9 @@
 """What all acknowledged sources do alike: reading pages until a drain, and retrying commits."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from time import perf_counter
 from typing import Any
 
-from aiodata._core.calls.retry import Backoff
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import MESSAGES_AHEAD, next_size
 from aiodata._operators.sources.session import Page, Session
@@ -30,13 +28,3 @@ def read_pages(ctx: Context, session: Session[Any]) -> AsyncGenerator[Page[Any],
 
     ctx.meter.remedy = "it is waiting for input, or else its read() is slow"
     return ctx.own(pages())
-
-
-async def with_retries(backoff: Backoff, commit: Callable[[], Awaitable[object]]) -> None:
-    backoff.failures = 0
-    while True:
-        try:
-            await commit()
-            return
-        except Exception as error:
-            await asyncio.sleep(backoff.delay_after(error))

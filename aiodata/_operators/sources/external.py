@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 from aiodata._checks import require
 from aiodata._core.calls.function import resolved
 from aiodata._core.calls.retry import Backoff, Retry, check_retry
-from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.calls.reuse import unshared_first
 from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
 from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.traits import (
@@ -17,7 +17,7 @@ from aiodata._core.resume.commits import PrefixAccount
 from aiodata._core.resume.state import SourcePosition
 from aiodata._core.runtime.context import Context
 from aiodata._elements.snapshot import json_snapshot
-from aiodata._operators.sources.acknowledged import read_pages, with_retries
+from aiodata._operators.sources.acknowledged import read_pages
 from aiodata._operators.sources.retrying import retrying
 from aiodata._operators.sources.session import Reader, checked_pair, open_pairs
 
@@ -74,14 +74,14 @@ class FromSource(Node):
 
     async def _read(self, ctx: Context, state: State) -> Chunks:
         count, position = (state.count, state.value) if state else (0, None)
-        watch, guard = ctx.watch(), ReuseGuard()
+        watch = ctx.watch()
         pairs = open_pairs(self._open(position))
         if hasattr(pairs, "aclose"):
             ctx.own(pairs)
         while True:
             try:
                 with watch:
-                    pair = checked_pair(await anext(pairs))
+                    element, position = unshared_first(checked_pair(await anext(pairs)))
             except StopAsyncIteration:
                 return
             except Exception:  # or each retry would leave these behind
@@ -90,10 +90,8 @@ class FromSource(Node):
                 ctx.disown(watch)
                 raise
             count += 1
-            after = SourcePosition(None, count, json_snapshot(pair[1]))
-            elements, pair = [pair[0]], ()  # the guard counts references
-            guard.protect(elements)
-            yield Chunk.at(constant(after), elements)
+            after = SourcePosition(None, count, json_snapshot(position))
+            yield Chunk.at(constant(after), [element])
 
     async def _read_and_commit(self, ctx: Context, start: SourcePosition) -> Chunks:
         count, before = start.count, start.value
@@ -111,7 +109,7 @@ class FromSource(Node):
         return self.source.read(json_snapshot(position))
 
     async def _commit(self, backoff: Backoff, position: Any, _: int) -> None:
-        await with_retries(backoff, lambda: resolved(self.source.commit(position)))
+        await backoff.call(lambda: resolved(self.source.commit(position)))
 
 
 def _save(source: int, count: int, positions: Sequence[Any], k: int) -> State:

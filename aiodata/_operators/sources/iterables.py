@@ -9,7 +9,7 @@ from typing import Any
 from zlib import crc32
 
 from aiodata._checks import require
-from aiodata._core.calls.reuse import ReuseGuard, guarded
+from aiodata._core.calls.reuse import guarded, unshared
 from aiodata._core.concurrency.bridge import iterate_on_caller
 from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
 from aiodata._core.plan.node import Node, frozen
@@ -71,14 +71,13 @@ class FromGenerator(Node):
         iterator: Any = iterate_on_caller(aiter(iterable))
         if hasattr(iterator, "aclose"):
             ctx.own(iterator)
-        watch, guard = ctx.watch(), ReuseGuard()
+        watch = ctx.watch()
         while True:
             try:
                 with watch:
-                    elements = [await anext(iterator)]
+                    elements = [unshared(await anext(iterator))]
             except StopAsyncIteration:
                 return
-            guard.protect(elements)
             yield tally.chunk(elements)
 
     async def _after(self, ctx: Context, chunks: Chunks, delivered: int, checksum: Any) -> Chunks:

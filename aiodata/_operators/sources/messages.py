@@ -17,7 +17,7 @@ from aiodata._core.plan.traits import Traits
 from aiodata._core.resume.commits import Account, Held
 from aiodata._core.resume.state import Inexact, SourcePosition
 from aiodata._core.runtime.context import Context
-from aiodata._operators.sources.acknowledged import read_pages, with_retries
+from aiodata._operators.sources.acknowledged import read_pages
 from aiodata._operators.sources.inbox import Inbox
 from aiodata._operators.sources.lag import LagPoller
 from aiodata._operators.sources.session import Reader, Session
@@ -174,7 +174,7 @@ class _MessageAccount(Account):
         numbers = [n for n in takewhile(reached.count.__gt__, self._tokens) if n not in held]
         if numbers:
             tokens = [self._tokens[number] for number in numbers]
-            await with_retries(self._backoff, lambda: self._session.ack(tokens.copy()))
+            await self._backoff.call(lambda: self._session.ack(tokens.copy()))
             for number in numbers:
                 del self._tokens[number]
             self.meter.finished += len(numbers)

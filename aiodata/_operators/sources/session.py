@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from aiodata._checks import require
 from aiodata._core.calls.failures import Ending, ending_of
 from aiodata._core.calls.retry import Backoff, Retry
-from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.calls.reuse import unshared_first
 from aiodata._core.concurrency.bridge import iterate_on_caller
 from aiodata._core.concurrency.interrupt import RECANCEL
 from aiodata._core.concurrency.signals import Signal
@@ -85,7 +85,7 @@ class Reader(Session[Any]):
         keep: Callable[[Any], Any] = lambda token: token,
     ) -> None:
         self._host, self._memory = ctx.host, ctx.resources.memory
-        self._backoff = Backoff(retry, ctx.meter)
+        self._backoff = Backoff(retry, ctx.meter, final=(StateError, InvalidArgumentError))
         self._read, self._last, self._keep = read, first, keep
         self._elements: list[Any] = []
         self._tokens: list[Any] = []
@@ -122,23 +122,22 @@ class Reader(Session[Any]):
 
     async def _serve(self) -> None:
         try:
-            while True:
-                try:
-                    await self._attempt()
-                except (StateError, InvalidArgumentError):  # which no other attempt would mend
-                    raise
-                except Exception as error:
-                    if self._task.cancelling():
-                        self._closing_error = None if type(error) is StopAsyncIteration else error
-                        return
-                    await asyncio.sleep(self._backoff.delay_after(error))
+            await self._backoff.call(self._attempt_unless_closing)
         except BaseException as error:
             self._ending = ending_of(error)
             self._arrived.notify()
 
+    async def _attempt_unless_closing(self) -> None:
+        try:
+            await self._attempt()
+        except Exception as error:
+            if not self._task.cancelling():
+                raise
+            self._closing_error = None if type(error) is StopAsyncIteration else error
+
     async def _attempt(self) -> None:
         await self._asked.until(lambda: self._wanted)
-        pairs, guard = open_pairs(self._read(self._last)), ReuseGuard()
+        pairs = open_pairs(self._read(self._last))
         try:
             while not self._task.cancelling():  # `read` may have swallowed the cancellation
                 if len(self._elements) >= self._wanted:
@@ -146,14 +145,12 @@ class Reader(Session[Any]):
                 elif perf_counter() > self._host.turn_ends:
                     await self._host.give_way()
                     continue
-                pair = checked_pair(await anext(pairs))
-                self._last, self._backoff.failures = self._keep(pair[1]), 0
-                elements, pair = [pair[0]], ()  # the guard counts references
-                guard.protect(elements)
-                self._elements += elements
+                element, token = unshared_first(checked_pair(await anext(pairs)))
+                self._last, self._backoff.failures = self._keep(token), 0
+                self._elements.append(element)
                 self._tokens.append(self._last)
                 if len(self._elements) % _WEIGHED_EVERY == 1:
-                    fit = chunk_capacity(nbytes(elements.pop()), self._memory.chunk_bytes())
+                    fit = chunk_capacity(nbytes(element), self._memory.chunk_bytes())
                     self._wanted = min(self._wanted, fit)
                     self._arrived.notify()
             raise StopAsyncIteration

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aiodata._checks import require
-from aiodata._core.calls.failures import is_end, warn_of_end
+from aiodata._core.calls.failures import is_end
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.monitor.meter import Meter
@@ -165,7 +165,6 @@ class _Collector:
                     capacity = group.capacity if group else await node.capacity(label)
                 except Exception as error:
                     if is_end(error):
-                        warn_of_end(error, node)
                         return
                     ledger.frontier = entry.chunk.state_after(index + 1)
                     yield self._ctx.fail(

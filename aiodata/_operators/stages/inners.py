@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from aiodata._checks import AUTOTUNE, require
-from aiodata._core.calls.failures import is_end, warn_of_end
+from aiodata._core.calls.failures import is_end
 from aiodata._core.calls.function import UserFunction
-from aiodata._core.calls.history import ReusedBufferError
-from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State
 from aiodata._core.plan.node import Node, Stage, frozen, is_live, is_one_pass
@@ -77,7 +76,6 @@ class Inners:
         # Where each inner dataset is sharded, all shards must draw alike up to that cut.
         self._entropy = ctx.random_key(replace(node, inner_shards=())) if node.seed else 0
         self._shards = ctx.scope.shards | node.input.shards
-        self._guard = ReuseGuard()
         self._last_iterators: list[object] = []
         self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
         self._vacated = Signal()
@@ -119,14 +117,10 @@ class Inners:
                     after = entry.chunk.state_after(index + 1)
                     try:
                         with ctx.meter.at_work() if ctx.concurrent else nullcontext():
-                            results = [await node.function.call(element)]
-                        self._guard.protect(results, element)
-                        plan = node.inner_plan(results.pop())
-                    except ReusedBufferError:
-                        raise
+                            result = unshared(await node.function.call(element), element)
+                        plan = node.inner_plan(result)
                     except Exception as error:
                         if is_end(error):
-                            warn_of_end(error, ctx.node)
                             return
                         yield ctx.fail(
                             error, entry.number + index, after, entry.chunk.origin(index)

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from aiodata._checks import require
 from aiodata._core.calls.function import Outcome, UserFunction
+from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.plan.chunk import Chunks, State
 from aiodata._core.plan.node import frozen
 from aiodata._core.runtime.context import Context
-from aiodata._elements.columns import Items
+from aiodata._elements.columns import PLAIN_ARRAYS, Items
 from aiodata._elements.digest import digest
 from aiodata._elements.tables import Table
 from aiodata._formats.indexed.files import ChangedFileError, IndexedFiles
@@ -31,6 +32,8 @@ class Loader(UserFunction):
         load = partial(_load_one, obj) if self.has_groups else obj.__getitem__
         super().__init__(load, "obj", spread=False)
         self.obj, self._length = obj, len(obj)
+        # The rows of an array are read-only views, which no load overwrites.
+        self.guard.enabled = type(obj) not in PLAIN_ARRAYS or obj.dtype.hasobject
         self.least_group = _TABLE_ROWS if isinstance(obj, Table) else 0
         self._epoch: int | None = None
         self._shared: dict[str, int] = {}  # by all copies: the epoch that `obj` was last given
@@ -60,19 +63,23 @@ class Loader(UserFunction):
                 columns: Any = self.obj.__getitems__(items)
                 return Outcome(columns, seconds=perf_counter() - started)
         elif self.has_groups and len(items) > 1:
-            try:
-                rows = self.obj.__getitems__(list(items))
-            except Exception:  # one load at a time finds the element that fails
-                rows = None
-            # Some objects give a whole batch, which is not the rows that `obj[index]` gives.
-            if type(rows) is list and len(rows) == len(items):
-                loaded, rows = [rows], None  # the guard counts references
-                self.guard.protect(loaded, None, self.caller())
-                return Outcome(loaded[0], seconds=perf_counter() - started)
+            rows = self._load_group(items, started if self.parallel else None)
+            if rows is not None:
+                return Outcome(rows, seconds=perf_counter() - started)
         outcome = super().call_each(items, seconds)
         if isinstance(self.obj, IndexedFiles) and isinstance(outcome.error, _FILE_IS_LOST):
             raise outcome.error  # past `ignore_errors`, which would drop the whole file
         return outcome
+
+    def _load_group(self, indices: Items, began: float | None) -> list[Any] | None:
+        try:
+            rows = self.guard.unshared(self.obj.__getitems__(list(indices)), None, began)
+        except ReusedBufferError:
+            raise
+        except Exception:  # one load at a time finds the element that fails
+            return None
+        # Some objects give a whole batch, which is not the rows that `obj[index]` gives.
+        return rows if type(rows) is list and len(rows) == len(indices) else None
 
 
 def _load_one(obj: Any, index: int) -> Any:

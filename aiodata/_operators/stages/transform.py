@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from aiodata._checks import require
-from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.bridge import iterate_on_caller, iterate_on_engine
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._core.plan.node import Stage, frozen
@@ -39,7 +39,7 @@ class Transform(Stage):
         failures: deque[Exception] = deque()
         resumes = source.rereadable  # if not, its queue only has to hear what was taken from it
         read, count, delivered = constant(None), 0, state["count"] if state else 0
-        guard, given = ReuseGuard(), None
+        given = None
 
         async def elements() -> AsyncGenerator[Any, None]:
             nonlocal read, given
@@ -58,16 +58,17 @@ class Transform(Stage):
         outputs = self.function(ctx.own(iterate_on_engine(elements())))
         require(hasattr(outputs, "__anext__"), "fn must be an async generator function")
         outputs = iterate_on_caller(outputs)
+        if hasattr(outputs, "aclose"):
+            ctx.own(outputs)
         try:
-            async for element in ctx.own(outputs) if hasattr(outputs, "aclose") else outputs:
-                results, element = [element], None  # the guard counts references
-                guard.protect(results, given)
+            while True:
+                results = [unshared(await anext(outputs), given)]
                 while failures:
                     yield Chunk.at(position(), failure=failures.popleft())
                 count += 1
                 is_new = count > source.replay.to_skip(delivered)
                 yield Chunk.at(position(), results if is_new else ())
-        except _Drained:
+        except (StopAsyncIteration, _Drained):
             pass
         if count < source.replay.to_skip(delivered) and not source.drained:
             raise past_the_end(self)

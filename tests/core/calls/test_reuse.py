@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 import threading
+from collections import deque
 
 import numpy as np
 import pytest
@@ -49,6 +50,14 @@ BUFFERS = {
     "in a new row": (
         lambda n: refilling(np.zeros(n), lambda b: {"new": np.ones(2), "x": (1, b)}),
         lambda element: second(element["x"][1]),
+    ),
+    "in a wide row": (
+        lambda n: refilling(np.zeros(n), lambda b: dict.fromkeys(range(200), 0.5) | {100: b}),
+        lambda element: second(element[100]),
+    ),
+    "deep": (
+        lambda n: refilling(np.zeros(n), lambda b: [[[[[[[[[deque([b])]]]]]]]]]),
+        lambda element: second(element[0][0][0][0][0][0][0][0][0][0]),
     ),
     "nest": (
         lambda n: refilling(np.zeros(n), lambda b: (0, {"x": [Record(b)]})),
@@ -193,24 +202,72 @@ def test_rows_that_are_loaded_together_may_share_a_buffer():
     assert list(map(second, list(Dataset.from_indexable(Rows())))) == list(range(COUNT))
 
 
-def test_a_large_buffer_that_changes_late_is_refused():
-    buffer = np.zeros(LARGE)
+def test_a_large_buffer_may_change_late_and_in_one_place():
+    fill = refilling(np.zeros(LARGE))
+    elements = list(NUMBERS.map(lambda i: fill(max(i, 20))))
+    assert list(map(second, elements)) == [max(i, 20) for i in range(COUNT)]
+
+
+@pytest.mark.parametrize("run", [lambda fn: fn, as_async], ids=["threads", "tasks"])
+def test_parallel_calls_may_return_constants_and_their_keys_own_state(run):
+    table, totals = np.arange(8), [{"count": 0} for _ in range(3)]
+
+    def update(i):
+        totals[i % 3]["count"] += 1
+        return totals[i % 3], table, table[: i % 2 + 1]
+
+    elements = list(NUMBERS.map(run(update), 4, key=lambda i: i % 3))
+    assert [own["count"] for own, _, _ in elements] == [i // 3 + 1 for i in range(COUNT)]
+
+
+def test_a_shared_result_may_contain_itself():
+    record = Record([0])
+    record.values.append(record)
 
     def fill(i):
-        buffer[:] = max(i, 20)
-        return buffer
+        record.values[0] = i
+        return record
 
-    with pytest.raises(ad.InvalidArgumentError, match="make a new one for each element"):
-        list(NUMBERS.map(fill).ignore_errors())
+    assert [element.values[0] for element in list(NUMBERS.map(fill))] == list(range(COUNT))
 
 
-@pytest.mark.parametrize("calls", [None, 3])
-def test_large_constants_and_views_are_soon_no_longer_copied(calls):
-    table, words = np.random.default_rng(0).random((COUNT, LARGE // 12)), list(range(LARGE))
-    elements = list(NUMBERS.repeat(20).map(lambda i: (table, table[i], words), calls))
-    assert all(np.array_equal(row, table[i % COUNT]) for i, (_, row, _) in enumerate(elements))
-    kept = [whole is table and row.base is table and same is words for whole, row, same in elements]
-    assert kept.count(False) <= (8 if calls is None else 200)  # 8 on each thread
+@pytest.mark.parametrize("maker", MAKERS)
+def test_no_copy_leaves_an_array_and_its_views_uncopied(maker):
+    table, buffer = ad.no_copy({"x": np.ones((COUNT, 3))})["x"], np.zeros(3)
+    elements = list(MAKERS[maker](lambda i: (table, table[i], refilling(buffer)(i))))
+    for i, (whole, row, filled) in enumerate(elements):
+        assert whole is table and np.shares_memory(row, table) and second(filled) == i
+    assert not table.flags.writeable
+
+
+def test_no_copy_takes_tensors():
+    table = ad.no_copy(pytest.importorskip("torch").ones(COUNT, 3))
+    for row, array in NUMBERS.map(lambda i: (table[i], table[i].numpy())):
+        assert np.shares_memory(row.numpy(), table.numpy()) and np.shares_memory(array, row.numpy())
+
+
+def test_no_copy_refuses_what_it_cannot_mark():
+    with pytest.raises(ad.InvalidArgumentError, match="make it an array"):
+        ad.no_copy([1, 2])
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+def test_the_rows_of_an_indexed_array_are_not_copied(calls):
+    table = np.ones((COUNT, 3))
+    rows = Dataset.from_indexable(table, num_parallel_calls=calls).map(lambda row: {"x": row[1:]})
+    assert all(np.shares_memory(row["x"], table) for row in rows)
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_new_result_is_not_copied(maker):
+    made = []
+
+    def fresh(_):
+        element = {"x": np.zeros(3), "y": [np.ones(2)]}
+        made.append([id(element["x"]), id(element["y"][0])])
+        return element
+
+    assert [[id(e["x"]), id(e["y"][0])] for e in list(MAKERS[maker](fresh))] == made
 
 
 def test_inputs_memory_maps_and_fresh_results_are_never_copied(tmp_path):

@@ -349,12 +349,6 @@ async def test_a_finished_stage_frees_its_elements_without_the_collector(stage):
         gc.enable()
 
 
-@pytest.mark.parametrize("calls", [None, 2])
-async def test_for_each_warns_when_stop_iteration_ends_it(calls):
-    with pytest.warns(RuntimeWarning, match="StopIteration"):
-        await Dataset.range(5).for_each(lambda _: next(iter(())), calls)
-
-
 async def test_a_late_request_from_another_thread_does_not_finish_the_element_in_hand():
     async def chunks():
         for count in (1, 2):

@@ -49,17 +49,17 @@ async def test_parallel_batches_are_so_many_batches_of_calls():
 
 @pytest.mark.parametrize("executor", ["inline", "tasks", "thread", "process", "pool"])
 @pytest.mark.parametrize("end", [0, 5, 10, 15, 90, 95, 99])
-async def test_stop_iteration_ends_the_data_with_a_warning(executor, end):
+async def test_out_of_range_ends_the_data(executor, end):
     def stop(x):
         if x >= end:
-            raise StopIteration
+            raise OutOfRangeError
         return x
 
     async def stop_later(x):
         await asyncio.sleep(0)
         return stop(x)
 
-    with ThreadPoolExecutor(2) as pool, pytest.warns(RuntimeWarning, match="StopIteration"):
+    with ThreadPoolExecutor(2) as pool:
         if executor == "inline":
             ds = Dataset.range(100).map(stop).batch(10)
         elif executor == "tasks":

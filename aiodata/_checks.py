@@ -42,13 +42,14 @@ def on_by_default(flag: object) -> bool:
     return flag is None or bool(flag)
 
 
-def import_extra(module: str, purpose: str) -> ModuleType:
+def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:
     """Import an optional package, or say which one to install."""
-    package = module.partition(".")[0]
+    top = module.partition(".")[0]
+    package = package or top
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if error.name != package:
+        if error.name not in (top, package):
             raise
         message = f"{purpose} needs the {package} package: pip install {package}"
         raise ModuleNotFoundError(message, name=package) from None

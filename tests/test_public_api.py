@@ -31,7 +31,7 @@ EXTRAS = {
     "ray",
     "redis",
     "torch",
-    "zstandard",
+    "backports.zstd",
 }
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 import io
 import re
+import sys
 import zlib
 from contextlib import suppress
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from aiodata._checks import check_choice, import_extra
@@ -41,10 +41,8 @@ _MAGIC = {
 }
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _INPUT_BYTES = 1 << 17
-_INFLATED_BYTES = 1 << 20
-# zstandard cannot be told to limit its output, so it is given little input at a time.
-_ZSTD_INPUT_BYTES = 1 << 13
-_ZSTD_WINDOW_BYTES = 1 << 31  # as written by `zstd --long=31`
+_INFLATED_BYTES = 1 << 17
+_ZSTD_WINDOW_LOG = 31  # as written by `zstd --long=31`
 
 
 def check_compression(value: object) -> str | None:
@@ -76,7 +74,7 @@ def decompress(stored: io.BufferedIOBase, compression: str, path: str) -> Pieces
     """Yield the content of `stored`, which may be several compressed members end to end."""
     member = None
     offset = 0
-    for data in read_pieces(stored, _ZSTD_INPUT_BYTES if compression == "zstd" else _INPUT_BYTES):
+    for data in read_pieces(stored, _INPUT_BYTES):
         # Block devices and tapes pad a file with zeros after its last member.
         while data := data if member else data.lstrip(b"\0" if offset else b""):
             member = member or _new_member(compression)
@@ -96,13 +94,13 @@ def decompress(stored: io.BufferedIOBase, compression: str, path: str) -> Pieces
         raise DataLossError(f"the {compression} data is truncated", path, offset)
 
 
-def _new_member(compression: str) -> _DeflateMember | _ZstdMember | _Bz2OrXzMember:
-    if compression in _WINDOW_BITS:
-        return _DeflateMember(compression)
-    return _ZstdMember() if compression == "zstd" else _Bz2OrXzMember(compression)
+def _new_member(compression: str) -> _DeflateMember | _Member:
+    return _DeflateMember(compression) if compression in _WINDOW_BITS else _Member(compression)
 
 
 class _DeflateMember:
+    """`gzip.GzipFile` would drop the good bytes just before damage, and reads no zlib."""
+
     error = zlib.error
 
     def __init__(self, compression: str) -> None:
@@ -124,21 +122,16 @@ class _DeflateMember:
                 return
 
 
-class _ZstdMember:
-    def __init__(self) -> None:
-        zstandard = import_extra("zstandard", "zstd compression")
-        self.error = zstandard.ZstdError
-        self.state = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES).decompressobj()
-
-    def feed(self, data: bytes) -> Pieces:
-        yield self.state.decompress(data)
-
-
-class _Bz2OrXzMember:
+class _Member:
     def __init__(self, compression: str) -> None:
-        module = _bz2_or_lzma(compression)
-        self.error = OSError if compression == "bz2" else module.LZMAError
-        self.state = module.BZ2Decompressor() if compression == "bz2" else module.LZMADecompressor()
+        module = _module(compression)
+        if compression == "zstd":
+            options = {module.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+            self.state, self.error = module.ZstdDecompressor(options=options), module.ZstdError
+        elif compression == "bz2":
+            self.state, self.error = module.BZ2Decompressor(), OSError
+        else:
+            self.state, self.error = module.LZMADecompressor(), module.LZMAError
 
     def feed(self, data: bytes) -> Pieces:
         yield self.state.decompress(data, _INFLATED_BYTES)
@@ -146,9 +139,12 @@ class _Bz2OrXzMember:
             yield self.state.decompress(b"", _INFLATED_BYTES)
 
 
-def _bz2_or_lzma(compression: str) -> ModuleType:
+def _module(compression: str) -> Any:
     """Imported late, since Python can be built without them."""
-    return importlib.import_module("bz2" if compression == "bz2" else "lzma")
+    if compression == "zstd" and sys.version_info < (3, 14):
+        return import_extra("backports.zstd", "zstd compression", "backports.zstd")
+    names = {"bz2": "bz2", "xz": "lzma", "zstd": "compression.zstd"}
+    return importlib.import_module(names[compression])
 
 
 class _CompressingWriter(io.RawIOBase):
@@ -173,12 +169,12 @@ class _CompressingWriter(io.RawIOBase):
 
 def compressing(stored: BinaryIO, compression: str) -> BinaryIO:
     if compression == "zstd":
-        zstandard = import_extra("zstandard", "zstd compression")
-        compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
+        zstd = _module(compression)
+        compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
     elif compression == "bz2":
-        compressor = _bz2_or_lzma(compression).BZ2Compressor()
+        compressor = _module(compression).BZ2Compressor()
     elif compression == "xz":
-        compressor = _bz2_or_lzma(compression).LZMACompressor()
+        compressor = _module(compression).LZMACompressor()
     else:
         compressor = zlib.compressobj(wbits=_WINDOW_BITS[compression])
     return io.BufferedWriter(_CompressingWriter(stored, compressor), 1 << 17)

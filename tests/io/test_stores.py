@@ -252,16 +252,16 @@ def test_the_hub_is_listed_rarely_and_a_file_is_read_from_one_commit(monkeypatch
     pytest.importorskip("huggingface_hub")
     monkeypatch.setattr(remote, "_REQUEST_BYTES", 10_000)
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        old = {f"data/{n}.txt": b"old\n" * 10_000 for n in range(10)}
+        old = {f"data/{n}.txt": b"old\n" * 10_000 for n in range(30)}
         server.commits, server.counts = {"a" * 40: old}, Counter()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         options = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
         url = "hf://datasets/u/r/data"
         try:
             lines = ad.read_text_lines(f"{url}/*.txt", storage_options=options)
-            assert list(lines) == ["old"] * 100_000
-            assert server.counts["bytes"] == 400_000
-            assert server.counts["tree"] + server.counts["revision"] < len(old)
+            assert list(lines) == ["old"] * 300_000
+            assert server.counts["bytes"] == 1_200_000
+            assert server.counts["tree"] + server.counts["revision"] < len(old) / 2
             file = File(f"{url}/0.txt", None, options)
             with file.open() as stream:
                 first = stream.read(4)

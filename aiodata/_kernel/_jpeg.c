@@ -87,6 +87,11 @@ static void read_box(Decoder *decoder, Request request) {
     /* libjpeg moves `left` further left, to where a block starts. */
     JDIMENSION left = (JDIMENSION)Py_MAX(x.first - MARGIN, 0);
     JDIMENSION width = (JDIMENSION)Py_MIN(x.first + x.count + MARGIN, request.x.input_size) - left;
+    /* Before 3.0, libjpeg-turbo gives a cropped and shrunk 4:1:0 image the wrong colours. */
+    if (jpeg->max_h_samp_factor > 2 || jpeg->max_v_samp_factor > 2) {
+        left = 0;
+        width = jpeg->output_width;
+    }
     jpeg_crop_scanline(jpeg, &left, &width);
     JDIMENSION channels = (JDIMENSION)jpeg->output_components, height = (JDIMENSION)y.count;
     JSAMPARRAY rows =

@@ -1,4 +1,4 @@
-"""Decoding, cropping and resizing of JPEG, PNG and WebP images. It needs the `image` extra."""
+"""Decoding, cropping and resizing of images. It needs the `image` extra."""
 
 from aiodata.image._crops import center_crop, decode, random_resized_crop
 from aiodata.image._folder import Folder

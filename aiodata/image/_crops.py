@@ -29,7 +29,7 @@ def decode(
     Grey and CMYK become RGB, and alpha is dropped.
 
     Args:
-        data: The bytes of a JPEG, PNG or WebP file, or its `Path`, which a `DataLossError` names.
+        data: The bytes of an image file, or its `Path`, which a `DataLossError` names.
         crop: The `(top, left, height, width)` to keep, in the upright image. By default all of it.
         size: The `(height, width)` to resize to, bilinearly. One number stands for both.
         antialias: Whether shrinking averages all the pixels, or only the nearest four.
@@ -75,7 +75,7 @@ def random_resized_crop(
     If ten draws give no part that fits, it takes the largest central one within `ratio`.
 
     Args:
-        data: The bytes of a JPEG, PNG or WebP file, or its `Path`, which a `DataLossError` names.
+        data: The bytes of an image file, or its `Path`, which a `DataLossError` names.
         rng: The source of the draws, such as the one that `random_map` gives.
         size: The result's `(height, width)`. One number stands for both.
         scale: The least and greatest share of the image's area. It is drawn uniformly.
@@ -119,7 +119,7 @@ def center_crop(
     """Decode the middle of an image, as is usual for evaluation.
 
     Args:
-        data: The bytes of a JPEG, PNG or WebP file, or its `Path`, which a `DataLossError` names.
+        data: The bytes of an image file, or its `Path`, which a `DataLossError` names.
         size: The result's `(height, width)`. One number stands for both.
         resize: The length of the image's shorter side before the crop. By default it stays.
         antialias: As in `decode`.

@@ -1,7 +1,10 @@
 """Decoding a box of an image as it is stored: by the kernel for JPEG, and otherwise by Pillow."""
 
 import io
+import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +14,7 @@ from aiodata import _kernel
 from aiodata.errors import DataLossError, InvalidArgumentError
 
 try:
-    from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+    from PIL import Image, JpegImagePlugin
 except ModuleNotFoundError:
     raise ModuleNotFoundError(
         "aiodata.image needs Pillow: pip install pillow", name="PIL"
@@ -26,8 +29,29 @@ Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # height and width
 Box = tuple[float, float, float, float]  # top, left, bottom and right
 
-DAMAGE = (EOFError, OSError, SyntaxError, ValueError, struct.error)  # what the decoders raise
+# What the decoders raise.
+DAMAGE = (
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 _END_OF_JPEG = b"\xff\xd9"
+# By Pillow's names. It knows more formats, but some of those run other programs.
+_STARTS = {
+    "JPEG": re.compile(rb"\xff\xd8"),
+    "PNG": re.compile(rb"\x89PNG"),
+    "WEBP": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "AVIF": re.compile(rb"....ftypavi[fs]", re.DOTALL),
+    "GIF": re.compile(rb"GIF8[79]a"),
+    "BMP": re.compile(rb"BM"),
+    "TIFF": re.compile(rb"II[*+]\0|MM\0[*+]"),
+    "PPM": re.compile(rb"P[1-6]\s"),
+}
 
 
 class KernelDecoder:
@@ -35,11 +59,11 @@ class KernelDecoder:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        height, width, self._exif, after_header = kernel.read_header(data)
+        height, width, self._exif, self._after_header = kernel.read_header(data)
         self.size = height, width
-        # Decoding stops under the box, so otherwise only some crops would show that a file is cut.
-        if data.rfind(_END_OF_JPEG, len(data) - after_header) < 0:
-            raise EOFError("the file is truncated")
+
+    def verify(self) -> None:
+        _check_end_of_jpeg(self._data, len(self._data) - self._after_header)
 
     def exif(self) -> bytes:
         return self._exif
@@ -53,15 +77,22 @@ class KernelDecoder:
 class PillowDecoder:
     """Decodes the whole image. For a JPEG it is also the kernel's oracle in tests."""
 
-    def __init__(self, data: bytes, format: type[ImageFile.ImageFile]) -> None:
+    def __init__(self, data: bytes, format: str) -> None:
         # `Image.open` would apply Pillow's own limit on pixels, whatever `max_pixels` says.
-        try:
-            self._image = format(io.BytesIO(data))
-        except Image.DecompressionBombError as error:  # it still does to WebP and animated PNG
-            raise InvalidArgumentError(f"{error} See PIL.Image.MAX_IMAGE_PIXELS.") from None
+        self._data = data
+        self._open = JpegImagePlugin.JpegImageFile if format == "JPEG" else Image.OPEN[format][0]
+        with _pillows_limit():
+            self._image = self._open(stream := io.BytesIO(data), "")
+        self._header_bytes = stream.tell()
         self.size = self._image.height, self._image.width
-        if format is PngImagePlugin.PngImageFile:
-            format(io.BytesIO(data)).verify()  # decoding skips the checksums
+        if self._image.mode == "F" or (self._image.mode == "I" and format != "PPM"):
+            raise DataLossError("the image's values have no fixed range, so they are no colours")
+
+    def verify(self) -> None:
+        if self._image.format == "PNG":
+            self._open(io.BytesIO(self._data), "").verify()  # decoding skips the checksums
+        elif self._image.format == "JPEG":
+            _check_end_of_jpeg(self._data, self._header_bytes)
 
     def exif(self) -> bytes:
         if self._image.format == "PNG":
@@ -83,7 +114,8 @@ class PillowDecoder:
 
     def _rgb(self) -> Image.Image:
         image: Image.Image = self._image
-        image.load()
+        with _pillows_limit():
+            image.load()
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image.info.pop("transparency", None)  # or `convert` would warn that it drops it
@@ -92,14 +124,43 @@ class PillowDecoder:
 
 def open_decoder(data: bytes) -> KernelDecoder | PillowDecoder:
     """Read the header. The format is told by the first bytes, since file names are often wrong."""
-    if data.startswith(b"\xff\xd8"):
-        return KernelDecoder(data) if kernel else PillowDecoder(data, JpegImagePlugin.JpegImageFile)
-    if data.startswith(b"\x89PNG"):
-        return PillowDecoder(data, PngImagePlugin.PngImageFile)
-    if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
-        return PillowDecoder(data, WebPImagePlugin.WebPImageFile)
+    for format, start in _STARTS.items():
+        if start.match(data):
+            if format == "JPEG" and kernel:
+                return KernelDecoder(data)
+            if format not in Image.OPEN:
+                Image.init()
+            if format not in Image.OPEN:
+                raise InvalidArgumentError(f"this Pillow cannot decode {format}: upgrade it")
+            return PillowDecoder(data, format)
     found = f"starts with {data[:16]!r}" if data else "is empty"
-    raise DataLossError(f"expected a JPEG, PNG or WebP image, but the data {found}")
+    raise DataLossError(f"expected an image ({', '.join(_STARTS)}), but the data {found}")
+
+
+def _check_end_of_jpeg(data: bytes, header_bytes: int) -> None:
+    """Decoding stops under the box, so otherwise only some crops would show that a file is cut."""
+    if data.rfind(_END_OF_JPEG, header_bytes) >= 0:
+        return
+    # Some cameras write zeros in place of the marker. But an unfinished download has zeros too,
+    # and they decode. The image is whole if other padding gives the same pixels.
+    end = len(data.rstrip(b"\0")) + 1  # The last byte of the image may itself be a zero.
+    if end < len(data):
+        pixels = [
+            JpegImagePlugin.JpegImageFile(io.BytesIO(data[:end] + padding * 64)).tobytes()
+            for padding in (b"\0", b"\xaa")
+        ]
+        if pixels[0] == pixels[1]:
+            return
+    raise EOFError("the file is truncated")
+
+
+@contextmanager
+def _pillows_limit() -> Iterator[None]:
+    """Some of its formats apply it by themselves."""
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise InvalidArgumentError(f"{error} See PIL.Image.MAX_IMAGE_PIXELS.") from None
 
 
 def _shrunk(box: Box, size: Size) -> tuple[int, Box]:

@@ -24,6 +24,7 @@ class EncodedImage:
         try:
             self._decoder = open_decoder(bytes(data))
             self._check_pixels("the image", self._decoder.size)
+            self._decoder.verify()
             exif = self._decoder.exif() if apply_exif_orientation else b""
         except InvalidArgumentError:
             raise
@@ -57,6 +58,8 @@ class EncodedImage:
     def _decode_stored(self, box: Box, size: Size, antialias: bool, mirror: bool) -> Pixels:
         try:
             return self._decoder.decode(box, size, antialias, mirror)
+        except InvalidArgumentError:
+            raise
         except DAMAGE as error:
             raise self._damaged(error) from None
 

@@ -2,16 +2,16 @@
 
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import SupportsIndex
 
 from aiodata._checks import require
+from aiodata.errors import InvalidArgumentError
 
-_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp")
-_OTHER_IMAGES = (".avif", ".bmp", ".gif", ".heic", ".heif", ".jxl", ".pgm", ".ppm", ".tif", ".tiff")
+_SUFFIXES = ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
+_OTHER_IMAGES = (".heic", ".heif", ".jp2", ".jxl")
 
 
 # As a dataclass it shows its paths to a state's fingerprint, which then refuses other images.
@@ -20,12 +20,12 @@ class Folder:
     """A sequence of `(bytes, label)`, over a folder that has one folder for each class.
 
     A label is an index into `classes`. Images may lie at any depth in their class's folder, and
-    come in sorted order. Hidden files and folders are left out. So, with a warning, are images of
-    other formats and those outside any class.
+    come in sorted order. Hidden files and folders are left out.
 
     Args:
         root: A local folder, which is listed once, here.
-        suffixes: How the names of images end, in any case. By default those of JPEG, PNG and WebP.
+        suffixes: How the names of images end, in any case. By default those of the formats that
+            can be decoded. Giving them also says that images outside any class may be left out.
 
     Attributes:
         classes: The names of the classes' folders, sorted. An empty one counts too.
@@ -34,7 +34,8 @@ class Folder:
 
     Raises:
         FileNotFoundError: There is no such folder, or no class has an image.
-        InvalidArgumentError: A link leads back to a folder that contains it.
+        InvalidArgumentError: A link leads back to a folder that contains it. Or, with no
+            `suffixes`, an image lies outside any class or is of a format that cannot be decoded.
 
     Examples:
         >>> import os, PIL.Image, aiodata.image
@@ -51,10 +52,11 @@ class Folder:
     labels: tuple[int, ...]
 
     def __init__(
-        self, root: str | os.PathLike[str], *, suffixes: Iterable[str] = _SUFFIXES
+        self, root: str | os.PathLike[str], *, suffixes: Iterable[str] | None = None
     ) -> None:
         self._root = Path(root).expanduser().absolute()
-        wanted = tuple(map(str.lower, [suffixes] if isinstance(suffixes, str) else suffixes))
+        names = _SUFFIXES.split() if suffixes is None else suffixes
+        wanted = tuple(map(str.lower, [names] if isinstance(names, str) else names))
         self.classes = [entry.name for entry in _entries(self._root) if entry.is_dir()]
         label_of = {name: label for label, name in enumerate(self.classes)}
         paths, left_out = [], []
@@ -66,9 +68,9 @@ class Folder:
         rule = f"an image must lie in its class's folder, and end in one of suffixes={wanted}"
         if not paths:
             raise FileNotFoundError(f"{self._root} holds no images: {rule}")
-        if left_out:
+        if left_out and suffixes is None:
             some = f"{len(left_out)} of the images in {self._root}, such as {left_out[0]}"
-            warnings.warn(f"left out {some}: {rule}", stacklevel=2)
+            raise InvalidArgumentError(f"{some}, do not fit: {rule}. Pass suffixes= to go without")
         self.paths = tuple(paths)
         self.labels = tuple(label_of[path.partition("/")[0]] for path in paths)
 

@@ -4,6 +4,7 @@ import io
 import random
 import struct
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,8 +191,44 @@ def test_a_path_is_read_and_is_named_if_the_image_is_damaged(tmp_path):
 
 
 def test_another_format_is_named_by_its_first_bytes():
-    with pytest.raises(ad.DataLossError, match=r"JPEG, PNG or WebP.*GIF8"):
-        image.decode(encode(picture(), "GIF"))
+    with pytest.raises(ad.DataLossError, match=r"JPEG, PNG.*<html>"):
+        image.decode(b"<html>")
+
+
+@pytest.mark.parametrize("format", ["AVIF", "BMP", "GIF", "PPM", "TIFF"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_formats_that_hide_under_the_name_of_a_jpeg(format, orientation):
+    Image.init()
+    if format not in Image.SAVE:
+        pytest.skip("this Pillow is too old")
+    data = encode(picture(), format, exif=exif_with(orientation))
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB")
+    assert_close(image.decode(data), upright)
+    with pytest.raises(ad.DataLossError):
+        image.decode(data[: len(data) // 2])
+
+
+def test_measurements_are_not_taken_for_colours():
+    with pytest.raises(ad.DataLossError, match="no fixed range"):
+        image.decode(encode(Image.new("F", (4, 4), 0.5), "TIFF"))
+
+
+def test_zeros_may_stand_for_the_end_marker_but_not_for_pixels():
+    for size in ODD_SIZES:
+        data = encode(picture(*size))
+        assert_close(image.decode(data[:-2] + bytes(4096)), by_pillow(data))
+    for missing in (5, 20, 1000):
+        with pytest.raises(ad.DataLossError, match="truncated"):
+            image.decode(data[:-missing] + bytes(1 << 16), crop=(0, 0, 1, 1))
+
+
+@pytest.mark.parametrize("sampling", ["4x2", "2x4"])
+@pytest.mark.parametrize("shrink", [1, 2, 4, 8])
+def test_a_shrunk_crop_keeps_its_colour_with_rare_sampling(sampling, shrink):
+    path = Path(__file__).parents[1] / f"fixtures/images/red_{sampling}.jpg"  # by `cjpeg -sample`
+    size = 64 // shrink, 448 // shrink
+    pixels = image.decode(path, crop=(0, 64, 64, 448), size=size)
+    assert_close(pixels, np.full((*size, 3), (200, 60, 40)), within=2)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])

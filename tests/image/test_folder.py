@@ -25,12 +25,12 @@ def test_classes_and_images_are_sorted(tmp_path):
     assert (len(folder), folder[-1], folder.labels) == (3, expected[-1], (0, 2, 2))
 
 
-def test_images_that_are_left_out_get_a_warning(tmp_path):
-    fill(tmp_path, "cat/a.jpg", "cat/b.bmp", "stray.jpg")
-    with pytest.warns(UserWarning, match=r"left out 2 .* such as cat/b\.bmp"):
-        assert Folder(tmp_path).paths == ("cat/a.jpg",)
-    with pytest.warns(UserWarning, match=r"left out 1 .* such as stray\.jpg"):
-        assert Folder(tmp_path, suffixes=[".jpg", ".BMP"]).paths == ("cat/a.jpg", "cat/b.bmp")
+@pytest.mark.parametrize("other", ["cat/c.heic", "stray.jpg"])
+def test_images_are_left_out_only_on_request(tmp_path, other):
+    assert Folder(fill(tmp_path, "cat/a.jpg", "cat/b.bmp")).paths == ("cat/a.jpg", "cat/b.bmp")
+    with pytest.raises(ad.InvalidArgumentError, match=f"such as {other}.*Pass suffixes="):
+        Folder(fill(tmp_path, other))
+    assert Folder(tmp_path, suffixes=[".jpg", ".BMP"]).paths == ("cat/a.jpg", "cat/b.bmp")
 
 
 def test_a_folder_without_classes(tmp_path):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    ["recipes", "connectors"],
+    ["recipes", "connectors", "testing"],
     [""],
-    ["readers", "image"],
+    ["readers", "image", "abc"],
     ["dataset", "stream", "queues"],
     ["_sinks"],
     ["_operators", "_scale", "_typing"],

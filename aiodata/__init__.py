@@ -40,6 +40,7 @@ from aiodata.errors import (
 )
 from aiodata.readers import (
     read_csv,
+    read_files,
     read_fixed_length_records,
     read_jsonl,
     read_lmdb,
@@ -90,6 +91,7 @@ __all__ = [
     "parse_single_sequence_example",
     "queues",
     "read_csv",
+    "read_files",
     "read_fixed_length_records",
     "read_jsonl",
     "read_lmdb",

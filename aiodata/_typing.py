@@ -85,6 +85,8 @@ class FileOptions(TypedDict, total=False):
 
 
 class ReaderOptions(FileOptions, total=False):
+    shuffle: bool
+    seed: int | None
     num_parallel_reads: int | None
     deterministic: bool | None
 

@@ -13,6 +13,7 @@ import pytest
 
 MODULES = [
     "",
+    ".abc",
     ".queues",
     ".recipes",
     ".image",

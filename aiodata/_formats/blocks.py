@@ -1,10 +1,10 @@
-"""Blocks, for the codecs that find their records one at a time."""
+"""Blocks, for the formats that find their records one at a time."""
 
 from collections.abc import Generator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Place
 
 _OVERHEAD_BYTES = 128  # of a record's Python objects, so that tiny records fill a block too
 

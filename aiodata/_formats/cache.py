@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.encoding import decode, encode
-from aiodata._formats.codec import Place
+from aiodata._formats.format import Place
 from aiodata._formats.tfrecord import TFRecord, frame
 from aiodata._io.file import File
 from aiodata.errors import DataLossError

@@ -1,162 +1,129 @@
-"""Reading a part of a file, without reading what comes before it.
+"""Cutting a file into spans that can be read by themselves. No cut is a guess.
 
-A *cut* is the first start of a record from a given byte on. The parts on both sides of it search
-from the same byte, so they agree. In TFRecord, tar and CSV files, the inside of a record can look
-like the start of one. The part before such a cut then ends within a record, which is an error.
+A format finds one in the bytes nearby (`cut`), in a file's own table (`sections`), or by reading
+the file from its start (`index`). States depend on where the cuts are.
 """
 
-import codecs
-import tarfile
-from collections.abc import Generator
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from aiodata._checks import require
-from aiodata._formats.codec import Block, Codec, Place
-from aiodata._formats.csv.codec import Csv
-from aiodata._formats.csv.rows import RowCutter
-from aiodata._formats.csv.search import next_row
-from aiodata._formats.fixed_length import FixedLength
-from aiodata._formats.lines import JsonLines, TextLines
-from aiodata._formats.parquet.codec import Parquet
-from aiodata._formats.tar import Tar, next_sample
-from aiodata._formats.tfrecord import TFRecord, next_record
+from aiodata._formats.format import Block, Format, Place, defines
+from aiodata._formats.indexed.index import IndexStore, default_folder
 from aiodata._io.download import changed
-from aiodata._io.part import FilePart
+from aiodata._io.file import File
+from aiodata._io.known import Known
 from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError, InvalidArgumentError
 
-_SEARCH_BYTES = 1 << 12  # are read at first, and then a quarter more each time
-_MOST_LINES = 20_000  # of a CSV file, that are searched for a row
-_BOM_BYTES = len(codecs.BOM_UTF8)
-_ADVICE = (
-    "data_parallel cut this file into parts, and lines and rows are counted from byte {}. If it "
-    "reads well as a whole, a record holds data in the file's own format, and was cut: compress "
-    "the files, so that they are dealt whole"
-)
+_KEPT_INDEX_BYTES = 32 << 20  # A smaller local file is indexed again by each run.
+
+Way = Literal["cut", "index", "sections"]
 
 
-class Part(NamedTuple):
-    """The records that start from byte `start` up to `stop`, in a file of `size` bytes."""
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The records from offset `start` up to `stop`, or to the end of the file."""
 
-    start: int
-    stop: int
-    size: int
-    share: int  # the bytes that each partition gets, of all files
+    known: Known
+    start: Place
+    stop: int | None
+    nbytes: int
+    rough: bool = False  # Both ends are still to be moved forward to the next record.
+
+    def read(self, format: Format, file: File, start: Place) -> Generator[Block, None, None]:
+        """A `start` at offset 0 stands for that of the span. A rough one counts from there."""
+        if file.download and self.known.stamp:
+            file.download.check(file.path, *self.known.stamp)
+        elif file.size() != self.known.size:
+            raise changed(file.path)
+        file = replace(file, known=self.known)
+        first, stop = self.start.offset, self.stop
+        if self.rough:
+            if (found := self._cut(format, file, first, stop)) is None:
+                return
+            first, stop = found, stop and self._cut(format, file, stop, None)
+        start = start if start.offset else Place(first, self.start.record)
+        try:
+            yield from format.read_until(file, start, stop) if stop else format.read(file, start)
+        except (DataLossError, InvalidArgumentError) as error:
+            if self.rough and first:
+                error.add_note(f"the file was cut, so its records are counted from byte {first}")
+            raise
+
+    def _cut(self, format: Format, file: File, start: int, stop: int | None) -> int | None:
+        cuts = self.known.cuts
+        stop = stop or self.known.size
+        if start not in cuts and (found := start and format.cut(file, start, stop)) is not None:
+            cuts[start] = found
+        return cuts[start] if cuts.get(start, stop) < stop else None
 
 
-def can_cut(codec: Codec) -> bool:
-    """Not if it skips damage, since a wrong cut would pass for that."""
-    match codec:
-        case TextLines() | JsonLines():
-            return _is_utf8(codec.encoding)
-        case Csv():
-            return _is_utf8(codec.schema.dialect.encoding) and not codec.ignore_errors
-        case TFRecord():
-            return codec.on_corrupt == "raise"
-    return isinstance(codec, Tar | FixedLength)
+def way_to_cut(format: Format, file: File, with_keys: bool) -> Way | None:
+    if not format.can_cut():
+        return None
+    if defines(format, "sections"):  # whatever its suffix says, since it is compressed within
+        return "sections"
+    if file.method:
+        return None
+    if defines(format, "cut") and not with_keys:  # A key needs the count of the records before.
+        return "cut"
+    return "index" if defines(format, "index") else None
 
 
-def read_part(
-    codec: Codec, file: FilePart, part: Part, start: Place
-) -> Generator[Block, None, None]:
-    """`codec.read`, for a part. A `start` at offset 0 stands for the start of the part."""
-    if file.size() != part.size:
-        raise changed(file.path)
-    if isinstance(codec, Parquet):
-        yield from _read_rows(codec, file, part, start)
-        return
-    cut = partial(_cut, codec, file, part.size)
-    first, stop = start.offset or cut(part.start), cut(part.stop)
-    if stop < part.size:
-        file = replace(file, stop=stop, ending=_ending(codec))
+def spans_of(
+    format: Format, file: File, known: Known, way: Way | None, size: int, most: int
+) -> list[Span]:
+    """Spans of about `size` bytes. A section is cut only if it has more than `most`."""
+    count = round(known.size / size) if way else 1
+    if count <= 1:
+        return [Span(known, Place(), None, known.size)]
+    marks = [known.size * number // count for number in range(1, count)]
     try:
-        if first > stop:
-            raise DataLossError("no start of a record was found", file.path, part.start)
-        if first < stop:
-            yield from codec.read(file, Place(first, start.record))
-    except (DataLossError, InvalidArgumentError) as error:
-        error.add_note(_ADVICE.format(cut(part.start)))
-        raise
+        if way == "sections":
+            cuts = list(_between_sections(format, file, known, size, most))
+        elif way == "index":
+            cuts = [(place, place.offset) for place in _indexed(format, file, known, marks)]
+        else:
+            cuts = [(Place(mark), mark) for mark in marks]
+    except (DataLossError, InvalidArgumentError):  # Read whole, it gives its good records first.
+        cuts = []
+    edges = [(Place(), 0), *cuts, (Place(), known.size)]
+    return [
+        Span(known, start, stop.offset or None, high - low, way == "cut")
+        for (start, low), (stop, high) in pairwise(edges)
+    ]
 
 
-def _cut(codec: Codec, file: FilePart, size: int, offset: int) -> int:
-    if not 0 < offset < size:
-        return offset
-    if isinstance(codec, FixedLength):
-        cut = max(offset, codec.header_bytes)
-        cut += (codec.header_bytes - cut) % codec.record_bytes
-        return cut if cut + codec.record_bytes + codec.footer_bytes <= size else size
-    # What is read from the start of a file is treated differently, so no cut is there.
-    offset = max(offset, _first_row_end(codec, file) if isinstance(codec, Csv) else _BOM_BYTES)
-    length = _SEARCH_BYTES << 4 if is_url(file.location) else _SEARCH_BYTES
-    data = b""
-    with file.open_ranges() as stream:
-        stream.seek(offset)
-        while piece := stream.read(max(length, len(data) // 4)):
-            data += piece
-            if (found := _search(codec, data, offset, offset + len(data) >= size)) is not None:
-                return offset + found
-            require(
-                not isinstance(codec, Csv) or data.count(b"\n") < _MOST_LINES,
-                f"data_parallel cannot tell where a row starts in {file.path} after byte {offset}: "
-                "if quotes are ordinary characters there, pass use_quote_delim=False, or else "
-                "compress the files, so that they are dealt whole",
-            )
-    return size
+def _between_sections(
+    format: Format, file: File, known: Known, size: int, most: int
+) -> Iterator[tuple[Place, int]]:
+    """Each cut, with the bytes before it."""
+    sections = [section for section in format.sections(file) if section[0]]
+    scale = known.size / max(1, sum(nbytes for _, nbytes in sections))
+    first, before, last_cut = 0, 0.0, 0.0
+    for records, nbytes in sections:
+        pieces = min(records, int(np.ceil(nbytes * scale / most))) or 1
+        for piece in range(pieces):
+            record, at = first + records * piece // pieces, before + nbytes * scale * piece / pieces
+            if record and at - last_cut + nbytes * scale / pieces / 2 >= size:
+                yield Place(record, record), int(at)
+                last_cut = at
+        first, before = first + records, before + nbytes * scale
 
 
-def _search(codec: Codec, data: bytes, offset: int, ended: bool) -> int | None:
-    """The cut in `data`, which starts at `offset`. More data after it would not change it."""
-    match codec:
-        case TFRecord():
-            return next_record(data)
-        case Tar():
-            return next_sample(data, -offset % tarfile.BLOCKSIZE)
-        case Csv():
-            return next_row(data, codec.schema, ended)
-    return data.find(b"\n") + 1 or None
-
-
-def _ending(codec: Codec) -> bytes:
-    if isinstance(codec, FixedLength):
-        return bytes(codec.footer_bytes)
-    return bytes(2 * tarfile.BLOCKSIZE) if isinstance(codec, Tar) else b""
-
-
-def _first_row_end(codec: Csv, file: FilePart) -> int:
-    """Only a read from the start of the file knows to pass over the header, and what is above."""
-    cutter = RowCutter(codec.schema.dialect, codec.max_record_bytes, _SEARCH_BYTES)
-    with closing(cutter.read(file)) as blocks:
-        return next((rows.offset + int(rows.ends[0]) - 1 for rows in blocks), file.size() or 0)
-
-
-def _read_rows(
-    codec: Parquet, file: FilePart, part: Part, start: Place
-) -> Generator[Block, None, None]:
-    """Parquet is cut between row groups, unless one is so large that a partition would get none."""
-    bounds = np.cumsum([0, *codec.row_groups(file)]).tolist()
-
-    def cut(offset: int) -> int:
-        row: int = bounds[-1] * offset // part.size
-        for low, high in pairwise(bounds):
-            if low < row < high and (high - low) * part.size <= bounds[-1] * part.share:
-                row = low if row - low <= high - row else high
-        return row
-
-    first, stop = start.offset or cut(part.start), cut(part.stop)
-    with closing(codec.read(file, Place(first, first))) as blocks:
-        while first < stop and (block := next(blocks, None)):
-            assert isinstance(block.records, dict)
-            columns = {name: values[: stop - first] for name, values in block.records.items()}
-            yield block._replace(records=columns)
-            first += len(next(iter(columns.values())))
-
-
-def _is_utf8(encoding: str) -> bool:
-    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+def _indexed(format: Format, file: File, known: Known, marks: list[int]) -> list[Place]:
+    """The first record from each mark on."""
+    if is_url(file.location) or known.size > _KEPT_INDEX_BYTES:
+        store = IndexStore.of(default_folder(), format)
+        [index] = store.indexes([replace(file, known=None)])
+        starts = index.numbers[1:-1]
+    else:
+        starts = np.concatenate([np.empty(0, np.int64), *format.index(file)], dtype=np.int64)
+    if defines(format, "cut"):  # which knows best where a read can start
+        marks = [format.cut(file, *pair) or known.size for pair in pairwise([*marks, known.size])]
+    numbers = np.unique(starts.searchsorted(marks)).tolist()
+    return [Place(int(starts[n]), n) for n in numbers if 0 < n < len(starts)]

@@ -1,10 +1,13 @@
 """Binary files of records that all have one size, such as CIFAR-10's and MNIST's."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from aiodata._checks import check_integer, require
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.buffer import ReadBuffer
 from aiodata._io.file import File
 from aiodata._io.pieces import read_pieces
@@ -14,7 +17,7 @@ _BLOCK_RECORDS = 1 << 14
 
 
 @dataclass(frozen=True)
-class FixedLength:
+class FixedLength(Format):
     free = ("max_record_bytes", "block_bytes")
 
     record_bytes: int
@@ -32,6 +35,19 @@ class FixedLength:
             self.record_bytes <= self.max_record_bytes,
             f"record_bytes={self.record_bytes} is over max_record_bytes={self.max_record_bytes}",
         )
+
+    @property
+    def ending(self) -> bytes:  # type: ignore[override]
+        return bytes(self.footer_bytes)
+
+    def cut(self, file: File, start: int, stop: int) -> int | None:
+        starts = self._starts(file)
+        later = starts[len(range(starts.start, start, starts.step)) :]
+        return later[0] if later and later[0] < stop else None
+
+    def index(self, file: File) -> Iterator[ArrayLike]:
+        starts = self._starts(file)
+        yield np.arange(starts.start, starts.stop, starts.step)
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         size, count = self.record_bytes, start.record
@@ -53,6 +69,10 @@ class FixedLength:
                 count += len(data) // size
         if len(buffer.data) != self.footer_bytes:
             raise self._misfit(buffer, file, f"after {count} records")
+
+    def _starts(self, file: File) -> range:
+        last = (file.size() or 0) - self.footer_bytes - self.record_bytes
+        return range(self.header_bytes, last + 1, self.record_bytes)
 
     def _skip_header(self, buffer: ReadBuffer, file: File) -> None:
         buffer.fill_to(self.header_bytes)

@@ -1,23 +1,30 @@
 """Files with a record on each line: plain text, and JSON Lines."""
 
+import io
 import json
 from codecs import BOM_UTF8
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.file import File
-from aiodata._io.text import check_encoding, excerpt, open_text, undecodable
+from aiodata._io.text import check_encoding, excerpt, is_utf8, open_text, undecodable
 from aiodata.errors import DataLossError
 
 _DECODER = json.JSONDecoder()
+_RUN_BYTES = 1 << 20
+_SEARCH_BYTES = 1 << 12  # are read at first for a cut, or less of a small file
+_UTF8_ADVICE = "IndexedFiles reads UTF-8, so convert the file, for example with iconv -t UTF-8"
 
 
 @dataclass(frozen=True)
-class _Lines:
+class _Lines(Format):
     free = ("max_line_bytes", "block_bytes")
 
     encoding: str = "utf-8"
@@ -28,6 +35,25 @@ class _Lines:
         check_encoding(self.encoding)
         check_integer("max_line_bytes", self.max_line_bytes, minimum=1)
         check_integer("block_bytes", self.block_bytes, minimum=1)
+
+    def can_cut(self) -> bool:
+        return is_utf8(self.encoding)
+
+    def cut(self, file: File, start: int, stop: int) -> int | None:
+        """There is none after a line that is too long, where reading ends with an error."""
+        first = at = max(start - 1, len(BOM_UTF8))  # The first bytes are read in their own way.
+        end = min(stop - 1, first + self.max_line_bytes + 1)
+        with file.open_ranges() as stream:
+            least = min(stream.seek(0, io.SEEK_END) // 256 + 32, _SEARCH_BYTES)
+            stream.seek(at)
+            while at < end:
+                length = min(max(least, (at - first) // 2), _RUN_BYTES, end - at)
+                if not (piece := stream.read(length)):
+                    break
+                if (newline := piece.find(b"\n")) >= 0:
+                    return at + newline + 1
+                at += len(piece)
+        return None
 
     def _texts(self, file: File, offset: int) -> Generator[tuple[int, str], None, None]:
         """Yield runs of whole lines, each with its offset. Raise `_BadLine` after the good ones."""
@@ -76,6 +102,16 @@ class _BadLine(Exception):
 class TextLines(_Lines):
     """Each line as a `str`, without its ending. Blank lines are records too."""
 
+    suffixes = ("txt", "text")
+
+    def index(self, file: File) -> Iterator[ArrayLike]:
+        for number, (offset, run) in enumerate(_runs_of_lines(file, self.max_line_bytes)):
+            only_cr = number == 0 and b"\n" not in run
+            yield offset + _line_bounds(run.replace(b"\r", b"\n") if only_cr else run)[:-1]
+
+    def decode(self, data: bytes, path: str, offset: int) -> str:
+        return _text_line(data, path, offset)
+
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         count = start.record
         try:
@@ -98,6 +134,24 @@ class JsonLines(_Lines):
 
     block_bytes: int = 1 << 19  # Each is a trip to a thread, and documents are long.
 
+    suffixes = ("jsonl", "ndjson")
+
+    def index(self, file: File) -> Iterator[ArrayLike]:
+        for offset, run in _runs_of_lines(file, self.max_line_bytes):
+            bounds = _line_bounds(run.replace(b"\r", b"\n"))
+            first = np.frombuffer(run, np.uint8)[bounds[:-1]]
+            filled = (first > ord(" ")) & (first < 0x80)
+            for line in np.flatnonzero(~filled & (first != ord("\n"))):  # these may be blank
+                filled[line] = bool(run[bounds[line] : bounds[line + 1]].decode().strip())
+            yield offset + bounds[:-1][filled]
+
+    def decode(self, data: bytes, path: str, offset: int) -> object:
+        line = data.partition(b"\n")[0].partition(b"\r")[0]
+        try:
+            return _parse_json(_text_line(line, path, offset), offset)
+        except _BadLine as bad:
+            raise DataLossError(bad.cause, path, offset) from None
+
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         return in_blocks(self._values(file, start), start, self.block_bytes)
 
@@ -115,13 +169,6 @@ class JsonLines(_Lines):
         except _BadLine as bad:
             message = f"line {count + 1} (not counting blank ones): {bad.cause}"
             raise DataLossError(message, file.path, bad.offset) from None
-
-
-def parse_json_line(line: str, path: str, offset: int) -> object:
-    try:
-        return _parse_json(line, offset)
-    except _BadLine as bad:
-        raise DataLossError(bad.cause, path, offset) from None
 
 
 def _parse_json(line: str, offset: int) -> object:
@@ -144,3 +191,41 @@ def _parse_json(line: str, offset: int) -> object:
         if line.rstrip().endswith(("[", "{", ",")):
             cause += "; JSON Lines has one whole value a line, with no array around them"
         raise _BadLine(cause, offset) from None
+
+
+def _text_line(data: bytes, path: str, offset: int) -> str:
+    try:
+        return data.removesuffix(b"\n").removesuffix(b"\r").decode()
+    except UnicodeDecodeError as error:
+        raise _not_utf8(error, path, offset) from None
+
+
+def _runs_of_lines(file: File, limit: int) -> Iterator[tuple[int, bytes]]:
+    """Whole lines of valid UTF-8, with their offset."""
+    with file.open() as stream:
+        head = stream.peek()[:4]
+        if head[:2].count(0) == head[2:].count(0) == 1:  # UTF-16 can pass for UTF-8
+            raise DataLossError(f"every other byte is zero: {_UTF8_ADVICE}", file.path, 0)
+        offset = len(stream.read(3)) if head.startswith(BOM_UTF8) else 0
+        while run := stream.read(min(_RUN_BYTES, limit)) + stream.readline(limit + 1):
+            last = run.rfind(b"\n", 0, -1) + 1
+            if len(run) - run.endswith(b"\n") - last > limit:
+                problem = f"a line is longer than max_record_bytes={limit}"
+                raise DataLossError(problem, file.path, offset + last)
+            try:
+                run.decode()
+            except UnicodeDecodeError as error:
+                raise _not_utf8(error, file.path, offset) from None
+            yield offset, run
+            offset += len(run)
+
+
+def _line_bounds(run: bytes) -> NDArray[np.int64]:
+    """The start of each line, and the end of the last."""
+    breaks = np.flatnonzero(np.frombuffer(run, np.uint8)[:-1] == ord("\n"))
+    return np.concatenate([[0], breaks + 1, [len(run)]])
+
+
+def _not_utf8(error: UnicodeDecodeError, path: str, offset: int) -> DataLossError:
+    problem = f"byte 0x{error.object[error.start]:02x} is not valid UTF-8: {_UTF8_ADVICE}"
+    return DataLossError(problem, path, offset + error.start)

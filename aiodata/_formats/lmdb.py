@@ -11,7 +11,7 @@ from typing import Any
 
 from aiodata._checks import check_integer, import_extra, require
 from aiodata._formats.blocks import Found, in_blocks
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.compression import compression_by_content
 from aiodata._io.file import File
 from aiodata._io.paths import records_path
@@ -25,13 +25,14 @@ _lock = threading.RLock()  # The garbage collector may close a reader while the 
 
 
 @dataclass(frozen=True)
-class Lmdb:
+class Lmdb(Format):
     """Gives `(key, value)` in key order. Nothing may write to the database meanwhile.
 
     An offset is a count of records.
     """
 
     free = ("max_record_bytes", "block_bytes")
+    streams = False
 
     max_record_bytes: int = 1 << 30
     block_bytes: int = 1 << 20

@@ -5,13 +5,15 @@ import re
 import tarfile
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from typing import IO, Any, Self
 
+from numpy.typing import ArrayLike
+
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.file import File
 from aiodata._io.pieces import read_pieces
 from aiodata.errors import AiodataError, DataLossError
@@ -24,13 +26,15 @@ _LARGEST_FILE = 1 << 44  # Some filesystems refuse to seek further.
 
 
 @dataclass(frozen=True)
-class Tar:
+class Tar(Format):
     """Gives `{"__key__": "a/1", "jpg": ..., "seg.png": ...}` for a/1.jpg and a/1.seg.png.
 
     Hidden files, files with no extension and metadata such as `__meta__/` belong to no sample.
     """
 
     free = ("max_record_bytes", "block_bytes")
+    suffixes = ("tar",)
+    ending = bytes(2 * tarfile.BLOCKSIZE)
 
     max_record_bytes: int = 1 << 30
     block_bytes: int = 1 << 20
@@ -41,6 +45,15 @@ class Tar:
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         return in_blocks(self._samples(file, start.offset), start, self.block_bytes)
+
+    def index(self, file: File) -> Iterator[ArrayLike]:
+        return ([sample.offset] for sample in self._samples(file, 0))
+
+    def decode(self, data: bytes, path: str, offset: int) -> Any:
+        try:  # `tarfile` takes its offsets from the stream, which here starts at the sample
+            return Format.decode(replace(self, max_record_bytes=len(data)), data, path, 0)
+        except DataLossError as error:
+            raise DataLossError("a sample's headers are damaged", path, offset) from error
 
     def _samples(self, file: File, offset: int) -> Generator[Found, None, None]:
         sample: dict[str, Any] = {}
@@ -94,7 +107,7 @@ class _Keys:
 
 
 def next_sample(data: bytes, at: int) -> int | None:
-    """Where a sample is sure to start, in bytes from the middle of a file with a block at `at`."""
+    """Where format 2 cut these bytes, which have a block at `at`. It might be an inner archive."""
     stream = io.BytesIO(data)
     while at < len(data):
         stream.seek(at)

@@ -3,16 +3,17 @@
 import io
 import re
 import struct
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.file import File
 from aiodata.errors import DataLossError
 
@@ -31,17 +32,8 @@ def frame(record: bytes) -> bytes:
     return b"".join((header, record, _FOOTER.pack(_checksum(record))))
 
 
-def unframe(framed: bytes, path: str, offset: int) -> bytes:
-    """Verify what should be exactly one record, from `offset` of a file, and give its payload."""
-    records, end = _split_records(framed, 0, len(framed))
-    if len(records) != 1 or end != len(framed):
-        problem = "a record fails its checksum, or is not of the length that the index gives"
-        raise DataLossError(problem, path, offset)
-    return records[0]
-
-
 def next_record(data: bytes) -> int | None:
-    """Where the first header that passes its checksum is, in bytes from the middle of a file."""
+    """Where format 2 cut these bytes: at a sound header, though it might be within a record."""
     at = _HEADER.size
     while match := _LIKELY_HEADER.search(data, at):
         length, checksum = _HEADER.unpack(match[0])
@@ -57,7 +49,7 @@ def next_record(data: bytes) -> int | None:
 
 
 @dataclass(frozen=True)
-class TFRecord:
+class TFRecord(Format):
     """Reads records as `bytes`, and verifies both checksums of each.
 
     With `on_corrupt="skip"`, reading goes on at the next sound header. A stretch with no sound
@@ -65,6 +57,7 @@ class TFRecord:
     """
 
     free = ("max_record_bytes", "block_bytes")
+    suffixes = ("tfrecord", "tfrecords", "tfrec")
 
     on_corrupt: Literal["raise", "skip"] = "raise"
     max_record_bytes: int = 1 << 30
@@ -74,6 +67,21 @@ class TFRecord:
         check_choice("on_corrupt", self.on_corrupt, "raise", "skip")
         check_integer("max_record_bytes", self.max_record_bytes, 1)
         check_integer("block_bytes", self.block_bytes, 1)
+
+    def can_cut(self) -> bool:
+        return self.on_corrupt == "raise"
+
+    def index(self, file: File) -> Iterator[ArrayLike]:
+        for block in self.read(file, Place()):
+            sizes = np.fromiter(map(len, block.records), np.int64) + FRAMING
+            yield block.start.offset + sizes.cumsum() - sizes
+
+    def decode(self, data: bytes, path: str, offset: int) -> Any:
+        records, end = _split_records(data, 0, len(data))
+        if len(records) != 1 or end != len(data):
+            problem = "a record fails its checksum, or is not of the length that the index gives"
+            raise DataLossError(problem, path, offset)
+        return records[0]
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         """Yield the records from `start` on. On damage, yield the good ones first, then raise."""
@@ -106,10 +114,10 @@ class TFRecord:
 class _Scanner:
     """A cursor in a stream that is read a block at a time."""
 
-    def __init__(self, stream: io.BufferedIOBase, offset: int, codec: TFRecord) -> None:
+    def __init__(self, stream: io.BufferedIOBase, offset: int, format: TFRecord) -> None:
         self._stream = stream
-        self._block_bytes = codec.block_bytes
-        self._limit = codec.max_record_bytes
+        self._block_bytes = format.block_bytes
+        self._limit = format.max_record_bytes
         self._buffer = self._data = memoryview(b"")  # `_data` is the filled front of the buffer
         self._data_offset = offset
         self._at = 0

@@ -1,4 +1,4 @@
-"""The bytes that a codec has read and not yet made into records."""
+"""The bytes that a format has read and not yet made into records."""
 
 from collections.abc import Iterator
 

@@ -22,6 +22,7 @@ from aiodata._io.compression import (
 )
 from aiodata._io.download import Download, Source, Stamp
 from aiodata._io.http import HttpFile
+from aiodata._io.known import Known
 from aiodata._io.listing import records_path
 from aiodata._io.pieces import PieceReader, Pieces, RangeReader, drop_bytes
 from aiodata._io.remote import Remote, StoredFile
@@ -50,6 +51,7 @@ class File:
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
     # If given, all openings of a remote file share it, and so see one version.
     download: Download | None = field(default=None, repr=False, compare=False, kw_only=True)
+    known: Known | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "compression", check_compression(self.compression))
@@ -83,7 +85,8 @@ class File:
                 yield stream
             return
         source = self._source(None)
-        if (size := source.size_if_seekable()) is not None:
+        size = self.known.size if self.known else source.size_if_seekable()
+        if size is not None:
             with RangeReader(source.pieces, size) as ranges:
                 yield ranges
             return
@@ -111,7 +114,7 @@ class File:
     def size(self) -> int | None:
         """Count the bytes as stored; None for a folder, or if the server does not say."""
         if is_url(self.path):
-            return self._source(None).size()
+            return self.known.size if self.known else self._source(None).size()
         return None if os.path.isdir(self.path) else os.path.getsize(self.path)
 
     def has_ranges(self) -> bool:

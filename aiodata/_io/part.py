@@ -1,11 +1,11 @@
-"""A file as a partition of `data_parallel` reads it."""
+"""A file that is read in blocks, or by a partition of `data_parallel`."""
 
 import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from aiodata._io.download import changed
 from aiodata._io.file import BUFFER_BYTES, File
@@ -26,6 +26,11 @@ class FilePart(File):
 
     stop: int | None = None
     ending: bytes = b""
+
+    @classmethod
+    def of(cls, file: File, stop: int, ending: bytes) -> Self:
+        stored = file.location, file.compression, file.storage_options
+        return cls(*stored, stop, ending, download=file.download, known=file.known)
 
     def open_ranges(self) -> Any:
         return super().open_ranges() if is_url(self.location) else self._open_local()

@@ -22,6 +22,10 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
 def undecodable(error: UnicodeError) -> str:
     if isinstance(error, UnicodeDecodeError):
         byte = error.object[error.start]
@@ -36,12 +40,11 @@ def excerpt(text: str) -> str:
 @contextmanager
 def open_text(file: File, encoding: str, offset: int, block_bytes: int) -> Iterator[ReadBuffer]:
     """Read from `offset`, past a byte order mark. UTF-8 files are passed on unchecked."""
-    is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-    with file.open(offset if is_utf8 else 0) as stream:
+    with file.open(offset if is_utf8(encoding) else 0) as stream:
         if offset == 0:
             file.refuse_compressed(stream.peek())
         pieces = read_pieces(stream, block_bytes)
-        if not is_utf8:
+        if not is_utf8(encoding):
             pieces = drop_bytes(_as_utf8(pieces, encoding, file.path), offset)
         buffer = ReadBuffer(pieces, offset, block_bytes)
         if offset == 0:

@@ -4,7 +4,10 @@
 `name@N` (the N files `name-00000-of-0000N`), a list of those, or a dataset of paths. Every reader
 takes these options:
 
-- `num_parallel_reads`: how many files are read at once, a record from each in turn.
+- `shuffle=True`: read blocks of all files in a random order, anew in each epoch and lap. `seed`
+  fixes it. Follow it with `Dataset.shuffle` to mix the records of those blocks.
+- `num_parallel_reads`: how many files or blocks are read at once, a record from each in turn. The
+  default is 1, or 16 with `shuffle`.
 - `deterministic=False`: files that are ready go first.
 - `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"`, `"xz"`, `None`, or `"auto"` (by suffix).
 - `storage_options`: passed to fsspec, for URLs.
@@ -16,12 +19,14 @@ Files are looked up when the reader is called, and a pattern that matches nothin
 `InvalidArgumentError`.
 """
 
+from aiodata.readers._files import read_files
 from aiodata.readers._lines import read_jsonl, read_text_lines
 from aiodata.readers._records import read_fixed_length_records, read_lmdb, read_tar, read_tfrecord
 from aiodata.readers._tables import read_csv, read_parquet
 
 __all__ = [
     "read_csv",
+    "read_files",
     "read_fixed_length_records",
     "read_jsonl",
     "read_lmdb",

@@ -3,21 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aiodata._checks import AUTOTUNE, check_tunable, on_by_default
+from aiodata._checks import AUTOTUNE, check_choice, check_tunable, on_by_default, require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry, check_retry
-from aiodata._core.plan.node import Node
+from aiodata._core.plan.node import Node, is_rereadable
+from aiodata._core.plan.seeds import Seed
 from aiodata._elements.spec import SCALAR_OBJECT
-from aiodata._formats.codec import Codec
+from aiodata._formats.format import Format
 from aiodata._io.file import File, check_compression
 from aiodata._operators.sources.files import checked_path
 from aiodata._operators.sources.memory import Elements
 from aiodata._operators.sources.retried_file import RetriedFile
+from aiodata._operators.stages.dealing import can_be_listed
 from aiodata._operators.stages.interleave import DEFAULT_CYCLE_LENGTH, Read
 from aiodata._typing import ReaderOptions
 from aiodata.dataset import Dataset
 
 LARGEST_RECORD = 1 << 30
+_SHUFFLED_READS = 16
 
 
 class KeyedOptions(ReaderOptions, total=False):
@@ -32,6 +35,8 @@ class Reading:
         reader: str,
         files: Any,
         *,
+        shuffle: bool = False,
+        seed: int | None = None,
         num_parallel_reads: int | None = None,
         deterministic: bool | None = None,
         compression: str | None = "auto",
@@ -52,6 +57,7 @@ class Reading:
         self._reader = reader
         self._paths: Dataset[Any] = files
         self._reads = DEFAULT_CYCLE_LENGTH if num_parallel_reads == AUTOTUNE else num_parallel_reads
+        self._seed = _checked_seed(shuffle, seed, files._node)
         self._sloppy = not on_by_default(deterministic)
         self._compression = check_compression(compression)
         self._storage_options = storage_options
@@ -70,10 +76,11 @@ class Reading:
             return files
         return [RetriedFile.of(file, self._retry) for file in files]
 
-    def using(self, codec: Codec, spec: Any = None) -> Dataset[Any]:
-        reads = self._reads or 1
+    def using(self, format: Format, spec: Any = None) -> Dataset[Any]:
+        reads = self._reads or (_SHUFFLED_READS if self._seed else 1)
         # The next file is opened ahead, unless that would read ahead in a user's iterator.
         ahead = int(bool(self._known_paths()) and self._paths.cardinality() not in range(reads + 1))
+        ahead = 1 if self._seed else ahead
         if not self._sloppy and any(node.traits.waits for node in self._paths._node.walk()):
             reads, ahead = 1, reads - 1  # taking turns would hold a file's rows for the next file
         node = Read(
@@ -86,18 +93,30 @@ class Reading:
             sloppy=self._sloppy,
             seed=None,
             reader=self._reader,
-            codec=codec,
+            codec=format,
             with_keys=self._with_keys,
             compression=self._compression,
             storage_options=self._storage_options,
             retry=self._retry,
             record_spec=(SCALAR_OBJECT, spec) if spec and self._with_keys else spec,
+            shares_reads=self._reads is None,
             name=self._name,
         )
-        return self._paths._then(node)
+        return self._paths._then(node.dealt((), self._seed) if self._seed else node)
 
     def _file(self, path: Any) -> File:
         return File(checked_path(path), self._compression, self._storage_options)
+
+
+def _checked_seed(shuffle: bool, seed: int | None, paths: Node) -> Seed | None:
+    check_choice("shuffle", shuffle, True, False)
+    require(shuffle or seed is None, "a seed has no effect without shuffle=True")
+    require(
+        not shuffle or (can_be_listed(paths) and is_rereadable(paths.walk())),
+        "shuffle=True needs all paths first, the same in every pass: pass a list, and put "
+        "repeat() after the reader",
+    )
+    return Seed(seed) if shuffle else None
 
 
 def _keeps_paths(stage: Node) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from aiodata._formats.codec import Place
+from aiodata._formats.format import Place
 from aiodata._io.file import File
 
 BLOCK_SIZES = (1, 2, 3, 7, 64, 1000, 1 << 20)

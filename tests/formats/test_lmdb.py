@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import lmdb
 import pytest
 
-from aiodata._formats.codec import Place
+from aiodata._formats.format import Place
 from aiodata._formats.lmdb import Lmdb
 from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError

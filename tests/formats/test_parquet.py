@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aiodata._formats.codec import Place
+from aiodata._formats.format import Place
 from aiodata._formats.parquet import Parquet
 from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError

@@ -9,7 +9,7 @@ import numpy as np
 from aiodata import _kernel
 from aiodata._formats import tfrecord
 from aiodata._formats.example import columns
-from aiodata._formats.indexed.layouts import LAYOUTS
+from aiodata._formats.indexed.files import decoded
 from aiodata.errors import DataLossError, InvalidArgumentError
 
 
@@ -65,7 +65,7 @@ def check_reads(path, data, offsets, lengths):
     stops, status = starts + lengths + tfrecord.FRAMING, path.stat()
     with plain_code(), open(path, "rb") as file:
         read = partial(os.pread, file.fileno())
-        expected = outcome(LAYOUTS["tfrecord"].records, read, path.name, starts, stops)
+        expected = outcome(decoded, tfrecord.TFRecord(), read, path.name, starts, stops)
     slots = np.arange(len(starts))
     numbers = slots // 2  # the file stands for several
     stamps = [(number, status.st_size, status.st_mtime_ns) for number in np.unique(numbers)]

@@ -64,7 +64,7 @@ class Partition(NamedTuple):
 
     total: int
     number: int
-    of: Callable[[Node], Node]  # cuts as near to the sources as it can
+    of: Callable[..., Node]  # cuts as near to the sources as it can; with `index=`, another part
     of_output: Callable[[Node], Node]  # runs the whole plan, and keeps every `total`-th element
     seeds_shared: bool = False  # all parts run with the same drawn seeds
     # For `data_parallel`: parts may move between machines, and none may do another's work.

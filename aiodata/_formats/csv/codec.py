@@ -1,15 +1,14 @@
 """CSV files, as columns."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from aiodata._checks import check_integer, require
-from aiodata._formats.codec import Block, Place
 from aiodata._formats.csv.cells import first_row, split_cells, why_not_split
 from aiodata._formats.csv.column import Column
 from aiodata._formats.csv.dialect import Dialect
@@ -18,16 +17,17 @@ from aiodata._formats.csv.quotes import Indices
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.schema import MAX_RECORD_BYTES, Schema, infer_schema
 from aiodata._formats.csv.values import convert, convert_clean, parse_cell
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.ahead import map_ahead
 from aiodata._io.file import File
-from aiodata._io.text import excerpt
+from aiodata._io.text import excerpt, is_utf8
 from aiodata.errors import InvalidArgumentError
 
 _BLOCK_BYTES = 4 << 20  # A block takes dozens of numpy's calls, and each may wait for the GIL.
 
 
 @dataclass(frozen=True)
-class Csv:
+class Csv(Format):
     """Messages count rows from 1, without the header, blank lines and comments."""
 
     free = ("max_record_bytes", "block_bytes", "parse_threads")
@@ -60,6 +60,12 @@ class Csv:
                 if len(good) + skipped < len(rows):
                     cause = self._explain(rows[len(good) :], file.path)
                     raise InvalidArgumentError(f"{file.path}, row {count + 1}{cause}")
+
+    def can_cut(self) -> bool:
+        return is_utf8(self.schema.dialect.encoding) and not self.ignore_errors
+
+    def index(self, file: File) -> Iterator[ArrayLike]:
+        return (rows.offset + rows.starts for rows in self._rows(file, Place()))
 
     def _rows(self, file: File, start: Place) -> Generator[Rows, None, None]:
         schema = self.schema
@@ -105,7 +111,7 @@ class Csv:
 
 
 @dataclass(frozen=True)
-class CsvPerFile:
+class CsvPerFile(Format):
     """For files that are not known ahead. Each is typed by its own rows, and all must agree.
 
     Reading them all with the first one's types would let a shuffle or a restore change the types.

@@ -1,4 +1,4 @@
-"""Finding the start of a row in the middle of a file, where a line may be within a quoted cell."""
+"""How format 2 guessed at the start of a row in the middle of a file: see `cuts_format_2.py`."""
 
 import re
 from itertools import pairwise

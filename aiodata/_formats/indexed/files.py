@@ -4,7 +4,7 @@ import hashlib
 import operator
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -14,15 +14,18 @@ import numpy as np
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer, require
+from aiodata._formats.format import Format, defines
 from aiodata._formats.indexed.index import (
     EXTRA,
     IndexStore,
+    Offsets,
     content_checksum,
     default_folder,
     refuse_compressed,
 )
-from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
-from aiodata._formats.tfrecord import FRAMING
+from aiodata._formats.lines import JsonLines, TextLines
+from aiodata._formats.tar import Tar
+from aiodata._formats.tfrecord import FRAMING, TFRecord
 from aiodata._io.download import Download
 from aiodata._io.file import File
 from aiodata._io.paths import match_files
@@ -30,6 +33,12 @@ from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
 _SUFFIX = re.compile(r"\.(\w+?)(?:-\d+-of-\d+)?$")
+_BY_NAME: dict[str, Callable[[int], Format]] = {  # which takes `max_record_bytes`
+    "tfrecord": lambda limit: TFRecord(max_record_bytes=limit),
+    "tar": Tar,
+    "jsonl": lambda limit: JsonLines(max_line_bytes=limit),
+    "text": lambda limit: TextLines(max_line_bytes=limit),
+}
 
 
 class ChangedFileError(DataLossError):
@@ -46,10 +55,11 @@ class IndexedFiles(Sequence[Any]):
 
     Args:
         files: A path, a folder, a pattern, a URL or a list of those, as for a reader.
-        format: By default it goes by the suffix. Text must be UTF-8.
+        format: By default it goes by the suffix. Text must be UTF-8. A `Format` needs `index`.
         index_dir: The local folder for indexes; by default `aiodata/indexes` in the user's cache.
         storage_options: For fsspec. URLs are read by range.
-        max_record_bytes: A larger record is an error while a file is indexed.
+        max_record_bytes: A larger record is an error while a file is indexed. A `Format` has
+            limits of its own.
 
     Raises:
         InvalidArgumentError: For a compressed file, or a suffix that tells no format.
@@ -68,13 +78,17 @@ class IndexedFiles(Sequence[Any]):
     def __init__(
         self,
         files: Any,
-        format: Literal["tfrecord", "tar", "jsonl", "text"] | None = None,
+        format: Literal["tfrecord", "tar", "jsonl", "text"] | Format | None = None,
         *,
         index_dir: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         max_record_bytes: int = 1 << 30,
     ) -> None:
-        check_choice("format", format, None, *LAYOUTS)
+        if isinstance(format, Format):
+            has_index = defines(format, "index") and format.can_cut()
+            require(has_index, f"{type(format).__name__} has no index, which IndexedFiles needs")
+        else:
+            check_choice("format", format, None, *_BY_NAME)
         check_integer("max_record_bytes", max_record_bytes, 1)
         folder = default_folder() if index_dir is None else os.path.expanduser(index_dir)
         require(not is_url(folder), "index_dir must be a local folder")
@@ -84,10 +98,15 @@ class IndexedFiles(Sequence[Any]):
         ]
         for file in self._files:
             refuse_compressed(file)
-        self._store = IndexStore(folder, format or _by_suffix(self._files), max_record_bytes)
+        if isinstance(format, Format):
+            self._name, self._store = type(format).__name__, IndexStore.of(folder, format)
+        else:
+            self._name = name = format or _by_suffix(self._files)
+            named = _BY_NAME[name](max_record_bytes)
+            self._store = IndexStore(folder, named, name, max_record_bytes)
         is_local = not any(is_url(file.location) for file in self._files)
         self._paths = tuple(os.fsencode(file.location) for file in self._files)
-        self._suits_kernel = is_local and self._store.format == "tfrecord"
+        self._suits_kernel = is_local and self._store.name == "tfrecord"
         indexes = self._store.indexes(self._files)
         self._versions = [index.version for index in indexes]
         self._contents = [index.content for index in indexes]
@@ -96,7 +115,7 @@ class IndexedFiles(Sequence[Any]):
         while indexes:  # each is freed as it is copied
             self._numbers_of(len(indexes) - 1)[:] = indexes[-1].numbers
             indexes.pop()
-        contents = hashlib.sha256(self._store.format.encode())
+        contents = hashlib.sha256(self._name.encode())
         contents.update(self._numbers.data)
         self._fingerprint = contents.hexdigest()[:16]  # for states. It has no path: files may move.
 
@@ -125,7 +144,7 @@ class IndexedFiles(Sequence[Any]):
         return self._records_at(places % len(self))
 
     def __repr__(self) -> str:
-        files = f"{len(self._files)} {self._store.format} files"
+        files = f"{len(self._files)} {self._name} files"
         return f"<IndexedFiles of {len(self)} records in {files}>"
 
     def _numbers_of(self, number: int) -> Offsets:
@@ -159,13 +178,13 @@ class IndexedFiles(Sequence[Any]):
 
     def _read(self, number: int, starts: Offsets, stops: Offsets) -> list[Any]:
         """Records of one file."""
-        file, layout = self._files[number], LAYOUTS[self._store.format]
+        file, format = self._files[number], self._store.format
         if is_url(file.location):
             file = replace(file, download=Download(self._versions[number]))
-            return layout.records(file.read_at, file.path, starts, stops)
+            return decoded(format, file.read_at, file.path, starts, stops)
         descriptor = os.open(file.location, os.O_RDONLY)
         try:
-            return layout.records(partial(os.pread, descriptor), file.path, starts, stops)
+            return decoded(format, partial(os.pread, descriptor), file.path, starts, stops)
         finally:
             try:
                 status = os.fstat(descriptor)  # only now, so that a write during the reads shows
@@ -184,12 +203,24 @@ class IndexedFiles(Sequence[Any]):
         self._versions[number] = [size, modified_ns]
 
 
+def decoded(
+    format: Format, read: Callable[[int, int], bytes], path: str, starts: Offsets, stops: Offsets
+) -> list[Any]:
+    """A record's bytes reach to the start of the next. `read` takes a size and an offset."""
+    records = []
+    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+        if len(data := read(stop - start, start)) != stop - start:
+            raise DataLossError("the file ends inside a record", path, start)
+        records.append(format.decode(data, path, start))
+    return records
+
+
 def _by_suffix(files: list[File]) -> str:
-    formats = {suffix: name for name, layout in LAYOUTS.items() for suffix in layout.suffixes}
+    formats = {suffix: name for name, make in _BY_NAME.items() for suffix in make(1).suffixes}
     found = set()
     for file in files:
         suffix = _SUFFIX.search(file.path.lower())
         found.add(name := formats.get(suffix[1] if suffix else ""))
-        require(name, f"the suffix of {file.path} tells no format: pass one of {list(LAYOUTS)}")
+        require(name, f"the suffix of {file.path} tells no format: pass one of {list(_BY_NAME)}")
     require(len(found) == 1, f"the files must have one format, not {sorted(map(str, found))}")
     return str(found.pop())

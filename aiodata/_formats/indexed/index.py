@@ -10,17 +10,19 @@ import json
 import math
 import os
 import secrets
+import sys
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiodata._checks import require
-from aiodata._formats.indexed.layouts import LAYOUTS, Offsets
+from aiodata._formats.format import Format
 from aiodata._io.compression import compression_by_content, compression_by_suffix
 from aiodata._io.file import File
 from aiodata._io.urls import is_url
@@ -33,6 +35,7 @@ _LOOKUPS_AT_ONCE = 16
 _QUIET_SECONDS = 2  # before a progress bar appears
 EXTRA = 2  # how many of an index's numbers are not a record's offset
 
+Offsets = NDArray[np.int64]
 Version = list[Any]  # the size and the time of the last write, or what stands for it at a URL
 
 
@@ -45,8 +48,16 @@ class Index(NamedTuple):
 @dataclass(frozen=True)
 class IndexStore:
     folder: str
-    format: str
-    max_record_bytes: int
+    format: Format
+    name: str  # of the format, in those of the stored indexes
+    max_record_bytes: int = sys.maxsize  # which an index that is stored under that name must meet
+
+    @classmethod
+    def of(cls, folder: str, format: Format) -> Self:
+        """Other settings of the format may give other records, so they get another name."""
+        settings = sorted(item for item in vars(format).items() if not item[0].startswith("_"))
+        text = f"{type(format).__module__}.{type(format).__qualname__}{settings}"
+        return cls(folder, format, hashlib.blake2b(text.encode(), digest_size=8).hexdigest())
 
     def indexes(self, files: Sequence[File]) -> list[Index]:
         """Load the index of each file, and build those that are missing."""
@@ -100,8 +111,9 @@ class IndexStore:
             head = stream.read(_HEAD_BYTES)
         refuse_compressed(file, compression_by_content(head))
         numbers, reached = bytearray(zlib.crc32(head).to_bytes(8, "little")), 0
-        for starts in LAYOUTS[self.format].starts(file, self.max_record_bytes):
-            numbers += starts.astype("<i8").tobytes()
+        for found in self.format.index(file):
+            starts = np.asarray(found, "<i8")
+            numbers += starts.tobytes()
             advance((last := int(starts.max(initial=reached))) - reached)
             reached = last
         numbers += version[0].to_bytes(8, "little")
@@ -121,7 +133,7 @@ class IndexStore:
     def _path(self, file: File) -> str:
         location = file.location if is_url(file.location) else os.path.realpath(file.location)
         name = hashlib.blake2b(os.fsencode(location), digest_size=16).hexdigest()
-        return os.path.join(self.folder, f"{name}.{self.format}.index")
+        return os.path.join(self.folder, f"{name}.{self.name}.index")
 
 
 def content_checksum(file: File) -> int:

@@ -1,16 +1,18 @@
-"""The codec: which columns, and how many rows at a time."""
+"""The format: which columns, and how many rows at a time."""
 
+import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from aiodata._checks import check_integer, require
-from aiodata._formats.codec import Block, Place
+from aiodata._formats.format import Block, Format, Place
 from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._formats.parquet.hive import Key, partition_keys
 from aiodata._formats.parquet.reader import ParquetReader
 from aiodata._io.file import File
+from aiodata._io.known import Notes
 from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
@@ -18,7 +20,7 @@ _BLOCK_ROWS = 1 << 13
 
 
 @dataclass(frozen=True)
-class Parquet:
+class Parquet(Format):
     """An offset is a count of rows. No block crosses from one row group into the next."""
 
     free = ("max_record_bytes", "block_bytes", "keys", "first_file")
@@ -49,7 +51,7 @@ class Parquet:
         )
 
     def for_files(self, files: Sequence[File]) -> "Parquet":
-        """This codec with one set of partition columns for all of these files."""
+        """This format with one set of partition columns for all of these files."""
         return replace(self, keys=self._keys_of(files), first_file=files[0]) if files else self
 
     def column_types(self) -> dict[str, Any]:
@@ -59,12 +61,14 @@ class Parquet:
         with _opened(self.first_file) as reader:
             return reader.types(self.columns or reader.names)
 
-    def row_groups(self, file: File) -> list[int]:
-        """The number of rows in each row group."""
+    def sections(self, file: File) -> Sequence[tuple[int, int]]:
         with _opened(file) as reader:
-            return reader.group_rows
+            return list(zip(reader.group_rows, reader.footer.group_bytes, strict=True))
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
+        return self.read_until(file, start, sys.maxsize)
+
+    def read_until(self, file: File, start: Place, stop: int) -> Generator[Block, None, None]:
         with _opened(file) as reader:
             keys = self._keys_of([file]) if self.keys is None else self.keys
             partitions = {key.name: key for key in keys if key.name not in reader.names}
@@ -87,8 +91,10 @@ class Parquet:
                     if skip < count:
                         block |= {name: value.repeat(count) for name, value in fixed.items()}
                         place = Place(row + skip, row + skip)
-                        columns = {name: block[name][skip:] for name in names}
+                        columns = {name: block[name][skip : stop - row] for name in names}
                         yield Block(place, columns, types=types)
+                    if row + count >= stop:
+                        return
 
     def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
         if (hive := self.hive_partitioning) is False:
@@ -105,4 +111,7 @@ class Parquet:
 def _opened(file: File) -> Iterator[ParquetReader]:
     # The stored bytes: a name like "x.parquet.gzip" tells of the compression inside the file.
     with file.open_ranges() as stream, Fetcher(stream, is_url(file.path)) as fetcher:
-        yield ParquetReader(fetcher, file.path)
+        notes = file.known.notes if file.known else Notes()
+        reader = ParquetReader(fetcher, file.path, notes.get(file.location))
+        notes.keep(file.location, reader.footer, reader.footer.nbytes)
+        yield reader

@@ -18,25 +18,38 @@ _SCANNED_ROWS = 1 << 13
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _MOST_EXCESS = 16  # how many times too large a block is, if every row has the longest entry
 _PROBED_BYTES = 1 << 12
+_PARSED_GROWTH = 10  # about how many times larger a footer is in memory
 _TAIL_BYTES = 8  # the footer's length, and the magic number
 _LARGEST_FOOTER = 2**31 - 1  # pyarrow's default limits refuse some wide tables
 _LAST_MICROSECOND = 2**63 // 1000  # that nanoseconds since 1970 can count
 
 
+class Footer:
+    """What holds for a whole file, so that the readers of its row groups can share it."""
+
+    def __init__(self, metadata: Any) -> None:
+        self.metadata = metadata
+        self.groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+        self.group_rows: list[int] = [group.num_rows for group in self.groups]
+        self.group_bytes: list[int] = [group.total_byte_size for group in self.groups]
+        self.nbytes = _PARSED_GROWTH * metadata.serialized_size
+        self.columns: dict[str, tuple[str, bool]] = {}  # the unit of its times, and if it has nulls
+
+
 class ParquetReader:
     """Gives each column one dtype for the whole file, so that none changes between blocks."""
 
-    def __init__(self, fetcher: Fetcher, path: str) -> None:
+    def __init__(self, fetcher: Fetcher, path: str, footer: Footer | None = None) -> None:
         self._pa = import_extra("pyarrow", "reading Parquet")
         self._pq = import_extra("pyarrow.parquet", "reading Parquet")
         self._path, self._fetcher = path, fetcher
         with self._explaining("the footer"):
-            self._metadata = self._read_footer()
+            self.footer = footer or Footer(self._read_footer())
+            self._metadata = self.footer.metadata
             self._by_unit = {unit: self._open(unit) for unit in ("ns", "us")}
             self._schema = self._by_unit["ns"].schema_arrow
         self.names: list[str] = self._schema.names
-        self._groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
-        self.group_rows: list[int] = [group.num_rows for group in self._groups]
+        self._groups, self.group_rows = self.footer.groups, self.footer.group_rows
         # Parquet stores a nested column as several flat ones, its leaves.
         self._leaves: dict[str, list[int]] = {name: [] for name in self.names}
         for leaf, (name, *_) in enumerate(self._by_unit["ns"].column_paths):
@@ -51,9 +64,11 @@ class ParquetReader:
         """Choose the columns that `blocks` gives."""
         for name in names:
             require(self.names.count(name) == 1, f"{self._path} has several columns named {name!r}")
-            with self._explaining(f"column {name!r}"):
-                self._units[name] = "us" if self._has_far_dates(name) else "ns"
-                self._has_nulls[name] = self._needs_none(name)
+            if name not in (columns := self.footer.columns):
+                with self._explaining(f"column {name!r}"):
+                    unit = "us" if self._has_far_dates(name) else "ns"
+                    columns[name] = unit, self._needs_none(name)
+            self._units[name], self._has_nulls[name] = columns[name]
 
     def types(self, names: Sequence[str]) -> dict[str, Any]:
         """Arrow's types of these columns, but for the integers that keep their width in numpy."""

@@ -1,5 +1,6 @@
 """A list of files, and the one way in which every format is read, retried and resumed."""
 
+import copy
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from aiodata._checks import require
 from aiodata._core.calls.retry import Retry
@@ -21,11 +22,9 @@ from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
-from aiodata._formats.codec import Block, Codec, Place
-from aiodata._formats.cuts import Part, read_part
+from aiodata._formats.format import Block, Format, Place
 from aiodata._io.download import Download
 from aiodata._io.file import File
-from aiodata._io.part import FilePart
 from aiodata._io.urls import is_url, without_query
 from aiodata._operators.sources.memory import Elements
 from aiodata._operators.sources.retried_file import RetriedFile
@@ -69,8 +68,12 @@ class Files(Elements):
         return SCALAR_OBJECT
 
 
+class Part(Protocol):
+    def read(self, format: Format, file: File, start: Place) -> Generator[Block, None, None]: ...
+
+
 class DealtFile(NamedTuple):
-    """What a partition of `data_parallel` reads of a file: a part, or with `None` all of it."""
+    """A block of a corpus: a part of a file, or with `None` all of it."""
 
     path: str
     part: Part | None
@@ -78,13 +81,13 @@ class DealtFile(NamedTuple):
 
 @frozen
 class ReadFile(Node):
-    """Its position is a place where the codec can start, and how many records to skip there."""
+    """Its position is a place where the format can start, and how many records to skip there."""
 
     kind = "read_file"
     traits = REREADABLE
 
     file: File
-    codec: Codec
+    format: Format
     retry: Retry | None
     with_keys: bool
     part: Part | None = None
@@ -137,8 +140,8 @@ class ReadFile(Node):
                 raise StateError(f"{file.path} has changed since the state was saved")
         start = Place(state["offset"], state["record"])
         with (
-            memory.block(self.codec.block_bytes) as size,
-            closing(self._blocks(replace(self.codec, block_bytes=size), file, start)) as blocks,
+            memory.block(self.format.block_bytes) as size,
+            closing(self._blocks(file, start, size)) as blocks,
         ):
             while True:
                 with gate:
@@ -147,11 +150,10 @@ class ReadFile(Node):
                     return
                 yield block, download.stamp
 
-    def _blocks(self, codec: Codec, file: File, start: Place) -> Generator[Block, None, None]:
-        if self.part is None:
-            return codec.read(file, start)
-        assert isinstance(file, FilePart)
-        return read_part(codec, file, self.part, start)
+    def _blocks(self, file: File, start: Place, block_bytes: int) -> Generator[Block, None, None]:
+        format = copy.copy(self.format)
+        object.__setattr__(format, "block_bytes", block_bytes)  # though it may be frozen
+        yield from self.part.read(format, file, start) if self.part else format.read(file, start)
 
     def _items(self, block: Block) -> Items:
         records, first = block.records, block.start.record

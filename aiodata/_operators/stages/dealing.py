@@ -1,23 +1,30 @@
-"""Dealing out a reader's files to the partitions of `data_parallel`, in equal shares of bytes."""
+"""Dealing a reader's files in blocks: to partitions, and in a drawn order for its `shuffle`."""
 
-import zlib
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 
+import numpy as np
+
+from aiodata._checks import require
 from aiodata._core.plan.chunk import Chunk, Chunks, State
-from aiodata._core.plan.node import INFINITE, Node, Shards, Stage, frozen
+from aiodata._core.plan.node import INFINITE, Node, Partition, Shards, Stage, frozen
+from aiodata._core.plan.seeds import Seed, derive_key, permuted
 from aiodata._core.plan.traits import Traits
 from aiodata._core.runtime.context import Context
-from aiodata._formats.cuts import Part
-from aiodata._io.file import File
+from aiodata._operators.sources.corpus import Corpus, Dealt, FileBlock
 from aiodata._operators.sources.files import DealtFile, Files, checked_path
+from aiodata._operators.sources.memory import Elements
+from aiodata._operators.stages import dealing_format_2
 from aiodata.errors import StateError
 
 _MANY_FILES = 32  # for each partition. That many are dealt whole, without asking for their sizes.
-_LOOKUPS_AT_ONCE = 16
 _FAR_FROM_EVEN = 1.5  # the largest share over the smallest
+_MOST_PATHS = 5_000_000
+_BLOCKS_KEPT = 1 << 19  # of the laps that partitions may still come to
+_READERS_KEPT = 4096
+_BLOCKS_AT_ONCE = 256
 
 
 def go_round_evenly(paths: Node, partitions: int) -> bool:
@@ -37,86 +44,160 @@ def can_be_listed(paths: Node) -> bool:
     )
 
 
-class Sizes:
-    """The sizes of a reader's files, which are looked up once for all partitions and epochs."""
-
-    def __init__(self, file_at: Callable[[str], File]) -> None:
-        self.file_at = file_at
-        self._known: dict[str, int | None] = {}
-
-    def of(self, paths: list[str]) -> list[int | None]:
-        missing = [path for path in paths if path not in self._known]
-        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-            self._known |= dict(zip(missing, pool.map(self._look_up, missing), strict=True))
-        return [self._known[path] for path in paths]
-
-    def _look_up(self, path: str) -> int | None:
-        file = self.file_at(path)
-        return file.size() if file.has_ranges() else None
-
-
 @frozen
 class DealFiles(Stage):
-    """Lays all files of its input end to end, and gives the stretch of partition `number`.
+    """The blocks of its input's files that are in one share, in a drawn order if it has a seed.
 
     Its state has the `count` that it has given, and a checksum of the `sizes` that it went by.
     """
 
     kind = "deal_files"
     traits = Traits(repeatable=True, seeks=True)
+    free = ("corpus",)
 
-    total: int
-    number: int
-    sizes: Sizes
-    can_cut: Callable[[File], bool]
+    corpus: Callable[[], Corpus]
+    shares: tuple[tuple[int, int], ...] = ()  # each as (count, index), of the one before it
+    seed: Seed | None = None
+    elastic: bool = False
+
+    def __post_init__(self) -> None:
+        self.amend_traits(permutes=self.seed is not None)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        source = ctx.open(self.input, None, skips_errors=False)
-        paths = [checked_path(path) async for chunk in source for path in chunk.items]
-        if source.drained:
+        if (dealt := await _shared_by_partitions(ctx).dealt(ctx, self)) is None:
             return
-        sizes = await ctx.resources.threads.run(self.sizes.of, paths)
-        checksum = zlib.crc32(repr(sizes).encode())
-        if state and state["sizes"] != checksum:
+        if state and state["sizes"] != dealt.checksum:
             raise StateError(f"the files of {self.label()} have changed since the state was saved")
-        known = [size for size in sizes if size is not None]
-        if len(known) == len(paths) and all(map(self.can_cut, map(self.sizes.file_at, paths))):
-            dealt = self._parts(paths, known)
-        else:
-            dealt = [DealtFile(path, None) for path in paths[self.number :: self.total]]
-            self._warn_if_uneven(ctx, known if len(known) == len(paths) else [1] * len(paths))
+        blocks = self._own(ctx, dealt)
         given = state["count"] if state else 0
-        yield Chunk((), partial(_save, checksum, given))  # so that even the first state has it
-        if given < len(dealt):
-            yield Chunk(dealt[given:], partial(_save, checksum, given))
+        yield Chunk((), partial(_save, dealt.checksum, given))  # so that the first state has it
+        for start in range(given, len(blocks), _BLOCKS_AT_ONCE):
+            files = [DealtFile(*block) for block in blocks[start : start + _BLOCKS_AT_ONCE]]
+            yield Chunk(files, partial(_save, dealt.checksum, start))
 
-    def _parts(self, paths: list[str], sizes: list[int]) -> list[DealtFile]:
-        starts = list(accumulate(sizes, initial=0))
-        low, high = (starts[-1] * n // self.total for n in (self.number, self.number + 1))
-        dealt, share = [], starts[-1] // self.total
-        for place, (path, start, size) in enumerate(zip(paths, starts, sizes, strict=False)):
-            part = Part(max(0, low - start), min(size, high - start), size, share)
-            if part.start < part.stop:
-                dealt.append(DealtFile(path, None if part.stop - part.start == size else part))
-            elif not size and place % self.total == self.number:  # a pipe, say, has records
-                dealt.append(DealtFile(path, None))
-        return dealt
+    def deal(self, ctx: Context, corpus: Corpus, paths: list[str]) -> Dealt:
+        """All shares. It blocks."""
+        total = self.shares[0][0] if self.shares else 1
+        if self.seed is None:
+            legacy = ctx.scope.began_in < 3
+            return (dealing_format_2.deal if legacy else Corpus.deal)(corpus, paths, total)
+        # Only the partitions of `data_parallel` are sure to have the same seed.
+        key = derive_key(self.seed.given, ctx.scope.epoch) if self.elastic else 0
+        return corpus.deal(sorted(paths), total, key)
 
-    def _warn_if_uneven(self, ctx: Context, sizes: list[int]) -> None:
-        shares = [sum(sizes[number :: self.total]) for number in range(self.total)]
-        if max(shares) > _FAR_FROM_EVEN * min(shares):
-            least, most = (f"{share / sum(shares):.1%}" for share in (min(shares), max(shares)))
+    def _own(self, ctx: Context, dealt: Dealt) -> Sequence[FileBlock]:
+        first, *others = self.shares or [(1, 0)]
+        blocks = dealt.shares[first[1]]
+        for count, index in others:
+            blocks = blocks[index::count]
+        self._check_even(ctx, dealt)
+        if self.seed is None:
+            return blocks
+        order = permuted(ctx.random_key(self), len(blocks), np.arange(len(blocks)))
+        return [blocks[number] for number in order.tolist()]
+
+    def _check_even(self, ctx: Context, dealt: Dealt) -> None:
+        least, most = dealt.extremes
+        if most <= _FAR_FROM_EVEN * least:
+            return
+        shares = (
+            f"its {len(dealt.shares)} partitions get from {least:.1%} to {most:.1%} of the data"
+        )
+        remedy = "decompress the files, write more of one size, or use fewer partitions"
+        require(
+            ctx.scope.began_in < 3 or not _is_cached_and_repeated(ctx),
+            f"{self.label()}: {shares}, and each would repeat its own from its cache, so some "
+            f"records would be seen more often than others: take the cache out, {remedy}",
+        )
+        if dealt.has_whole_files:
             ctx.warn_once(
                 "uneven",
-                f"its {len(sizes)} files go whole to the {self.total} partitions of data_parallel, "
-                f"which get from {least} to {most} of the data. Only uncompressed files are cut, "
-                "and not with with_keys, skipped damage or an encoding other than UTF-8: "
-                "decompress them, or write more files of one size",
+                f"some files cannot be cut, so {shares}, and some finish a pass early: {remedy}",
             )
+
+    def partitioned(self, part: Partition) -> Node:
+        chosen = self.input.inputs[0] if self.input.traits.permutes and self.input.inputs else None
+        for node in () if part.seeds_shared else (chosen or self.input).walk():
+            require(
+                not (node.traits.permutes and node.own_seed and node.own_seed.given is None),
+                f"{node.label()} has no seed, so the shards of {self.label()} may not agree on "
+                "its files: give it one",
+            )
+        elastic = self.elastic if self.shares else part.elastic
+        return replace(self, shares=(*self.shares, (part.total, part.number)), elastic=elastic)
+
+    def has_fewer_than(self, count: int) -> bool:
+        return False
 
     @property
     def own_shards(self) -> Shards:
-        return frozenset([(self.total, self.number)])
+        return frozenset(self.shares)
+
+
+class _Deals:
+    """What the partitions and laps of a run share, so that they list and cut the files once."""
+
+    def __init__(self, _: Context) -> None:
+        self._corpora: dict[object, tuple[Corpus, asyncio.Lock]] = {}
+        self._dealt: dict[object, Dealt] = {}
+        self._blocks = 0
+
+    async def dealt(self, ctx: Context, node: DealFiles) -> Dealt | None:
+        """`None` if a drain stopped the listing."""
+        reader = node.input, node.corpus, node.shares and node.shares[0][0]
+        if reader not in self._corpora:
+            if len(self._corpora) == _READERS_KEPT:
+                del self._corpora[next(iter(self._corpora))]
+            self._corpora[reader] = node.corpus(), asyncio.Lock()
+        corpus, lock = self._corpora[reader]
+        key = reader, ctx.scope.epoch, () if _is_fixed(node.input) else ctx.scope.laps
+        async with lock:
+            if key not in self._dealt:
+                if (paths := await _listed(ctx, node)) is None:
+                    return None
+                self._keep(key, await ctx.resources.threads.run(node.deal, ctx, corpus, paths))
+            return self._dealt[key]
+
+    def _keep(self, key: object, dealt: Dealt) -> None:
+        while self._blocks > _BLOCKS_KEPT:
+            self._blocks -= self._dealt.pop(next(iter(self._dealt))).weight
+        self._dealt[key] = dealt
+        self._blocks += dealt.weight
+
+    async def aclose(self) -> None:
+        for corpus, _ in self._corpora.values():
+            corpus.cancel()
+
+
+def _shared_by_partitions(ctx: Context) -> _Deals:
+    """Those of an inner dataset last only as long as it does."""
+    while ctx.consumer is not None and ctx.consumer.scope.inner is ctx.scope.inner:
+        ctx = ctx.consumer
+    return ctx.shared(_Deals)
+
+
+async def _listed(ctx: Context, node: DealFiles) -> list[str] | None:
+    source, paths = ctx.open(node.input, None, skips_errors=False), list[str]()
+    async for chunk in source:
+        paths += map(checked_path, chunk.items)
+        require(len(paths) <= _MOST_PATHS, f"{node.label()} can deal {_MOST_PATHS:,} files at most")
+    return None if source.drained else paths
+
+
+def _is_fixed(paths: Node) -> bool:
+    """Whether every lap has the same paths, in the same order."""
+    return all(
+        (node.inputs or isinstance(node, Elements)) and node.own_seed is None
+        for node in paths.walk()
+    )
+
+
+def _is_cached_and_repeated(ctx: Context | None) -> bool:
+    while ctx is not None:
+        if ctx.node.traits.stores_pass and any(n == INFINITE for _, n in ctx.scope.repeats):
+            return True
+        ctx = ctx.consumer
+    return False
 
 
 def _save(checksum: int, given: int, k: int) -> State:

@@ -12,8 +12,8 @@ from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State
-from aiodata._core.plan.node import Node, Stage, frozen, is_live, is_one_pass
-from aiodata._core.plan.seeds import Seed
+from aiodata._core.plan.node import INFINITE, Node, Stage, frozen, is_live, is_one_pass
+from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.ledger import Entry, Hold, Ledger
 from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context, Input
@@ -77,6 +77,9 @@ class Inners:
         self._entropy = ctx.random_key(replace(node, inner_shards=())) if node.seed else 0
         self._shards = ctx.scope.shards | node.input.shards
         self._last_iterators: list[object] = []
+        self._rotates = (
+            node.inner_shards and ctx.scope.began_in >= 3 and node.input.cardinality() == INFINITE
+        )
         self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
         self._vacated = Signal()
         self._gate = None
@@ -132,7 +135,10 @@ class Inners:
 
     def _open(self, plan: Node, entry: Entry, index: int) -> Inner:
         node, ctx, number = self._node, self._ctx, entry.number + index
-        for shard in node.inner_shards:
+        for count, own in node.inner_shards:
+            # Or a shard would repeat the same elements, and those of a small one more often.
+            turn = derive_key(count, number) if self._rotates else 0
+            shard = count, (own + turn) % count
             if node.elastic:
                 plan = elastic_partition(plan, *shard)
             else:

@@ -1,7 +1,8 @@
 """`interleave`, and its special cases: `flat_map`, and reading files."""
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,16 +14,14 @@ from aiodata._core.plan.node import Node, Partition, Shards, frozen
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.runtime.context import Context
-from aiodata._formats.codec import Codec
-from aiodata._formats.cuts import can_cut
-from aiodata._formats.lmdb import Lmdb
-from aiodata._formats.parquet.codec import Parquet
+from aiodata._formats.format import Format, settings_of
 from aiodata._io.file import File
 from aiodata._io.part import FilePart
+from aiodata._operators.sources.corpus import Corpus
 from aiodata._operators.sources.files import DealtFile, ReadFile, checked_path
 from aiodata._operators.sources.retried_file import RetriedFile
 from aiodata._operators.stages.cycle import Cycle
-from aiodata._operators.stages.dealing import DealFiles, Sizes, can_be_listed, go_round_evenly
+from aiodata._operators.stages.dealing import DealFiles, can_be_listed, go_round_evenly
 from aiodata._operators.stages.inners import Interleaving
 from aiodata._operators.stages.repeat import Repeat
 
@@ -73,57 +72,80 @@ class Read(Interleave):
     """The records of the files that its input names."""
 
     kind = "read"
-    free = (*Interleave.free, "storage_options", "retry", "record_spec", "compression")
+    free = (
+        *Interleave.free,
+        "storage_options",
+        "retry",
+        "record_spec",
+        "compression",
+        "shares_reads",
+    )
 
     reader: str = field(kw_only=True)
-    codec: Codec = field(kw_only=True)
+    codec: Format = field(kw_only=True)  # under the name that states have for it
     with_keys: bool = False
     compression: str | None = "auto"  # which only says how to get at the same bytes
     storage_options: Mapping[str, Any] | None = None
     retry: Retry | None = None
     record_spec: Any = None
+    shares_reads: bool = False  # `cycle_length` is for all partitions of `data_parallel` together
 
     def inner_plan(self, result: Any) -> Node:
         path, part = result if type(result) is DealtFile else (checked_path(result), None)
-        # LMDB is not read as a stream, and its stamp needs more bytes.
-        reopens = self.elastic and os.path.isfile(path) and not isinstance(self.codec, Lmdb)
+        reopens = self.elastic and os.path.isfile(path) and self.codec.streams
         file = (FilePart if part or reopens else File)(path, self.compression, self.storage_options)
         return ReadFile(file, self.codec, self.retry, self.with_keys, part, built_at=self.built_at)
+
+    def dealt(self, shares: tuple[tuple[int, int], ...], seed: Seed | None) -> "Read":
+        """This reader, of the blocks of its files."""
+        blocks = DealFiles(
+            self.input, self._corpus, shares, seed, name=self.name, built_at=self.built_at
+        )
+        return replace(self, input=blocks)
 
     def partitioned(self, part: Partition) -> Node:
         paths = self.input
         if not part.elastic:
             return super().partitioned(part)
+        if isinstance(paths, DealFiles):
+            reads = math.ceil(self.cycle_length / (part.total if self.shares_reads else 1))
+            return replace(
+                self,
+                input=part.of(paths),
+                cycle_length=reads,
+                num_parallel_calls=reads + (self.prefetch_input_elements or 0),
+                elastic=True,
+            )
         if not go_round_evenly(paths, part.total):
             if isinstance(paths, Repeat):  # so that each lap is dealt by itself
-                return replace(paths, input=replace(self, input=paths.input)).partitioned(part)
+                return paths.of(self._of_one_lap).partitioned(part)
             if can_be_listed(paths):
-                dealt = DealFiles(
-                    *(paths, part.total, part.number, self._sizes, self._can_cut),
-                    name=self.name,
-                    built_at=self.built_at,
-                )
-                return replace(self, input=dealt, elastic=True)
+                return replace(self.dealt(((part.total, part.number),), None), elastic=True)
         if paths.has_fewer_than(part.total):
             self.warn(
-                "every partition of data_parallel reads all of each file, since the paths are "
-                "endless or in no fixed order: list them in a fixed order, and put repeat() last"
+                "every partition of data_parallel reads all of each file to keep its share, since "
+                "the paths are endless or in no fixed order: list them in a fixed order, and put "
+                "repeat() last"
             )
             return super().partitioned(part)
         return replace(self, input=part.of(paths), elastic=True)
 
     @cached_property
-    def _sizes(self) -> Sizes:
-        options = {"compression": self.compression, "storage_options": self.storage_options}
-        return Sizes(partial(RetriedFile, retry=self.retry, **options))  # type: ignore[arg-type]
+    def _of_one_lap(self) -> "Read":
+        return replace(self, input=self.input.inputs[0])
 
-    def _can_cut(self, file: File) -> bool:
-        if isinstance(self.codec, Parquet):  # which is compressed within, and counts its rows
-            return True
-        return can_cut(self.codec) and not (file.method or self.with_keys)
+    @cached_property
+    def _corpus(self) -> Callable[[], Corpus]:
+        """Partitions know by this one object that they have the same files."""
+        stored = {"compression": self.compression, "storage_options": self.storage_options}
+        file_at = partial(RetriedFile, retry=self.retry, **stored)  # type: ignore[arg-type]
+        return partial(Corpus, self.codec, file_at, self.with_keys)
 
     def spec(self) -> Any:
         return self.record_spec
 
     def settings(self) -> dict[str, Any]:
-        return {"cycle_length": None, "num_parallel_reads": self.cycle_length}
+        settings: dict[str, Any] = {"cycle_length": None, "num_parallel_reads": self.cycle_length}
+        if self.reader == "read_files":
+            settings["codec"] = [type(self.codec), settings_of(self.codec)]
+        return settings

@@ -18,6 +18,7 @@ from aiodata._core.plan.node import (
     Junction,
     Node,
     Partition,
+    Stage,
     frozen,
     is_acknowledged,
 )
@@ -108,10 +109,21 @@ class Sample(Choose):
 
     def partitioned(self, part: Partition) -> Node:
         *branches, chooser = self.branches
-        if not isinstance(chooser, WeightedChoices):  # then each weight is for one place
+        if isinstance(chooser, WeightedChoices):
+            chooser = _for_part(chooser, part)
+        elif part.elastic:  # A partition has its share of the weights, and draws of its own.
+            assert isinstance(chooser, Stage) and isinstance(chooser.input, Junction)
+            weights, draws = chooser.input.branches
+            assert isinstance(draws, Draws)
+            pairs = replace(chooser.input, branches=(part.of(weights), _for_part(draws, part)))
+            chooser = replace(chooser, input=pairs)
+        else:
             return part.of_output(self)
-        chooser = replace(chooser, for_shards=chooser.for_shards | {(part.total, part.number)})
         return replace(self, branches=(*map(part.of, branches), chooser))
+
+
+def _for_part(draws: Draws, part: Partition) -> Draws:
+    return replace(draws, for_shards=draws.for_shards | {(part.total, part.number)})
 
 
 @frozen

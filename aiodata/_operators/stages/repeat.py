@@ -1,6 +1,8 @@
 """Stages that read one pass after another."""
 
+import math
 from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 from aiodata._checks import check_integer, require
@@ -25,6 +27,10 @@ from aiodata._elements.nest import zip_leaves
 from aiodata._elements.spec import common_spec
 from aiodata._operators.sources.memory import Constant
 
+_DRAWN_CYCLES = 32  # after which a share that a drawn order may have left empty is surely empty
+_MOST_SHARES_COUNTED = 64
+_FEW_IN_A_SHARE = 4
+
 
 @frozen
 class Repeat(Stage):
@@ -44,16 +50,32 @@ class Repeat(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, lap = (state["input"], state["lap"]) if state else (None, 0)
+        last_filled = lap - 1
         while lap != self.count:
-            laps, repeats = (*ctx.scope.laps, lap), (*ctx.scope.repeats, (lap, self.count))
-            source = ctx.open(self.input, position, ctx.exact_limit, laps=laps, repeats=repeats)
-            empty = position is None
-            async for chunk in source:
-                empty = empty and not chunk.size
-                yield chunk.restate(_in_lap, lap)
-            if source.drained or (empty and self.cardinality() in (0, INFINITE)):
+            if (plan := self._lap(ctx, lap)) is not None:
+                laps, repeats = (*ctx.scope.laps, lap), (*ctx.scope.repeats, (lap, self.count))
+                source = ctx.open(plan, position, ctx.exact_limit, laps=laps, repeats=repeats)
+                last_filled = last_filled if position is None else lap
+                async for chunk in source:
+                    last_filled = lap if chunk.size else last_filled
+                    yield chunk.restate(_in_lap, lap)
+                if source.drained:
+                    return
+            if lap > last_filled and self._is_empty(ctx, lap - last_filled):
                 return
             position, lap = None, lap + 1
+
+    def _lap(self, ctx: Context, lap: int) -> Node | None:
+        """The plan of a lap, or `None` if it is known to give nothing."""
+        return self.input
+
+    def _is_empty(self, ctx: Context, laps: int) -> bool:
+        """Whether to stop after so many empty laps in a row."""
+        return self.cardinality() in (0, INFINITE)
+
+    def of(self, input: Node) -> "Repeat":
+        """The same repeat, of another input."""
+        return Repeat(input, self.count, name=self.name, built_at=self.built_at)
 
     def cardinality(self) -> int:
         size = self.input.cardinality()
@@ -69,35 +91,141 @@ class Repeat(Stage):
         return self
 
     def partitioned(self, part: Partition) -> Node:
-        if self.count == INFINITE and part.elastic:
-            lap = part.of(self.input)
-            return _EndlessPartition(
-                lap, INFINITE, part.number, name=self.name, built_at=self.built_at
-            )
-        if self.count == INFINITE and self.input.has_fewer_than(part.total):
-            return part.of_output(self)  # or some partition would be empty, and end
-        return super().partitioned(part)
+        if self.count == INFINITE and not part.elastic and self.input.has_fewer_than(part.total):
+            return part.of_output(self)  # which reads the few elements, in place of empty laps
+        whole, parts = self._dealt_from()
+        # As in tf.data, a shard keeps its own files in a finite repeat, which ends even.
+        keeps_files = self.count != INFINITE and not (part.elastic or parts)
+        if self.count in (0, 1) or (keeps_files and not self.input.has_fewer_than(part.total)):
+            return super().partitioned(part)
+        return _RepeatedShares(
+            *(part.of(self.input), self.count, whole, (*parts, part)),
+            name=self.name,
+            built_at=self.built_at,
+        )
+
+    def _dealt_from(self) -> tuple[Node, tuple[Partition, ...]]:
+        return self.input, ()
 
 
 @frozen
-class _EndlessPartition(Repeat):
-    """The `repeat()` of one partition. If that ended, the ranks would be left uneven."""
+class _RepeatedShares(Repeat):
+    """The `repeat` of one partition, which has another share of the `whole` in each lap.
 
-    partition: int
+    A partition that kept its share would give the records of a small one more often than the
+    others. So it goes through all shares in turn. Its `input` is that of the first lap.
+    """
+
+    free = ("whole", "parts")
+
+    whole: Node
+    parts: tuple[Partition, ...]  # each of the one before it
 
     def __post_init__(self) -> None:
-        require(self.input.cardinality() != 0, self._complaint())
-
-    async def run(self, ctx: Context, state: State) -> Chunks:
-        async for chunk in ctx.own(super().run(ctx, state)):
-            yield chunk
-        require(ctx.replay.drained, self._complaint())
-
-    def _complaint(self) -> str:
-        return (
-            f"partition {self.partition} of data_parallel has no element for {self.label()} to "
-            "repeat: lower num_partitions, or give it more data or more files"
+        if self.count != INFINITE or not self.parts[-1].elastic:
+            return
+        size, total = self.whole.cardinality(), self._period
+        require(size != 0, f"{self.label()} has no element to repeat")
+        require(
+            not (self._is_cached and 0 < size < _FEW_IN_A_SHARE * total and size % total),
+            f"{self.label()} would repeat each partition's own cache, and {size} elements do not "
+            f"go evenly into {total} partitions: take the cache out",
         )
+
+    def _lap(self, ctx: Context, lap: int) -> Node | None:
+        if not self._rotates or ctx.scope.began_in < 3:
+            return self.input
+        ctx.meter.inputs.pop((0, self.input.kind), None)  # the plans that run are rewritten ones
+        return self._share(lap)
+
+    def _share(self, lap: int) -> Node | None:
+        plan = self.whole
+        for part in self.parts:
+            lap, turn = divmod(lap, part.total)
+            index = (part.number + turn * _stride(part.total)) % part.total
+            if index >= self._filled_shares:
+                return None
+            plan = part.of(plan, index=index)
+        return plan
+
+    def _is_empty(self, ctx: Context, laps: int) -> bool:
+        if self.count != INFINITE:
+            return self.whole.cardinality() == 0
+        rotates = self._rotates and ctx.scope.began_in >= 3
+        if rotates and laps < self._period * (_DRAWN_CYCLES if self._is_drawn else 1):
+            return False
+        # If it just ended, ranks would be left uneven, and a mix would lose this input's weight.
+        require(
+            rotates or not self._is_cached or self.whole.cardinality() == 0,
+            f"partition {self.parts[-1].number} has no element in its cache for {self.label()} to "
+            "repeat: take the cache out, or use fewer partitions",
+        )
+        require(not self.parts[-1].elastic, f"{self.label()} has no element to repeat")
+        return True
+
+    def cardinality(self) -> int:
+        return self._size if self._rotates else super().cardinality()
+
+    def _dealt_from(self) -> tuple[Node, tuple[Partition, ...]]:
+        return self.whole, self.parts
+
+    @cached_property
+    def _size(self) -> int:
+        if self.count == INFINITE:
+            return INFINITE if self.whole.cardinality() else 0
+        if (first := self.input.cardinality()) < 0:
+            return first
+        if min(self.count, self._period) > _MOST_SHARES_COUNTED:
+            return UNKNOWN
+        shares = map(self._share, range(min(self.count, self._period)))
+        sizes = [share.cardinality() if share else 0 for share in shares]
+        cycles, rest = divmod(self.count, self._period)
+        return min(sizes) if min(sizes) < 0 else cycles * sum(sizes) + sum(sizes[:rest])
+
+    @cached_property
+    def _period(self) -> int:
+        """After so many laps, the partition has had every share once."""
+        return math.prod(part.total for part in self.parts)
+
+    @cached_property
+    def _rotates(self) -> bool:
+        size = self.whole.cardinality()
+        keeps_count = all(node.cardinality() == size for node in self.whole.walk())
+        are_equal = size >= 0 and keeps_count and not size % self._period
+        return not (are_equal or self._period == 1 or self._is_cached)
+
+    @cached_property
+    def _is_cached(self) -> bool:
+        """Then it keeps its share, or each partition would come to hold all of the data."""
+        return any(node.traits.stores_pass for node in self.whole.walk())
+
+    @cached_property
+    def _is_drawn(self) -> bool:
+        return any(node.traits.permutes for node in self.whole.walk())
+
+    @cached_property
+    def _filled_shares(self) -> float:
+        """A source is dealt by place, so a small one leaves the later shares empty."""
+        source, *stages = self.whole.walk()
+        size = source.cardinality()
+        by_place = all(
+            len(node.inputs) == 1 and not (node.traits.opens_datasets or node.traits.repeats_input)
+            for node in stages
+        )
+        return size if by_place and size >= 0 and self.parts[0].elastic else math.inf
+
+
+@cache
+def _stride(total: int) -> int:
+    """How many shares a partition moves on in each lap. States depend on it.
+
+    With the golden ratio, any few laps have shares from all over. With a step of one, those that
+    pass over the empty shares of a small source would all come to its first record together.
+    """
+    stride = round(total * (math.sqrt(5) - 1) / 2)
+    while math.gcd(stride, total) != 1:
+        stride += 1
+    return stride
 
 
 @frozen

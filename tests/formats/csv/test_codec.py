@@ -7,10 +7,10 @@ import threading
 import numpy as np
 import pytest
 
-from aiodata._formats.codec import Place
 from aiodata._formats.csv.codec import Csv
 from aiodata._formats.csv.dialect import Dialect
 from aiodata._formats.csv.schema import infer_schema
+from aiodata._formats.format import Place
 from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
 from tests.formats.reading import plain, read, read_every_way, read_until_error, saved

@@ -18,7 +18,8 @@ import pytest
 import aiodata as ad
 from aiodata import DataLossError, Dataset, IndexedFiles, InvalidArgumentError, StateError
 from aiodata._core.runtime import pace
-from aiodata._formats.indexed import index, layouts
+from aiodata._formats.indexed import index
+from aiodata._formats.lines import TextLines
 from aiodata._formats.tfrecord import frame
 from aiodata._operators.sources import numbers as indices
 from tests.kit import through_json
@@ -95,7 +96,7 @@ def test_it_is_a_sequence_of_what_the_reader_gives(tmp_path, suffix):
 )
 def test_lines_are_cut_as_the_readers_cut_them(tmp_path, monkeypatch, suffix, lines):
     rng, paths = random.Random(0), [tmp_path / f"{n}.{suffix}" for n in range(60)]
-    monkeypatch.setattr(layouts, "_RUN_BYTES", 7)
+    monkeypatch.setattr("aiodata._formats.lines._RUN_BYTES", 7)
     for path in paths:
         endings = rng.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n", "\r"]])
         text = "".join(
@@ -115,9 +116,8 @@ def test_a_global_shuffle_resumes_with_no_second_read(tmp_path, monkeypatch):
 
     shutil.move(tmp_path / "data", tmp_path / "moved")
     moved, decoded = IndexedFiles(tmp_path / "moved"), []
-    layout = layouts.LAYOUTS["text"]
-    noting = layout._replace(decode=lambda *args: decoded.append(args) or layout.decode(*args))
-    monkeypatch.setitem(layouts.LAYOUTS, "text", noting)
+    decode = TextLines.decode
+    monkeypatch.setattr(TextLines, "decode", lambda *args: decoded.append(args) or decode(*args))
     assert list(Dataset.from_indexable(moved, shuffle=True, seed=0).open(state=state)) == rest
     assert len(decoded) == len(rest)
 

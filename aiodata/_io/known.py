@@ -1,0 +1,36 @@
+"""What the readers of a file's blocks share, so that each need not ask the file again."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiodata._io.download import Stamp
+
+_MOST_NOTED_BYTES = 256 << 20
+
+
+class Notes:
+    """Things that are slow to fetch, such as footers, for all files of a reader.
+
+    When it is full it keeps what it has: blocks come in a random order, so none is likelier next.
+    """
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+        self._nbytes = 0
+
+    def get(self, path: str) -> Any:
+        return self._values.get(path)
+
+    def keep(self, path: str, value: Any, nbytes: int) -> None:
+        if path not in self._values and self._nbytes + nbytes <= _MOST_NOTED_BYTES:
+            self._values[path] = value
+            self._nbytes += nbytes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Known:
+    size: int  # 0 if a server does not say
+    has_ranges: bool
+    stamp: Stamp | None  # of a remote file
+    notes: Notes
+    cuts: dict[int, int] = field(default_factory=dict)  # from an offset to the next record's

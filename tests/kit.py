@@ -85,6 +85,20 @@ async def read_with_states(dataset, state=None):
     return elements, through_json([*states, stream.state()])
 
 
+async def read_until_refused(dataset, state):
+    """`read_with_states`, as far as it gets, and the `StateError` that stopped it or `None`."""
+    elements, states = [], [state]
+    try:
+        async with dataset.open(state=state, epoch=0) as stream:
+            states = [through_json(stream.state())]
+            async for element in stream:
+                elements.append(plain(element))
+                states.append(through_json(stream.state()))
+    except StateError as refusal:
+        return elements, states, refusal
+    return elements, states, None
+
+
 @asynccontextmanager
 async def nothing_left():
     def threads():

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from aiodata._core.plan.barrier import Barrier
+from aiodata._core.plan.holes import Placeholder
 from aiodata._elements.columns import Items, take
 
 State = Any  # from which a stage goes on; `None` is its start. See `_core/resume/state.py`.
@@ -66,6 +67,11 @@ class Chunk:
         return self.size if self.failure is None else 1
 
     @property
+    def length(self) -> int:
+        """The size for a stage that counts elements, where a `Placeholder` stands for one."""
+        return self.size or int(isinstance(self.failure, Placeholder))
+
+    @property
     def end(self) -> LazyState:
         return partial(self.position, self.size)
 
@@ -97,9 +103,7 @@ class Chunk:
         """The elements at ascending `indices`. The position moves over the rest."""
         if len(indices) == self.size:
             return self
-        position = partial(_selected, self.position, indices, self.size)
-        origins = self.origins and [self.origins[index] for index in indices]
-        return Chunk(take(self.items, indices), position, None, origins)
+        return Selected(self, indices)
 
     def restate(self, save: Callable[..., State], *arguments: Any) -> "Chunk":
         """This chunk with `save(*arguments, input_state, k)` as its state after k elements."""
@@ -109,6 +113,31 @@ class Chunk:
     def counted(self, start: int) -> "Chunk":
         """This chunk with the state `{"input": ..., "count": start + k}`."""
         return self.restate(_count, start)
+
+
+class Selected(Chunk):
+    """Some elements of a chunk. It knows which, so that a restore can check a filter."""
+
+    __slots__ = ("_indices", "_offered", "_whole")
+
+    def __init__(self, whole: Chunk, indices: Sequence[int]) -> None:
+        position = partial(_selected, whole.position, indices, whole.size)
+        origins = whole.origins and [whole.origins[index] for index in indices]
+        super().__init__(take(whole.items, indices), position, None, origins)
+        self._whole, self._indices, self._offered = whole.position, indices, whole.size
+
+    @property
+    def exact_position(self) -> Position:
+        """One that stops at the last element, and so does not depend on where chunks are cut."""
+        stop = self._indices[-1] + 1 if self.size else self._offered
+        return partial(_selected, self._whole, self._indices, stop)
+
+    def verdicts(self) -> bytes:
+        """A byte for each element that was offered, which is 1 if it was kept."""
+        verdicts = bytearray(self._offered)
+        for index in self._indices:
+            verdicts[index] = 1
+        return bytes(verdicts)
 
 
 Chunks = AsyncGenerator[Chunk, None]

@@ -9,6 +9,9 @@ class Traits(NamedTuple):
     # The same input always gives the same output, in the same order. A restore may then read it
     # again and skip what was delivered.
     repeatable: bool = False
+    # It would be `repeatable`, but for the elements that it drops when they fail. A state lists
+    # those as holes, so a restore may read it again all the same.
+    drops_failures: bool = False
     # Each shard of the input may go through a copy of its own. Otherwise every shard runs the
     # stage on all of the input, and keeps its part of the output.
     shardable: bool = False
@@ -26,6 +29,8 @@ class Traits(NamedTuple):
     # It needs one or more elements of input for each of output, so a source may make as many at
     # once as its consumer has asked for.
     passes_demand: bool = False
+    # How much input it has read by each of its outputs may differ between runs.
+    reads_unevenly: bool = False
     # A restore goes straight to its place in the input, and reads nothing again.
     seeks: bool = False
     # Its state is that of its input, unchanged. So it seeks, and it may follow `data_parallel`.

@@ -8,6 +8,7 @@ from functools import partial
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, Origins, Position, State, constant
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Deferred
+from aiodata._core.resume.trail import base_of, extent
 from aiodata.errors import StateError
 
 
@@ -39,7 +40,7 @@ async def entries(chunks: AsyncIterable[Chunk], state: State, number: int = 0) -
     before = constant(state)
     async for chunk in chunks:
         yield Entry(number, before, chunk, after := chunk.end)
-        number, before = number + chunk.size, after
+        number, before = number + chunk.length, after
 
 
 @dataclass(eq=False, slots=True)
@@ -81,27 +82,30 @@ class Ledger:
         saved = state or _START
         return sorted(set(range(saved["first"], saved["read"])).difference(saved["held"]))
 
+    def place_in_input(self, number: int) -> int:
+        """The number that the input's trail has for an element."""
+        return number - int(self._saved["first"]) + extent(base_of(self._saved["input"]))[0]
+
     async def read(self, chunks: AsyncIterable[Chunk]) -> Entries:
         """The entries that are still to do. Their own positions assume that nothing is held."""
         saved, before, save = self._saved, self.frontier, self._save_read
         number, held = saved["first"], set(saved["held"])
+        found: list[Entry] = []  # none is passed on until all that is read again has been checked
         async for chunk in chunks:
             if self._replay.diverged:  # so the numbers may have shifted
                 saved = _START
-            position = partial(save, saved, number, chunk.position)
-            after = partial(save, saved, number, chunk.position, chunk.size)
+            position = partial(save, saved, number + chunk.length - chunk.size, chunk.position)
             counted = Chunk(chunk.items, position, chunk.failure, chunk.origins, chunk.barrier)
-            entry = Entry(number, before, counted, after)
-            if number >= saved["read"] or not chunk.size:
+            entry = Entry(number, before, counted, counted.end)
+            if number >= saved["read"] and not found:
                 yield entry
             else:
-                replayed = min(chunk.size, saved["read"] - number)
-                for start in range(replayed):
-                    if number + start in held:
-                        yield entry.slice(start, start + 1)
-                if replayed < chunk.size:
-                    yield entry.slice(replayed, chunk.size)
-            number, before = number + chunk.size, after
+                found += _still_to_do(entry, saved["read"], held)
+                if number + chunk.length >= saved["read"] or chunk.barrier:
+                    found.reverse()
+                    while found:
+                        yield found.pop()
+            number, before = number + chunk.length, entry.after
         if number < saved["read"] and not (self._replay.diverged or self._replay.drained):
             raise StateError("the state points past the end of the data, which must have changed")
 
@@ -134,7 +138,7 @@ class Ledger:
     def _save_read(self, saved: State, number: int, position: Position, k: int) -> State:
         state, first = position(k), number + k
         held = [later for later in saved["held"] if later >= first]
-        return self._state(state, first, max(first, saved["read"]), held)
+        return self._state(state, first, max(first, saved["read"]), held, state)
 
     def _save(
         self, snapshot: Callable[[], list[Hold]], frontier: LazyState, leaving: Hold | None, k: int
@@ -162,13 +166,28 @@ class Ledger:
             return state
         oldest = min(holds, key=lambda hold: hold.numbers[0]).before()
         held.update(state["held"])
-        return self._state(oldest["input"], oldest["first"], state["read"], sorted(held))
+        base, first = oldest["input"], oldest["first"]
+        return self._state(base, first, state["read"], sorted(held), state["input"])
 
-    def _state(self, state: State, first: int, read: int, held: list[int]) -> State:
-        plain = {"input": state, "first": first, "read": first, "held": []}
-        if len(held) == read - first:
+    def _state(self, base: State, first: int, read: int, held: list[int], reached: State) -> State:
+        replay = self._replay
+        plain = {"input": base_of(base), "first": first, "read": first, "held": []}
+        is_checked = replay.trail is not None and replay.repeatable
+        if len(held) == read - first and not (held and is_checked):
             return plain
-        return self._replay.choose({**plain, "read": read, "held": held}, plain)
+        skipping = {**plain, "input": replay.again(base, reached), "read": read, "held": held}
+        return replay.choose(skipping, plain)
+
+
+def _still_to_do(entry: Entry, read: int, held: set[int]) -> list[Entry]:
+    """The parts of an entry that are `held`, or come after element number `read`."""
+    number, chunk = entry.number, entry.chunk
+    if number >= read or not chunk.size:
+        is_due = number >= read or (number in held if chunk.length else not chunk.only_moves)
+        return [entry] if is_due else []
+    again = min(chunk.size, read - number)
+    parts = [entry.slice(start, start + 1) for start in range(again) if number + start in held]
+    return [*parts, entry.slice(again, chunk.size)] if again < chunk.size else parts
 
 
 def _open_holds(holds: list[Hold], count: int, releases: int) -> list[Hold]:

@@ -4,17 +4,21 @@ A stage's state is made of JSON values of its choosing, with its inputs' states 
 What the engine needs to find there has a class of its own, so no stage's data can be taken for it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from aiodata._core.plan.chunk import LazyState, Origin, State
+from aiodata._core.plan.chunk import LazyState, Origin, State, constant
 from aiodata._core.plan.node import Node
 from aiodata.errors import StateError
 
 _SOURCE = "$source"  # in JSON. A stage's own key that starts with "$" gets a second one.
 _OUTDATED = "$outdated"
+_TALLY = "$tally"
+_REREAD = "$reread"
 _LEAVES = (int, str, float, bool, type(None))
+
+Stretch = dict[str, Any]  # see `_core/resume/trail.py`
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +75,55 @@ def carrying(after: LazyState, rows: Sequence[Any]) -> LazyState:
     return lambda: Carried(after(), rows)
 
 
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The `state` of a stage whose output a restore may read again. The stage gets that alone."""
+
+    state: State
+    name: str  # among the inputs of the next stage
+    count: int  # of the elements that it has given
+    verdicts: int = 0  # a checksum of all of them, if it is a filter
+    closed: int = 0  # no later inner dataset or lap than this many has ended
+    moment: Any = None  # what the run that made it knows besides. It is not stored.
+
+
+@dataclass(frozen=True, slots=True)
+class Reread:
+    """An input's `state`, and the `stretch` after it that its consumer has read already."""
+
+    state: State
+    stretch: Callable[[], Stretch]
+    reached: State = None  # the input's state after the stretch. It is not stored.
+
+
+def nearest_tallies(state: State) -> Iterator[Tally]:
+    """Those of a stage's inputs, each as far as the stage has read."""
+    match state:
+        case Tally():
+            yield state
+        case Reread(base, stretch, None):
+            first = next(nearest_tallies(base), Tally(None, "0", 0))
+            yield Tally(None, first.name, stretch()["stages"][""]["count"])
+        case Reread(_, _, part) | Inexact(part) | Outdated(part) | Deferred(_, part):
+            yield from nearest_tallies(part)
+        case dict() | list():
+            for part in state.values() if isinstance(state, dict) else state:
+                if type(part) not in _LEAVES:
+                    yield from nearest_tallies(part)
+
+
+def reread_as_json(state: Any, stretch: Stretch | None) -> Any:
+    """`Reread` for a state that is JSON values. Any stretch that it had is taken off."""
+    state = state[_REREAD][0] if isinstance(state, dict) and _REREAD in state else state
+    return {_REREAD: [state, stretch]} if stretch else state
+
+
 def sources_in(state: State, held: list[Origin] | None = None) -> Iterator[SourcePosition]:
     """The sources' positions. What stages still hold of those sources is added to `held`."""
     match state:
         case SourcePosition():
             yield state
-        case Inexact(part) | Outdated(part) | Carried(part):
+        case Inexact(part) | Outdated(part) | Carried(part) | Tally(part) | Reread(part):
             yield from sources_in(part, held)
         case Deferred(_, part, origins):
             if held is not None:
@@ -117,6 +164,11 @@ def to_json(state: State) -> tuple[Any, bool]:
                 return {_SOURCE: [part.source, part.count, convert(part.value)]}
             case Deferred():
                 return convert(part.make())
+            case Tally():
+                rest = [part.verdicts, part.closed] if part.verdicts or part.closed else []
+                return {_TALLY: [convert(part.state), part.name, part.count, *rest]}
+            case Reread():
+                return {_REREAD: [convert(part.state), part.stretch()]}
             case Outdated():
                 exact = False
                 return {_OUTDATED: [convert(part.state), part.kinds]}
@@ -135,6 +187,10 @@ def from_json(data: Any) -> State:
         return data
     if _SOURCE in data:
         return SourcePosition(*from_json(data[_SOURCE]))
+    if _TALLY in data:
+        return Tally(*from_json(data[_TALLY]))
+    if _REREAD in data:
+        return Reread(from_json(data[_REREAD][0]), constant(data[_REREAD][1]))
     if _OUTDATED in data:
         return Outdated(*from_json(data[_OUTDATED]))
     return {_unescaped(key): from_json(value) for key, value in data.items()}

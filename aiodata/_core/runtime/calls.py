@@ -9,6 +9,7 @@ from aiodata._core.calls.function import UserFunction, discard, resolved
 from aiodata._core.concurrency.bridge import on_caller
 from aiodata._core.concurrency.host import TURN
 from aiodata._core.plan.chunk import Chunk
+from aiodata._core.resume.trail import extent
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import chunk_capacity
 from aiodata._elements.size import row_nbytes
@@ -39,8 +40,12 @@ async def skip_or_raise(
     on_error: UserFunction | None,
 ) -> Chunk:
     """Deal with the error of the one element in `failed`, and return what takes its place."""
+
+    def number() -> int:
+        return extent(failed.end())[0] - 1
+
     if on_error is None or not isinstance(error, Exception):
-        return ctx.fail(error, index, failed.end, failed.origin(0))
+        return ctx.fail(error, index, failed.end, failed.origin(0), number)
     annotate(error, ctx.node, index)
     try:
         with ctx.meter.at_work():
@@ -51,7 +56,7 @@ async def skip_or_raise(
         raise
     ctx.meter.skip(error)
     ctx.blame(error, failed.origin(0))
-    return Chunk.at(failed.end)
+    return Chunk.at(failed.end, failure=ctx.skip(number, error))
 
 
 async def _calls(

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -15,12 +16,14 @@ from aiodata._core.monitor.activity import Activity
 from aiodata._core.monitor.meter import Meter
 from aiodata._core.monitor.monitor import Monitor, SourceMeter
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, State
-from aiodata._core.plan.node import Node, Outline, Shards, is_rereadable, seeds_to_draw
+from aiodata._core.plan.holes import Hole, Vacancy
+from aiodata._core.plan.node import Node, Outline, Shards, is_live, is_rereadable, seeds_to_draw
 from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.checkpoint import FORMAT
 from aiodata._core.resume.commits import Commits
 from aiodata._core.resume.replay import Replay
-from aiodata._core.resume.state import Outdated
+from aiodata._core.resume.state import Outdated, Reread, Tally
+from aiodata._core.resume.trail import Trail, base_of
 from aiodata._core.runtime.memory import MemoryBudget
 
 
@@ -100,11 +103,23 @@ class Context:
     concurrent: bool = False  # its work is done by tasks, which report their own time
     waited: float = 0.0
     activity: Activity = _UNWATCHED  # the stage's generator, while it awaits no input
+    _first_input: Trail | None = None  # whose elements the stage's function gets
+    _next_input: int = 0  # the name of its trail
     _tasks: dict[asyncio.Task[None], bool] = field(default_factory=dict)  # to "was cancelled"
     _owned: dict[Closable, None] = field(default_factory=dict)
 
-    def open(self, node: Node, state: State, limit: int | None = None, **scope: Any) -> "Input":
-        """Start an input, to be read for at most `limit` elements. `scope` changes its scope."""
+    def open(
+        self,
+        node: Node,
+        state: State,
+        limit: int | None = None,
+        rereads: bool = False,
+        **scope: Any,
+    ) -> "Input":
+        """Start an input, to be read for at most `limit` elements. `scope` changes its scope.
+
+        `rereads` says that this stage restores by reading it again: see `Replay.again`.
+        """
         while type(state) is Outdated:
             scope["changed"] = (*scope.get("changed", self.scope.changed), *state.kinds)
             state = state.state
@@ -112,12 +127,32 @@ class Context:
         meter = self.meter.input(inputs.index(node) if node in inputs else -1, node)
         inherited = self.scope._replace(**scope) if scope else self.scope
         ctx = Context(self.resources, self.host, node, meter, inherited, self, limit)
+        ctx.replay.trail = self._trail_for(ctx, state, rereads)
         if not node.traits.repeatable:
-            ctx.mark_unrepeatable()
+            (ctx._without_trail() if node.traits.drops_failures else ctx).mark_unrepeatable()
         if node.kind in inherited.changed:
             for downstream in ctx._downstream():
                 downstream.replay.diverged = True
-        return self.own(Input(ctx, self, state))
+        return self.own((_TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
+
+    def _trail_for(self, ctx: "Context", state: State, rereads: bool) -> Trail | None:
+        """An input has a trail if this stage, or one downstream, may read it again."""
+        if self.node.optional:  # which may be gone at a restore, so it shares that of its input
+            return self._trail
+        own = self._trail
+        if own is None and (not rereads or self.scope.began_in < 3 or is_live(ctx.node.walk())):
+            return None
+        if len(ctx.scope.laps) > len(self.scope.laps):
+            name = f"#{ctx.scope.laps[-1]}"
+        else:
+            saved = base_of(state)
+            name = saved.name if type(saved) is Tally else str(self._next_input)
+            self._next_input = int(name) + 1
+        trail = Trail(own, name)
+        self._first_input = self._first_input or trail
+        if type(state) is Reread:
+            trail.expected += (ctx.replay.expect(trail.path, state),)
+        return trail
 
     def open_rewritten(self, plan: Node, state: State, limit: int | None = None) -> "Input":
         """`open`, for a plan that runs in place of the stage's input."""
@@ -196,14 +231,49 @@ class Context:
         return meter
 
     def fail(
-        self, error: BaseException, index: int, after: LazyState, origin: Origin | None = None
+        self,
+        error: BaseException,
+        index: int,
+        after: LazyState,
+        origin: Origin | None = None,
+        number: Callable[[], int] | None = None,
     ) -> Chunk:
-        """The chunk that stands for a failed element, or raise unless errors are ignored."""
+        """The chunk that stands for a failed element, or raise unless errors are ignored.
+
+        A stage gives `number`, as for `skip`, where the element might not fail in another run.
+        """
         annotate(error, self.node, index)
         if not self.scope.skips_errors or not isinstance(error, Exception):
             raise error
         self.blame(error, origin)
-        return Chunk.at(after, failure=error)
+        failure = error if number is None else self.skip(number, error, passes_on=True)
+        if failure is not error:  # so `ignore_errors` will not count it
+            self.meter.skip(error)
+        return Chunk.at(after, failure=failure)
+
+    def skip(
+        self, number: Callable[[], int], error: Exception, passes_on: bool = False
+    ) -> Exception | None:
+        """Make a hole of the input's element `number()`. Returns the failure for its place."""
+        self._without_trail().mark_diverged()
+        trail, traits = self._first_input, self.node.traits
+        if trail is None or not (traits.repeatable or traits.drops_failures):
+            return error if passes_on else None
+        if trail.was_read(hole := number()):
+            trail.note_hole(hole, "vacant")
+            return Vacancy(f"{self.node.label()} raised {error!r:.200}")
+        trail.note_hole(hole, "failed" if passes_on else "dropped")
+        return error if passes_on else None
+
+    def without_vacancy(self, failure: Exception | None) -> Exception | None:
+        """An input's failure, for a stage that cannot tell how much the element would give."""
+        failure = failure.result() if isinstance(failure, Hole) else failure
+        if not isinstance(failure, Vacancy):
+            return failure
+        trail = self.replay.trail
+        if failure.reason and trail and trail.was_read(trail.count):
+            raise trail.changed(failure.complaint)
+        return None
 
     def blame(self, error: Exception, origin: Origin | None) -> None:
         """Tell the sources that an element is skipped. With no origin, it may be any of theirs."""
@@ -236,6 +306,16 @@ class Context:
                 return
             ctx.inner_nodes[sort] = self.resources.inner_nodes[sort] = Outline.of(node)
             ctx.node.check_upstream(node)
+
+    def _without_trail(self) -> "Context":
+        """The nearest stage, from here on, whose states would not list a hole of this one."""
+        return next(ctx for ctx in self._downstream() if ctx._trail is None)
+
+    @property
+    def _trail(self) -> Trail | None:
+        if self.consumer is not None and self.consumer.node is self.node:
+            return self.consumer._trail  # this is a stage's second context, on another thread
+        return self.replay.trail
 
     def _downstream(self) -> "Iterable[Context]":
         ctx: Context | None = self
@@ -290,10 +370,13 @@ class Context:
 class Input:
     """The chunks of an open node. It closes itself at their end."""
 
-    __slots__ = ("_chunks", "_consumer", "_ctx", "replay")
+    __slots__ = ("_chunks", "_consumer", "_ctx", "replay", "start")
 
     def __init__(self, ctx: Context, consumer: Context, state: State) -> None:
         self._ctx, self._consumer, self.replay = ctx, consumer, ctx.replay
+        self.start = state = base_of(state)  # for a consumer's states before the first chunk
+        if type(state) is Tally and not ctx.node.optional:
+            state = state.state
         self._chunks = ctx.node.run(ctx, state)
         if not ctx.concurrent:
             ctx.activity = ctx.meter.activity(self._chunks)
@@ -314,6 +397,9 @@ class Input:
     def want(self, count: int) -> None:
         """Say that `count` more elements are going to be read."""
         self._ctx.wanted = count
+
+    def retire(self) -> None:
+        """Say that an inner dataset, which a task has read to its end, has left the states."""
 
     def __aiter__(self) -> Self:
         return self
@@ -342,14 +428,33 @@ class Input:
             meter.waiting_seconds += now - asked - busy
             consumer.waited += now - asked
             ctx.activity.since, consumer.activity.since = 0.0, now
+        if chunk.failure is not None and not ctx.node.optional:
+            chunk = self._settled(chunk)
+        return chunk if self.replay.trail else self._counted(chunk)
+
+    def _counted(self, chunk: Chunk) -> Chunk:
+        ctx = self._ctx
         if ctx.limit is not None:
             chunk = chunk.slice(0, ctx.limit)
-            ctx.limit -= chunk.size
-        if chunk.failure is not None:
+            ctx.limit -= chunk.length
+        ctx.meter.elements += chunk.size
+        return chunk
+
+    def _settled(self, chunk: Chunk) -> Chunk:
+        """The chunk, with the failure that the next stage is to get."""
+        ctx, failure = self._ctx, chunk.failure
+        traits, has_trail = ctx.node.traits, self.replay.trail is not None
+        one_for_one = traits.keeps_places or traits.keeps_elements or traits.drops_failures
+        if not (one_for_one or traits.opens_datasets or len(ctx.node.inputs) != 1):
+            failure = ctx.without_vacancy(failure)
+        elif isinstance(failure, Hole):
+            failure = failure.result()
+        if isinstance(failure, Vacancy):
+            failure = failure if has_trail or ctx.scope.skips_errors else None
+        elif failure is not None and not has_trail:
             # The element may not fail in another run.
             self.replay.repeatable, self.replay.diverged = False, True
-        meter.elements += chunk.size
-        return chunk
+        return Chunk((), chunk.position, failure)
 
     def aclose(self) -> Coroutine[Any, Any, None]:
         return self._ctx.host.clean_up(self._close)
@@ -372,3 +477,34 @@ class Input:
             return StopAsyncIteration()
         annotate(error, self._ctx.node, self._ctx.meter.elements)
         return error
+
+
+class _TrailedInput(Input):
+    """An input that a restore may read again. All its chunks go through its `Trail`."""
+
+    __slots__ = ("_ready", "_trail")
+
+    def __init__(self, ctx: Context, consumer: Context, state: State) -> None:
+        super().__init__(ctx, consumer, state)
+        self._ready: deque[Chunk] = deque()
+        self._trail = None if ctx.node.optional else self.replay.trail
+        if self._trail:
+            self._trail.start(ctx.node, self.start if type(self.start) is Tally else None)
+
+    def retire(self) -> None:
+        if self.replay.trail and not self._consumer.node.optional:
+            self.replay.trail.retire()
+
+    async def __anext__(self) -> Chunk:
+        if not self._ready or self._ctx.limit == 0:
+            try:
+                chunk = await super().__anext__()
+            except StopAsyncIteration:
+                if self._trail and not self.drained and self._ctx.limit != 0:
+                    self._trail.end()
+                if not self._consumer.concurrent and not self.drained:
+                    self.retire()
+                raise
+            self._ready += self._trail.follow(chunk) if self._trail else [chunk]
+        chunk = self._counted(self._ready.popleft())
+        return self.replay.recognise(chunk) if self.replay.saved else chunk

@@ -15,6 +15,7 @@ from aiodata._core.plan.traits import (
 )
 from aiodata._core.resume import format_1
 from aiodata._core.resume.state import Inexact, past_the_end
+from aiodata._core.resume.trail import unbroken
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.file_writer import FileWriter
 from aiodata._core.runtime.off_loop import off_loop
@@ -86,7 +87,8 @@ class Cache(Stage):
         object.__setattr__(self, "begun", True)
         # Every epoch and lap would fill it alike, so that a restore can fill it again.
         laps = ctx.scope.laps if ctx.scope.inner else ()
-        source = ctx.open(self.input, position, epoch=0, laps=laps, repeats=())
+        position = unbroken(skip) if skip else position
+        source = ctx.open(self.input, position, rereads=True, epoch=0, laps=laps, repeats=())
         pieces: list[Items] = []
         count = nbytes = 0
         async for chunk in source:
@@ -97,10 +99,11 @@ class Cache(Stage):
                 if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
                     await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
                     pieces, count, nbytes = [], 0, 0
-            start = min(skip := source.replay.to_skip(skip), chunk.size)
+            start = min(skip := source.replay.to_skip(skip), chunk.length)
             skip -= start
-            if start < chunk.size or not skip:
-                rest = chunk.slice(start, chunk.size) if start < chunk.size else chunk.select(())
+            if start < chunk.length or not skip:
+                rest = Chunk.at(chunk.end) if start == chunk.length > 0 else chunk
+                rest = rest.slice(start, chunk.size) if rest.size else rest
                 yield rest.replace(protected_items(rest.items)).restate(_filling)
         if skip and not source.drained:
             raise past_the_end(self)
@@ -109,7 +112,7 @@ class Cache(Stage):
                 await store.append(concatenate(pieces))
             await store.seal(
                 self._fill_id(ctx)
-                if source.replay.repeatable
+                if source.replay.repeatable and not source.replay.has_holes
                 else secrets.randbits(52) | _UNREPEATABLE
             )
 

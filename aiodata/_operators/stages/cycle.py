@@ -13,7 +13,6 @@ from aiodata._core.plan.chunk import (
     Origins,
     Position,
     State,
-    constant,
 )
 from aiodata._core.resume.cursor import Cursor, Cursors
 from aiodata._core.resume.replay import Replay
@@ -43,10 +42,12 @@ class Cycle:
     async def run(self) -> Chunks:
         self._inners = inners = Inners(self._node, self._ctx, self._state)
         restoring = {part["number"]: part["slot"] for part in (self._state or {}).get("open", ())}
+        failed: list[Exception] = []
         while restoring and (chunk := await anext(inners.chunks, None)):
             if chunk.failure is not None:
-                restoring.clear()
-                yield Chunk.at(constant(self._state), failure=chunk.failure)
+                failed.append(chunk.failure)
+                inners.ledger.frontier = chunk.end
+                del restoring[min(restoring)]  # they come in order, and this one has failed since
             for inner in chunk.items:
                 slot = restoring.pop(inner.number, None)
                 if slot is None or inners.outer.replay.diverged:
@@ -57,6 +58,8 @@ class Cycle:
             return
         if restoring and not inners.outer.replay.diverged:
             raise past_the_end(self._node)
+        for failure in failed:
+            yield self._moved(self._ctx.without_vacancy(failure))
         while self._going or (self._barrier and not self._open):
             if self._barrier and not self._open:
                 yield self._pass_barrier(self._barrier)
@@ -76,12 +79,13 @@ class Cycle:
                     self._barrier, self._going = chunk, sorted(self._open)
                 else:
                     inners.ledger.frontier = chunk.end
-                    yield self._moved(chunk.failure)
+                    yield self._moved(self._ctx.without_vacancy(chunk.failure))
                 continue
             inner, cursor = self._open[self._turn]
             if cursor.available:
                 yield self._weave()
             elif cursor.left:
+                self._taken += cursor.chunk.length
                 yield self._moved(cursor.take(1).failure)
             elif await self._refill(inner, cursor):
                 if not cursor.left:
@@ -138,6 +142,7 @@ class Cycle:
 
     def _vacate(self, inner: Inner) -> None:
         self._inners.close(inner)
+        inner.source.retire()
         self._cursors.remove(self._key(self._turn, inner))
         del self._open[self._turn]
         if self._outer_ended or self._barrier:

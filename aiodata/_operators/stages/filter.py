@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from aiodata._core.calls.function import UserFunction, then
 from aiodata._core.plan.chunk import Chunk, Chunks, State
+from aiodata._core.plan.holes import Placeholder
 from aiodata._core.plan.node import Stage, frozen, is_repeatable
 from aiodata._core.plan.traits import (
     REPEATABLE,
@@ -52,18 +53,17 @@ class TakeWhile(Stage):
 @frozen
 class IgnoreErrors(Stage):
     kind = "ignore_errors"
-    traits = SELECTS._replace(shardable=True, repeatable=False, stateless=True)
+    traits = SELECTS._replace(shardable=True, repeatable=False, drops_failures=True, stateless=True)
     free = ("log_warning",)
 
     log_warning: bool = False
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         async for chunk in ctx.open(self.input, state, skips_errors=True):
-            if chunk.failure is None:
+            if chunk.failure is None or isinstance(chunk.failure, Placeholder):
                 yield chunk
                 continue
             ctx.meter.skip(chunk.failure)
-            ctx.mark_diverged()
             if self.log_warning:
                 _log.warning("ignore_errors skipped an element", exc_info=chunk.failure)
             yield Chunk.at(chunk.end)
@@ -82,7 +82,7 @@ class Unique(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         start, known = (state["start"], state["count"]) if state else (None, 0)
-        source = ctx.open(self.input, start)
+        source = ctx.open(self.input, start, rereads=True)
         seen: set[Hashable] = set()
         count = 0
         async for chunk in source:
@@ -92,12 +92,14 @@ class Unique(Stage):
                 if key not in seen and count + index >= known:
                     fresh.append(index)
                 seen.add(key)
-            yield chunk.restate(self._save, source.replay, start, count, known).select(fresh)
-            count += chunk.size
+            if count + chunk.length > known or not chunk.length:
+                first = count + chunk.length - chunk.size
+                yield chunk.restate(self._save, source.replay, start, first, known).select(fresh)
+            count += chunk.length
         if count < known and not source.drained:
             raise past_the_end(self)
 
     @staticmethod
     def _save(replay: Replay, start: State, count: int, known: int, now: State, k: int) -> State:
-        replaying = {"start": start, "count": max(count + k, known)}
+        replaying = {"start": replay.again(start, now), "count": max(count + k, known)}
         return replay.choose(replaying, {"start": now, "count": 0})

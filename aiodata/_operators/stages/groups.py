@@ -89,7 +89,7 @@ class _Collector:
 
     def __init__(self, node: Grouping, ctx: Context, state: State) -> None:
         self._node, self._ctx = node, ctx
-        self._source = ctx.open(node.input, Ledger.input_state(state))
+        self._source = ctx.open(node.input, Ledger.input_state(state), rereads=True)
         self._ledger = Ledger(self._source.replay, state)
         self._groups: dict[Any, _Group] = {}
         self._channel: Channel | None = None
@@ -167,9 +167,9 @@ class _Collector:
                     if is_end(error):
                         return
                     ledger.frontier = entry.chunk.state_after(index + 1)
-                    yield self._ctx.fail(
-                        error, entry.number + index, ledger.state(), entry.chunk.origin(index)
-                    )
+                    number, origin = entry.number + index, entry.chunk.origin(index)
+                    place = partial(ledger.place_in_input, number)
+                    yield self._ctx.fail(error, number, ledger.state(), origin, place)
                     continue
                 if group and group.weight + weight > most:
                     yield self._close(key)

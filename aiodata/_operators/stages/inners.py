@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar
 
 from aiodata._checks import AUTOTUNE, require
@@ -67,7 +68,9 @@ class Inners:
 
     def __init__(self, node: Interleaving, ctx: Context, state: State) -> None:
         self._node, self._ctx = node, ctx
-        self.outer = ctx.open(node.input, Ledger.input_state(state and state["input"]))
+        self.outer = ctx.open(
+            node.input, Ledger.input_state(state and state["input"]), rereads=True
+        )
         self.ledger = Ledger(self.outer.replay, state and state["input"])
         self.arrived = Signal()
         # What comes of a message that was accepted must be delivered, even in a drain.
@@ -125,9 +128,9 @@ class Inners:
                     except Exception as error:
                         if is_end(error):
                             return
-                        yield ctx.fail(
-                            error, entry.number + index, after, entry.chunk.origin(index)
-                        )
+                        number, origin = entry.number + index, entry.chunk.origin(index)
+                        place = partial(self.ledger.place_in_input, number)
+                        yield ctx.fail(error, number, after, origin, place)
                     else:
                         yield Chunk.at(after, [self._open(plan, entry, index)])
         finally:

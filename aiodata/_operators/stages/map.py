@@ -89,6 +89,7 @@ class Map(Stage):
             )
         in_place = self.deterministic and self.on_error is None
         self.amend_traits(repeatable=in_place, keeps_places=in_place, stateless=self.deterministic)
+        self.amend_traits(drops_failures=self.deterministic and not in_place)
 
     @property
     def prefers_groups(self) -> bool:
@@ -112,15 +113,14 @@ class Map(Stage):
             source.want(self.function.least_group)
             ledger, pending = None, entries(source, state)
         else:
-            source = ctx.open(self.input, Ledger.input_state(state))
+            source = ctx.open(self.input, Ledger.input_state(state), rereads=True)
             ledger = Ledger(source.replay, state)
             pending = ledger.read(source)
         ctx.own(pending)
-        on_error = self.on_error and _diverging(ctx, self.on_error)
         if self.width is None:
             inputs = source if ledger is None else ctx.own(e.chunk async for e in pending)
             function = (await self._work(ctx, 1, on_loop=True)).function
-            async for chunk, results in calls(ctx, inputs, function, on_error):
+            async for chunk, results in calls(ctx, inputs, function, self.on_error):
                 yield chunk.replace(results)
                 if self.prefers_groups:
                     source.want(ctx.demand())
@@ -128,7 +128,7 @@ class Map(Stage):
             work = await self._work(ctx, self.width, on_loop=self.function.is_async)
             capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size
             scheduler = Scheduler(ctx, work, self._order(ledger, state), capacity, self.key)
-            async for chunk in ctx.own(scheduler.map(pending, source, on_error)):
+            async for chunk in ctx.own(scheduler.map(pending, source, self.on_error)):
                 yield chunk
 
     async def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
@@ -178,13 +178,3 @@ class Map(Stage):
 
     def spec(self) -> Any:
         return self.signature
-
-
-def _diverging(ctx: Context, on_error: UserFunction) -> UserFunction:
-    """`on_error`, which also tells the stages downstream that an element is missing."""
-
-    def handle(element: Any, error: Exception) -> Any:
-        ctx.mark_diverged()
-        return on_error.fn(element, error)
-
-    return UserFunction(handle, "on_error")

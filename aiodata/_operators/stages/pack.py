@@ -1,7 +1,7 @@
 """`pack`: rows of one length, made of documents of any length."""
 
 import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Number
@@ -15,13 +15,14 @@ from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._core.plan.node import INFINITE, UNKNOWN, Stage, frozen, is_live
 from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.resume.ledger import Entry, Hold, Ledger, entries
+from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import carrying, past_the_end
 from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.documents import Document
 from aiodata._elements.joined import Indices
 from aiodata._operators.stages.batch import flusher
 from aiodata._operators.stages.packed_rows import FinishedRows
-from aiodata._operators.stages.unbatch import state_at_offset
+from aiodata._operators.stages.unbatch import at_offset, between_elements
 from aiodata.errors import InvalidArgumentError
 
 _LONGEST_WAIT = 16  # of an open row, as a multiple of the usual wait
@@ -67,18 +68,19 @@ class Pack(Packing):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
-        source = ctx.open(self.input, position)
+        source = ctx.open(self.input, position, rereads=True)
         finished = FinishedRows(ctx, self.length, self.pad_value)
-        save = partial(state_at_offset, source.replay)
         segments: list[Document] = []
-        room, end = self.length, constant(position)
-        passed: LazyState = partial(save, end, skip)  # the state before the open row
-        async for entry in ctx.own(entries(source, position)):
+        room, end = self.length, constant(source.start)
+        passed: LazyState = constant(state)  # the state before the open row
+        async for entry in ctx.own(entries(source, source.start)):
             skip, end = source.replay.to_skip(skip), entry.chunk.end
-            barrier, first = entry.chunk.barrier, 0
+            barrier, first, places = entry.chunk.barrier, 0, entry.hollow()
+            if entry.chunk.length > entry.chunk.size:
+                skip = 0  # the open document has failed since
             if not skip and (joined := finished.join(segments, entry.chunk.items)):
                 counts, offsets = joined.places_after_rows()
-                after_rows = partial(_after_rows, save, entry.hollow(), counts, offsets)
+                after_rows = partial(_after_rows, source.replay, places, counts, offsets)
                 for chunk in finished.cut(joined, after_rows):
                     yield chunk
                 first, skip = int(counts[-1]), int(offsets[-1])
@@ -98,7 +100,7 @@ class Pack(Packing):
                     segments.append(document.slice(start, start + room))
                     start += room
                     ended, offset = divmod(start, document.size)
-                    passed = partial(save, entry.state_after(index + ended), offset)
+                    passed = partial(at_offset, source.replay, places, index + ended, offset)
                     finished.add(segments, passed)
                     segments, room = [], self.length
                 if start < document.size:
@@ -107,29 +109,27 @@ class Pack(Packing):
             for chunk in finished.take():
                 yield chunk
             if segments and barrier and not self.drop_remainder:
-                yield finished.alone(segments, partial(save, end, 0))
+                yield finished.alone(segments, partial(between_elements, end))
                 segments, room = [], self.length
             if not segments:
-                passed = partial(save, end, skip)
+                passed = partial(at_offset, source.replay, places, places.chunk.size, skip)
             elif barrier and barrier.saves:
-                passed = partial(save, carrying(end, [part.arrays for part in segments]), 0)
+                passed = partial(between_elements, carrying(end, [s.arrays for s in segments]))
             if not segments or barrier or entry.chunk.failure is not None:
                 yield entry.chunk.moved_to(passed)
         if skip and not source.drained:
             raise past_the_end(self)
         if not segments or self.keeps_rows_back(source):
             return
-        passed = partial(save, end, 0)
+        passed = partial(between_elements, end)
         if not self.drop_remainder:
             yield finished.alone(segments, flusher(ctx)(passed) if source.drained else passed)
         elif not source.drained:
             yield Chunk.at(passed)
 
 
-def _after_rows(
-    save: Callable[[LazyState, int], State], entry: Entry, counts: Indices, offsets: Indices, k: int
-) -> State:
-    return save(entry.state_after(int(counts[k - 1])), int(offsets[k - 1]))
+def _after_rows(replay: Replay, entry: Entry, counts: Indices, offsets: Indices, k: int) -> State:
+    return at_offset(replay, entry, int(counts[k - 1]), int(offsets[k - 1]))
 
 
 @frozen
@@ -156,7 +156,7 @@ class PackWhole(Packing):
         return {"keep_whole": True}
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        source = ctx.open(self.input, Ledger.input_state(state))
+        source = ctx.open(self.input, Ledger.input_state(state), rereads=True)
         finished = FinishedRows(ctx, self.length, self.pad_value)
         ledger = Ledger(source.replay, state)
         bins: list[_Bin] = []  # the fullest first, and of equally full ones the oldest

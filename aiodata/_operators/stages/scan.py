@@ -50,8 +50,9 @@ class Scan(Stage):
     async def run(self, ctx: Context, state: State) -> Chunks:
         value = self._restore(state["value"]) if state else fresh_copy(self.initial)
         position, skip = (state["input"], state.get("skip", 0)) if state else (None, 0)
-        source = ctx.open(self.input, position, ctx.exact_limit and ctx.exact_limit + skip)
-        base = _Base(constant(position), _Copy(self, value), 0)
+        limit = ctx.exact_limit and ctx.exact_limit + skip
+        source = ctx.open(self.input, position, limit, rereads=True)
+        base = _Base(constant(source.start), _Copy(self, value), 0)
         copies: list[_Copy | None] = []  # after each call whose result is not yet passed on
         credit = 0
 
@@ -61,8 +62,11 @@ class Scan(Stage):
                 require(False, f"scan_func must return (state, element), not {result!r:.80}")
             value = result[0]
             credit += _COPY_BUDGET[source.replay.repeatable]
-            credit = min(0, credit - snapshot_cost(value)) if (due := credit >= 0) else credit
-            copies.append(_Copy(self, value) if due else None)
+            if credit >= 0:
+                copies.append(_Copy(self, value))
+                credit = min(0, credit - snapshot_cost(value))
+            else:
+                copies.append(None)
             return result[1]
 
         step = UserFunction(lambda x: then(self.function.fn(value, x), advance), "scan_func", False)
@@ -72,11 +76,11 @@ class Scan(Stage):
             after = partial(_after, base, chunk.position, copies[: chunk.size])
             save = partial(_save, source.replay, after, chunk.position)
             base, copies = after(chunk.size), copies[chunk.size :]
-            skip = skip if chunk.failure is None and not source.replay.diverged else 0
+            skip = source.replay.to_skip(skip) if chunk.length or not chunk.failure else 0
             if not skip or skip < chunk.size:
                 whole = Chunk(results, save, chunk.failure, chunk.origins, chunk.barrier)
                 yield whole.slice(skip, chunk.size)
-            skip = max(0, skip - chunk.size)
+            skip = max(0, skip - chunk.length)
         if skip and not source.drained:
             raise past_the_end(self)
 
@@ -120,6 +124,9 @@ def _save(replay: Replay, after: Position, position: Position, k: int) -> State:
     def make() -> State:
         base = after(k)
         state = {"input": base.input(), "value": base.copy.encoded}
-        return replay.choose({**state, "skip": base.since}, state) if base.since else state
+        if not base.since:
+            return state
+        again = replay.again(state["input"], position(k))
+        return replay.choose({**state, "input": again, "skip": base.since}, state)
 
     return Deferred(make, position(k))

@@ -2,13 +2,15 @@
 
 import sys
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from aiodata._checks import check_integer
-from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Position, State, constant, shifted
+from aiodata._core.plan.holes import Vacancy
 from aiodata._core.plan.node import UNKNOWN, Node, Partition, Shards, Stage, frozen, is_indexed
 from aiodata._core.plan.seeds import Seed, derive_key, permuted, random_bits
 from aiodata._core.plan.traits import (
@@ -20,12 +22,12 @@ from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import past_the_end
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS, spans
-from aiodata._elements.columns import Items
 from aiodata._elements.row_store import Places, RowStore, grown
 from aiodata._elements.size import row_nbytes
 
 _START: State = {"input": None, "first": 0, "count": 0}
-_VACANT = -1  # in a slot whose element came before the place where a restore began
+_EARLIER = -1  # in a slot whose element came before the place where a restore began
+_VACANT = -2  # in a slot whose element has failed since the state was saved
 
 
 @frozen
@@ -50,22 +52,23 @@ class Shuffle(Stage):
         state = state or _START
         size = sys.maxsize if self.buffer_size == UNKNOWN else self.buffer_size
         key = ctx.random_key(self)
-        source = ctx.open(self.input, state["input"])
-        buffer = _Buffer(size, key, state["first"], constant(state["input"]))
-        delivered, end = state["count"], constant(state["input"])
-
-        def position(count: int) -> partial[State]:
-            return partial(_save, source.replay, *buffer.oldest(), max(count, delivered))
+        source = ctx.open(self.input, state["input"], rereads=True)
+        buffer = _Buffer(size, key, state["first"], constant(source.start))
+        delivered, end = state["count"], constant(source.start)
 
         source.want(min(size, CHUNK_ELEMENTS))
-        async for entry in ctx.own(entries(source, state["input"])):
-            delivered, end = source.replay.to_skip(delivered), entry.chunk.end
-            if entry.chunk.failure is not None:
-                yield Chunk((), position(buffer.count), entry.chunk.failure)
-            if entry.chunk.size:
-                after, skip = position(buffer.count), delivered - buffer.count
-                if items := buffer.exchange(entry.chunk.items, entry.before, skip):
-                    yield Chunk(items, after)
+        async for entry in ctx.own(entries(source, source.start)):
+            chunk, save = entry.chunk, partial(_save, source.replay, *buffer.oldest())
+            delivered, end = source.replay.to_skip(delivered), chunk.end
+            count = max(buffer.count, delivered)
+            if chunk.length:
+                leaving = buffer.exchange(chunk, entry.before, delivered - buffer.count)
+                # Each element that leaves was pushed out by one of the chunk's last.
+                reached = shifted(chunk.position, chunk.size - len(leaving))
+                for output in buffer.chunks(leaving, partial(save, count, reached)):
+                    yield output
+            elif chunk.failure is not None:
+                yield Chunk((), partial(save, count, chunk.position), chunk.failure)
             source.want(min(max(size - buffer.read, ctx.demand()), CHUNK_ELEMENTS))
 
         stops = source.rereadable
@@ -76,11 +79,13 @@ class Shuffle(Stage):
         first, held = buffer.count, buffer.filled
         if delivered > first + held:
             raise past_the_end(self)
-        last = partial(_last, partial(_save, source.replay, *buffer.oldest(), 0), first + held, end)
+        save = partial(_save, source.replay, *buffer.oldest(), 0, lambda _: end(), ended=True)
         skip = max(0, delivered - first)
         for start, stop in spans(ctx, skip, held, buffer.row_bytes, stops, ctx.demand):
-            items = buffer.rows(permuted(derive_key(key), held, np.arange(start, stop)))
-            yield Chunk(items, partial(last, first + stop - len(items)))
+            leaving = buffer.places(permuted(derive_key(key), held, np.arange(start, stop)))
+            position = partial(_last, save, first + held, end, first + stop - len(leaving))
+            for output in buffer.chunks(leaving, position):
+                yield output
 
     def cardinality(self) -> int:
         return self.input.cardinality()
@@ -132,10 +137,11 @@ class _Buffer:
         self.read = first
         self.row_bytes = 0
         self._size, self._key = size, key
-        self._places = np.full(self.filled, _VACANT, np.intp)  # in the store, by slot
+        self._places = np.full(self.filled, _EARLIER, np.intp)  # in the store, by slot
         self._numbers = np.full(self.filled, first, np.intp)
         self._drawn = self._places[:0]  # the slots of the next elements
         self._store = RowStore()
+        self._vacancy: Vacancy | None = None  # what any vacant slot gives
         self._marks = deque([(first, before)])
         self._next_sweep = size + first
 
@@ -152,22 +158,39 @@ class _Buffer:
         """A number no later than that of any element here, and the state before it."""
         return self._marks[0]
 
-    def exchange(self, items: Items, before: LazyState, skip: int) -> Items:
-        """Put the items in, and return those that they push out, less the first `skip`."""
-        self.row_bytes = self.row_bytes or row_nbytes(items)
+    def exchange(self, chunk: Chunk, before: LazyState, skip: int) -> Places:
+        """Put a chunk in. Returns the places of what it pushes out, less the first `skip`."""
         if self.read - self._marks[-1][0] > self._size // 16:
             self._marks.append((self.read, before))
-        places = self._store.put(items)
+        if isinstance(chunk.failure, Vacancy):
+            if self._vacancy is None or chunk.failure.reason:
+                self._vacancy = chunk.failure
+            places = np.array([_VACANT], np.intp)
+        else:
+            self.row_bytes = self.row_bytes or row_nbytes(chunk.items)
+            places = self._store.put(chunk.items)
         if free := min(len(places), self._size - self.filled):
             self._fill(places[:free])
         leaving = self._replace(places[free:])
         self._sweep()
         if skip > 0:
-            self._take(leaving[:skip])
-        return self._take(leaving[max(0, skip) :])
+            skipped, leaving = leaving[:skip], leaving[skip:]
+            self._store.take(skipped[skipped >= 0])
+        return leaving[leaving != _EARLIER]
 
-    def rows(self, slots: Places) -> Items:
-        return self._take(self._places[slots])
+    def places(self, slots: Places) -> Places:
+        places = self._places[slots]
+        return places[places != _EARLIER]
+
+    def chunks(self, leaving: Places, position: Position) -> Iterator[Chunk]:
+        """Take these elements out of the store."""
+        start = 0
+        vacant = np.flatnonzero(leaving == _VACANT).tolist() if self._vacancy else []
+        for stop in (*vacant, len(leaving)):
+            if start < stop:
+                yield Chunk(self._store.take(leaving[start:stop]), shifted(position, start))
+            if (start := stop + 1) <= len(leaving):
+                yield Chunk.at(partial(position, start), failure=self._vacancy)
 
     def _fill(self, places: Places) -> None:
         start, self.read = self.read, self.read + len(places)
@@ -193,9 +216,6 @@ class _Buffer:
         self.read += count
         return leaving
 
-    def _take(self, places: Places) -> Items:
-        return self._store.take(places[places != _VACANT])
-
     def _sweep(self) -> None:
         if self.read >= self._next_sweep:
             self._next_sweep = self.read + self._size // 2
@@ -204,9 +224,19 @@ class _Buffer:
                 marks.popleft()
 
 
-def _save(replay: Replay, first: int, before: LazyState, count: int, k: int) -> State:
-    state = {"input": before(), "first": first, "count": count + k}
-    return replay.choose(state, {**_START, "input": state["input"]}) if count + k else state
+def _save(
+    replay: Replay,
+    first: int,
+    before: LazyState,
+    count: int,
+    reached: Position,
+    k: int,
+    ended: bool = False,
+) -> State:
+    base = before()
+    again = replay.again(base, reached(k), ended)
+    state = {"input": again, "first": first, "count": count + k}
+    return replay.choose(state, {**_START, "input": base}) if count + k else state
 
 
 def _last(inside: partial[State], total: int, end: LazyState, count: int, k: int) -> State:

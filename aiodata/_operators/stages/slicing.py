@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._checks import check_integer
-from aiodata._core.plan.chunk import Chunks, State, resume_count
+from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
 from aiodata._core.plan.node import INFINITE, Node, Partition, Places, Stage, frozen
 from aiodata._core.plan.traits import MAPS, SELECTS
 from aiodata._core.runtime.context import Context
@@ -65,8 +65,8 @@ class Take(Selection):
         limits = [ctx.exact_limit, None if self.count < 0 else max(0, self.count - taken)]
         limit = min((limit for limit in limits if limit is not None), default=None)
         async for chunk in ctx.open(self.input, position, limit):
-            yield chunk.counted(taken)
-            taken += chunk.size
+            yield chunk.counted(taken + chunk.length - chunk.size)
+            taken += chunk.length
 
     def cardinality(self) -> int:
         size = self.input.cardinality()
@@ -100,12 +100,13 @@ class Skip(Selection):
         position, seen = resume_count(state)
         limit = ctx.exact_limit and ctx.exact_limit + max(0, self.count - seen)
         async for chunk in ctx.open(self.input, position, limit if self.count >= 0 else 0):
-            start, counted = max(0, self.count - seen), chunk.counted(seen)
-            if start < chunk.size:
+            start = max(0, self.count - seen)
+            seen += chunk.length
+            counted = chunk.counted(seen - chunk.size)
+            if start < chunk.length:
                 yield counted.slice(start, chunk.size)
             else:
-                yield chunk.moved_to(counted.end)
-            seen += chunk.size
+                yield Chunk.at(counted.end) if chunk.length else counted
 
     def cardinality(self) -> int:
         return 0 if self.count < 0 else self.cardinality_through(lambda n: max(0, n - self.count))

@@ -36,16 +36,17 @@ class Unbatch(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
-        source = ctx.open(self.input, position)
-        async for entry in ctx.own(entries(source, position)):
+        source = ctx.open(self.input, position, rereads=True)
+        async for entry in ctx.own(entries(source, source.start)):
             skip = source.replay.to_skip(skip)
             if not entry.chunk.size:
-                moved = partial(state_at_offset, source.replay, entry.chunk.end, skip)
-                yield entry.chunk.moved_to(moved)
+                skip = 0 if entry.chunk.length else skip  # the open element has failed since
+                if not skip or not entry.chunk.only_moves:
+                    yield entry.chunk.moved_to(partial(at_offset, source.replay, entry, 0, skip))
             flat = _flatten(entry.chunk.items)
             parts = [entry] if flat else (entry.slice(i, i + 1) for i in range(entry.chunk.size))
             for part in parts:
-                after = partial(state_at_offset, source.replay, part.chunk.end, 0)
+                after = partial(between_elements, part.chunk.end)
                 try:
                     rows = flat or split(part.chunk.items[0])
                 except InvalidArgumentError as error:
@@ -106,10 +107,18 @@ def _flatten(batches: Items) -> Columns | None:
 
 def _within(replay: Replay, entry: Entry, rows: int, start: int, k: int) -> State:
     whole, offset = divmod(start + k, rows // entry.chunk.size)
-    return state_at_offset(replay, entry.state_after(whole), offset)
+    return at_offset(replay, entry, whole, offset)
 
 
-def state_at_offset(replay: Replay, before: LazyState, offset: int) -> State:
-    """The state within an element, of which `offset` parts have been passed on."""
-    state = {"input": before(), "offset": offset}
-    return replay.choose(state, {**state, "offset": 0}) if offset else state
+def between_elements(after: LazyState) -> State:
+    return {"input": after(), "offset": 0}
+
+
+def at_offset(replay: Replay, entry: Entry, whole: int, offset: int) -> State:
+    """The state after `whole` elements of an entry, and `offset` parts of the next."""
+    size = entry.chunk.size
+    state = between_elements(entry.state_after(whole) if size else entry.chunk.end)
+    if not offset:
+        return state
+    base = replay.again(state["input"], entry.chunk.position(min(whole + 1, size)))
+    return replay.choose({"input": base, "offset": offset}, state)

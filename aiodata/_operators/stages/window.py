@@ -41,12 +41,13 @@ class Windows(Stage):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["skip"]) if state else (None, 0)
-        source, passed = ctx.open(self.input, position), constant(position)
+        source = ctx.open(self.input, position, rereads=True)
+        passed = constant(source.start)
         held: deque[tuple[Any, LazyState]] = deque()
         overlaps = saved = False
 
         def reached() -> LazyState:
-            return partial(_save, source.replay, passed, skip, overlaps)
+            return partial(_save, source.replay, passed, skip, held[-1][1] if overlaps else None)
 
         def next_window() -> Chunk:
             nonlocal passed, skip, overlaps
@@ -85,6 +86,9 @@ class Windows(Stage):
         return self.cardinality_through(lambda count: len(range(0, count - spare, self.shift)))
 
 
-def _save(replay: Replay, passed: LazyState, skip: int, overlaps: bool) -> State:
-    state = {"input": passed(), "skip": skip}
-    return replay.choose(state, state) if overlaps else state
+def _save(replay: Replay, passed: LazyState, skip: int, overlap_end: LazyState | None) -> State:
+    if overlap_end is None:
+        return {"input": passed(), "skip": skip}
+    return replay.exact_if_repeatable(
+        {"input": replay.again(passed(), overlap_end()), "skip": skip}
+    )

@@ -6,8 +6,18 @@ import random
 
 import pytest
 
-from aiodata import AUTOTUNE, Dataset
-from tests.kit import assert_resumed, atoms, numbers, read, read_with_states
+from aiodata import AUTOTUNE, Dataset, InvalidArgumentError
+from tests.kit import (
+    assert_resumed,
+    atoms,
+    failing_at,
+    numbers,
+    read,
+    read_until_refused,
+    read_with_states,
+)
+
+SEEDS = 15
 
 
 def cut(xs, size):
@@ -122,3 +132,76 @@ async def test_a_random_pipeline(family, seed):
         assert states[k]["exact"] or family == "racing"
         rest = await read(build(), states[k])
         assert_resumed(elements[:k], states[k], rest, elements, ordered=family != "racing")
+
+
+# Each leaves out the values in `bad`.
+SKIPS = {
+    "on_error": lambda d, bad, p: d.map(failing_at(*bad), p, on_error=lambda *_: None),
+    "ignore_errors": lambda d, bad, p: d.map(failing_at(*bad), p).ignore_errors(),
+    "ignored at the end": lambda d, bad, p: d.map(failing_at(*bad), p),
+    "filter": lambda d, bad, p: d.filter(lambda x: x not in bad),
+}
+
+
+class Skipping:
+    """A random pipeline with one step that skips, in which all else changes from run to run."""
+
+    def __init__(self, seed, family, how):
+        self.rng = rng = random.Random(seed)
+        self.steps = [(*rng.choice(family), rng.randint(1, 5)) for _ in range(rng.randint(1, 5))]
+        self.size, self.place, self.how = rng.randrange(10, 50), rng.randrange(2), how
+
+    def some_values(self):
+        return set(self.rng.sample(range(50), self.rng.choice([0, 2, 10])))
+
+    def build(self, bad):
+        rng = self.rng
+        ds = numbers(self.size, [1 + rng.randrange(9), rng.randrange(3)], rng.random() < 0.5)
+        for place, (step, _, n) in enumerate([*self.steps, (*SHUFFLES[0], 2)]):
+            if place == self.place:
+                ds = SKIPS[self.how](ds, bad, rng.choice([None, 1, 3]))
+            ds = step(ds, n, rng.choice([None, 1, 3, AUTOTUNE]))
+        return ds.ignore_errors() if self.how == "ignored at the end" else ds
+
+    def model(self, bad):
+        xs = list(range(self.size))
+        for place, (_, model, n) in enumerate([*self.steps, (*SHUFFLES[0], 2)]):
+            xs = model([x for x in xs if place != self.place or x not in bad], n)
+        return atoms(xs)
+
+
+UNCACHED = ANY_ORDER[:-1]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("how", SKIPS)
+async def test_a_random_pipeline_that_skips_the_same_elements_goes_on_exactly(how, seed):
+    pipeline = Skipping(seed, UNCACHED + BY_PLACE + SHUFFLES, how)
+    bad = pipeline.some_values()
+    try:
+        elements, states = await read_with_states(pipeline.build(bad))
+    except (InvalidArgumentError, RuntimeWarning):  # a shard or a zip of an input that may differ
+        return
+    for _ in range(2):
+        k = pipeline.rng.randrange(len(states) - 1)
+        assert states[k]["exact"]
+        rest, states = await read_with_states(pipeline.build(bad), states[k])
+        assert rest == (elements := elements[k:])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("how", SKIPS)
+async def test_a_random_pipeline_that_skips_other_elements_in_each_run(how, seed):
+    pipeline = Skipping(seed, UNCACHED + SHUFFLES * 2, how)
+    delivered, state, ever_bad = [], None, set()
+    for last in (False, False, True):
+        ever_bad |= (bad := pipeline.some_values())
+        elements, states, refusal = await read_until_refused(pipeline.build(bad), state)
+        if refusal:
+            assert not elements
+            assert how == "filter" or "lacks an element" in str(refusal)
+            return
+        k = len(elements) if last else pipeline.rng.randint(0, len(elements))
+        delivered, state = delivered + elements[:k], states[k]
+        assert state["exact"]
+    assert pipeline.model(ever_bad) <= atoms(delivered) <= pipeline.model(())

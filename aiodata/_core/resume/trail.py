@@ -1,0 +1,233 @@
+"""What a run notes of each stage whose output a restore may read again, and checks when it does.
+
+Each opening of such a stage has a `Trail`, and each of its states is a `Tally`. From the tallies
+in two states, `stretch_between` describes what lies between them. That description is JSON:
+
+    stages    for each opening, by its path: its `count`, the `check` after its last element, and
+              how many inner datasets or laps it has `closed`
+    holes     for each opening, by outcome: the numbers of its elements that the next stage skipped
+    failures  how many failures came after the last element
+
+A path names the inputs that lead to an opening: `/0` is a stage's first, and `/#7` is its inner
+dataset or lap number 7.
+"""
+
+import zlib
+from array import array
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from aiodata._core.plan.chunk import Chunk, LazyState, Position, Selected, State
+from aiodata._core.plan.holes import Hole, Outcome, Vacancy
+from aiodata._core.plan.node import Junction, Node
+from aiodata._core.resume.state import Reread, Stretch, Tally, nearest_tallies
+from aiodata.errors import StateError
+
+
+class Expected(NamedTuple):
+    """A saved stretch, of the opening at `path`. It holds for as long as `holds()` says."""
+
+    path: str
+    stretch: Stretch
+    holds: Callable[[], bool]
+
+
+class _Moment(NamedTuple):
+    """What a tally of this run knows besides its numbers."""
+
+    trail: "Trail"
+    retired: int  # the length of the trail's list
+    failures: int  # since the last element
+    last: LazyState | None  # the state after the last element
+
+
+class Trail:
+    """It counts an opening's elements, and lists those that the next stage had to skip."""
+
+    def __init__(self, parent: "Trail | None", name: str) -> None:
+        self.name, self.path = name, f"{parent.path if parent else ''}/{name}"
+        self.expected: tuple[Expected, ...] = parent.expected if parent else ()
+        self.count = 0
+        self.holed: list[Trail] = []  # this one and those upstream, if they have holes
+        self._parent = parent
+        self._holes: dict[Outcome, array[int]] = {}  # each in ascending order
+        self._retired: list[Trail] = []  # those with holes, of the inputs that have ended
+        self._verdicts = self._closed = self._failures = 0
+        self._last: LazyState | None = None
+        self._label, self._complaint = "the input", "does not give the elements that it gave"
+
+    def start(self, node: Node, state: Tally | None) -> None:
+        self._label, self._filters = node.label(), node.traits.filters
+        # A cache may be filled again. A zip or a mix takes what its inputs' own checks cover.
+        is_mix = isinstance(node, Junction) and not node.traits.shardable
+        self._checks_inputs = not (node.traits.stores_pass or node.traits.reads_unevenly or is_mix)
+        if state:
+            self.count, self._verdicts, self._closed = state.count, state.verdicts, state.closed
+        checks: list[tuple[int, Any, Expected]] = []
+        holes: dict[int, tuple[Outcome, Expected]] = {}
+        for expected in self.expected:
+            path = self.path.removeprefix(expected.path)
+            if saved := expected.stretch["stages"].get(path):
+                checks.append((saved["count"], saved.get("check"), expected))
+            for outcome, numbers in expected.stretch["holes"].get(path, {}).items():
+                holes |= dict.fromkeys(numbers, (outcome, expected))
+        # The next of each comes last.
+        self._due = sorted((c for c in checks if c[0] > self.count), key=lambda c: -c[0])
+        self._ahead = sorted((h for h in holes.items() if h[0] >= self.count), reverse=True)
+
+    def follow(self, chunk: Chunk) -> list[Chunk]:
+        """The chunk with tallies for states, and a `Hole` for each element that was skipped."""
+        first, length, verdicts = self.count, chunk.length, None
+        if isinstance(chunk.failure, Vacancy) and chunk.failure.reason:
+            self._complaint = chunk.failure.complaint  # which a filter may have dropped before
+        if self._filters:
+            verdicts = chunk.verdicts() if isinstance(chunk, Selected) else b"\1" * length
+        position = chunk.exact_position if isinstance(chunk, Selected) else chunk.position
+        self._failures = 0 if length else self._failures + (chunk.failure is not None)
+        moment = _Moment(self, len(self._retired), self._failures, None if length else self._last)
+        before = Tally(None, self.name, first + length - chunk.size, self._verdicts, self._closed)
+        position = partial(_tallied, before, moment, position, verdicts)
+        chunk = Chunk(chunk.items, position, chunk.failure, chunk.origins, chunk.barrier)
+        self.count += length
+        if verdicts:
+            self._verdicts = zlib.crc32(verdicts, self._verdicts)
+        if length:
+            self._last = chunk.end
+        while self._due and self._due[-1][0] <= self.count:
+            count, check, expected = self._due.pop()
+            is_checked = check is not None and expected.holds()
+            if is_checked and check != self.check(position(min(count - first, chunk.size))):
+                raise self.changed(self._complaint)
+        return list(self._punched(chunk, first)) if self._ahead else [chunk]
+
+    def _punched(self, chunk: Chunk, first: int) -> Iterator[Chunk]:
+        start = 0
+        while self._ahead and self._ahead[-1][0] < self.count:
+            number, (outcome, expected) = self._ahead.pop()
+            if chunk.size and expected.holds():
+                if start < (index := number - first):
+                    yield chunk.slice(start, index)
+                self.note_hole(number, outcome)
+                start = index + 1
+                yield Chunk.at(chunk.state_after(start), failure=Hole(outcome))
+        if start < chunk.size or not start:
+            yield chunk.slice(start, chunk.size)
+
+    def end(self) -> None:
+        """The opening has reached the end of its data."""
+        if any(expected.holds() for _, _, expected in self._due):
+            raise self.changed("ends before the state does, which points past the end of its data")
+
+    def changed(self, how: str) -> StateError:
+        return changed(self._label, how)
+
+    def check(self, tally: Tally) -> int:
+        """A checksum of where the stage's last element came from, given the tally after it."""
+        inputs = nearest_tallies(tally.state) if self._checks_inputs else ()
+        counts = sorted((part.name, part.count) for part in inputs if part.count)
+        return zlib.crc32(repr((counts, tally.closed)).encode(), tally.verdicts)
+
+    def was_read(self, number: int) -> bool:
+        """Whether the saving run had got past this element."""
+        return any(e.holds() and self._lies_in(e, number) for e in self.expected)
+
+    def _lies_in(self, expected: Expected, number: int) -> bool:
+        stages, trail, below = expected.stretch["stages"], self, None
+        while (path := trail.path.removeprefix(expected.path)) not in stages:
+            assert trail._parent is not None
+            trail, below = trail._parent, trail
+        if below is None:
+            return bool(number < stages[path]["count"])
+        if below.name.startswith("#"):
+            return bool(int(below.name[1:]) < stages[path].get("closed", 0))
+        # A cache that was full then, and is being filled again.
+        was_cached = not any(other.startswith(path + "/") for other in stages)
+        return was_cached and trail.count < stages[path]["count"]
+
+    def note_hole(self, number: int, outcome: Outcome) -> None:
+        trail: Trail | None = None if self._holes else self
+        while trail is not None:
+            trail.holed.append(self)
+            trail = trail._parent
+        insort(self._holes.setdefault(outcome, array("q")), number)
+
+    def retire(self) -> None:
+        """If this is an inner dataset or a lap, the next stage's states no longer have its own."""
+        if (parent := self._parent) and self.name.startswith("#"):
+            parent._retired += self.holed
+            parent._closed = max(parent._closed, int(self.name[1:]) + 1)
+            self.holed = []
+
+    def holes(self, start: int, stop: float) -> dict[Outcome, list[int]]:
+        return {
+            outcome: found
+            for outcome, numbers in list(self._holes.items())
+            if (found := list(numbers[bisect_left(numbers, start) : bisect_left(numbers, stop)]))
+        }
+
+
+def changed(label: str, how: str) -> StateError:
+    return StateError(
+        f"{label} {how}, so the restore cannot tell which elements were delivered: restore with "
+        "the functions and the data as they were, or pass allow=['functions'], which repeats some"
+    )
+
+
+def _tallied(
+    before: Tally, moment: _Moment, position: Position, verdicts: bytes | None, k: int
+) -> Tally:
+    checksum = before.verdicts
+    if verdicts:
+        stop = 0 if k else len(verdicts)
+        for _ in range(k):
+            stop = verdicts.index(1, stop) + 1
+        checksum = zlib.crc32(verdicts[:stop], checksum)
+    return Tally(position(k), before.name, before.count + k, checksum, before.closed, moment)
+
+
+def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:
+    """Describe the output of `trail` between two of its states."""
+    starts = {tally.moment.trail: tally for _, tally in _walk(base) if tally.moment}
+    stages: dict[str, dict[str, int]] = {}
+    holes, failures = {}, 0
+
+    def add_holes(holed: Trail, stop: float) -> None:
+        if found := holed.holes(starts[holed].count if holed in starts else 0, stop):
+            holes[holed.path.removeprefix(trail.path)] = found
+
+    for path, tally in _walk(reached):
+        stages[path] = {"count": tally.count} | ({"closed": tally.closed} if tally.closed else {})
+        if moment := tally.moment:
+            own, start = moment.trail, starts.get(moment.trail)
+            if tally.count > (start.count if start else 0):
+                stages[path]["check"] = own.check(moment.last() if moment.last else tally)
+            add_holes(own, tally.count)
+            for holed in own._retired[start.moment.retired if start else 0 : moment.retired]:
+                add_holes(holed, float("inf"))
+            failures = moment.failures if own is trail else failures
+    return {"stages": stages or {"": {"count": 0}}, "holes": holes, "failures": failures}
+
+
+def _walk(state: State, path: str | None = None) -> Iterator[tuple[str, Tally]]:
+    for tally in nearest_tallies(state):
+        own = "" if path is None else f"{path}/{tally.name}"
+        yield own, tally
+        yield from _walk(tally.state, own)
+
+
+def extent(state: State) -> tuple[int, int]:
+    """How far an input has got: its count of elements, and of failures after the last."""
+    tally = next(nearest_tallies(state), None)
+    return (tally.count, tally.moment.failures if tally.moment else 0) if tally else (0, 0)
+
+
+def unbroken(count: int) -> Reread:
+    """An input's start, with a stretch of `count` elements of which none had failed."""
+    return Reread(None, lambda: {"stages": {"": {"count": count}}, "holes": {}, "failures": 0})
+
+
+def base_of(state: State) -> State:
+    """An input's state without the stretch after it."""
+    return state.state if type(state) is Reread else state

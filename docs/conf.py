@@ -1,5 +1,7 @@
 """Sphinx's settings for `make docs`. The source folder is the repository, so links work as is."""
 
+import sys
+
 from sphinx.pycode import ModuleAnalyzer
 
 from aiodata import Dataset
@@ -40,10 +42,12 @@ def show_dataset_as_one_class():
     """Autodoc leaves inherited methods out, or else lists them by the alphabet."""
     order = analyzed("dataset").tagorder
     for family in FAMILIES:
+        sys.modules[f"aiodata.dataset.{family}"].Dataset = Dataset  # for the annotations
         for path in analyzed(f"dataset.{family}").tagorder:
             if hasattr(Dataset, method := path.partition(".")[2]):
                 setattr(Dataset, method, getattr(Dataset, method))
                 order[f"Dataset.{method}"] = max(order.values()) + 1
+    order["Dataset.apply"] = order["Dataset.transform"] + 0.5
 
 
 def hide_overloads():

@@ -5,6 +5,7 @@ import gc
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -16,11 +17,17 @@ from aiodata._elements.tensors import is_plain_tensor
 PLAIN = frozenset({*np.ScalarType, type(None)} - {np.void, memoryview})  # cannot be changed
 BUFFERS = (np.ndarray, np.void, memoryview, bytearray, array, set)  # the leaves that can be
 
+_LONG_LIST = 64
 _SAMPLES = 8
 _BYTES_PER_ENTRY = 256  # of an array, which take as long to copy as an entry of a dict
 
 
 def are_plain(values: Iterable[Any]) -> bool:
+    if type(values) is list and len(values) > _LONG_LIST and type(values[0]) is int:
+        # For token ids, adding is far quicker. An array or a list among them would not give an int.
+        with suppress(Exception):
+            if type(sum(values)) is int:
+                return True
     return PLAIN.issuperset(map(type, values))
 
 

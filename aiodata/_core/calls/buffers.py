@@ -55,15 +55,18 @@ def _mark(leaf: Any) -> Any:
 def memory_id(value: Any) -> int:
     """Like `id`, but the same for all views of one array or tensor."""
     owner = _owner(value)
-    return owner.untyped_storage()._cdata if is_plain_tensor(owner) else id(owner)
+    if type(owner) is np.ndarray or not is_plain_tensor(owner):
+        return id(owner)
+    return int(owner.untyped_storage()._cdata)
 
 
 def _owner(value: Any) -> Any:
     """The array or tensor that a view keeps alive."""
     while isinstance(value, np.ndarray):
-        if not (isinstance(value.base, np.ndarray) or is_plain_tensor(value.base)):
+        base = value.base
+        if base is None or not (isinstance(base, np.ndarray) or is_plain_tensor(base)):
             return value
-        value = value.base
+        value = base
     return value._base if is_plain_tensor(value) and value._base is not None else value
 
 

@@ -44,12 +44,11 @@ class ReuseGuard:
         needless copy. `given` is the call's input, which is safe already. `began` is the
         `perf_counter()` at its start, if calls may overlap.
         """
-        kind = type(result)
-        if kind in PLAIN or result is given or not self.enabled:
+        if type(result) in PLAIN or result is given or not self.enabled:
             return result
         holder = [result]
         del result  # a container's reference counts alike on every release of Python
-        if getrefcount(holder[0]) <= ONE_OWNER and _is_simple(holder[0], kind):
+        if getrefcount(holder[0]) <= ONE_OWNER and _is_new(holder[0], given):
             return holder[0]
         copier = _Copier(given)
         safe = copier.part(holder, 0)
@@ -92,11 +91,35 @@ def _by_index(sequence: Any) -> Iterator[Any]:
         return
 
 
-def _is_simple(value: Any, kind: type) -> bool:
-    """A quick test for the usual results, which hold nothing that could be shared."""
+def _is_new(value: Any, given: Any) -> bool:
+    """A quick test for the usual results, given a value that its maker does not hold.
+
+    True if each part of it is just as new, or has kept its place from the input.
+    """
+    kind = type(value)
     if kind is np.ndarray:
         return value.base is None
-    return kind in _CONTAINERS and are_plain(value.values() if kind is dict else value)
+    if kind is not dict and kind is not tuple and kind is not list:
+        return False
+    if are_plain(value.values() if kind is dict else value):
+        return True
+    for key in value if kind is dict else range(len(value)):
+        if type(value[key]) in PLAIN:
+            continue
+        if getrefcount(value[key]) <= ONE_OWNER:
+            if not _is_new(value[key], given):
+                return False
+        elif not _is_field(value[key], given, key):
+            return False
+    return True
+
+
+def _is_field(value: Any, given: Any, key: Any) -> bool:
+    if type(given) is dict:
+        return given.get(key) is value or given is value
+    if type(given) is tuple and type(key) is int and key < len(given):
+        return given[key] is value or given is value
+    return given is value
 
 
 class _Copier:

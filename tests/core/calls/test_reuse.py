@@ -55,6 +55,10 @@ BUFFERS = {
         lambda n: refilling(np.zeros(n), lambda b: dict.fromkeys(range(200), 0.5) | {100: b}),
         lambda element: second(element[100]),
     ),
+    "among many numbers": (
+        lambda n: refilling(np.zeros(n), lambda b: [*range(70), b, 0]),
+        lambda element: second(element[70]),
+    ),
     "deep": (
         lambda n: refilling(np.zeros(n), lambda b: [[[[[[[[[deque([b])]]]]]]]]]),
         lambda element: second(element[0][0][0][0][0][0][0][0][0][0]),
@@ -115,7 +119,7 @@ MAKERS = {
 
 
 @pytest.mark.parametrize("buffer", BUFFERS)
-@pytest.mark.parametrize("size", [3, LARGE])
+@pytest.mark.parametrize("size", [3, 5000])
 def test_a_reused_buffer_gives_right_values(buffer, size):
     make, read = BUFFERS[buffer]
     for name, maker in MAKERS.items():

@@ -158,7 +158,7 @@ async def check_operator(
         await _check_drain(dataset, whole, ordered)
         await _check_early_close(build, count, len(whole))
         await _check_errors(build, count, whole, ordered)
-        if exact:  # or a shard of it comes with a warning that it may overlap
+        if exact:  # or a shard of it may overlap with the others
             await _check_shards(build, count, whole, per_shard)
         await _check_commits(build, count, whole, exact)
         await _check_changed_arguments(dataset, whole, ordered)
@@ -239,9 +239,9 @@ async def _check_errors(build, count, whole, ordered):
 
 
 async def _check_shards(build, count, whole, per_shard):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*may differ between runs")
-        shards = [await read(build(Dataset.range(count)).auto_shard(3, i)) for i in range(3)]
+    shards = [
+        await read(build(Dataset.range(count)).auto_shard(3, i, may_overlap=True)) for i in range(3)
+    ]
     if per_shard:
         assert shards == [await read(build(Dataset.range(count).shard(3, i))) for i in range(3)]
     else:

@@ -18,7 +18,7 @@ from aiodata._formats.tfrecord import TFRecord, frame
 from aiodata._io.file import File
 from aiodata.errors import DataLossError
 
-FORMAT = 2
+FORMAT = 3
 
 _MAGIC = b"aiodata cache\n"
 _PAIR = struct.Struct("<QQ")
@@ -31,10 +31,12 @@ class Contents(NamedTuple):
     fill: int  # tells one order of the elements from another
     plan: list[Any]  # the fingerprint of what filled it
     format: int
+    identity: str | None  # of that plan with its functions, from format 3 on
 
 
-def header(plan: list[Any]) -> bytes:
-    return _MAGIC + frame(json.dumps({"format": FORMAT, "plan": plan}).encode())
+def header(plan: list[Any], identity: str) -> bytes:
+    head = {"format": FORMAT, "plan": plan, "identity": identity}
+    return _MAGIC + frame(json.dumps(head).encode())
 
 
 def block(items: Items) -> bytes:
@@ -64,7 +66,7 @@ def inspect(path: str) -> Contents | None:
         head = json.loads(_record_at(path, len(_MAGIC)))
         if head["format"] <= FORMAT:
             size, fill = _PAIR.unpack(_record_at(path, os.path.getsize(path) - _FOOTER_BYTES))
-            return Contents(size, fill, head["plan"], head["format"])
+            return Contents(size, fill, head["plan"], head["format"], head.get("identity"))
     except (DataLossError, OSError, StopIteration, struct.error) as error:
         raise DataLossError("the cache is damaged or cut short: delete it", path) from error
     raise DataLossError(f"the cache has format {head['format']}, from a newer release", path)

@@ -74,6 +74,10 @@ class DataParallel(Stage):
         numbers = ranks.partitions_of(self.rank, self.world_size, self.num_partitions)
         return [elastic_partition(self.input, self.num_partitions, n) for n in numbers]
 
+    @property
+    def one_part(self) -> Node | None:
+        return self.partitions[0]
+
     async def run(self, ctx: Context, state: State) -> Chunks:
         require(ctx.scope.inner is None, "data_parallel cannot be part of an inner dataset")
         ctx.meter.inputs.pop((0, self.input.kind), None)  # the plans that run are rewritten ones

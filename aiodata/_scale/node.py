@@ -1,7 +1,7 @@
 """`distribute`: the input runs on workers, and their outputs are merged."""
 
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from aiodata._checks import AUTOTUNE, check_choice, check_integer, require
 from aiodata._core.concurrency.signals import Signal
@@ -9,6 +9,7 @@ from aiodata._core.plan.chunk import Chunks, State
 from aiodata._core.plan.node import (
     INFINITE,
     UNKNOWN,
+    Accumulating,
     Node,
     Partition,
     Stage,
@@ -64,6 +65,16 @@ class Distribute(Stage):
         if self.sharding == "static":
             check_cuts(self.input, self._shard(0))
         return self
+
+    @property
+    def one_part(self) -> Node | None:
+        return self._shard(0) if self.sharding == "static" and self.num_workers > 1 else None
+
+    def settings(self) -> dict[str, Any]:
+        """The workers' states depend on where the cut is, which `per_shard` moves."""
+        nodes = self.input.walk() if self.sharding == "static" and self.num_workers > 1 else ()
+        whole = [n.kind for n in nodes if isinstance(n, Accumulating) and not n.per_shard]
+        return {"whole": whole or None}
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         count = ctx.meter.parallelism = int(self.num_workers)

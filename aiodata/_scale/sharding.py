@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from aiodata._checks import require
-from aiodata._core.plan.node import Node, Partition, Stage
+from aiodata._core.plan.node import Node, Partition, Stage, per_shard_advice
 from aiodata._operators.stages.sharding import auto_shard
 from aiodata._scale.mailbox import Claims
 
@@ -52,6 +52,6 @@ def _from_first_reader(plan: Node) -> list[Stage]:
         require(
             stage.traits.shardable and not stage.traits.stores_pass and stage.kind != "distribute",
             f"with sharding='dynamic', {stage.label()} would see only the files of one worker: "
-            "put it after distribute",
+            f"put it after distribute{per_shard_advice(stage)}",
         )
     return stages

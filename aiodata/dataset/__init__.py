@@ -42,7 +42,7 @@ from aiodata._operators.sources.queue import FromQueue, QueueAdapter
 from aiodata._operators.sources.session import Connectable
 from aiodata._operators.stages.load import Load, Loader
 from aiodata._operators.stages.mixing import Choose, Merge
-from aiodata._operators.stages.zip import Zip
+from aiodata._operators.stages.zip import Zip, check_pairs
 from aiodata._sinks.follow import FollowFiles
 from aiodata._sinks.sink import checked_folder
 from aiodata._typing import (
@@ -437,15 +437,23 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
     def zip(nest: Mapping[A, Dataset[B]], /, *, name: str | None = None) -> Dataset[dict[A, B]]: ...
     @overload
     @staticmethod
-    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset[Any]: ...
+    def zip(
+        *args: Any, datasets: Any = None, paired: bool = True, name: str | None = None
+    ) -> Dataset[Any]: ...
     @staticmethod
-    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset[Any]:
+    def zip(
+        *args: Any, datasets: Any = None, paired: bool = True, name: str | None = None
+    ) -> Dataset[Any]:
         """Combine one element from each dataset, until one of them ends.
 
         Args:
             *args: Datasets, which give tuples, or one nest of datasets, which gives nests like it.
             datasets: Such a nest, in place of `args`.
+            paired: `False` says that the inputs are unrelated, so their orders need not agree.
             name: The stage's label in errors and statistics.
+
+        Raises:
+            InvalidArgumentError: Inputs share a seed or a stage, and yet their orders would differ.
 
         Examples:
             >>> list(Dataset.zip(Dataset.range(5), Dataset.from_iterable(["a", "b"])))
@@ -456,7 +464,10 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
         nest = tuple(nest) if isinstance(nest, list) else nest
         numbers = iter(range(len(leaves(nest))))
         structure = map_leaves(lambda _: next(numbers), nest)
-        return join(leaves(nest), lambda nodes: Zip(nodes, structure, name=name).checked())
+        pairs = join(leaves(nest), lambda nodes: Zip(nodes, structure, name=name))
+        if paired:
+            check_pairs(pairs._node.inputs)
+        return pairs
 
     @staticmethod
     def merge(*datasets: Dataset[U], name: str | None = None) -> Dataset[U]:

@@ -332,6 +332,8 @@ class ElementWise(Base[T_co]):
         initial_state: S,
         scan_func: Callable[[S, T_co], Awaitable[tuple[Any, U]]],
         name: str | None = None,
+        *,
+        per_shard: bool = False,
     ) -> Dataset[U]: ...
     @overload
     def scan(
@@ -339,9 +341,16 @@ class ElementWise(Base[T_co]):
         initial_state: S,
         scan_func: Callable[[S, T_co], tuple[Any, U]],
         name: str | None = None,
+        *,
+        per_shard: bool = False,
     ) -> Dataset[U]: ...
     def scan(
-        self, initial_state: Any, scan_func: Function, name: str | None = None
+        self,
+        initial_state: Any,
+        scan_func: Function,
+        name: str | None = None,
+        *,
+        per_shard: bool = False,
     ) -> Dataset[Any]:
         """A `map` that carries a state from each element to the next.
 
@@ -350,6 +359,8 @@ class ElementWise(Base[T_co]):
             scan_func: `scan_func(state, element)` returns `(next state, result)`. To be saved, the
                 state must be made of numbers, text, bytes, arrays, lists, sets and nests.
             name: The stage's label in errors and statistics.
+            per_shard: Under `auto_shard`, `distribute` or `data_parallel`, run a copy on each part
+                of the data, which changes the result. Otherwise the cut comes after this stage.
 
         Raises:
             InvalidArgumentError: When read, if `scan_func` returns no pair.
@@ -359,7 +370,9 @@ class ElementWise(Base[T_co]):
             [1, 3, 6, 10]
         """
         function = UserFunction(scan_func, "scan_func")
-        return self._then(Scan(self._node, initial_state, function, name=name).checked())
+        return self._then(
+            Scan(self._node, initial_state, function, per_shard=per_shard, name=name).checked()
+        )
 
     def unique(self, name: str | None = None) -> Dataset[T_co]:
         """Drop each element that equals an earlier one. It keeps all distinct ones in memory.
@@ -421,7 +434,11 @@ class ElementWise(Base[T_co]):
         return self._then(Resample(self._node, function, target, initial, Seed(seed), name=name))
 
     def transform(
-        self, fn: Callable[[AsyncIterator[T_co]], AsyncIterator[U]], *, name: str | None = None
+        self,
+        fn: Callable[[AsyncIterator[T_co]], AsyncIterator[U]],
+        *,
+        per_shard: bool = False,
+        name: str | None = None,
     ) -> Dataset[U]:
         """Add a stage of your own, written as an async generator.
 
@@ -429,6 +446,8 @@ class ElementWise(Base[T_co]):
 
         Args:
             fn: An async generator function, which takes an async iterator of the elements.
+            per_shard: Under `auto_shard`, `distribute` or `data_parallel`, run a copy on each part
+                of the data, which changes the result. Otherwise the cut comes after this stage.
             name: The stage's label in errors and statistics.
 
         Examples:
@@ -439,4 +458,4 @@ class ElementWise(Base[T_co]):
             >>> list(Dataset.range(2).transform(twice))
             [0, 0, 1, 1]
         """
-        return self._then(Transform(self._node, fn, name=name))
+        return self._then(Transform(self._node, fn, per_shard=per_shard, name=name))

@@ -179,6 +179,8 @@ class Nesting(Base[T_co]):
         window_size: int | None = None,
         window_size_func: Function | None = None,
         name: str | None = None,
+        *,
+        per_shard: bool = False,
     ) -> Dataset[U]:
         """Collect elements with the same key into windows, and apply a function to each window.
 
@@ -189,6 +191,8 @@ class Nesting(Base[T_co]):
             window_size: How many elements fill a window.
             window_size_func: Gives that number for a key, in place of `window_size`.
             name: The stage's label in errors and statistics.
+            per_shard: Under `auto_shard`, `distribute` or `data_parallel`, run a copy on each part
+                of the data, which changes the result. Otherwise the cut comes after this stage.
 
         Examples:
             >>> numbers = Dataset.range(6)
@@ -197,7 +201,9 @@ class Nesting(Base[T_co]):
         """
         sizer = building.optional_function(window_size_func, "window_size_func")
         key, reduce = UserFunction(key_func, "key_func"), UserFunction(reduce_func, "reduce_func")
-        windows = self._then(KeyedWindows(self._node, window_size, sizer, key=key, name=name))
+        windows = self._then(
+            KeyedWindows(self._node, window_size, sizer, key=key, per_shard=per_shard, name=name)
+        )
         as_dataset = self._of
         return windows.flat_map(
             lambda key, rows: reduce.fn(key, as_dataset(Elements(rows))), name="reduce_func"

@@ -22,7 +22,7 @@ from aiodata._operators.stages.filter import TakeWhile
 from aiodata._operators.stages.repeat import Concatenate, Repeat
 from aiodata._operators.stages.sharding import Shard, auto_shard, check_cuts, check_shard, checked
 from aiodata._operators.stages.shuffle import Shuffle
-from aiodata._operators.stages.slicing import Skip, Take, checked_cut
+from aiodata._operators.stages.slicing import Skip, Take
 from aiodata._operators.stages.split import split
 from aiodata._typing import (
     OfElement,
@@ -98,18 +98,24 @@ class Order(Base[T_co]):
         """
         return self.shuffle(buffer_size, seed, name=name).repeat(count)
 
-    def take(self, count: int, name: str | None = None) -> Dataset[T_co]:
+    def take(
+        self, count: int, name: str | None = None, *, may_overlap: bool = False
+    ) -> Dataset[T_co]:
         """Keep only the first elements.
 
         Args:
             count: How many to keep at most, or -1 for all.
             name: The stage's label in errors and statistics.
+            may_overlap: Accept both a `take` and a `skip` of an order that changes between passes.
+
+        Raises:
+            InvalidArgumentError: There are both, so their sets would overlap. Use `split`.
 
         Examples:
             >>> list(Dataset.range(10).take(3))
             [0, 1, 2]
         """
-        return self._then(checked_cut(Take(self._node, count, name=name)))
+        return self._then(Take(self._node, count, may_overlap, name=name).checked())
 
     def take_while(
         self, predicate: OfElement[T_co, object], name: str | None = None
@@ -126,18 +132,24 @@ class Order(Base[T_co]):
         """
         return self._then(TakeWhile(self._node, UserFunction(predicate, "predicate"), name=name))
 
-    def skip(self, count: int, name: str | None = None) -> Dataset[T_co]:
+    def skip(
+        self, count: int, name: str | None = None, *, may_overlap: bool = False
+    ) -> Dataset[T_co]:
         """Leave out the first elements.
 
         Args:
             count: How many to leave out, or -1 for all.
             name: The stage's label in errors and statistics.
+            may_overlap: Accept both a `take` and a `skip` of an order that changes between passes.
+
+        Raises:
+            InvalidArgumentError: There are both, so their sets would overlap. Use `split`.
 
         Examples:
             >>> list(Dataset.range(5).skip(3))
             [3, 4]
         """
-        return self._then(checked_cut(Skip(self._node, count, name=name)))
+        return self._then(Skip(self._node, count, may_overlap, name=name).checked())
 
     def split(
         self,
@@ -145,6 +157,7 @@ class Order(Base[T_co]):
         *,
         key: OfElement[T_co, object] | None = None,
         seed: int = 0,
+        level: int | None = None,
         name: str | None = None,
     ) -> tuple[Dataset[T_co], ...]:
         """Disjoint datasets that together hold every element, one for each of `fractions`.
@@ -158,6 +171,8 @@ class Order(Base[T_co]):
                 any sharding decides. A part of an indexed source then loads only its own
                 elements, and one of a shuffled `from_indexable` is shuffled by itself.
             seed: Another seed gives other parts.
+            level: Hashed with each key, so that a part can be split again. It defaults to the
+                number of splits by key upstream. Give it to keep the parts when that changes.
             name: The stage's label in errors and statistics.
 
         Raises:
@@ -170,7 +185,7 @@ class Order(Base[T_co]):
             (90, 10)
         """
         function = building.optional_function(key, "key")
-        parts = split(self._node, fractions, function, seed, name)
+        parts = split(self._node, fractions, function, seed, level, name)
         return tuple(self._of(self._then(part)._node) for part in parts)
 
     def concatenate(self, dataset: Dataset[U], name: str | None = None) -> Dataset[T_co | U]:
@@ -193,6 +208,7 @@ class Order(Base[T_co]):
         name: str | None = None,
         *,
         remainder: Literal["keep", "drop", "pad"] = "keep",
+        may_overlap: bool = False,
     ) -> Dataset[T_co]:
         """Keep every `num_shards`-th element, from `index` on.
 
@@ -203,9 +219,11 @@ class Order(Base[T_co]):
             remainder: What to do with the last elements, if there are too few for each shard to get
                 one. `"keep"` leaves some shards shorter. `"drop"` leaves those elements out, and
                 `"pad"` repeats them, so that all shards are equally long.
+            may_overlap: Accept an order that differs between the processes of the shards.
 
         Raises:
-            InvalidArgumentError: The source is acknowledged.
+            InvalidArgumentError: The source is acknowledged, or the order at the cut is left to
+                chance, as by a shuffle with no seed.
 
         Examples:
             >>> list(Dataset.range(7).shard(3, 1))
@@ -213,33 +231,46 @@ class Order(Base[T_co]):
             >>> list(Dataset.range(7).shard(3, 1, remainder="pad"))
             [1, 4, 6]
         """
-        return self._then(checked(Shard(self._node, num_shards, index, remainder, name=name)))
+        shard = Shard(self._node, num_shards, index, remainder, may_overlap=may_overlap, name=name)
+        return self._then(checked(shard))
 
-    def auto_shard(self, num_shards: int, index: int, *, name: str | None = None) -> Dataset[T_co]:
+    def auto_shard(
+        self,
+        num_shards: int,
+        index: int,
+        *,
+        seeds_shared: bool = False,
+        may_overlap: bool = False,
+        name: str | None = None,
+    ) -> Dataset[T_co]:
         """Shard at the sources, before any shuffle, so that each shard does only its own work.
 
         It shards by file if there are enough files, and else by element. The cut comes after a
-        stage that needs all of its input, such as `take` or `enumerate`. Each shard has its own
-        `scan`, `transform` and groups.
+        stage that needs all of its input, such as `take`, `enumerate` or `scan`.
 
         Args:
             num_shards: The number of disjoint parts.
             index: The part to keep, from 0.
+            seeds_shared: All shards are made of copies of this one dataset, so it needs no seeds.
+            may_overlap: Accept an order that differs between the processes of the shards.
             name: The stage's label in errors and statistics.
 
         Raises:
-            InvalidArgumentError: The source is acknowledged.
+            InvalidArgumentError: The source is acknowledged, or the order at the cut is left to
+                chance, as by a shuffle with no seed.
 
         Examples:
             >>> list(Dataset.range(8).batch(2).auto_shard(2, 0))
             [array([0, 2]), array([4, 6])]
         """
         check_shard(num_shards, index)
-        sharded = auto_shard(self._node, int(num_shards), int(index), name)
+        sharded = auto_shard(
+            self._node, int(num_shards), int(index), name, seeds_shared, may_overlap
+        )
         return self._then(check_cuts(self._node, sharded))
 
     def cache(
-        self, filename: str | os.PathLike[str] = "", name: str | None = None
+        self, filename: str | os.PathLike[str] = "", name: str | None = None, *, trust: bool = False
     ) -> Dataset[T_co]:
         """Store the first whole pass, so that later passes do not run the stages upstream.
 
@@ -250,9 +281,11 @@ class Order(Base[T_co]):
                 all, and holds numbers, text, bytes, arrays, lists, sets and nests. Delete it to
                 fill it again.
             name: The stage's label in errors and statistics.
+            trust: Read the file even if another pipeline, function or data filled it.
 
         Raises:
             InvalidArgumentError: When read, for an element that the file cannot hold.
+            StateError: When read, if something else filled the file.
             DataLossError: When read, if the file is damaged.
 
         Examples:
@@ -262,4 +295,4 @@ class Order(Base[T_co]):
             (6, [0, 1])
         """
         require(isinstance(filename, str | os.PathLike), f"filename must be a path: {filename!r}")
-        return self._then(Cache(self._node, os.fspath(filename), name=name))
+        return self._then(Cache(self._node, os.fspath(filename), trust, name=name))

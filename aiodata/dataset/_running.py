@@ -47,7 +47,7 @@ class Running(Base[T_co]):
         memory_limit: int | None = None,
         cpu_limit: int | None = None,
         auto_commit: bool = True,
-        allow: Collection[Literal["take", "batch", "weights"]] = (),
+        allow: Collection[Literal["take", "batch", "weights", "repeats"]] = (),
         stall_warning: float | None = 60,
     ) -> Stream[T_co]:
         """Start a run, and return its `Stream`, which has the run's state and statistics.
@@ -55,17 +55,19 @@ class Running(Base[T_co]):
         Args:
             state: Go on from this result of `Stream.state`.
             epoch: The epoch to run, which decides the random order. By default it is the next one.
+                Pass the same one on every rank.
             memory_limit: The most bytes to read ahead. By default it is 2 GiB, or a quarter of the
                 memory that the process may use if that is less.
             cpu_limit: The most cores that a stage with `AUTOTUNE` may fill.
             auto_commit: With `False`, only `Stream.commit` acknowledges a source.
             allow: What may differ from the plan that saved `state`: the count of a `"take"`, the
                 size of a plain `"batch"`, or the `"weights"` of a mix. Each source goes on where it
-                was.
+                was. `"repeats"` lets a stage that buffers give elements again after such a change.
             stall_warning: After this many seconds with work to do and no progress, the run logs
                 once where it is stuck, with the stack. `None` turns that off.
 
         Raises:
+            InvalidArgumentError: There is no `epoch`, and after a peek ranks may disagree on it.
             StateError: `state` is damaged, or its plan differs in a way that `allow` does not name.
 
         Examples:
@@ -76,8 +78,12 @@ class Running(Base[T_co]):
             [1, 2, 3]
         """
         options = RunOptions(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
-        start = self._epochs.begin(self._node, state, epoch, allow)
-        run = Run(self._node, Scope(start.epoch, start.began_in), start.position, options)
+        counter = self._epochs.of(self._node)
+        start = counter.begin(self._node, state, epoch, allow)
+        scope = Scope(start.epoch, start.began_in, may_repeat="repeats" in allow)
+        run = Run(self._node, scope, start.position, options)
+        run.on_end = partial(counter.end, start.epoch)
+        counter.inner_nodes = run.resources.inner_nodes
         run.opened_from = state
         return Stream(run)
 
@@ -262,7 +268,9 @@ class Running(Base[T_co]):
             "infer_spec would use up an element of a one-pass source",
         )
         first = Take(self._node, 1)
-        run = Run(first, Scope(self._epochs.next), None, RunOptions(auto_commit=False))
+        run = Run(
+            first, Scope(self._epochs.of(self._node).next), None, RunOptions(auto_commit=False)
+        )
         async with Stream[Any](run) as stream:
             async for element in stream:
                 return describing.spec_from(self._node, element)

@@ -375,8 +375,8 @@ def test_what_cannot_work_is_refused_when_built(dataset, options, message):
         dataset.distribute(**{"num_workers": 2, **options})
 
 
-def test_a_shard_of_an_unordered_stage_warns():
-    with pytest.warns(RuntimeWarning, match="'map'.* may overlap"):
+def test_a_shard_of_an_unordered_stage_is_refused():
+    with pytest.raises(ad.InvalidArgumentError, match=r"'map'.* would overlap"):
         Dataset.range(9).map(abs, 2, deterministic=False).take(5).distribute(2)
 
 

@@ -44,7 +44,9 @@ def random_stage(rng, ds):
             lambda: ds.random_map(lambda x, draws: x + 2000 * int(draws.integers(9)), seed),
             lambda: ds.flat_map(lambda x: Dataset.range(x, x + 1 + x % 3).shuffle(3)),
             lambda: ds.batch(size).unbatch().map(int),
-            lambda: ds.scan(0, lambda total, x: (total + 1, x + 50_000 * (total % 3))),
+            lambda: ds.scan(
+                0, lambda total, x: (total + 1, x + 50_000 * (total % 3)), per_shard=True
+            ),
             lambda: Dataset.zip(ds, ds.map(lambda x: -x)).map(lambda x, y: 2 * x + y),
             lambda: ds.prefetch(size),
         ]

@@ -125,13 +125,25 @@ class Node:
         return None
 
     def check_upstream(self, node: Node) -> None:
-        """Warn of a node upstream. Those of inner datasets come here when they are opened."""
+        """Refuse a node upstream. Those of inner datasets come here when they are opened."""
 
     # What is upstream
 
     @property
     def inputs(self) -> tuple[Node, ...]:
         return ()
+
+    @property
+    def steering(self) -> tuple[Node, ...]:
+        """The inputs whose values may decide which element has which place in the output."""
+        traits = self.traits
+        is_blind = traits.keeps_places or traits.permutes or traits.seeks or traits.stateless
+        return () if is_blind and not traits.filters else self.inputs
+
+    @property
+    def one_part(self) -> Node | None:
+        """For a stage that cuts its input into parts when it runs: the plan of one of them."""
+        return None
 
     @property
     def own_seed(self) -> Seed | None:
@@ -248,6 +260,21 @@ class Stage(Node):
             f"{self.kind} would wait for more elements of an Inbox, whose senders wait for it: "
             "use batch(n, max_wait=...)",
         )
+
+
+@frozen
+class Accumulating(Stage):
+    """A stage whose results depend on earlier elements, so that they change if it is sharded."""
+
+    per_shard: bool = field(default=False, kw_only=True)  # the user wants that; it must be `free`
+
+    def __post_init__(self) -> None:
+        self.amend_traits(shardable=self.per_shard)
+
+
+def per_shard_advice(node: Node) -> str:
+    advice = "; or pass it per_shard=True, to have a copy for each part of the data"
+    return advice if isinstance(node, Accumulating) else ""
 
 
 @frozen

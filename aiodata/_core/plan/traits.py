@@ -26,6 +26,8 @@ class Traits(NamedTuple):
     filters: bool = False
     # Its order is random: drawn from its `seed`, or in each process anew if it has none.
     permutes: bool = False
+    # It keeps, drops or pairs elements by counting them, so their places must hold at a restore.
+    goes_by_place: bool = False
     # It needs one or more elements of input for each of output, so a source may make as many at
     # once as its consumer has asked for.
     passes_demand: bool = False

@@ -13,13 +13,14 @@ from aiodata._core.resume.state import Outdated, from_json
 from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
+_REPEATS = "repeats"
 
 
 def check_allow(allow: Collection[str]) -> None:
     is_list = isinstance(allow, Collection) and not isinstance(allow, str)
     require(is_list, f"allow must be a list, such as ['take'], not {allow!r:.80}")
     for word in allow:
-        check_choice("each entry of allow", word, *_SETTINGS)
+        check_choice("each entry of allow", word, *_SETTINGS, _REPEATS)
 
 
 def check_same(saved: list[Any], plan: list[Any]) -> None:
@@ -44,11 +45,13 @@ def adapted(saved: list[Entry], stored: Any, plan: Node, allow: Collection[str])
             saved[place] = new
             changed.append(node)
     check_same(saved, entries)
+    for node in changed:
+        _refuse_if_counted(node, plan, changed)
     if not (before and now):
-        kinds = [node.kind for node in changed if _is_read_again(node, plan, None)]
+        kinds = [node.kind for node in changed if _is_read_again(node, plan, None, allow)]
         return Outdated(from_json(stored), kinds) if kinds else from_json(stored)
     partitions, counts = now.split(from_json(ranks.share(stored, before, now)))
-    if kinds := [node.kind for node in changed if _is_read_again(node, plan, partitions)]:
+    if kinds := [node.kind for node in changed if _is_read_again(node, plan, partitions, allow)]:
         partitions = [
             {**entry, "input": Outdated(entry["input"], kinds), "skip": 0} for entry in partitions
         ]
@@ -64,8 +67,37 @@ def _word_for(old: Entry, new: Entry, node: Node) -> str | None:
     return word if word and differing == {_SETTINGS[word]} else None
 
 
-def _is_read_again(changed: Node, plan: Node, partitions: list[State] | None) -> bool:
-    """Whether a restore reads a changed stage's output again. If so, it warns of the repeats."""
+def _refuse_if_counted(changed: Node, plan: Node, all_changed: list[Node]) -> None:
+    """A change moves elements to other places, so a stage that goes by place would lose some."""
+    moves = changed.kind != "take"  # which only moves the end, unless that is read in turn
+    for node in plan.walk():
+        if node is changed or changed not in node.walk():
+            continue
+        if moves and _goes_by_place(node, changed, all_changed):
+            raise StateError(
+                f"{changed.label()} cannot change at a restore, since {node.label()} picks or "
+                "pairs its output by place, and would lose some: start a new epoch"
+            )
+        traits = node.traits
+        picks = traits.goes_by_place or node.own_shards or node.kind == "take"
+        moves = moves or not (picks or traits.keeps_places or traits.stateless)
+
+
+def _goes_by_place(node: Node, changed: Node, all_changed: list[Node]) -> bool:
+    if (part := node.one_part) is not None:
+        # A stage downstream of the cut has a copy of its own in each part.
+        same = (changed.kind, changed.built_at)
+        return not any(n is not changed and (n.kind, n.built_at) == same for n in part.walk())
+    if node.traits.goes_by_place and len(node.inputs) > 1:
+        first, *others = ([entry_of(n) for n in b.walk() if n in all_changed] for b in node.inputs)
+        return any(other != first for other in others)
+    return node.traits.goes_by_place or bool(node.own_shards)
+
+
+def _is_read_again(
+    changed: Node, plan: Node, partitions: list[State] | None, allow: Collection[str]
+) -> bool:
+    """Whether a restore reads a changed stage's output again, which the user must allow."""
     rereader = None
     for node in plan.walk():
         if node is changed or changed not in node.walk():
@@ -81,10 +113,11 @@ def _is_read_again(changed: Node, plan: Node, partitions: list[State] | None) ->
         else:
             rereads = not (node.traits.seeks or node.traits.stateless)
         rereader = rereader or (node if rereads else None)
-    if rereader:
-        rereader.warn(
-            f"it restores by reading its input again, and {changed.label()} has changed, so it "
-            "skips nothing: it gives again what it had delivered since the oldest element it held"
+    if rereader and _REPEATS not in allow:
+        raise StateError(
+            f"{rereader.label()} restores by reading its input again, and {changed.label()} has "
+            "changed, so it would give again what it had delivered since the oldest element it "
+            f"held: add {_REPEATS!r} to allow, or start a new epoch"
         )
     return rereader is not None
 
@@ -99,12 +132,14 @@ def _mismatch(saved: Any, present: Any, advice: str = "") -> StateError:
 
 
 def _changed_data(old: Entry, new: Entry) -> str | None:
-    """Says so, if two entries are of one source whose data differs."""
+    """Says so, if two entries are of one stage whose data differs."""
     kind = old["stage"] if old["stage"] == new["stage"] else None
     if kind == "list_files":
         return ": the input files have changed"
     if kind == "indices":
         return ": from_indexable has data of another length, or another shuffle"
+    if kind == "distribute" and "whole" in new.keys() - old.keys():
+        return ": to go on, pass per_shard=True to those stages"
     # Only the map that loads for `from_indexable` has these settings.
     if kind == "map" and all("files" in entry or "contents" in entry for entry in (old, new)):
         return ": the data of from_indexable has changed"

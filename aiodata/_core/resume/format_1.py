@@ -101,6 +101,8 @@ def _line(node: Any) -> str:
         )
     names = (name for name in _SETTINGS.get(node.kind, "").split() if hasattr(node, name))
     line = f"{node.kind}({', '.join(f'{name}={getattr(node, name)}' for name in names)})"
+    if node.kind == "distribute" and node.settings()["whole"]:
+        return f"{line} after a stage that lacks per_shard=True"
     return f"{line} of {len(node.branches)}" if isinstance(node, Junction) else line
 
 

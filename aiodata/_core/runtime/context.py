@@ -76,6 +76,7 @@ class Scope(NamedTuple):
     parallel_copies: int = 1  # how many copies of the stage run at once
     partitions: int = 1  # how many partitions of `data_parallel` run here, of which this is one
     changed: tuple[str, ...] = ()  # the kinds of stage that had other arguments in the saved state
+    may_repeat: bool = False  # the user allows a restore from an exact state to repeat elements
 
     @property
     def source_epoch(self) -> int:

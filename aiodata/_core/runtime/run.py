@@ -55,6 +55,7 @@ class Run:
 
     caller: TrioLoop | None = None  # where users' async code runs, if not on the run's loop
     opened_from: dict[str, Any] | None = None  # the state that the user gave
+    on_end: Callable[[], None] | None = None  # called once the consumer has read all of the data
     forked = False  # this is a child process's copy, which has none of the run's threads
 
     def __init__(self, plan: Node, scope: Scope, position: State, options: RunOptions) -> None:
@@ -195,6 +196,8 @@ class Run:
         chunks.want(self.demand)
         try:
             await self.outlet.pump(chunks)
+            if self.on_end and not self.cut_short:
+                self.on_end()
         except BaseException as error:
             self.outlet.end(unless_cancelled(error))
         finally:

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from aiodata._checks import require
 from aiodata._core.plan.chunk import Chunk, Chunks, State
@@ -14,6 +14,7 @@ from aiodata._core.plan.traits import (
     PASSES_THROUGH,
 )
 from aiodata._core.resume import format_1
+from aiodata._core.resume.identity import identity
 from aiodata._core.resume.state import Inexact, past_the_end
 from aiodata._core.resume.trail import unbroken
 from aiodata._core.runtime.context import Context
@@ -24,6 +25,7 @@ from aiodata._elements.columns import Items, concatenate, protected_items
 from aiodata._elements.size import items_nbytes
 from aiodata._formats import cache as cache_file
 from aiodata._io.file import File
+from aiodata.errors import StateError
 
 _UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has the same order
 
@@ -34,9 +36,10 @@ class Cache(Stage):
 
     kind = "cache"
     traits = PASSES_THROUGH._replace(stores_pass=True)
-    free = ("path", "memory", "begun")
+    free = ("path", "trust", "memory", "begun")
 
     path: str = ""
+    trust: bool = False  # read the file, whatever filled it
     memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
     begun: bool = field(default=False, init=False)  # some run has read from the input
 
@@ -54,9 +57,10 @@ class Cache(Stage):
         index, fill = (state["index"], state["fill"]) if state else (0, None)
         found = await store.find()
         if fill not in (None, found, self._fill_id(ctx)):
-            if state["exact"]:
-                ctx.warn_once(
-                    "refill", "the state is from another filling, so this pass starts again"
+            if state["exact"] and not ctx.scope.may_repeat:
+                raise StateError(
+                    f"the state is from another filling of {self.label()}, in another order: bring "
+                    "that file back, or pass allow=['repeats'] to start this pass again"
                 )
             ctx.mark_diverged()
             index, fill = 0, None
@@ -116,6 +120,10 @@ class Cache(Stage):
                 else secrets.randbits(52) | _UNREPEATABLE
             )
 
+    @cached_property
+    def made_by(self) -> str:
+        return identity(self.input)
+
     def _fill_id(self, ctx: Context) -> int:
         seeds = [ctx.resources.seeds.get(seed) for seed in seeds_to_draw(self.input)]
         return derive_key(seeds, *ctx.salt(self)) % _UNREPEATABLE
@@ -161,23 +169,31 @@ class _MemoryStore:
 class _FileStore:
     def __init__(self, ctx: Context, node: Cache) -> None:
         self._ctx, self._path = ctx, node.path
-        self._input = node.input
+        self._node = node
         self._sink: FileWriter | None = None
         self.size = 0
 
     async def find(self) -> int | None:
-        contents = await self._ctx.resources.threads.run(cache_file.inspect, self._path)
+        node, threads = self._node, self._ctx.resources.threads
+        contents = await threads.run(cache_file.inspect, self._path)
+        if contents is None or not node.trust:  # now, before any function has changed anything
+            await threads.run(lambda: node.made_by)
         if contents is None:
             return None
         describe = format_1.fingerprint if contents.format == 1 else fingerprint
-        if contents.plan != describe(self._input):
-            self._ctx.warn_once(
-                "foreign file",
-                f"{self._path} was filled by another pipeline or from other files, and is read "
-                "as it is: delete it to fill it again",
-            )
+        if not node.trust:
+            if contents.plan != describe(node.input):
+                self._refuse("another pipeline or shard, or from other files")
+            if contents.identity not in (None, node.made_by):
+                self._refuse("other functions or data, or under another version of Python")
         self.size = contents.size
         return contents.fill
+
+    def _refuse(self, maker: str) -> None:
+        raise StateError(
+            f"{self._path} was filled by {maker}: delete it, or give {self._node.label()} a "
+            "filename of its own. To read it as it is, pass trust=True"
+        )
 
     async def read(self, skip: int) -> AsyncGenerator[Items, None]:
         async for [items] in off_loop(self._ctx, partial(cache_file.read, self._path, skip)):
@@ -195,7 +211,8 @@ class _FileStore:
         if self._sink is None:
             file = File(self._path, None).create()
             self._sink = self._ctx.own(FileWriter(self._ctx.resources.threads, file))
-            await self._write(partial(cache_file.header, fingerprint(self._input)))
+            plan = fingerprint(self._node.input)
+            await self._write(partial(cache_file.header, plan, self._node.made_by))
         await self._sink.write(make)
         return self._sink
 

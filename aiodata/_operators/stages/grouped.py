@@ -8,7 +8,7 @@ from typing import Any
 
 from aiodata._checks import check_integer, check_positive, require
 from aiodata._core.calls.function import UserFunction, then
-from aiodata._core.plan.node import frozen
+from aiodata._core.plan.node import Accumulating, frozen
 from aiodata._elements.collate import collate
 from aiodata._elements.padding import pad
 from aiodata._elements.spec import reshaped
@@ -54,16 +54,18 @@ class FlexibleBatch(Grouping):
 
 
 @frozen
-class KeyedWindows(Grouping):
+class KeyedWindows(Grouping, Accumulating):
     """Gives `(key, rows)`."""
 
     kind = "group_by_window"
+    free = (*Grouping.free, "per_shard")
 
     window_size: int | None
     window_size_func: UserFunction | None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Grouping.__post_init__(self)
+        Accumulating.__post_init__(self)
         require(
             (self.window_size is None) != (self.window_size_func is None),
             "give either window_size or window_size_func",

@@ -31,7 +31,7 @@ class Grouping(Stage):
     """The base of the stages that group. Their states are a ledger's."""
 
     traits = SHARDABLE._replace(passes_barriers=True)
-    free = ("max_wait",)
+    free: ClassVar[tuple[str, ...]] = ("max_wait",)
     sorts_last_groups: ClassVar[bool] = True  # by key, as tf.data does
 
     key: UserFunction | None = field(default=None, kw_only=True)

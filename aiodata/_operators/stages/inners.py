@@ -1,10 +1,12 @@
 """Opening the inner datasets of an `interleave`."""
 
 import asyncio
-from collections.abc import Callable
+import gc
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from types import CellType
 from typing import Any, ClassVar
 
 from aiodata._checks import AUTOTUNE, require
@@ -15,10 +17,14 @@ from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State
 from aiodata._core.plan.node import INFINITE, Node, Stage, frozen, is_live, is_one_pass
 from aiodata._core.plan.seeds import Seed, derive_key
+from aiodata._core.resume.identity import held_iterators
 from aiodata._core.resume.ledger import Entry, Hold, Ledger
 from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context, Input
-from aiodata._operators.stages.sharding import auto_shard, elastic_partition
+from aiodata._operators.stages.sharding import auto_shard, check_cuts, elastic_partition
+
+_WRAPPERS = (Iterator, AsyncIterator, tuple, CellType)  # `zip` keeps its iterators in a tuple
+_MOST_WRAPPERS = 4
 
 
 @frozen
@@ -145,7 +151,7 @@ class Inners:
             if node.elastic:
                 plan = elastic_partition(plan, *shard)
             else:
-                plan = auto_shard(plan, *shard, seeds_shared=node.seeds_shared)
+                plan = check_cuts(plan, auto_shard(plan, *shard, seeds_shared=node.seeds_shared))
         self._announce(plan)
         state = None if self.outer.replay.diverged else self._saved.pop(number, None)
         source = ctx.open(
@@ -170,6 +176,10 @@ class Inners:
             number, entry.state_after(index), state, source, chunks, entry.chunk.origin(index)
         )
 
+    @cached_property
+    def _held_iterators(self) -> list[object]:
+        return held_iterators(self._node)
+
     def _announce(self, plan: Node) -> None:
         """Put the plan's nodes before the checks that the outer plan has had."""
         earlier, self._last_iterators = self._last_iterators, []
@@ -180,6 +190,17 @@ class Inners:
                 )
             if is_one_pass(node) and not node.traits.shared and node.consumes is not None:
                 self._last_iterators.append(node.consumes)
-                if not any(node.consumes is iterator for iterator in earlier):
+                if not _draws_on(node.consumes, [*earlier, *self._held_iterators]):
                     continue  # the function made it for this element, and would make it again
             self._ctx.add_inner_node(node)
+
+
+def _draws_on(iterator: object, others: list[object]) -> bool:
+    """Whether it is one of the others, or wraps one as `islice` or a generator expression does."""
+    known, wrapped = set(map(id, others)), [iterator]
+    for _ in range(_MOST_WRAPPERS if others else 0):
+        if not known.isdisjoint(map(id, wrapped)):
+            return True
+        wrappers = (part for part in wrapped if isinstance(part, _WRAPPERS))
+        wrapped = gc.get_referents(*wrappers)
+    return False

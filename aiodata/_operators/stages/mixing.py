@@ -55,6 +55,10 @@ class Choose(Junction):
         require(len(self.branches) > 1, f"{self.kind} needs at least one dataset")
         super().__post_init__()
 
+    @property
+    def steering(self) -> tuple[Node, ...]:
+        return self.branches[-1:]
+
     def reachable(self) -> set[int]:
         return set(range(len(self.branches) - 1))
 

@@ -3,11 +3,12 @@
 import asyncio
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from aiodata._checks import check_integer, check_positive
 from aiodata._core.plan.chunk import Chunks, State
-from aiodata._core.plan.node import Stage, frozen
+from aiodata._core.plan.node import Node, Partition, Stage, frozen
 from aiodata._core.plan.traits import (
     PASSES_THROUGH,
 )
@@ -30,6 +31,11 @@ class Throttle(Stage):
     def __post_init__(self) -> None:
         check_positive("rate", self.rate)
         check_integer("burst", self.burst, 1)
+
+    def partitioned(self, part: Partition) -> Node:
+        """The parts together keep to the rate."""
+        rate, burst = self.rate / part.total, max(1, self.burst // part.total)
+        return replace(self, input=part.of(self.input), rate=rate, burst=burst)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy, ctx.meter.idles = "raise its rate", True

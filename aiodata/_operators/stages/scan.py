@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from aiodata._checks import require
 from aiodata._core.calls.function import UserFunction, then
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Position, State, constant
-from aiodata._core.plan.node import Stage, frozen, is_acknowledged
+from aiodata._core.plan.node import Accumulating, frozen, is_acknowledged
 from aiodata._core.plan.traits import MAPS
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Deferred, past_the_end
@@ -25,7 +25,7 @@ _COPY_BUDGET = {True: 64, False: 1024}
 
 
 @frozen
-class Scan(Stage):
+class Scan(Accumulating):
     """The function may change the value in place, so a state needs a copy of it.
 
     A large value is copied only now and then. The state has that `value`, the `input` from that
@@ -34,6 +34,7 @@ class Scan(Stage):
 
     kind = "scan"
     traits = MAPS
+    free = ("per_shard",)
 
     initial: Any
     function: UserFunction

@@ -8,23 +8,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._checks import check_choice, check_integer, require
+from aiodata._core.plan.chance import placed_by_chance, places_by_chance
 from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
-from aiodata._core.plan.node import Node, Partition, Shards, frozen, is_acknowledged, is_indexed
+from aiodata._core.plan.node import (
+    Node,
+    Partition,
+    Shards,
+    frozen,
+    is_acknowledged,
+    is_indexed,
+    per_shard_advice,
+)
 from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import Items, concatenate
 from aiodata._operators.stages.batch import Batch
 from aiodata._operators.stages.slicing import Selection
+from aiodata.errors import InvalidArgumentError
 
 
 @frozen
 class Shard(Selection):
     kind = "shard"
-    free = ("seeds_shared",)
+    traits = Selection.traits._replace(goes_by_place=False)  # unless it has `own_shards`
+    free = ("seeds_shared", "may_overlap")
 
     num_shards: int
     index: int
     remainder: Literal["keep", "drop", "pad"] = "keep"
     seeds_shared: bool = False  # all shards run with the same drawn seeds
+    may_overlap: bool = False
 
     def __post_init__(self) -> None:
         check_shard(self.num_shards, self.index)
@@ -61,16 +73,25 @@ class Shard(Selection):
         return frozenset([(self.num_shards, self.index)] if self.num_shards > 1 else [])
 
     def check_upstream(self, node: Node) -> None:
-        seed, overlap = node.own_seed, "so the shards of different processes may overlap"
-        if self.num_shards == 1:
+        if places_by_chance(node):
+            self.refuse_overlap(node)
+
+    def refuse_overlap(self, node: Node) -> None:
+        """Raise unless a node that places elements by chance does so alike for every shard."""
+        if self.num_shards == 1 or self.may_overlap:
             return
-        if not node.traits.repeatable or (node.traits.permutes and seed is None):
-            self.warn(
-                f"the output of {node.label()} may differ between runs, {overlap}: shard before "
-                "it, or move take, skip, enumerate and the like after auto_shard or distribute"
-            )
-        elif node.traits.permutes and seed and seed.given is None and not self.seeds_shared:
-            self.warn(f"{node.label()} has no seed, {overlap}: give it one, or shard before it")
+        if not node.traits.repeatable or (seed := node.own_seed) is None:
+            cause = f"the output of {node.label()} may differ between runs"
+            remedy = "shard before it, or move take, enumerate, scan and the like after the cut"
+        elif seed.given is None and not self.seeds_shared:
+            cause = f"{node.label()} has no seed"
+            remedy = "give it one, the same on every rank, or shard before it"
+        else:
+            return
+        raise InvalidArgumentError(
+            f"{cause}, so the shards of different processes would overlap and leave elements "
+            f"out: {remedy}. If that does no harm, pass may_overlap=True to shard or auto_shard"
+        )
 
 
 @frozen
@@ -99,25 +120,34 @@ def check_shard(num_shards: int, index: int) -> None:
 
 
 def checked(shard: Shard) -> Shard:
-    """Refuse a shard that would lose messages, and warn of one that may overlap with others."""
+    """Refuse a shard that would lose messages, or that may overlap with others."""
     require(
         not is_acknowledged(shard.walk()),
         "a shard of an acknowledged source would commit the other shards' messages",
     )
-    for node in shard.input.walk():
-        shard.check_upstream(node)
+    for node, _ in placed_by_chance(shard.input):
+        shard.refuse_overlap(node)
     return shard
 
 
 def auto_shard(
-    plan: Node, count: int, index: int, name: str | None = None, seeds_shared: bool = False
+    plan: Node,
+    count: int,
+    index: int,
+    name: str | None = None,
+    seeds_shared: bool = False,
+    may_overlap: bool = False,
 ) -> Node:
     """The plan for one of `count` shards, which is cut as near to the sources as it can be."""
 
     def cut(node: Node) -> Node:
-        return Shard(node, count, index, seeds_shared=seeds_shared, name=name or "auto_shard")
+        return Shard(
+            node, count, index, "keep", seeds_shared, may_overlap, name=name or "auto_shard"
+        )
 
-    upstream = partial(auto_shard, count=count, index=index, name=name, seeds_shared=seeds_shared)
+    def upstream(node: Node) -> Node:
+        return auto_shard(node, count, index, name, seeds_shared, may_overlap)
+
     return (
         plan.partitioned(Partition(count, index, upstream, cut, seeds_shared))
         if count > 1
@@ -134,7 +164,7 @@ def elastic_partition(plan: Node, count: int, index: int) -> Node:
             f"{node.label()} needs all of its input, so it cannot be upstream of data_parallel: "
             "every partition would have to run all that comes before it. Apply take, skip and "
             "shard straight to an indexed source, zip maps of one dataset, mix with "
-            "sample_from_datasets, or prepare the data beforehand",
+            f"sample_from_datasets, or prepare the data beforehand{per_shard_advice(node)}",
         )
         require(
             node.traits.repeatable and not (node.traits.permutes and node.own_seed is None),

@@ -8,21 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._checks import check_integer
+from aiodata._core.plan.chance import draws_each_epoch, placed_by_chance, places_by_chance
 from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
-from aiodata._core.plan.node import INFINITE, Node, Partition, Places, Stage, frozen
+from aiodata._core.plan.node import INFINITE, Node, Partition, Places, Stage, frozen, is_live
 from aiodata._core.plan.traits import MAPS, SELECTS
 from aiodata._core.runtime.context import Context
 from aiodata._elements.spec import SCALAR_INT
+from aiodata.errors import InvalidArgumentError
 
 _LARGEST_PLACE = 2**62
-_cuts: WeakKeyDictionary[Node, set[str]] = WeakKeyDictionary()  # the kinds made of each order
+_Route = tuple[tuple[str, int], ...]  # the kind and count of each `take` and `skip` on the way
+_routes: WeakKeyDictionary[Node, set[_Route]] = WeakKeyDictionary()  # all that lead from a node
 
 
 @frozen
 class Selection(Stage):
     """Keeps the elements at some places. Of an indexed source, the others are never made."""
 
-    traits = SELECTS._replace(seeks=True, keeps_state=True)
+    traits = SELECTS._replace(seeks=True, goes_by_place=True, keeps_state=True)
 
     def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the output's elements at `places` are in the input."""
@@ -49,13 +52,55 @@ class Selection(Stage):
 
 
 @frozen
-class Take(Selection):
-    kind = "take"
+class Cut(Selection):
+    """`take` or `skip`. One of each makes two sets, which are disjoint only in a fixed order."""
+
+    free = ("may_overlap",)
 
     count: int
+    may_overlap: bool = False
 
     def __post_init__(self) -> None:
         check_integer("count", self.count, -1)
+
+    def checked(self) -> Node:
+        for node, cached in placed_by_chance(self.input):
+            # A cache is filled in the order of epoch 0, by whichever pass first gets to its end.
+            if not node.traits.repeatable or (draws_each_epoch(node) and not cached):
+                self._refuse_second_set(node, cause=node)
+        for node in self._openers():
+            self._refuse_second_set(node, cause=None)
+        return self
+
+    def check_upstream(self, node: Node) -> None:
+        if places_by_chance(node) and (not node.traits.repeatable or draws_each_epoch(node)):
+            for opener in self._openers():
+                self._refuse_second_set(opener, cause=node)
+
+    def _openers(self) -> list[Node]:
+        return [node for node in self.input.walk_each_pass() if node.traits.opens_datasets]
+
+    def _refuse_second_set(self, order: Node, cause: Node | None) -> None:
+        """Note what this cuts from `order`. `cause` changes that order, if one is known yet."""
+        is_set = self.count > 0 and self.input.cardinality() != INFINITE
+        if self.may_overlap or not is_set or is_live(self.walk()):
+            return
+        cuts = (node for node in self.walk() if isinstance(node, Cut) and order in node.walk())
+        route = tuple((cut.kind, cut.count) for cut in cuts)
+        others = _routes.setdefault(order, set())
+        if cause and any(_make_two_sets(route, other) for other in list(others)):
+            raise InvalidArgumentError(
+                f"{cause.label()} gives another order in each pass, so the sets that take and skip "
+                "cut from it would overlap: make them with split, before it or with key=. If that "
+                f"does no harm, pass may_overlap=True to {self.label()}"
+            )
+        others.add(route)
+
+
+@frozen
+class Take(Cut):
+    kind = "take"
+    traits = Cut.traits._replace(goes_by_place=False)  # it only ends the data
 
     def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         return places
@@ -85,13 +130,8 @@ class Take(Selection):
 
 
 @frozen
-class Skip(Selection):
+class Skip(Cut):
     kind = "skip"
-
-    count: int
-
-    def __post_init__(self) -> None:
-        check_integer("count", self.count, -1)
 
     def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         return places + self.count
@@ -134,26 +174,12 @@ class Enumerate(Stage):
         return None if spec is None else (SCALAR_INT, spec)
 
 
-def checked_cut(cut: Take | Skip) -> Node:
-    """Warn once both a `take` and a `skip` are made of an order that changes between passes."""
-    upstream = list(cut.input.walk_each_pass())
-    changing = [node for node in upstream if _changes_order(node)]
-    if changing and cut.count > 0 and cut.input.cardinality() != INFINITE:
-        # Stages in between may differ, as when only the training set is augmented.
-        order = [node for node in upstream if node in changing or isinstance(node, Selection)][-1]
-        kinds = _cuts.setdefault(order, set())
-        kinds.add(cut.kind)
-        if len(kinds) > 1:
-            cut.warn(
-                f"{changing[-1].label()} gives another order in each pass, so sets that take and "
-                "skip cut from it overlap: make them with split, before it or with key="
-            )
-    return cut
-
-
-def _changes_order(node: Node) -> bool:
-    seed = node.own_seed
-    return bool(node.traits.permutes and seed and seed.each_epoch) or not node.traits.repeatable
+def _make_two_sets(one: _Route, other: _Route) -> bool:
+    """Whether the routes part, and there is both a `take` and a `skip` from there on."""
+    for place, (step, other_step) in enumerate(zip(one, other, strict=False)):
+        if step != other_step:
+            return len({kind for kind, _ in (*one[place:], *other[place:])}) > 1
+    return False
 
 
 def _picked(state: State, _: int) -> State:

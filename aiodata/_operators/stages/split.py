@@ -40,7 +40,12 @@ _ADVICE = "split before it, or pass key="
 
 
 def split(
-    plan: Node, fractions: Iterable[float], key: UserFunction | None, seed: int, name: str | None
+    plan: Node,
+    fractions: Iterable[float],
+    key: UserFunction | None,
+    seed: int,
+    level: int | None,
+    name: str | None,
 ) -> list[Node]:
     check_integer("seed", seed)
     for node in plan.walk():
@@ -56,7 +61,10 @@ def split(
     checked = _checked_fractions(fractions)
     shares = [Share(checked, number, int(seed)) for number in range(len(checked))]
     if key is not None:
-        return [KeyedPart(plan, share, key, name=name) for share in shares]
+        level = _level_after(plan) if level is None else level
+        check_integer("level", level, 0)
+        return [KeyedPart(plan, share, key, level, name=name) for share in shares]
+    require(level is None, "level is for a split by key")
     return [_of_shuffled_indices(plan, share) or Part.of(plan, share, name) for share in shares]
 
 
@@ -66,17 +74,25 @@ class KeyedPart(Stage):
 
     kind = "split"
     traits = SELECTS._replace(shardable=True, filters=True, stateless=True)
+    free = ("level",)
 
     share: Share
     key: UserFunction
+    level: int  # with the same hash, a second split would find all of its input at one end
 
     def settings(self) -> dict[str, Any]:
-        return {"by": "key"}
+        return {"by": "key", "level": None if self.level == _count(self.input) else self.level}
+
+    def check_upstream(self, node: Node) -> None:
+        require(
+            not isinstance(node, KeyedPart)
+            or (node.share.seed, node.level) != (self.share.seed, self.level),
+            f"{self.label()} hashes keys as {node.label()} does in an inner dataset, so it could "
+            "find them all in one part: pass it level=1, or another seed",
+        )
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        # With the same hash, a second split would find all of its input at one end.
-        earlier = sum(isinstance(node, KeyedPart) for node in self.input.walk())
-        salt = f"{self.share.seed} {earlier} ".encode()
+        salt = f"{self.share.seed} {self.level} ".encode()
         borders = list(accumulate(self.share.fractions[:-1]))
 
         def is_ours(key: object) -> bool:
@@ -86,6 +102,22 @@ class KeyedPart(Stage):
         test = UserFunction(lambda element: then(self.key(element), is_ours), "key", spread=False)
         async for chunk, verdicts in calls(ctx, ctx.open(self.input, state), test):
             yield chunk.select([index for index, keep in enumerate(verdicts) if keep])
+
+
+def _count(plan: Node) -> int:
+    return sum(isinstance(node, KeyedPart) for node in plan.walk())
+
+
+def _level_after(plan: Node) -> int:
+    """The number of splits by key that every element has been through."""
+    for node in plan.walk():
+        require(
+            len(node.inputs) < 2 or not _count(node),
+            f"{node.label()} joins parts of an earlier split by key, so one more input would move "
+            "keys between the parts of this one: pass level= to fix them. This plan has had "
+            f"level={_count(plan)}",
+        )
+    return _count(plan)
 
 
 @frozen

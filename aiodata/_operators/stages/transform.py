@@ -10,7 +10,7 @@ from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.bridge import iterate_on_caller, iterate_on_engine
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
 from aiodata._core.plan.holes import Vacancy
-from aiodata._core.plan.node import Stage, frozen
+from aiodata._core.plan.node import Accumulating, frozen
 from aiodata._core.plan.traits import (
     SHARDABLE,
 )
@@ -25,15 +25,17 @@ class _Drained(BaseException):
 
 
 @frozen
-class Transform(Stage):
+class Transform(Accumulating):
     """Its position is a count of its output. A restore starts again, and discards that many."""
 
     kind = "transform"
     traits = SHARDABLE._replace(reads_unevenly=True)
+    free = ("per_shard",)
 
     function: Callable[[Any], Any]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(callable(self.function), f"fn must be callable, not {self.function!r:.80}")
 
     async def run(self, ctx: Context, state: State) -> Chunks:

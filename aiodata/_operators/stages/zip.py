@@ -1,10 +1,12 @@
 """`zip`: one element from each input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
+from aiodata._checks import require
 from aiodata._core.plan.chunk import Chunk, Chunks, Position, State
 from aiodata._core.plan.node import (
     INFINITE,
@@ -29,7 +31,7 @@ from aiodata._operators.stages.format_1 import Revised, cut_each_input
 @frozen
 class Zip(Junction):
     kind = "zip"
-    traits = REPEATABLE._replace(seeks=True, passes_barriers=True)
+    traits = REPEATABLE._replace(seeks=True, goes_by_place=True, passes_barriers=True)
     shares_queues = False
 
     structure: Any  # a nest of the branches' numbers
@@ -91,7 +93,11 @@ class Zip(Junction):
             False: part.of_output(self),
         }
         plan, earlier = plans[self._stays_paired()], plans[cut_each_input(self)]
-        return plan if plan is earlier else Revised(plan, earlier)
+        return (
+            plan
+            if plan is earlier
+            else Revised(plan, earlier, self if earlier is plans[True] else None)
+        )
 
     def _stays_paired(self) -> bool:
         """Whether the branches are sure to keep their pairs if each is sharded by itself."""
@@ -101,18 +107,43 @@ class Zip(Junction):
         alike = len(roots) == 1 or (len(cuts) == 1 and not any(root.inputs for root in roots))
         return alike and is_repeatable(self.walk())
 
-    def checked(self) -> Node:
-        """Warn of shuffles that share a seed, and yet differ since their shards do."""
-        shards: dict[int, set[object]] = {}
-        for node in self.walk():
-            if node.traits.permutes and node.own_seed and node.own_seed.given is not None:
-                shards.setdefault(node.own_seed.given, set()).add(node.shards)
-        if any(len(found) > 1 for found in shards.values()):
-            self.warn(
-                "its inputs are shuffled with one seed, but each shard has draws of its own, so "
-                "their orders differ: zip first, and then shuffle"
+
+def check_pairs(branches: Sequence[Node]) -> None:
+    """Refuse inputs that look as if they were in one order, and are not."""
+    advice = "zip first, or make both parts in one map. For unrelated inputs, pass paired=False"
+    for one, other in combinations(branches, 2):
+        shared = set(one.walk())
+        for node in other.walk():
+            require(
+                node.traits.repeatable or node not in shared,
+                f"{node.label()} runs once for each input of zip, and its output may differ "
+                f"each time, so pairs would part: {advice}",
             )
-        return self
+        for node, how in _orders(one):
+            ways = [way for twin, way in _orders(other) if _are_twins(node, twin)]
+            require(
+                not ways or how in ways,
+                f"two inputs of zip have the seed of {node.label()}, but a shard, repeat or "
+                f"cache makes their orders differ, so pairs would part: {advice}",
+            )
+
+
+def _orders(node: Node, laps: int = 0, cached: bool = False) -> Iterator[tuple[Node, object]]:
+    """Each node that draws an order, with what its draws depend on besides its seed."""
+    if node.traits.permutes and (seed := node.own_seed):
+        yield node, (node.shards, seed.each_epoch and (laps, cached))
+    if node.traits.stores_pass:
+        laps, cached = 0, True
+    for upstream in node.inputs:
+        yield from _orders(upstream, laps + node.traits.repeats_input, cached)
+
+
+def _are_twins(one: Node, other: Node) -> bool:
+    """Whether they have one seed, and may have as many elements."""
+    seed, other_seed = one.own_seed, other.own_seed
+    assert seed is not None and other_seed is not None
+    sizes = {one.cardinality(), other.cardinality()} - {UNKNOWN}
+    return one.kind == other.kind and seed.value == other_seed.value and len(sizes) < 2
 
 
 def _root(node: Node) -> Node:

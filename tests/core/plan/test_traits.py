@@ -7,7 +7,7 @@ import pytest
 
 from aiodata import Dataset, InvalidArgumentError, StateError
 from aiodata._core.plan.node import Stage, frozen
-from tests.kit import check_operator, read, through_json
+from tests.kit import check_operator, through_json
 
 
 @frozen
@@ -44,11 +44,10 @@ async def test_it_resumes_shards_and_commits():
     await check_operator(lambda ds: drop_repeats(ds.map(lambda x: x // 3)), [0, 1, 2, 3, 4])
 
 
-async def test_it_is_right_under_distribute():
+def test_it_is_refused_under_distribute():
     ds = drop_repeats(Dataset.range(40).map(lambda x: x // 4))
-    with pytest.warns(RuntimeWarning, match="'drop_repeats'.* may differ between runs"):
-        distributed = ds.distribute(2)
-    assert await read(distributed) == list(range(10))
+    with pytest.raises(InvalidArgumentError, match=r"'drop_repeats'.* may differ between runs"):
+        ds.distribute(2)
     with pytest.raises(InvalidArgumentError, match="put it after distribute"):
         drop_repeats(Dataset.range(4).flat_map(range)).distribute(2, sharding="dynamic")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from aiodata import DataLossError, Dataset, InvalidArgumentError, SparseTensor
+from aiodata import DataLossError, Dataset, InvalidArgumentError, SparseTensor, StateError
 from tests.kit import Broken, failing_at, plain, read, read_with_states
 
 Pair = namedtuple("Pair", "left right")
@@ -92,8 +92,7 @@ async def test_a_file_keeps_types(tmp_path):
         SparseTensor([[1]], [2.5], [3]),
     ]
     await Dataset.from_iterable(values).cache(tmp_path / "cache").to_list()
-    with pytest.warns(RuntimeWarning, match="filled by another pipeline"):
-        read_back = await Dataset.range(0).cache(tmp_path / "cache").to_list()
+    read_back = await Dataset.range(0).cache(tmp_path / "cache", trust=True).to_list()
     assert repr(read_back) == repr(values)
 
 
@@ -103,10 +102,41 @@ async def test_what_a_file_cannot_hold_is_named(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-async def test_a_file_of_another_pipeline_warns(tmp_path):
-    await Dataset.range(2).cache(tmp_path / "cache").to_list()
-    with pytest.warns(RuntimeWarning, match="another pipeline"):
-        assert await Dataset.range(5).cache(tmp_path / "cache").to_list() == [0, 1]
+@pytest.mark.parametrize(
+    "other",
+    [
+        Dataset.range(5).shard(2, 0).map(lambda x: x + 1),
+        Dataset.range(4).shard(2, 1).map(lambda x: x + 1),
+        Dataset.range(4).shard(2, 0).map(lambda x: x + 2),
+    ],
+)
+async def test_a_file_that_something_else_filled_is_read_only_on_trust(tmp_path, other):
+    path = tmp_path / "cache"
+    await Dataset.range(4).shard(2, 0).map(lambda x: x + 1).cache(path).to_list()
+    with pytest.raises(StateError, match="trust=True"):
+        await other.cache(path).to_list()
+    assert await other.cache(path, trust=True).to_list() == [1, 3]
+    path.unlink()
+    assert await other.cache(path).to_list() == await other.to_list()
+
+
+async def test_workers_know_their_files_again(tmp_path):
+    def build(step):
+        return Dataset.range(4).map(lambda x: x + step).cache(tmp_path / "cache").distribute(2)
+
+    assert await build(1).to_list() == await build(1).to_list() == [1, 2, 3, 4]
+    with pytest.raises(StateError, match="other functions"):
+        await build(2).to_list()
+
+
+async def test_a_state_of_another_filling_starts_again_only_if_allowed(tmp_path):
+    ds = Dataset.range(9).map(int, deterministic=False).cache(tmp_path / "cache")
+    await ds.to_list()
+    _, states = await read_with_states(ds)
+    (tmp_path / "cache").unlink()
+    with pytest.raises(StateError, match="another filling"):
+        await read(ds, states[4])
+    assert sorted(ds.open(state=states[4], allow=["repeats"])) == list(range(9))
 
 
 async def test_a_damaged_file_is_never_taken_for_a_whole_one(tmp_path):

@@ -177,7 +177,7 @@ IN_ANY_ORDER = {
 }
 
 # Each shard has its own draws, padding or running state.
-PER_SHARD = {"random_map", "scan", "resample"}
+PER_SHARD = {"random_map", "resample"}
 
 REPLAYING = {
     "shuffle": lambda d: d.shuffle(3, seed=0),

@@ -19,7 +19,7 @@ async def test_a_value_that_is_copied_only_now_and_then(monkeypatch):
     monkeypatch.setattr(scan, "_COPY_BUDGET", {True: 1, False: 1})
     # Such a state lags behind automatic commits, which is what scan warns of.
     monkeypatch.setattr("tests.kit._Log.deletes", False)
-    await check_operator(lambda ds: large(ds, 100), np.cumsum(range(14)), per_shard=True)
+    await check_operator(lambda ds: large(ds, 100), np.cumsum(range(14)))
 
 
 async def test_copying_a_growing_dict_is_not_quadratic(monkeypatch):

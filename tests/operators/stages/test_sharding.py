@@ -75,11 +75,38 @@ async def test_shards_draw_different_numbers():
     assert not np.intersect1d(await read(ds.auto_shard(2, 0)), await read(ds.auto_shard(2, 1))).size
 
 
-def test_a_shard_after_a_shuffle_with_no_seed_warns(files):
-    for ds in (Dataset.range(9).shuffle(3), Dataset.list_files(files)):
-        with pytest.warns(RuntimeWarning, match="overlap"):
-            ds.batch(2).shard(2, 0)
-    Dataset.range(9).shuffle(3, seed=0).shard(2, 0)
+UNSEEDED = {
+    "shuffle": lambda seed: Dataset.range(9).shuffle(3, seed).batch(2),
+    "resample": lambda seed: Dataset.range(9).rejection_resample(bool, [0.5, 0.5], seed=seed),
+    "filter of draws": lambda seed: Dataset.range(9).random_map(max, seed).filter(bool),
+    "weights": lambda seed: Dataset.sample_from_datasets(
+        [Dataset.range(9)] * 2, Dataset.from_tensors([1, 1]).repeat(), seed
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNSEEDED)
+def test_a_shard_of_an_order_with_no_seed_is_refused(name):
+    build = UNSEEDED[name]
+    for cut in (
+        Dataset.shard,
+        lambda ds, *shard, **named: ds.enumerate().auto_shard(*shard, **named),
+    ):
+        with pytest.raises(InvalidArgumentError, match="has no seed"):
+            cut(build(None), 2, 0)
+        cut(build(0), 2, 0)
+        cut(build(None), 2, 0, may_overlap=True)
+
+
+async def test_draws_that_move_no_element_need_no_seed():
+    drawn = Dataset.zip(Dataset.range(8).random_map(lambda x, _: x), Dataset.random())
+    assert [x for x, _ in await read(drawn.shard(2, 1))] == [1, 3, 5, 7]
+
+
+async def test_shards_of_one_object_may_share_its_seeds():
+    ds = Dataset.range(9).shuffle(9).take(9)
+    shards = [await read(ds.auto_shard(2, index, seeds_shared=True)) for index in range(2)]
+    assert atoms(shards) == atoms(list(range(9)))
 
 
 @pytest.mark.parametrize(
@@ -169,16 +196,36 @@ async def test_shards_agree_on_the_draws_upstream_of_an_inner_cut():
     assert len(set(await read(ds.distribute(2)))) == 20
 
 
-def test_a_zip_of_shuffles_of_different_shards_warns():
-    halves = [Dataset.range(8).shard(2, i).shuffle(4, seed=0) for i in range(2)]
-    with pytest.warns(RuntimeWarning, match="zip first"):
-        Dataset.zip(*halves)
+def parting_inputs():
+    numbers = Dataset.range(8)
+    order, unordered = numbers.shuffle(8), numbers.map(int, 2, deterministic=False)
+    return [
+        [numbers.shard(2, index).shuffle(4, seed=0) for index in range(2)],
+        [order.map(str).cache(), order],
+        [order.repeat(), order],
+        [unordered.map(str), unordered],
+    ]
 
 
-async def test_a_shard_of_an_order_that_differs_between_processes_warns():
+@pytest.mark.parametrize("inputs", parting_inputs())
+def test_a_zip_whose_pairs_would_part_is_refused(inputs):
+    with pytest.raises(InvalidArgumentError, match="zip first"):
+        Dataset.zip(*inputs)
+    Dataset.zip(*inputs, paired=False)
+
+
+async def test_a_zip_of_like_or_of_unrelated_orders_is_accepted():
+    twice = Dataset.range(8).shuffle(8, seed=0).shard(2, 0).shuffle(4, seed=0).cache().repeat(2)
+    assert all(a == b for a, b in await read(Dataset.zip(twice, twice.map(int)), epoch=1))
+    few, many = (Dataset.range(size).shuffle(9, seed=0) for size in (3, 9))
+    assert len(await read(Dataset.zip(few.repeat(), many))) == 9
+
+
+async def test_a_shard_of_an_order_that_differs_between_processes_is_refused():
     for ds in (Dataset.from_iterable({"a", "b"}), Dataset.range(4).map(int, deterministic=False)):
-        with pytest.warns(RuntimeWarning, match="may differ between runs"):
+        with pytest.raises(InvalidArgumentError, match="may differ between runs"):
             ds.shard(2, 0)
-    inner = Dataset.range(2).flat_map(lambda _: Dataset.range(4).shuffle(4)).shard(2, 0)
-    with pytest.warns(RuntimeWarning, match="has no seed"):
-        await read(inner)
+    inner = Dataset.range(1).flat_map(lambda _: Dataset.range(4).shuffle(4).take(3))
+    for shard in (inner.shard(2, 0), inner.auto_shard(2, 0)):
+        with pytest.raises(InvalidArgumentError, match="has no seed"):
+            await read(shard)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aiodata import Dataset
+from aiodata import Dataset, InvalidArgumentError
 from tests.kit import Broken, read, read_with_states
 
 
@@ -41,7 +41,7 @@ CUTS = {
 
 @pytest.mark.parametrize("name", CUTS)
 @pytest.mark.parametrize("shuffle", [False, True])
-async def test_only_the_elements_that_are_kept_are_loaded(name, shuffle, recwarn):
+async def test_only_the_elements_that_are_kept_are_loaded(name, shuffle):
     rows = Rows()
     ds = Dataset.from_indexable(rows, shuffle=shuffle, seed=0)
     expected = await read(CUTS[name](ds.map(int)))  # a function stops the cut
@@ -82,13 +82,24 @@ async def test_loads_come_in_groups_and_a_failure_keeps_its_place():
         lambda: Dataset.range(9).shuffle(9, seed=1),
         lambda: Dataset.from_indexable(range(9), shuffle=True),
         lambda: Dataset.range(9).map(int, 2, deterministic=False),
+        lambda: Dataset.range(9).map(int, 2, deterministic=False).cache(),
+        lambda: Dataset.range(9).rejection_resample(bool, [0.5, 0.5]),
     ],
 )
-def test_two_sets_cut_from_an_order_that_changes_warn(build):
-    ds = build()
-    ds.take(2)
-    with pytest.warns(RuntimeWarning, match="overlap"):
-        ds.map(str).skip(2)
+def test_two_sets_cut_from_an_order_that_changes_are_refused(build):
+    ds, other = build(), build()
+    ds.take(2), ds.take(3), other.skip(2).take(2)
+    for second_set in (ds.map(str).skip, ds.shard(1, 0).skip, other.skip):
+        with pytest.raises(InvalidArgumentError, match="with split"):
+            second_set(4)
+        second_set(4, may_overlap=True)
+
+
+async def test_so_are_two_sets_cut_from_inner_shuffles():
+    ds = Dataset.range(2).flat_map(lambda _: Dataset.range(9).shuffle(9, seed=0))
+    assert len(await read(ds.take(3))) == 3
+    with pytest.raises(InvalidArgumentError, match="with split"):
+        await read(ds.skip(3))
 
 
 async def test_two_sets_cut_from_a_fixed_order_are_disjoint():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from aiodata import UNKNOWN, Dataset, InvalidArgumentError, StateError, read_jsonl
-from tests.kit import failing_at, through_json
+from tests.kit import failing_at, read, through_json
 
 
 class Counting:
@@ -219,3 +219,26 @@ def test_a_source_that_can_be_read_only_once_is_refused(key):
 def test_bad_fractions(fractions):
     with pytest.raises(InvalidArgumentError, match="add up to 1"):
         Dataset.range(3).split(fractions)
+
+
+async def test_parts_by_key_do_not_depend_on_how_the_plan_is_cut():
+    groups, _ = Dataset.range(8).split([0.9, 0.1], key=int)
+    rows = groups.flat_map(lambda n: range(50 * n, 50 * n + 50))
+    part, _ = rows.split([0.5, 0.5], key=int)
+    assert sorted(await read(part.distribute(1, sharding="dynamic"))) == await read(part)
+
+
+async def test_a_level_fixes_the_parts_whatever_is_upstream():
+    numbers = Dataset.range(40)
+    joined = Dataset.concatenate(*numbers.split([0.5, 0.5], key=int, seed=1))
+    with pytest.raises(InvalidArgumentError, match="level=2"):
+        joined.split([0.5, 0.5], key=int)
+    part, plain = joined.split([0.5, 0.5], key=int, level=0), numbers.split([0.5, 0.5], key=int)
+    assert sorted(await read(part[0])) == await read(plain[0])
+
+
+async def test_a_split_by_key_does_not_hash_as_an_inner_one_did():
+    rows = Dataset.range(1).flat_map(lambda _: Dataset.range(40).split([0.5, 0.5], key=int)[0])
+    with pytest.raises(InvalidArgumentError, match="level=1"):
+        await read(rows.split([0.5, 0.5], key=int)[1])
+    assert await read(rows.split([0.5, 0.5], key=int, level=1)[1])

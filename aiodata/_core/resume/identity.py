@@ -49,18 +49,12 @@ from aiodata.errors import InvalidArgumentError
 _MOST_ITEMS = 100_000
 _MOST_ROWS = 1024  # of a table
 _MOST_BYTES = 16 << 20
+_FEW_ITEMS = 32
 
 # The fields of nodes that hold what the user gave. Those with a `UserFunction` count too.
 _GIVEN = {
-    "element",
-    "elements",
-    "function",
-    "generator",
-    "initial",
-    "iterable",
-    "setup",
-    "source",
-    "table",
+    *("element", "elements", "iterable", "source", "table"),
+    *("function", "generator", "initial", "setup", "signature"),
 }
 _PLAIN = (
     *(
@@ -85,7 +79,8 @@ _PROTOCOLS = {
 }
 _SHARED_BY_CHANCE = (tuple, frozenset, re.Pattern, MethodType, BuiltinFunctionType)
 _CONSTRUCTORS = {"__init__", "__post_init__"}
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_OURS = str(Path(__file__).parents[2]) + os.sep
 
 
 def identity(plan: Node) -> str:
@@ -93,17 +88,18 @@ def identity(plan: Node) -> str:
 
     It covers the fingerprint, the data in memory, the paths and times of the files, and each
     function's code, defaults and closure, with the globals, helpers and objects that it uses. Of
-    an installed library it has the names and public attributes, and no code. What a function itself
-    changes, such as a counter or a memo, is left out. Another minor version of Python changes it.
+    an installed package that did not build the plan, it has names and public attributes, and no
+    code. What a function itself changes, such as a counter or a memo, is left out. Another minor
+    version of Python changes it.
 
     It may look at many files and much data, so call it on a thread.
     """
-    return _hash(_Tour(skips_changed=True).through(plan))
+    return _hash(_Tour(exact=True).through(plan))
 
 
 def held_iterators(plan: Node) -> list[object]:
     """The iterators that a plan's functions and data refer to, which no pass makes anew."""
-    found = _Tour(skips_changed=False).through(plan)
+    found = _Tour(exact=False).through(plan)
     objects = (leaf.value for leaf in found if isinstance(leaf, _Opaque))
     return [value for value in objects if isinstance(value, Iterator | AsyncIterator)]
 
@@ -130,13 +126,17 @@ class _Opaque:
 
 
 class _Tour:
-    """Takes a value apart, down to arrays and to values whose `repr` is the same everywhere."""
+    """Takes a value apart, down to arrays and to values whose `repr` is the same everywhere.
 
-    def __init__(self, skips_changed: bool) -> None:
-        self._skips_changed = skips_changed
+    Unless `exact`, it only looks for objects: also in what changes, and in little of the data.
+    """
+
+    def __init__(self, exact: bool) -> None:
+        self._exact = exact
         self._seen: dict[int, tuple[int, object]] = {}  # it keeps them, so that no id is reused
         self._names = set(_PROTOCOLS)  # that the code so far has used
         self._changed: set[str] = set()  # those of them that it changes
+        self._builders: set[str | None] = set()  # installed packages that are the user's own
 
     def through(self, root: object) -> Iterator[Any]:
         pending = [iter([root])]
@@ -159,7 +159,7 @@ class _Tour:
     def _parts(self, value: Any) -> Iterable[Any]:
         match value:
             case Node():
-                return chain.from_iterable(map(_of_node, value.walk()))
+                return self._of_plan(value)
             case UserFunction():
                 return [value.fn]
             case FunctionType():
@@ -169,7 +169,7 @@ class _Tour:
             case MethodType():
                 return [value.__func__, value.__self__]
             case BuiltinFunctionType() | MethodWrapperType():
-                skips = self._skips_changed and value.__name__ in MUTATORS
+                skips = self._exact and value.__name__ in MUTATORS
                 return [value.__name__, None if skips else value.__self__]
             case staticmethod() | classmethod():
                 return [value.__func__]
@@ -180,7 +180,7 @@ class _Tour:
             case type():
                 return chain([value.__name__], self._members(value, _CONSTRUCTORS))
             case np.ndarray():
-                return _of_array(value)
+                return _of_array(value) if self._exact else ()
             case bytearray():
                 return [bytes(value)]
             case attrgetter() | itemgetter() | methodcaller():
@@ -189,26 +189,43 @@ class _Tour:
                 return [value.pattern, value.flags]
             case Columns():
                 return [value.arrays]
-            case _ if (table := _as_table(value)) is not None:
+            case Table() if not self._exact:
+                return ()
+            case _ if self._exact and (table := _as_table(value)) is not None:
                 return [table.__getitems__(np.arange(0, len(table), 1 + len(table) // _MOST_ROWS))]
             case list() | tuple() | deque():
-                return chain([_Opaque(value), len(value)], _some(value))
-            case set() | frozenset():
+                return chain([_Opaque(value), len(value)], self._some(value))
+            case set() | frozenset() if self._exact:
                 return ["set", *sorted(_hash(self.through(member)) for member in value)]
+            case dict() if not self._exact:
+                return list(self._some(value.values()))
             case dict():  # whose order may be that of a set
                 pairs = sorted(value.items(), key=lambda pair: _sort_key(pair[0]))
-                return chain(["dict", len(value)], _some(pairs))
-            case _ if is_tensor(value) and value.layout == torch().strided and not value.is_meta:
-                numbers = value.detach().flatten()[:: 1 + value.numel() * 8 // _MOST_BYTES].cpu()
-                is_short = numbers.is_floating_point() and numbers.element_size() < 4
-                return [*value.shape, (numbers.float() if is_short else numbers).numpy()]
+                return chain(["dict", len(value)], self._some(pairs))
+            case _ if is_tensor(value):
+                return _of_tensor(value) if self._exact else ()
         return self._of_object(value)
+
+    def _of_plan(self, plan: Node) -> Iterator[Any]:
+        nodes = [node for node in plan.walk() if not node.optional]
+        self._builders |= {_package(node.built_at[0]) for node in nodes}
+        for node in nodes:
+            if self._exact:
+                yield as_call(entry_of(node))
+            for field in dataclasses.fields(node):
+                name, value = field.name, getattr(node, field.name)
+                is_given = name in _GIVEN or (name == "codec" and self._is_users(type(value)))
+                if self._exact and (node.kind, name) == ("list_files", "elements"):
+                    times = (os.path.isfile(path) and os.stat(path).st_mtime_ns for path in value)
+                    yield from zip(map(without_query, value), times, strict=True)
+                elif isinstance(value, UserFunction) or (is_given and value is not None):
+                    yield value
 
     def _of_function(self, function: Any) -> Iterator[Any]:
         code = function.__code__
-        reading, is_library = read_code(code), _is_library(code.co_filename)
+        reading, is_library = read_code(code), self._is_library(code.co_filename)
         self._names |= reading.names
-        changed = reading.changed if self._skips_changed else frozenset()
+        changed = reading.changed if self._exact else frozenset()
         if not is_library and code.co_name not in _CONSTRUCTORS:
             self._changed |= changed
         variables = dict(
@@ -226,7 +243,9 @@ class _Tour:
         for name in sorted(variables, key=lambda name: not callable(variables[name])):
             if name not in changed and name not in self._changed:
                 yield (value := variables[name])
-                if isinstance(value, ModuleType) and not _is_library(vars(value).get("__file__")):
+                if isinstance(value, ModuleType) and not self._is_library(
+                    vars(value).get("__file__")
+                ):
                     yield from self._unchanged(vars(value), reading.names)
 
     def _of_object(self, value: Any) -> Iterator[Any]:
@@ -244,7 +263,7 @@ class _Tour:
         elif isinstance(value, getattr(getattr(torch(), "nn", None), "Module", ())):
             yield from (attributes[name] for name in ("_modules", "_parameters", "_buffers"))
             yield from self._unchanged(attributes, _public(attributes))
-        elif _is_users(kind) or isinstance(value, SimpleNamespace | Namespace):
+        elif self._is_users(kind) or isinstance(value, SimpleNamespace | Namespace):
             yield from self._unchanged(attributes, attributes)
         elif kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
             yield from self._unchanged(attributes, _public(attributes))
@@ -254,10 +273,28 @@ class _Tour:
     def _members(self, kind: type, also: Iterable[str] = ()) -> Iterator[Any]:
         """The methods and constants of a user's class that the code so far may use."""
         members: dict[str, Any] = {}
-        for base in filter(_is_users, reversed(kind.__mro__)):
+        for base in filter(self._is_users, reversed(kind.__mro__)):
             members |= vars(base)
         while used := members.keys() & self._names.union(also):
             yield from self._unchanged({name: members.pop(name) for name in used}, used)
+
+    def _is_library(self, path: str | None) -> bool:
+        if not path or path.startswith((_OURS, "<frozen")):
+            return True
+        package = _package(path)
+        return package not in self._builders if package else path.startswith(_STANDARD_LIBRARY)
+
+    def _is_users(self, kind: type) -> bool:
+        """A class that came to a worker by value has no module there."""
+        module = sys.modules.get(kind.__module__)
+        if module is None or kind.__module__ == "__main__":
+            return True
+        return not self._is_library(getattr(module, "__file__", None))
+
+    def _some(self, items: Any) -> Iterable[Any]:
+        if not self._exact:
+            return islice(items, _FEW_ITEMS)
+        return islice(items, 0, None, 1 + len(items) // _MOST_ITEMS)
 
     def _unchanged(self, values: Mapping[str, Any], names: Iterable[str]) -> Iterator[Any]:
         for name in sorted(values.keys() & set(names)):
@@ -270,19 +307,6 @@ class _Numbers:
     """An array that counts by its bytes."""
 
     array: Any
-
-
-def _of_node(node: Node) -> Iterator[Any]:
-    if node.optional:
-        return
-    yield as_call(entry_of(node))
-    for field in dataclasses.fields(node):
-        value = getattr(node, field.name)
-        if node.kind == "list_files" and field.name == "elements":
-            times = (os.path.isfile(path) and os.stat(path).st_mtime_ns for path in value)
-            yield from zip(map(without_query, value), times, strict=True)
-        elif value is not None and (field.name in _GIVEN or isinstance(value, UserFunction)):
-            yield value
 
 
 def _of_array(array: Any) -> Iterable[Any]:
@@ -301,8 +325,13 @@ def _as_table(value: Any) -> Table | None:
     return None
 
 
-def _some(items: Any) -> Iterable[Any]:
-    return islice(items, 0, None, 1 + len(items) // _MOST_ITEMS)
+def _of_tensor(tensor: Any) -> Iterable[Any]:
+    if tensor.is_meta or tensor.is_nested:
+        return ()
+    numbers = (tensor.dequantize() if tensor.is_quantized else tensor).detach().to_dense().flatten()
+    numbers = numbers[:: 1 + numbers.numel() * numbers.element_size() // _MOST_BYTES].cpu()
+    is_short = numbers.is_floating_point() and numbers.element_size() < 4  # which numpy may lack
+    return [*tensor.shape, (numbers.float() if is_short else numbers).numpy()]
 
 
 def _sort_key(key: object) -> str:
@@ -320,13 +349,7 @@ def _public(names: Iterable[str]) -> list[str]:
     return [name for name in names if not name.startswith("_")]
 
 
-def _is_library(path: str | None) -> bool:
-    return not path or path.startswith((*_LIBRARIES, "<frozen")) or f"-packages{os.sep}" in path
-
-
-def _is_users(kind: type) -> bool:
-    """A class that came to a worker by value has no module there."""
-    module = sys.modules.get(kind.__module__)
-    if module is None or kind.__module__ == "__main__":
-        return True
-    return not _is_library(getattr(module, "__file__", None))
+def _package(path: str) -> str | None:
+    """The installed package that a file belongs to."""
+    _, found, inside = path.rpartition(f"-packages{os.sep}")
+    return inside.partition(os.sep)[0] if found else None

@@ -25,6 +25,7 @@ from aiodata._core.resume.state import Deferred, Inexact, is_exact
 from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import map_leaves
+from aiodata._operators.stages.dealing import DealFiles
 from aiodata._operators.stages.format_1 import Revised, cut_each_input
 
 
@@ -123,15 +124,17 @@ def check_pairs(branches: Sequence[Node]) -> None:
             ways = [way for twin, way in _orders(other) if _are_twins(node, twin)]
             require(
                 not ways or how in ways,
-                f"two inputs of zip have the seed of {node.label()}, but a shard, repeat or "
-                f"cache makes their orders differ, so pairs would part: {advice}",
+                f"two inputs of zip have the seed of {node.label()}, but a shard, repeat, "
+                f"cache or file makes their orders differ, so pairs would part: {advice}",
             )
 
 
 def _orders(node: Node, laps: int = 0, cached: bool = False) -> Iterator[tuple[Node, object]]:
     """Each node that draws an order, with what its draws depend on besides its seed."""
     if node.traits.permutes and (seed := node.own_seed):
-        yield node, (node.shards, seed.each_epoch and (laps, cached))
+        # A reader shuffles blocks of bytes, so other files are cut at other records.
+        files = node if node.kind == DealFiles.kind else None
+        yield node, (node.shards, files, seed.each_epoch and (laps, cached))
     if node.traits.stores_pass:
         laps, cached = 0, True
     for upstream in node.inputs:

@@ -17,16 +17,16 @@ numbers = Dataset.range(3)
 """
 
 
-def built(program):
+def built(program, path="<string>"):
     """A program's last line is a dataset."""
     *lines, last = program.splitlines()
     scope = {"__name__": "__main__"}
-    exec("\n".join([PRELUDE, *lines, f"ds = {last}"]), scope)
+    exec(compile("\n".join([PRELUDE, *lines, f"ds = {last}"]), path, "exec"), scope)
     return scope
 
 
-def identity_of(program):
-    return identity(built(program)["ds"]._node)
+def identity_of(program, path="<string>"):
+    return identity(built(program, path)["ds"]._node)
 
 
 # Each gives another output when its 7 becomes an 8.
@@ -62,6 +62,8 @@ EDITS = {
     "inner dataset": "inner = Dataset.range(7)\nnumbers.flat_map(lambda _: inner)",
     "list": "Dataset.from_iterable([{'x': 7 if i == 41 else 0} for i in range(99)])",
     "slices": "Dataset.from_tensor_slices({'x': np.where(np.arange(99) == 41, 7, 0)})",
+    "format": "from aiodata import abc, read_files\nclass F(abc.Format):\n"
+    " def read(s, *_): yield 7\nread_files(numbers.map(str), F())",
     "shard": "numbers.shard(9, 7)",
 }
 
@@ -115,3 +117,20 @@ def test_files_count_by_folder_and_time_of_writing(tmp_path):
     assert before == of("train") != of("test")
     (tmp_path / "train" / "part").write_text("b")
     assert of("train") != before
+
+
+def test_an_installed_package_that_builds_the_plan_is_the_users():
+    path, program = os.path.join("lib", "site-packages", "app", "data.py"), EDITS["helper"]
+    assert identity_of(program, path) != identity_of(program.replace("7", "8"), path)
+
+
+@pytest.mark.slow
+def test_it_sees_the_weights_of_a_model_and_the_rows_of_a_frame():
+    torch, pandas = pytest.importorskip("torch"), pytest.importorskip("pandas")
+    model, frame = torch.nn.Sequential(torch.nn.Linear(2, 2)), pandas.DataFrame({"x": range(99)})
+    plan = ad.Dataset.range(3).map(lambda x: (model, frame))._node
+    found = [identity(plan), identity(plan)]
+    model[0].weight.data[1, 1] += 1
+    found.append(identity(plan))
+    frame.loc[41, "x"] = 0
+    assert found[0] == found[1] and len({*found, identity(plan)}) == 3

@@ -214,6 +214,13 @@ def test_a_zip_whose_pairs_would_part_is_refused(inputs):
     Dataset.zip(*inputs, paired=False)
 
 
+async def test_a_zip_of_two_readers_that_shuffle_is_refused(files):
+    one, other = (read_text_lines(files.replace("*", n), shuffle=True, seed=0) for n in "01")
+    with pytest.raises(InvalidArgumentError, match="zip first"):
+        Dataset.zip(one, other)
+    assert all(a == b for a, b in await read(Dataset.zip(one, one.map(str))))
+
+
 async def test_a_zip_of_like_or_of_unrelated_orders_is_accepted():
     twice = Dataset.range(8).shuffle(8, seed=0).shard(2, 0).shuffle(4, seed=0).cache().repeat(2)
     assert all(a == b for a, b in await read(Dataset.zip(twice, twice.map(int)), epoch=1))

@@ -23,6 +23,8 @@ from aiodata._formats.example.parse import (
     parse_single_sequence_example,
 )
 from aiodata._formats.indexed.files import IndexedFiles
+from aiodata._formats.tokens.files import TokenFiles
+from aiodata._io.cache.disk_cache import DiskCache
 from aiodata._operators.sources.external import Source
 from aiodata._operators.sources.inbox import Inbox
 from aiodata._operators.sources.messages import MessageSource
@@ -58,6 +60,7 @@ __all__ = [
     "AiodataError",
     "DataLossError",
     "Dataset",
+    "DiskCache",
     "FileSink",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
@@ -77,6 +80,7 @@ __all__ = [
     "Stats",
     "Stream",
     "TensorSpec",
+    "TokenFiles",
     "VarLenFeature",
     "WorkerError",
     "Workers",

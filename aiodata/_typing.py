@@ -14,6 +14,7 @@ from typing import (
 )
 
 from aiodata._core.calls.retry import Retry
+from aiodata._io.cache.disk_cache import DiskCache
 from aiodata._operators.parallel.executors import ExecutorChoice
 
 T = TypeVar("T")
@@ -80,6 +81,7 @@ class IndexableOptions(TypedDict, total=False):
 class FileOptions(TypedDict, total=False):
     compression: str | None
     storage_options: Mapping[str, Any] | None
+    disk_cache: DiskCache | None
     retry: Retry | None
     name: str | None
 

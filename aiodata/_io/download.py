@@ -17,8 +17,9 @@ Stamp = list[Any]  # a file's size and a tag of its content. Either is None if i
 class Download:
     """One thread makes the requests. Any thread may cancel them."""
 
-    def __init__(self, stamp: Stamp | None = None) -> None:
+    def __init__(self, stamp: Stamp | None = None, *, has_ranges: bool = False) -> None:
         self.stamp = stamp
+        self.has_ranges = has_ranges  # If that is known, a cached read needs no request.
         self._cancelled = threading.Event()
         self._request: Future[Any] | None = None
 

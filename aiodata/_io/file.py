@@ -13,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
 from aiodata._checks import require
+from aiodata._io.cache.disk_cache import CachedOptions
+from aiodata._io.cache.source import CachedSource
 from aiodata._io.compression import (
     check_compression,
     compressing,
@@ -24,7 +26,7 @@ from aiodata._io.download import Download, Source, Stamp
 from aiodata._io.http import HttpFile
 from aiodata._io.known import Known
 from aiodata._io.listing import records_path
-from aiodata._io.pieces import PieceReader, Pieces, RangeReader, drop_bytes
+from aiodata._io.pieces import PieceReader, Pieces, RangeReader, drop_bytes, read_range
 from aiodata._io.remote import Remote, StoredFile
 from aiodata._io.urls import is_http, is_url, without_secrets
 from aiodata._io.witness import Witness
@@ -97,9 +99,7 @@ class File:
 
     def read_at(self, size: int, offset: int) -> bytes:
         """Fetch a part of a remote file that has ranges, with no request for its size."""
-        with RangeReader(self._source(None).pieces, offset + size) as ranges:
-            ranges.seek(offset)
-            return ranges.readall()
+        return read_range(self._source(None).pieces, offset, offset + size)
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
@@ -140,9 +140,11 @@ class File:
 
     def _source(self, compression: str | None) -> Source:
         download = self.download or Download()
-        if is_http(self.location):
-            return HttpFile(self.location, self.storage_options, download, compression)
-        return StoredFile(self.location, self.storage_options, download, compression)
+        kind = HttpFile if is_http(self.location) else StoredFile
+        source = kind(self.location, self.storage_options, download, compression)
+        if isinstance(self.storage_options, CachedOptions):
+            return CachedSource(source, self.location, self.storage_options.cache)
+        return source
 
     def _open_stored(self) -> io.BufferedReader:
         if not is_url(self.location):

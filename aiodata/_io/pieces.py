@@ -98,6 +98,12 @@ class RangeReader(PieceReader):
         return self.read(max(self._end - self._position, 0)) or b""
 
 
+def read_range(pieces: Callable[[int, int], Pieces], start: int, stop: int) -> bytes:
+    with RangeReader(pieces, stop) as ranges:
+        ranges.seek(start)
+        return ranges.readall()
+
+
 def read_pieces(stream: io.BufferedIOBase, size: int) -> Pieces:
     """Yield a stream's bytes as they come, so that an error takes none of the good ones with it."""
     while piece := stream.read1(size):

@@ -6,7 +6,7 @@ import re
 import tarfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
@@ -34,9 +34,9 @@ class Misfit(Exception):
 class RecordEncoder:
     """Writes one file. `size` counts its bytes before compression."""
 
-    schema = None
+    schema: str | None = None
 
-    def __init__(self, stream: BinaryIO, encode: Encode, ending: bytes = b"") -> None:
+    def __init__(self, stream: IO[bytes], encode: Encode, ending: bytes = b"") -> None:
         self.size = 0
         self._stream, self._encode, self._ending = stream, encode, ending
 

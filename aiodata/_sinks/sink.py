@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
@@ -19,6 +20,7 @@ from aiodata._sinks import records
 from aiodata._sinks.feed import Feed
 from aiodata._sinks.journal import Journal
 from aiodata._sinks.manifest import WRITER_NAME, Folder
+from aiodata._sinks.npy import NpyEncoder
 from aiodata._sinks.rolling import Encoder, Limits, RollingWriter
 
 _SUFFIXES = {None: "", "gzip": ".gz", "zlib": ".zlib", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
@@ -34,6 +36,7 @@ class FileSink:
         folder: A local path, or the URL of an object store with conditional writes, such as S3.
         format: Elements are those that its reader gives: dicts by column for `"parquet"`, JSON
             values for `"jsonl"`, WebDataset samples for `"tar"` and bytes for `"tfrecord"`.
+            For `"npy"` they are arrays or lists of tokens, which are joined for `TokenFiles`.
         rows_per_file: A file is published when it has this many elements.
         bytes_per_file: Or when its data reaches this size, counted before compression.
         max_wait: Or this many seconds after its first element. An acknowledged source needs it.
@@ -58,7 +61,7 @@ class FileSink:
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        format: Literal["parquet", "jsonl", "tar", "tfrecord"],
+        format: Literal["parquet", "jsonl", "tar", "tfrecord", "npy"],
         *,
         rows_per_file: int | None = None,
         bytes_per_file: int | None = None,
@@ -69,7 +72,7 @@ class FileSink:
         schema: Any = None,
     ) -> None:
         self._location, self._storage_options = checked_folder(folder), storage_options
-        check_choice("format", format, "parquet", "jsonl", "tar", "tfrecord")
+        check_choice("format", format, "parquet", "jsonl", "tar", "tfrecord", "npy")
         for name, limit in (("rows_per_file", rows_per_file), ("bytes_per_file", bytes_per_file)):
             if limit is not None:
                 check_integer(name, limit, 1)
@@ -90,6 +93,7 @@ class FileSink:
             require(schema is None, f"only Parquet files have a schema, and not {format} files")
             self._compression = check_compression(compression)
             check_choice("compression", self._compression, *_SUFFIXES)
+            require(format != "npy" or not self._compression, "npy files cannot be compressed")
             self._suffix = f".{format}{_SUFFIXES[self._compression]}"
         self._format, self._writer, self._schema = format, str(writer), schema
         self._limits = Limits(*(n or math.inf for n in (rows_per_file, bytes_per_file, max_wait)))
@@ -156,6 +160,10 @@ class FileSink:
 
             with closing(ParquetEncoder(stored, method, self._schema, schema, sources)) as encoder:
                 yield encoder
+            return
+        if self._format == "npy":
+            with tempfile.TemporaryFile() as spool:
+                yield NpyEncoder(stored, spool, schema)
             return
         with compressing(stored, method) if method else nullcontext(stored) as stream:
             if self._format == "tar":

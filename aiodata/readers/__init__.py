@@ -11,6 +11,7 @@ takes these options:
 - `deterministic=False`: files that are ready go first.
 - `compression`: `"gzip"`, `"zlib"`, `"zstd"`, `"bz2"`, `"xz"`, `None`, or `"auto"` (by suffix).
 - `storage_options`: passed to fsspec, for URLs.
+- `disk_cache`: a `DiskCache`, which keeps what is fetched from URLs.
 - `retry`: a `Retry`. After a failure, the file is opened again where it stopped.
 - `with_keys=True`: give `(key, record)`, where the key is `path:index`.
 - `name`: the stage's label in errors and statistics.

@@ -10,6 +10,7 @@ from aiodata._core.plan.node import Node, is_rereadable
 from aiodata._core.plan.seeds import Seed
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.format import Format
+from aiodata._io.cache.disk_cache import DiskCache, with_cache
 from aiodata._io.file import File, check_compression
 from aiodata._operators.sources.files import checked_path
 from aiodata._operators.sources.memory import Elements
@@ -41,6 +42,7 @@ class Reading:
         deterministic: bool | None = None,
         compression: str | None = "auto",
         storage_options: Mapping[str, Any] | None = None,
+        disk_cache: DiskCache | None = None,
         retry: Retry | None = None,
         with_keys: bool = False,
         name: str | None = None,
@@ -60,7 +62,7 @@ class Reading:
         self._seed = _checked_seed(shuffle, seed, files._node)
         self._sloppy = not on_by_default(deterministic)
         self._compression = check_compression(compression)
-        self._storage_options = storage_options
+        self._storage_options = with_cache(storage_options, disk_cache, self._known_paths())
         self._retry, self._with_keys, self._name = retry, with_keys, name or reader
 
     def _known_paths(self) -> Sequence[Any]:

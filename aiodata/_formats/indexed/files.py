@@ -1,14 +1,13 @@
 """`IndexedFiles`: the records of several files as one sequence."""
 
 import hashlib
-import operator
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, Literal, SupportsIndex, overload
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,9 +22,11 @@ from aiodata._formats.indexed.index import (
     default_folder,
     refuse_compressed,
 )
+from aiodata._formats.indexed.sequence import ChangedFileError, FileSequence
 from aiodata._formats.lines import JsonLines, TextLines
 from aiodata._formats.tar import Tar
 from aiodata._formats.tfrecord import FRAMING, TFRecord
+from aiodata._io.cache.disk_cache import DiskCache, with_cache
 from aiodata._io.download import Download
 from aiodata._io.file import File
 from aiodata._io.paths import match_files
@@ -41,11 +42,7 @@ _BY_NAME: dict[str, Callable[[int], Format]] = {  # which takes `max_record_byte
 }
 
 
-class ChangedFileError(DataLossError):
-    """It concerns all of a file's records, so it is never skipped as one record's failure."""
-
-
-class IndexedFiles(Sequence[Any]):
+class IndexedFiles(FileSequence):
     """The records of uncompressed files, as their readers give them, in any order.
 
     With `from_indexable` it gives a global shuffle, a length and a restore that reads nothing
@@ -58,6 +55,7 @@ class IndexedFiles(Sequence[Any]):
         format: By default it goes by the suffix. Text must be UTF-8. A `Format` needs `index`.
         index_dir: The local folder for indexes; by default `aiodata/indexes` in the user's cache.
         storage_options: For fsspec. URLs are read by range.
+        disk_cache: Keeps what is fetched from URLs.
         max_record_bytes: A larger record is an error while a file is indexed. A `Format` has
             limits of its own.
 
@@ -82,6 +80,7 @@ class IndexedFiles(Sequence[Any]):
         *,
         index_dir: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        disk_cache: DiskCache | None = None,
         max_record_bytes: int = 1 << 30,
     ) -> None:
         if isinstance(format, Format):
@@ -92,9 +91,10 @@ class IndexedFiles(Sequence[Any]):
         check_integer("max_record_bytes", max_record_bytes, 1)
         folder = default_folder() if index_dir is None else os.path.expanduser(index_dir)
         require(not is_url(folder), "index_dir must be a local folder")
+        paths = match_files(files, storage_options)
+        options = with_cache(storage_options, disk_cache, paths)
         self._files = [
-            File(path if is_url(path) else os.path.abspath(path), None, storage_options)
-            for path in match_files(files, storage_options)
+            File(path if is_url(path) else os.path.abspath(path), None, options) for path in paths
         ]
         for file in self._files:
             refuse_compressed(file)
@@ -117,31 +117,10 @@ class IndexedFiles(Sequence[Any]):
             indexes.pop()
         contents = hashlib.sha256(self._name.encode())
         contents.update(self._numbers.data)
-        self._fingerprint = contents.hexdigest()[:16]  # for states. It has no path: files may move.
+        self._fingerprint = contents.hexdigest()[:16]
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
-
-    @overload
-    def __getitem__(self, index: SupportsIndex) -> Any: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Any]: ...
-
-    def __getitem__(self, index: SupportsIndex | slice) -> Any:
-        if isinstance(index, slice):
-            return self.__getitems__(range(len(self))[index])
-        place = range(len(self))[operator.index(index)]
-        return self._records_at(np.array([place]))[0]
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """The records at these indices. Each file is opened once, and read from front to back."""
-        if not len(indices):
-            return []
-        places = np.asarray(indices).astype(np.int64, casting="same_kind")
-        if not -len(self) <= places.min() <= places.max() < len(self):
-            raise IndexError(f"an index is out of range for {len(self)} records")
-        return self._records_at(places % len(self))
 
     def __repr__(self) -> str:
         files = f"{len(self._files)} {self._name} files"
@@ -180,7 +159,7 @@ class IndexedFiles(Sequence[Any]):
         """Records of one file."""
         file, format = self._files[number], self._store.format
         if is_url(file.location):
-            file = replace(file, download=Download(self._versions[number]))
+            file = replace(file, download=Download(self._versions[number], has_ranges=True))
             return decoded(format, file.read_at, file.path, starts, stops)
         descriptor = os.open(file.location, os.O_RDONLY)
         try:

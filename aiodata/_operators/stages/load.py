@@ -16,7 +16,7 @@ from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import PLAIN_ARRAYS, Items
 from aiodata._elements.digest import digest
 from aiodata._elements.tables import Table
-from aiodata._formats.indexed.files import ChangedFileError, IndexedFiles
+from aiodata._formats.indexed.sequence import ChangedFileError, FileSequence
 from aiodata._operators.stages.map import Map
 from aiodata.errors import StateError
 
@@ -67,12 +67,14 @@ class Loader(UserFunction):
             if rows is not None:
                 return Outcome(rows, seconds=perf_counter() - started)
         outcome = super().call_each(items, seconds)
-        if isinstance(self.obj, IndexedFiles) and isinstance(outcome.error, _FILE_IS_LOST):
+        if isinstance(self.obj, FileSequence) and isinstance(outcome.error, _FILE_IS_LOST):
             raise outcome.error  # past `ignore_errors`, which would drop the whole file
         return outcome
 
     def _load_group(self, indices: Items, began: float | None) -> list[Any] | None:
         try:
+            if isinstance(self.obj, FileSequence):  # whose rows are always new
+                return self.obj.__getitems__(indices)
             rows = self.guard.unshared(self.obj.__getitems__(list(indices)), None, began)
         except ReusedBufferError:
             raise
@@ -113,6 +115,6 @@ class Load(Map):
     def settings(self) -> dict[str, Any]:
         if isinstance(self.function.obj, Table):
             return {"contents": digest(self.function.obj.sample)}
-        if isinstance(self.function.obj, IndexedFiles):
+        if isinstance(self.function.obj, FileSequence):
             return {"files": self.function.obj._fingerprint}
         return {"contents": digest(self.function.obj, skip_mutable=True)}

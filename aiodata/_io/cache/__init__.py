@@ -1,0 +1,1 @@
+"""Keeping the bytes of remote files on a local disk."""

@@ -96,6 +96,25 @@ def test_the_next_epoch_is_loaded_during_the_last_steps():
     loader.close()
 
 
+@pytest.mark.parametrize("options", [{"lookahead": 2}, {"overlap_epochs": True}])
+def test_a_loader_that_is_read_ahead_commits_only_what_was_used(options, monkeypatch):
+    monkeypatch.setattr("aiodata.connectors.torch._epoch._COMMIT_EVERY", 0)
+    commits = []
+
+    class Log:
+        async def read(self, position):
+            for number in itertools.count(position or 0):
+                yield number, number + 1
+
+        async def commit(self, position):
+            commits.append(position)
+
+    loader = Loader(Dataset.from_source(Log()), **options)
+    assert list(itertools.islice(loader, 8)) == list(range(8))
+    loader.close()
+    assert max(commits) == 7 - options.get("lookahead", 0)
+
+
 def test_an_error_that_was_read_ahead_comes_in_its_turn():
     seen = []
     with pytest.raises(ZeroDivisionError):
@@ -139,11 +158,33 @@ def test_an_iterable_dataset_has_a_length_where_that_is_known():
     assert not hasattr(as_iterable_dataset(batches().filter(len)), "__len__")
 
 
-def test_a_length_that_workers_would_pass_is_warned_of():
+def test_a_length_that_workers_would_pass_is_refused():
     loader = torch.utils.data.DataLoader(as_iterable_dataset(batches()), None, num_workers=2)
     assert len(loader) == 7
-    with pytest.raises(RuntimeWarning, match="pass num_workers=2"):  # the tests make it an error
+    with pytest.raises(ad.InvalidArgumentError, match="pass num_workers=2"):
         lists(loader)
+
+
+def test_an_iterable_dataset_ignores_the_default_device():
+    with torch.device("meta"):
+        dataset = as_iterable_dataset(Dataset.range(3))
+    assert list(dataset) == [0, 1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_torch_distributed_checkpoint_restores_a_stateful_dataloader(workers, tmp_path):
+    checkpoint = pytest.importorskip("torch.distributed.checkpoint")
+    stateful = pytest.importorskip("torchdata.stateful_dataloader")
+    loader, restored = (
+        stateful.StatefulDataLoader(as_iterable_dataset(batches()), None, num_workers=workers)
+        for _ in range(2)
+    )
+    lists(steps := iter(loader), 3)
+    checkpoint.save({"loader": loader}, checkpoint_id=tmp_path)
+    checkpoint.load({"loader": restored}, checkpoint_id=tmp_path)
+    assert lists(restored) == lists(steps)
 
 
 def test_the_state_of_a_plain_loaders_workers_is_not_made_up():

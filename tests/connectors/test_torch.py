@@ -1,16 +1,20 @@
+import contextlib
 import dataclasses
 import os
+import queue
 import subprocess
 import sys
+import threading
 from collections import UserDict, namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import aiodata as ad
 from aiodata import Dataset
-from aiodata.connectors.torch import as_iterable_dataset, to_device
+from aiodata.connectors.torch import Loader, as_iterable_dataset, to_device
 
 Pair = namedtuple("Pair", "first second")
 
@@ -89,6 +93,63 @@ def test_batches_reach_a_gpu(torch):
         pytest.skip("there is no GPU")
     batches = list(Dataset.range(64).batch(8).apply(to_device("cuda")))
     assert torch.equal(torch.cat(batches), torch.arange(64, device="cuda"))
+
+
+@pytest.fixture
+def gpu(torch, monkeypatch):
+    """Stand-ins for CUDA, which note each copy and leave the tensor where it is."""
+    gpu = SimpleNamespace(index=0, copies=queue.Queue(), pinned=[], recorded=[])
+    local, empty_like = threading.local(), torch.empty_like
+
+    @contextlib.contextmanager
+    def on_stream(stream):
+        local.stream = stream
+        yield
+
+    def pinned_like(tensor, pin_memory):
+        gpu.pinned.append(empty_like(tensor))
+        return gpu.pinned[-1]
+
+    def copy(tensor, device, non_blocking):
+        assert tensor is gpu.pinned[-1] and local.stream.device == device
+        gpu.copies.put((tensor.tolist(), device.index, threading.current_thread()))
+        return tensor
+
+    for name, stand_in in {
+        "is_available": lambda: True,
+        "current_device": lambda: gpu.index,
+        "current_stream": lambda device: "the model's",
+        "Stream": lambda device: SimpleNamespace(device=device, synchronize=lambda: None),
+        "stream": on_stream,
+        "device": lambda device: contextlib.nullcontext(),
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch, "empty_like", pinned_like)
+    monkeypatch.setattr(torch.Tensor, "to", copy)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, used: gpu.recorded.append(used))
+    return gpu
+
+
+def test_a_loader_copies_ahead_to_the_gpu_that_is_current_when_it_is_read(gpu):
+    rows = Dataset.range(6).batch(2)
+    loader = Loader(rows, device="cuda")
+    gpu.index = 3
+    steps = iter(loader)
+    assert next(steps).tolist() == gpu.copies.get(timeout=60)[0] == [0, 1]
+    batch, index, thread = gpu.copies.get(timeout=60)
+    assert (batch, index) == ([2, 3], 3) and thread is not threading.current_thread()
+    rest = [batch.tolist() for batch in rows.open(state=loader.state_dict())]
+    assert rest == [batch.tolist() for batch in steps] == [[2, 3], [4, 5]]
+    assert gpu.recorded == ["the model's"] * 3
+
+
+def test_what_is_pinned_has_neither_gaps_nor_overlaps(torch, gpu):
+    images = torch.ones(2, 4, 4, 3).permute(0, 3, 1, 2)
+    element = (torch.arange(3).expand(2, 3), np.arange(6)[::2], images)
+    broadcast, strided, channels_last = moved(element, "cuda")
+    assert broadcast.tolist() == [[0, 1, 2]] * 2 and strided.tolist() == [0, 2, 4]
+    assert broadcast.is_contiguous() and strided.is_contiguous()
+    assert channels_last.stride() == images.stride()
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*multi-threaded.*fork")

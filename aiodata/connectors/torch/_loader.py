@@ -1,16 +1,22 @@
 """`Loader`: epochs, checkpoints and uneven ranks, as training frameworks expect them."""
 
-import sys
-import traceback
 from collections import deque
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
-from aiodata import INFINITE, Dataset
-from aiodata._checks import check_choice, check_integer, check_positive, require
-from aiodata.connectors.torch._epoch import Epoch, LateState
-from aiodata.connectors.torch._ranks import Ranks, State
-from aiodata.connectors.torch._tensors import as_tensors, import_torch, mover
+from aiodata import INFINITE, Dataset, InvalidArgumentError, StateError
+from aiodata.connectors.torch._arguments import check_count, check_dataset
+from aiodata.connectors.torch._epoch import Epoch, LateState, State, state_now
+from aiodata.connectors.torch._lightning import (
+    Fit,
+    check_lookahead,
+    epoch_being_set_up,
+    is_cycling,
+    on_set_epoch,
+)
+from aiodata.connectors.torch._ranks import Ranks
+from aiodata.connectors.torch._tensors import checked_device, digest, mover
 
 _PREFETCHED = 2  # batches
 _OVERLAP_STEPS = 4
@@ -19,21 +25,26 @@ _OVERLAP_STEPS = 4
 class Loader:
     """Takes the place of a `DataLoader`, and resumes exactly. Each pass is the next epoch.
 
-    Under `torch.distributed`, every rank makes it, iterates it and calls `state_dict`.
+    Under `torch.distributed`, every rank of its group makes it, iterates it and calls `state_dict`.
 
     Args:
         ds: This rank's batches. Their arrays become tensors.
-        device: Where the tensors go. By default they stay where they are.
-        uneven: With `"stop"`, all ranks end with the first to run out. With `"pad"`, which is for
-            evaluation, a rank yields `None` until the last one runs out.
+        device: Where the tensors go. By default they stay where they are. `"cuda"` is the GPU that
+            is current when a pass begins.
+        uneven: For ranks with different numbers of batches. With `"stop"`, which is for training,
+            all end with the first to run out. With `"pad"`, a rank yields `None` until the last one
+            runs out. By default it is an error, but Lightning's training loaders stop.
+        group: The process group of the ranks that divide the data among them, or `"alone"` for
+            this rank only. By default it is all ranks.
         lookahead: How many batches the caller reads before it needs them. They are left out of the
-            state, and the loader has no length. Lightning needs 1 if `ds` has no length.
+            state, and the loader has no length. Lightning needs none.
         overlap_epochs: Start to load the next epoch during the last steps of this one.
         allow: What may differ from the pipeline that saved a state, as in `Dataset.open`.
-        timeout: The seconds for which a rank waits for the others.
+        timeout: The seconds for which a rank waits for the others. A `group` has its own.
 
     Raises:
-        InvalidArgumentError: If an argument is wrong, or Lightning reads past `lookahead`.
+        InvalidArgumentError: If an argument is wrong. When read, if two ranks have the same
+            batches, or uneven numbers of them.
 
     Examples:
         >>> loader = Loader(Dataset.range(100).shuffle(100).batch(8))  # doctest: +SKIP
@@ -47,33 +58,35 @@ class Loader:
         ds: Dataset[Any],
         *,
         device: Any = None,
-        uneven: Literal["stop", "pad"] = "stop",
+        uneven: Literal["stop", "pad"] | None = None,
+        group: Any = None,
         lookahead: int = 0,
         overlap_epochs: bool = False,
-        allow: Collection[Literal["take", "batch", "weights"]] = (),
+        allow: Collection[Any] = (),
         timeout: float = 1800,
     ) -> None:
-        require(isinstance(ds, Dataset), f"expected a Dataset, not {ds!r:.80}")
-        check_choice("uneven", uneven, "stop", "pad")
-        check_integer("lookahead", lookahead, 0)
-        check_positive("timeout", timeout)
-        import_torch()
-        self._ds, self._allow, self._pads = ds.prefetch(_PREFETCHED), allow, uneven == "pad"
-        self._move = as_tensors if device is None else mover(device)
+        check_dataset(ds)
+        check_count("lookahead", lookahead)
+        if uneven not in ("stop", "pad", None):
+            raise InvalidArgumentError(f"uneven must be 'stop', 'pad' or None, not {uneven!r}")
+        self._ranks = Ranks(group, timeout)
+        self._ds, self._allow, self._uneven = ds.prefetch(_PREFETCHED), allow, uneven
+        self._device = None if device is None else checked_device(device)
         self._lookahead, self._ahead = lookahead, _OVERLAP_STEPS if overlap_epochs else 0
-        self._ranks = Ranks(timeout)
         self._sizes: list[int] | None = None  # of all ranks
+        self._twins: list[int] | None = None  # for each rank, the first that has the same plan
 
         self._saved: State | None = None  # loaded, for the next pass
         self._asked: int | None = None  # by `set_epoch`, for the next pass
         self._offset = 0  # the caller's number for an epoch less ours, as a restore has shown
         self._epoch: Epoch | None = None  # the latest
         self._upcoming: Epoch | None = None
-        self._reading = self._resumed = self._ended = False  # of the latest pass
-        self._given = 0
-        self._history: deque[LateState] = deque(maxlen=lookahead + 1)  # the latest states
-        self._may_be_told_late = True
-        self._may_be_cut_short = False
+        self._ended = False  # whether the latest pass has
+        self._given = 0  # batches. Under Lightning, it counts as the fit loop does.
+        self._history: deque[LateState] = deque()  # the states before the batches not yet used
+
+        self._fit: Fit | None = None
+        self._endless: Iterator[Any] | None = None  # a pass that lasts through Lightning's epochs
         self._cardinalities()  # now, so that one rank may ask for the length by itself
 
     @property
@@ -86,47 +99,28 @@ class Loader:
 
         Args:
             epoch: Its number, from 0, which decides the random order.
-
-        Raises:
-            InvalidArgumentError: The first call comes after a pass has begun, and either that is of
-                another epoch or more than `lookahead` batches were read.
         """
-        check_integer("epoch", epoch, 0)
-        late, self._may_be_told_late = self._may_be_told_late and self._reading, False
-        if not late:
+        check_count("epoch", epoch)
+        if not (on_set_epoch() and self._fit):  # which takes the epoch from the loop's counts
             self._asked = epoch
-            return
-        # Lightning starts its first pass, and only then says which epoch that is.
-        assert self._epoch is not None
-        require(
-            self._given <= self._lookahead,
-            f"{self._given} batch(es) were read before the first set_epoch, as Lightning does if "
-            "a loader has no length. A checkpoint would skip what is read ahead: pass "
-            f"lookahead={self._given} to the Loader",
-        )
-        if self._resumed:
-            self._offset = max(0, epoch - self._epoch.number)
-        require(
-            self._resumed or epoch - self._offset == self._epoch.number,
-            f"epoch {self._epoch.number} was begun before set_epoch({epoch}): call that first",
-        )
 
     def state_dict(self) -> State:
         """Where the loader is, as JSON values. All ranks call it, and get one state for them all.
 
         That of a `data_parallel` plan is merged, and loads on any number of ranks.
         """
-        if self._saved is not None or self._epoch is None:
-            own = self._saved and self._ranks.own_state(self._saved)
-            epoch = None if own else self._next_epoch()
-            with self._ds.open(state=own, epoch=epoch, allow=self._allow) as stream:
-                state: LateState = stream.state
-            ended = (self._saved or {}).get("ended", False)
-        elif self._lookahead:
-            state, ended = self._history[0], self._ended and self._lookahead == 1
+        if not self._fit:
+            check_lookahead(self._lookahead)
+        if self._saved is not None:
+            own, ended = self._start_state(self._saved)(), self._saved.get("ended", False)
+        elif self._epoch is None:
+            own, ended = self._start_state()(), False
         else:
-            state, ended = self._epoch.state(), self._ended
-        return {**self._ranks.joint_state(state()), "ended": ended}
+            own, ended = self._used_state(), self._ended and not self._unused()
+        state = {**self._ranks.joint_state(own), "ended": ended}
+        if self._fit and (trained := self._fit.trained) is not None:
+            state["lightning"] = {"trained": trained, "offset": self._offset}
+        return state
 
     def load_state_dict(self, state_dict: State) -> None:
         """Make the next pass go on from a state. If its pass had ended, the next epoch begins.
@@ -137,111 +131,222 @@ class Loader:
         Raises:
             StateError: If the state is damaged, or is that of another pipeline.
         """
-        self._ds.open(state=self._ranks.own_state(state_dict), allow=self._allow).close()
+        if not Fit.starting(self):  # there it may be of an epoch that had another loader
+            self._start_state(state_dict)
         self.close()
         self._saved = state_dict
 
     def close(self) -> None:
         """Stop loading now, and not when the loader is dropped. Its state can still be taken."""
-        upcoming, self._upcoming = self._upcoming, None
+        upcoming, self._upcoming, self._endless = self._upcoming, None, None
         for epoch in filter(None, (self._epoch, upcoming)):
             epoch.close()
 
     def __len__(self) -> int:
         sizes = self._cardinalities()
-        if min(sizes) < 0 or self._lookahead:  # with a length, Lightning would not read ahead
+        if min(sizes) < 0 or self._lookahead:
             raise TypeError("the loader's length is unknown")
-        return max(sizes) if self._pads else min(sizes)
+        return max(sizes) if self._uneven == "pad" else min(sizes)
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        if (epoch := _epoch_of_lightning()) is not None:
-            self._may_be_told_late, self._reading = True, False
-            self._may_be_cut_short = self._saved is not None
-            self._asked = None if self._saved else epoch
-        elif self._may_be_cut_short and self._saved is None:
-            # After some checkpoints, Lightning miscounts and leaves its first epoch too early.
-            self._may_be_cut_short, self._saved = False, self.state_dict()
-        return self._batches()
-
-    def _batches(self) -> Iterator[Any]:
-        epoch, self._ended = self._begin()
-        self._epoch, self._reading, self._given = epoch, True, 0
+        if fit := Fit.starting(self):
+            return self._pass_for(fit)
+        if self._fit and is_cycling():
+            return iter(()) if self._fit.has_no_batch_left else self._pass()
+        if self._saved is None and (number := epoch_being_set_up()) is not None:
+            self._asked = number
+        self._fit = self._endless = None
         self._history.clear()
-        try:
-            self._remember(epoch)
-            while not self._ended and self._has_batch(epoch):
-                batch = self._move(epoch.take())
-                self._given += 1
-                self._remember(epoch)
-                yield batch
-                require(self._epoch is epoch and not self._saved, "the loader is in another pass")
-            self._ended = True
-            self._remember(epoch)
-        finally:
-            self._reading = self._reading and self._epoch is not epoch
-            epoch.close()
+        return self._pass()
 
-    def _begin(self) -> tuple[Epoch, bool]:
-        """The epoch of a new pass, and whether that has ended already."""
+    def _pass(self) -> Iterator[Any]:
         saved, asked, number = self._saved, self._asked, self._next_epoch()
-        self._saved, self._asked, self._resumed = None, None, saved is not None
-        if self._epoch:
-            self._epoch.close()
+        self._saved, self._asked = None, None
         if saved is None:
-            upcoming, self._upcoming = self._upcoming, None
-            if upcoming and upcoming.number == number:
-                return upcoming, False
-            return self._open(epoch=number), False
-        epoch, ended = self._open(state=self._ranks.own_state(saved)), saved.get("ended", False)
+            yield from self._batches(self._begin(number))
+            return
+        epoch, ended = self._begin(state=saved), saved.get("ended", False)
         moves_on = ended if asked is None else asked > epoch.number
         if moves_on and (ended or not self._has_batch(epoch)):
-            epoch.close()
-            epoch, ended = self._open(epoch=epoch.number + 1), False
-            self._upcoming = None
+            epoch, ended = self._begin(epoch.number + 1), False
         self._offset = 0 if asked is None else asked - epoch.number
-        return epoch, ended
+        self._ended = ended
+        yield from self._batches(epoch)
+
+    def _pass_for(self, fit: Fit) -> Iterator[Any]:
+        """The batches of Lightning's next epoch, or the rest of the one that it resumes."""
+        previous: Loader | None = fit.succeed(self)
+        if previous is self and self._endless and not (self._unused() or fit.is_resuming):
+            return self._endless
+        saved = self._saved or fit.state_not_loaded()
+        if previous and previous._epoch and not saved:
+            previous._epoch.commit(previous._used_state, at_once=True)
+            self._offset = previous._offset
+            if self._is_endless() or (fit.is_resuming and previous is not self):
+                saved = previous.state_dict()
+        if previous and previous is not self:
+            previous.close()
+        if saved and fit.is_resuming:
+            notes = saved.get("lightning", {})
+            fit.rewind(notes.get("trained", fit.processed))
+            self._offset = notes.get("offset", self._offset)
+        self._fit, self._given, self._asked = fit, fit.processed, fit.epoch
+        self._history.clear()
+        if self._saved and not fit.is_resuming:  # which the user has loaded
+            return self._pass()
+
+        number, self._saved, self._asked = self._next_epoch(), None, None
+        goes_on = fit.resumes_in_epoch or self._is_endless()
+        try:
+            if saved:
+                self._start_state(saved)  # it brings back the seeds that were drawn
+        except StateError:
+            if fit.resumes_in_epoch or (goes_on and not fit.reloads):
+                raise
+            saved = None
+        epoch = self._begin(state=saved) if saved and goes_on else self._begin(number)
+        if fit.has_no_batch_left:
+            return iter(())
+        batches = self._batches(epoch, was_cycled=epoch.number > number)
+        self._endless = batches if self._is_endless() else None
+        return batches
+
+    def _begin(self, number: int | None = None, state: State | None = None) -> Epoch:
+        if self._twins is None and self._ranks.size > 1:
+            self._find_twins()
+        if self._epoch:
+            self._epoch.close()
+        epoch, self._upcoming = self._upcoming, None
+        if not epoch or epoch.number != number:
+            epoch = self._open(number, state)
+        self._epoch, self._ended = epoch, False
+        return epoch
+
+    def _batches(self, epoch: Epoch, was_cycled: bool = False) -> Iterator[Any]:
+        if self._fit and was_cycled:
+            self._fit.mark_cycled()
+        try:
+            while not self._ended and self._has_batch(epoch):
+                if self._twins:
+                    self._refuse_twins(epoch.peek())
+                if self._caller_reads_ahead:
+                    self._history.append(epoch.state())
+                self._given += 1
+                yield epoch.take()
+                if self._epoch is not epoch or self._saved:
+                    raise InvalidArgumentError("the loader is in another pass")
+                while len(self._history) > self._unused():
+                    self._history.popleft()
+                if not self._commits_as_it_reads:
+                    epoch.commit(self._used_state)
+            self._ended = True
+        finally:
+            epoch.close()
+
+    def _has_batch(self, epoch: Epoch) -> bool:
+        sizes = self._cardinalities()
+        least = most = epoch.count_waiting()
+        if set(sizes) != {INFINITE}:
+            least, most = self._ranks.extremes(least)
+        if not (self._uneven or self._fit) and (least < most or 0 <= min(sizes) < max(sizes)):
+            raise InvalidArgumentError(
+                "the ranks have different numbers of batches. For training, pass uneven='stop' to "
+                "the Loader, which leaves out the rest of the epoch. For evaluation, pass "
+                "uneven='pad', with which a rank that has run out yields None"
+            )
+        left = most if self._uneven == "pad" else least
+        if self._ahead and left <= self._ahead and not self._upcoming:
+            self._upcoming = self._open(epoch.number + 1)
+            self._upcoming.read_in_background()
+        return left > 0
+
+    def _open(self, number: int | None, state: State | None = None) -> Epoch:
+        stream = self._ds.open(
+            state=state and self._ranks.own_state(state),
+            epoch=number,
+            allow=self._allow,
+            auto_commit=self._commits_as_it_reads,
+        )
+        return Epoch(stream, mover(self._device), self._ahead, self._is_for_gpu)
 
     def _next_epoch(self) -> int:
         if self._asked is not None:
             return max(0, self._asked - self._offset)
         return self._epoch.number + 1 if self._epoch else 0
 
-    def _open(self, state: State | None = None, epoch: int | None = None) -> Epoch:
-        # Reading a batch commits the one before it, which may not have been used yet.
-        commits = not (self._ahead or self._lookahead)
-        stream = self._ds.open(state=state, epoch=epoch, allow=self._allow, auto_commit=commits)
-        return Epoch(stream, self._ahead)
+    def _start_state(self, joint: State | None = None) -> LateState:
+        """This rank's part of a loaded state, or else the state at the start of the next epoch."""
+        own = None if joint is None else self._ranks.own_state(joint)
+        number = self._next_epoch() if joint is None else None
+        with self._ds.open(state=own, epoch=number, allow=self._allow) as stream:
+            return state_now(stream)
 
-    def _has_batch(self, epoch: Epoch) -> bool:
-        least = most = epoch.count_waiting()
-        if set(self._cardinalities()) != {INFINITE}:
-            least, most = self._ranks.extremes(least)
-        left = most if self._pads else least
-        if self._ahead and left <= self._ahead and not self._upcoming:
-            self._upcoming = self._open(epoch=epoch.number + 1)
-            self._upcoming.start_early()
-        return left > 0
+    def _used_state(self) -> State:
+        assert self._epoch is not None
+        unused = min(self._unused(), len(self._history))
+        return self._history[-unused]() if unused else self._epoch.state()()
 
-    def _remember(self, epoch: Epoch) -> None:
-        if self._lookahead:
-            self._history.append(epoch.state())
+    def _unused(self) -> int:
+        """How many of the latest batches the caller has been given, and has not trained on."""
+        trained = self._fit.trained if self._fit else None
+        if trained is None:  # the read that finds the end is one of those ahead
+            return max(0, self._lookahead - self._ended)
+        return max(0, self._given - trained)
+
+    @property
+    def _caller_reads_ahead(self) -> bool:
+        return bool(self._lookahead or self._fit)
+
+    @property
+    def _is_for_gpu(self) -> bool:
+        return self._device is not None and self._device.type == "cuda"
+
+    @property
+    def _commits_as_it_reads(self) -> bool:
+        """Reading a batch commits the one before it, which must then have been used."""
+        return not (self._caller_reads_ahead or self._ahead or self._is_for_gpu)
 
     def _cardinalities(self) -> list[int]:
-        if self._sizes is None and self._ranks.distributed:
+        if self._sizes is None and self._ranks.size > 1:
             self._sizes = self._ranks.gather(self._ds.cardinality())
         return self._sizes or [self._ds.cardinality()]
 
+    def _is_endless(self) -> bool:
+        if (size := self._ds.cardinality()) >= 0 or size == INFINITE:
+            return size == INFINITE
+        with suppress(StateError):  # after a `filter`, the length of a `repeat()` is unknown
+            for entry in reversed(self._start_state()()["plan"]):
+                if entry["stage"] in ("take", "take_while"):
+                    return False
+                if entry == {"stage": "repeat", "count": "-1"}:
+                    return True
+        return False
 
-def _epoch_of_lightning() -> int | None:
-    """The trainer's epoch, if Lightning is starting the first pass of a `fit`.
+    def _find_twins(self) -> None:
+        """Ranks with one plan may still differ by their functions, which only a batch can show.
 
-    From a checkpoint at an epoch's end it loads no state, and it reads a batch of a loader with no
-    length before it calls `set_epoch`. So that batch would be one of epoch 0.
-    """
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_qualname == "_FitLoop.setup_data":
-            return int(frame.f_locals["self"].epoch_progress.current.processed)
-    return None
+        They take the same drawn seeds, or a shuffle would hide that each has all of the data.
+        """
+        own: State = {"plan": None}
+        with suppress(StateError):
+            own = self._start_state()()
+        states = self._ranks.gather(own)
+        plans = [str(state["plan"]) for state in states]
+        firsts = {plan: rank for rank, plan in reversed(list(enumerate(plans)))}
+        self._twins = [firsts[plan] for plan in plans] if len(firsts) < len(plans) else []
+        if own.get("seeds"):
+            self._start_state(states[firsts[str(own["plan"])]])
+
+    def _refuse_twins(self, batch: Any) -> None:
+        twins, self._twins = self._twins or [], []
+        digests = self._ranks.gather(None if batch is None else digest(batch))
+        known = [pair for pair in zip(twins, digests, strict=True) if pair[1]]
+        if len(set(known)) < len(known):
+            raise InvalidArgumentError(
+                "several ranks have the same batches: give each its part with data_parallel or "
+                "auto_shard. Where ranks are to share data, as in tensor parallelism, pass the "
+                "Loader the group= of ranks that divide it, or group='alone'"
+            )

@@ -5,70 +5,84 @@ from datetime import timedelta
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from aiodata import StateError, merge_states
+from aiodata import InvalidArgumentError, StateError, merge_states
+from aiodata.connectors.torch._epoch import State, as_stored
 from aiodata.connectors.torch._tensors import import_torch
 
 T = TypeVar("T")
-State = dict[str, Any]
 
 _groups: WeakKeyDictionary[Any, dict[float, Any]] = WeakKeyDictionary()  # by world and timeout
 
 
 class Ranks:
-    """They talk on a gloo group, which neither waits for a GPU nor mixes with the model's calls."""
+    """Those of a process group, or of the whole job.
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    The latter talk on a gloo group, which neither waits for a GPU nor mixes with the model's calls.
+    """
+
+    def __init__(self, group: Any, timeout: float) -> None:
+        process_group = getattr(import_torch().distributed, "ProcessGroup", ())
+        if not (group in (None, "alone") or isinstance(group, process_group)):
+            raise InvalidArgumentError(
+                f'group must be a process group that this rank is in, or "alone", not {group!r}'
+            )
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise InvalidArgumentError(f"timeout must be a number above zero, not {timeout!r}")
+        self._given, self._timeout = group, timeout
 
     @property
-    def distributed(self) -> bool:
+    def size(self) -> int:
         distributed = import_torch().distributed
-        return bool(distributed.is_available() and distributed.is_initialized())
+        has_others = distributed.is_available() and distributed.is_initialized()
+        if self._given == "alone" or not has_others:
+            return 1
+        return int(distributed.get_world_size(self._given))
+
+    @property
+    def rank(self) -> int:
+        return int(import_torch().distributed.get_rank(self._given)) if self.size > 1 else 0
 
     def gather(self, value: T) -> list[T]:
-        if not self.distributed:
-            return [value]
-        distributed = import_torch().distributed
-        values = [value] * distributed.get_world_size()
-        distributed.all_gather_object(values, value, self._group())
+        values = [value] * self.size
+        if len(values) > 1:
+            import_torch().distributed.all_gather_object(values, value, self._group())
         return values
 
     def extremes(self, count: int) -> tuple[int, int]:
         """The least and the most of the ranks' counts."""
-        if not self.distributed:
+        if self.size == 1:
             return count, count
-        torch = import_torch()
-        both = torch.tensor([count, -count], device="cpu")
-        torch.distributed.all_reduce(both, torch.distributed.ReduceOp.MIN, self._group())
+        torch, group = import_torch(), self._group()
+        device = "cuda" if torch.distributed.get_backend(group) == "nccl" else "cpu"
+        both = torch.tensor([count, -count], device=device)
+        torch.distributed.all_reduce(both, torch.distributed.ReduceOp.MIN, group)
         return int(both[0]), -int(both[1])
 
     def joint_state(self, own: State) -> State:
-        """One state for all ranks, since a checkpoint may be written by one of them alone.
-
-        What changes its shape is text: `torch.distributed.checkpoint` loads only the nested keys
-        that a new loader's state has too.
-        """
+        """One state for all ranks, since a checkpoint may be written by one of them alone."""
         states = self.gather(own)
-        if self.distributed and any(entry["stage"] == "data_parallel" for entry in own["plan"]):
-            # With tensor or pipeline parallelism, several processes are one rank of the plan.
-            states = [merge_states({str(state["plan"]): state for state in states}.values())]
+        if len(states) > 1 and any(entry["stage"] == "data_parallel" for entry in own["plan"]):
+            states = [merge_states(states)]
         if len(states) > 1:
             return {"epoch": own["epoch"], "ranks": json.dumps(states)}
-        return {**states[0], "position": json.dumps(states[0]["position"])}
+        return as_stored(states[0])
 
     def own_state(self, joint: State) -> State:
         if not isinstance(joint, dict) or "ranks" not in joint:
             return joint
         states: list[State] = json.loads(joint["ranks"])
-        distributed = import_torch().distributed
-        if len(states) != (size := distributed.get_world_size() if self.distributed else 1):
-            raise StateError(
-                f"the state was saved on {len(states)} ranks, and there are now {size}: only a "
-                "pipeline with data_parallel resumes on another number of ranks"
-            )
-        return states[int(distributed.get_rank())]
+        if len(states) == self.size:
+            return states[self.rank]
+        if len(states) == (world := Ranks(None, self._timeout)).size:
+            return states[world.rank]  # it was saved by a loader with no `group`
+        raise StateError(
+            f"the state was saved on {len(states)} ranks, and there are now {self.size}: only a "
+            "pipeline with data_parallel resumes on another number of ranks"
+        )
 
     def _group(self) -> Any:
+        if self._given is not None:
+            return self._given
         distributed = import_torch().distributed
         groups = _groups.setdefault(distributed.group.WORLD, {})
         if self._timeout not in groups:

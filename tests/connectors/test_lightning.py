@@ -161,6 +161,14 @@ def test_a_fit_that_max_steps_has_ended_goes_on(sized, steps, tmp_path):
     assert first.steps + rest.steps == fit(Model(loader(sized))).steps
 
 
+def test_a_second_fit_goes_on_with_an_endless_dataset():
+    endless = Loader(Dataset.counter().batch(1))
+    model = fit(Model(lambda _: endless), max_steps=2)
+    model.trainer.fit_loop.epoch_loop.max_steps = 4
+    model.trainer.fit(model)
+    assert model.batches == [[0], [1], [2], [3]]
+
+
 @pytest.mark.parametrize("hook", ["on_train_batch_start", "on_train_batch_end"])
 def test_a_fit_that_is_resumed_after_every_step_is_unbroken(hook, tmp_path):
     steps, path = [], None

@@ -17,6 +17,11 @@ _CYCLE = "_MaxSizeCycle.__next__"  # the shorter of several loaders is read agai
 _COUNTS = ("ready", "started", "processed", "completed")
 
 
+def is_probing() -> bool:
+    """Lightning calls `iter` once only to see that it can."""
+    return nearest_caller("_check_dataloader_iterable")[0] is not None
+
+
 def is_cycling() -> bool:
     return nearest_caller(_CYCLE, _SETUP, _NEW_EPOCH)[0] == _CYCLE
 

@@ -8,13 +8,8 @@ from typing import Any, Literal
 from aiodata import INFINITE, Dataset, InvalidArgumentError, StateError
 from aiodata.connectors.torch._arguments import check_count, check_dataset
 from aiodata.connectors.torch._epoch import Epoch, LateState, State, state_now
-from aiodata.connectors.torch._lightning import (
-    Fit,
-    check_lookahead,
-    epoch_being_set_up,
-    is_cycling,
-    on_set_epoch,
-)
+from aiodata.connectors.torch import _lightning
+from aiodata.connectors.torch._lightning import Fit
 from aiodata.connectors.torch._ranks import Ranks
 from aiodata.connectors.torch._tensors import checked_device, digest, mover
 
@@ -101,7 +96,7 @@ class Loader:
             epoch: Its number, from 0, which decides the random order.
         """
         check_count("epoch", epoch)
-        if not (on_set_epoch() and self._fit):  # which takes the epoch from the loop's counts
+        if not (_lightning.on_set_epoch() and self._fit):  # which takes the epoch from the loop's counts
             self._asked = epoch
 
     def state_dict(self) -> State:
@@ -110,7 +105,7 @@ class Loader:
         That of a `data_parallel` plan is merged, and loads on any number of ranks.
         """
         if not self._fit:
-            check_lookahead(self._lookahead)
+            _lightning.check_lookahead(self._lookahead)
         if self._saved is not None:
             own, ended = self._start_state(self._saved)(), self._saved.get("ended", False)
         elif self._epoch is None:
@@ -152,11 +147,13 @@ class Loader:
         return True
 
     def __iter__(self) -> Iterator[Any]:
+        if _lightning.is_probing():
+            return iter(())
         if fit := Fit.starting(self):
             return self._pass_for(fit)
-        if self._fit and is_cycling():
+        if self._fit and _lightning.is_cycling():
             return iter(()) if self._fit.has_no_batch_left else self._pass()
-        if self._saved is None and (number := epoch_being_set_up()) is not None:
+        if self._saved is None and (number := _lightning.epoch_being_set_up()) is not None:
             self._asked = number
         self._fit = self._endless = None
         self._history.clear()

@@ -22,6 +22,7 @@ MODULES = [
     ".connectors.ray",
     ".connectors.redis",
     ".connectors.torch",
+    ".connectors.transformers",
 ]
 EXTRAS = {
     "PIL",
@@ -32,6 +33,7 @@ EXTRAS = {
     "ray",
     "redis",
     "torch",
+    "transformers",
     "backports.zstd",
 }
 

@@ -1,7 +1,6 @@
 """A dataset for code that wants a `DataLoader`."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -126,9 +125,7 @@ def _torch_class(base: type) -> type:
 
 
 def _shard(dataset: Dataset[Any], count: int, index: int) -> Dataset[Any]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* has no seed")  # all workers share the drawn seeds
-        return dataset.auto_shard(count, index)
+    return dataset.auto_shard(count, index, seeds_shared=True)
 
 
 def _length(dataset: Dataset[Any], workers: int) -> int | None:

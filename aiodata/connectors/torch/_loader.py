@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from aiodata import INFINITE, Dataset, InvalidArgumentError, StateError
+from aiodata.connectors.torch import _lightning
 from aiodata.connectors.torch._arguments import check_count, check_dataset
 from aiodata.connectors.torch._epoch import Epoch, LateState, State, state_now
-from aiodata.connectors.torch import _lightning
 from aiodata.connectors.torch._lightning import Fit
 from aiodata.connectors.torch._ranks import Ranks
 from aiodata.connectors.torch._tensors import checked_device, digest, mover
@@ -96,7 +96,7 @@ class Loader:
             epoch: Its number, from 0, which decides the random order.
         """
         check_count("epoch", epoch)
-        if not (_lightning.on_set_epoch() and self._fit):  # which takes the epoch from the loop's counts
+        if not (_lightning.on_set_epoch() and self._fit):  # a `Fit` has the epoch already
             self._asked = epoch
 
     def state_dict(self) -> State:

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from aiodata import Dataset, InvalidArgumentError, SparseTensor
+from aiodata import Dataset, InvalidArgumentError, SparseTensor, no_copy
 
 _TENSOR_TYPES = frozenset("?bBhHiIlLqQefdFD")  # numpy's codes for the types that torch has
 
@@ -133,7 +133,7 @@ def _from_numpy(value: Any) -> Any:
     strides_fit = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
     if not (array.flags.writeable and array.dtype.isnative and strides_fit):
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
-    return import_torch().from_numpy(array)
+    return no_copy(import_torch().from_numpy(array))  # `map` would take it for a reused buffer
 
 
 def _from_sparse(sparse: SparseTensor) -> Any:

@@ -86,12 +86,17 @@ def as_array(value: Any) -> Any:
 
 def _stack_column(columns: Sequence[Any], path: Path) -> Any:
     [column] = columns
-    return column if _is_stacked(column) else zip_leaves(_stack, column.tolist(), path)
+    if _is_stacked(column):
+        return column
+    values = column.tolist()
+    if set(map(type, values)) == {int, type(None)}:  # as tables give, in a fraction of the time
+        return column
+    return zip_leaves(_stack, values, path)
 
 
 def _stack(values: Sequence[Any], path: Path) -> Any:
     kinds = set(map(type, values))
-    if kinds <= _TEXT:
+    if kinds <= _TEXT or type(None) in kinds:
         return objects(values)
     if kinds == {int}:
         try:
@@ -137,7 +142,9 @@ def check_alike(found: list[Any], what: str, path: Path, advice: str = "") -> No
 
 def _is_stacked(column: NDArray[Any]) -> bool:
     """False for a column of objects that may themselves stack, such as lists of numbers."""
-    return column.dtype != object or column.ndim > 1 or set(map(type, column.tolist())) <= _TEXT
+    if column.dtype != object or column.ndim > 1:
+        return True
+    return set(map(type, column.tolist())) <= {*_TEXT, type(None)}
 
 
 def _as_column(leaf: Any, path: Path) -> Any:

@@ -11,7 +11,7 @@ from aiodata._core.concurrency.machine import usable_cpus
 from aiodata._elements.spec import TensorSpec
 from aiodata._formats.csv.codec import CsvPerFile
 from aiodata._formats.csv.dialect import Dialect
-from aiodata._formats.csv.schema import MAX_RECORD_BYTES
+from aiodata._formats.csv.schema import MAX_RECORD_BYTES, ROWS_FOR_INFERENCE
 from aiodata._formats.parquet import Parquet
 from aiodata._typing import ReaderOptions
 from aiodata.dataset import Dataset
@@ -25,7 +25,7 @@ class _Csv(ReaderOptions, total=False):
     field_delim: str | None
     use_quote_delim: bool
     na_value: str | Sequence[str]
-    header: bool
+    header: bool | None
     comment: str | None
     encoding: str
     skip_rows: int
@@ -33,6 +33,7 @@ class _Csv(ReaderOptions, total=False):
     thousands: str | None
     trim_spaces: bool | None
     ignore_errors: bool
+    missing_as_zero: bool
     default_float_type: DTypeLike
     num_rows_for_inference: int | None
     num_parallel_parser_calls: int
@@ -64,7 +65,7 @@ def read_csv(
     field_delim: str | None = None,
     use_quote_delim: bool = True,
     na_value: str | Sequence[str] = "",
-    header: bool = True,
+    header: bool | None = None,
     comment: str | None = None,
     encoding: str = "utf-8",
     skip_rows: int = 0,
@@ -72,8 +73,9 @@ def read_csv(
     thousands: str | None = None,
     trim_spaces: bool | None = None,
     ignore_errors: bool = False,
-    default_float_type: DTypeLike = np.float32,
-    num_rows_for_inference: int | None = 100,
+    missing_as_zero: bool = False,
+    default_float_type: DTypeLike = float,
+    num_rows_for_inference: int | None = ROWS_FOR_INFERENCE,
     num_parallel_parser_calls: int = 1,
     max_record_bytes: int = MAX_RECORD_BYTES,
     **options: Unpack[KeyedOptions],
@@ -82,7 +84,7 @@ def read_csv(
 
     Names come from the header and types from the first rows, which are read when this is called. If
     the paths are known only as the pipeline runs, each file is typed by its own rows, and files
-    that disagree are an error.
+    that disagree are an error. A missing cell is NaN among floats, and otherwise `None`.
 
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
@@ -91,10 +93,12 @@ def read_csv(
         column_defaults: A list for the columns that are read, or a dict for some. Each entry sets
             its column's type: it is the value for empty cells, or a dtype if there may be none.
         field_delim: What separates the cells. By default it is the comma, or the semicolon, tab or
-            bar that the first rows plainly use.
+            bar that the first rows plainly use. A `.tsv` has tabs.
         use_quote_delim: Whether double quotes enclose a cell. With `False` they are ordinary text.
-        na_value: A marker, such as `"NA"`, or a list of them, that counts as an empty cell.
-        header: Whether each file starts with the names. `False` needs `column_names`.
+        na_value: A marker, or a list of them, that counts as an empty cell. Among numbers, `NA`,
+            `null`, dashes and a spreadsheet's errors do so without it.
+        header: Whether each file starts with the names. `False` needs `column_names`. By default it
+            does, but names that look like data are refused.
         comment: Lines that start with this are skipped.
         encoding: That of the files.
         skip_rows: How many lines to skip at the start of each file. A plain title above the header
@@ -104,6 +108,7 @@ def read_csv(
         trim_spaces: Whether to remove the spaces around cells. By default it does so if the first
             row has a space after every delimiter.
         ignore_errors: Skip and count the rows that do not fit.
+        missing_as_zero: Give 0 or `""` for an empty cell, as tf.data does.
         default_float_type: The dtype of the columns that are found to hold floats.
         num_rows_for_inference: How many cells that are not empty decide a column's type, or `None`
             for all.
@@ -120,7 +125,7 @@ def read_csv(
         >>> with open("sales.csv", "w") as file:
         ...     print("city,units", "Oslo,3", "Lima,", sep="\n", file=file)
         >>> list(ad.read_csv("sales.csv").batch(2))
-        [{'city': array(['Oslo', 'Lima'], dtype=object), 'units': array([3, 0])}]
+        [{'city': array(['Oslo', 'Lima'], dtype=object), 'units': array([3, None], dtype=object)}]
     """
     check_tunable("num_parallel_parser_calls", num_parallel_parser_calls)
     tuned = num_parallel_parser_calls == AUTOTUNE
@@ -129,13 +134,14 @@ def read_csv(
         "," if field_delim is None else field_delim,
         use_quote_delim,
         na_value,
-        header,
+        True if header is None else header,
         comment,
         encoding,
         skip_rows,
         decimal,
         thousands,
         trim_spaces,
+        markers=not missing_as_zero,
     )
 
     typing = CsvPerFile(
@@ -144,17 +150,18 @@ def read_csv(
         ignore_errors,
         column_names,
         column_defaults,
-        np.dtype(default_float_type),
+        float if default_float_type is float else np.dtype(default_float_type),
         num_rows_for_inference,
         max_record_bytes,
         threads,
         delimiter_given=field_delim is not None,
+        header_given=header is not None,
     )
     reading = Reading("read_csv", files, **options)
     if not (known := reading.known_files()):
         return reading.using(typing)
     codec = typing.codec_for(*known)
-    types = {c.name: object if c.type in ("str", "bytes") else c.type for c in codec.schema.columns}
+    types = {c.name: object if c.nullable else c.dtype for c in codec.schema.columns}
     return reading.using(codec, {name: TensorSpec((), dtype) for name, dtype in types.items()})
 
 

@@ -31,7 +31,7 @@ def make_csv_dataset(
     field_delim: str | None = None,
     use_quote_delim: bool = True,
     na_value: str | Sequence[str] = "",
-    header: bool = True,
+    header: bool | None = None,
     *,
     comment: str | None = None,
     encoding: str = "utf-8",
@@ -46,12 +46,14 @@ def make_csv_dataset(
     num_parallel_parser_calls: int = AUTOTUNE,
     sloppy: bool = False,
     default_float_type: DTypeLike = np.float32,
-    num_rows_for_inference: int | None = 100,
+    num_rows_for_inference: int | None = 50_000,
     **options: Unpack[_CsvOptions],
 ) -> Dataset[Any]:
     r"""Shuffled batches from CSV files, each a dict of columns.
 
-    Names come from the header and types from the first rows, as in `read_csv`.
+    Names come from the header and types from the first rows, as in `read_csv`. As in tf.data,
+    floats are float32 and an empty cell is 0 or `""`. A column of floats is float64 if float32
+    would round a whole number in it.
 
     Args:
         file_pattern: A path, a folder, a pattern, a URL or a list of those.
@@ -102,6 +104,7 @@ def make_csv_dataset(
         num_parallel_parser_calls=num_parallel_parser_calls,
         num_parallel_reads=num_parallel_reads,
         deterministic=not sloppy,
+        missing_as_zero=True,
         with_keys=False,
         **options,
     )

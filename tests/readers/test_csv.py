@@ -1,17 +1,24 @@
 """CSV files as people save them, through `read_csv`."""
 
+import json
+from decimal import Decimal
+from functools import partial
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import aiodata as ad
 from aiodata.queues import Coordinator, FIFOQueue
-from tests.kit import read
+from tests.fixtures.format_2 import tables
+from tests.kit import read, read_with_states
 from tests.readers.files import read_across_resumes
 
+SAVED_STATES = json.loads(tables.SAVED.read_text())
 LINES = ["id,zip,note", '9007199254740993,007,"two\nlines"', ',012,"a ""b"", c"', "3,120,é"]
 ROWS = [
     {"id": 9007199254740993, "zip": "007", "note": "two\nlines"},
-    {"id": 0, "zip": "012", "note": 'a "b", c'},
+    {"id": None, "zip": "012", "note": 'a "b", c'},
     {"id": 3, "zip": "120", "note": "é"},
 ]
 SPELLINGS = {
@@ -72,28 +79,80 @@ async def test_semicolons_and_a_title_are_found_across_resumes(write, known):
     assert await read_across_resumes(lambda: dataset) == [{"a": 1, "é": 2.5}, {"a": 3, "é": 4.5}]
 
 
-async def test_a_marker_among_numbers_is_refused(write):
-    path = write("a,b\n1,x\nNA,y\n")
-    with pytest.raises(ad.InvalidArgumentError, match="na_value='NA'"):
+@pytest.mark.parametrize("cell", ["", " ", "NA", "n/a", "NULL", "-", "\u2014", "#DIV/0!", "\\N"])
+@pytest.mark.parametrize("rows_for_inference", [1, None])
+async def test_a_missing_cell_is_missing(write, cell, rows_for_inference):
+    path = write(f"n,x,s,k\n{2**53 + 1},0.1,a,0\n{cell},{cell},{cell},1\n3,4,,2\n")
+    dataset = ad.read_csv(path, num_rows_for_inference=rows_for_inference)
+    first, last = await dataset.batch(2).to_list()
+    assert first["n"].tolist() == [2**53 + 1, None] and last["n"].dtype == np.int64
+    assert repr(first["x"].tolist()) == "[0.1, nan]"
+    assert [*first["s"], *last["s"]] == ["a", cell or None, None]
+
+
+async def test_missing_cells_become_nulls_in_parquet(write, tmp_path):
+    rows = ad.read_csv(write("n,x,s\n1,nan,a\nNA,,\n"))
+    [path] = await rows.write(ad.FileSink(tmp_path / "out", "parquet"))
+    assert [column.is_null().to_pylist() for column in pq.read_table(path)] == [[False, True]] * 3
+
+
+async def test_zeros_are_asked_for_by_name_and_stand_for_no_marker(write):
+    path = write("a,b\n1,\nNA,y\n")
+    with pytest.raises(ad.InvalidArgumentError, match=r"row 2, column 'a'.*na_value='NA'"):
+        ad.read_csv(path, missing_as_zero=True)
+    rows = await read(ad.read_csv(path, missing_as_zero=True, na_value="NA"))
+    assert rows == [{"a": 1, "b": ""}, {"a": 0, "b": "y"}]
+
+
+async def test_a_late_fraction_makes_floats(write):
+    dataset = ad.read_csv(write("x\n" + "40\n" * 45_000 + "46.5\n"))
+    assert await read(dataset.skip(45_000)) == [{"x": 46.5}]
+
+
+@pytest.mark.parametrize(("floats", "whole"), [(np.float32, 2**24 + 1), (np.float64, 2**53 + 1)])
+@pytest.mark.parametrize("ending", ["", ".0"])
+async def test_no_whole_number_is_rounded(write, floats, whole, ending):
+    path = write(f"x\n0.5\n{whole - 1}\n{whole}{ending}\n")
+    reading = partial(ad.read_csv, path, default_float_type=floats)
+    assert Decimal((await read(reading()))[-1]["x"]) == whole
+    for options in ({"num_rows_for_inference": 1}, {"column_defaults": [0.0]}):
+        with pytest.raises(ad.InvalidArgumentError, match=r"row 3.*would round"):
+            await read(reading(**options))
+    assert (await read(reading(column_defaults=[floats])))[-1]["x"] == whole - 1
+
+
+async def test_a_stray_word_is_refused_or_skipped_and_never_turns_numbers_into_text(write):
+    path = write("n,x\n" + "1,2\n" * 200 + "Total,400\n")
+    with pytest.raises(ad.InvalidArgumentError, match=r"row 201, column 'n': 'Total'"):
         ad.read_csv(path)
-    assert [row["a"] for row in await read(ad.read_csv(path, na_value="NA"))] == [1, 0]
+    assert await read(ad.read_csv(path, ignore_errors=True)) == [{"n": 1, "x": 2}] * 200
 
 
-async def test_whole_floats_that_float32_would_round_are_float64(write):
-    dataset = ad.read_csv(write("small,large\n2.0,16777217.0\n"))
-    assert dataset.element_spec == {
-        "small": ad.TensorSpec((), np.float32),
-        "large": ad.TensorSpec((), np.float64),
-    }
-    assert await read(dataset) == [{"small": 2, "large": 16777217}]
+@pytest.mark.parametrize("header", ["a,b", "a,b,"])
+async def test_a_late_cell_after_the_last_delimiter_is_not_dropped(write, header):
+    path = write(f"{header}\n" + "1,2,\n" * 200 + "1,2,5\n")
+    with pytest.raises(ad.InvalidArgumentError, match=r"row 201: '5'.*column_names"):
+        await read(ad.read_csv(path))
+    rows = await read(ad.read_csv(path, column_names=["a", "b", "c"]))
+    assert rows[-1] == {"a": 1, "b": 2, "c": 5}
+
+
+@pytest.mark.parametrize("name", SAVED_STATES)
+async def test_an_older_state_goes_on_from_its_row(tmp_path, name):
+    saved = SAVED_STATES[name]
+    pipelines = tables.every_pipeline(tmp_path, column_defaults={"units": ""})
+    dataset = pipelines[name.partition(",")[0]]
+    rest, later = await read_with_states(dataset, saved["state"])
+    assert rest == saved["rest"]
+    assert await read(dataset, later[1]) == rest[1:]
 
 
 async def test_shuffled_and_repeated_files_share_one_schema(write, tmp_path):
     write("a,b\n1,x\n", "0.csv"), write("a,b\n0.5,7\n", "1.csv")
     dataset = ad.read_csv(ad.Dataset.list_files(tmp_path / "*.csv").repeat(3))
-    assert dataset.element_spec["a"].dtype == np.float32
+    assert dataset.element_spec["a"].dtype == np.float64
     rows = await dataset.to_list()
-    assert {(type(row["a"]), row["b"]) for row in rows} == {(np.float32, "x"), (np.float32, "7")}
+    assert {(type(row["a"]), row["b"]) for row in rows} == {(np.float64, "x"), (np.float64, "7")}
 
 
 async def test_paths_in_memory_share_one_schema(write):
@@ -101,7 +160,7 @@ async def test_paths_in_memory_share_one_schema(write):
     paths.append(write("a,b\n3,9\n", "2.csv"))
     for files in (ad.Dataset.from_iterable(paths), ad.Dataset.from_tensor_slices(paths)):
         [batch] = await ad.read_csv(files).batch(4).to_list()
-        assert batch["a"].dtype == np.float32
+        assert batch["a"].dtype == np.float64
         assert batch["b"].tolist() == ["x", "007", "8", "9"]
 
 
@@ -113,7 +172,7 @@ async def test_paths_known_only_when_running_must_agree(write):
         return ad.read_csv(ad.Dataset.from_iterable(indices).map(paths.__getitem__), **options)
 
     assert await read_across_resumes(lambda: reading(0, 1, 2)) == [{"a": 1}, {"a": 2}]
-    with pytest.raises(ad.InvalidArgumentError, match=r"3\.csv: column 'a' is float32, but in"):
+    with pytest.raises(ad.InvalidArgumentError, match=r"3\.csv: column 'a' is float64, but in"):
         await read(reading(0, 3))
     with pytest.raises(ad.InvalidArgumentError, match=r"4\.csv has the columns \['b'\]"):
         await read(reading(0, 4))

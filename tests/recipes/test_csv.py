@@ -152,9 +152,9 @@ async def test_builds_no_rows(write, monkeypatch):
 
 
 def test_the_shuffle_buffer_is_emptied_a_batch_at_a_time(tmp_path, monkeypatch):
-    taken, rows = [], shuffle._Buffer.rows
+    taken, rows = [], shuffle._Buffer.places
     monkeypatch.setattr(
-        shuffle._Buffer, "rows", lambda self, slots: taken.append(len(slots)) or rows(self, slots)
+        shuffle._Buffer, "places", lambda self, slots: taken.append(len(slots)) or rows(self, slots)
     )
     (tmp_path / "a.csv").write_text("a\n" + "1\n" * 3000)
     assert len(list(make_csv_dataset(tmp_path / "a.csv", 1000, num_epochs=1))) == 3

@@ -8,10 +8,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aiodata._core.plan.chunk import State
-from aiodata._core.plan.fingerprint import Entry
+from aiodata._core.plan.fingerprint import Entry, fingerprint
 from aiodata._core.plan.node import Node, seeds_to_draw
 from aiodata._core.resume import format_1
 from aiodata._core.resume.changes import adapted, check_same
+from aiodata._core.resume.csv_types import with_present_types
 from aiodata._core.resume.state import Inexact, to_json
 from aiodata.errors import StateError
 
@@ -58,10 +59,14 @@ def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
     """Raise `StateError` unless `pack` made this state, for this plan but for what is allowed."""
     state = checked(state)
     if state["format"] == 1:
-        check_same(state["plan"], format_1.fingerprint(plan))
+        present = format_1.fingerprint(plan)
+        check_same(with_present_types(state["plan"], present), present)
         position = format_1.upgrade(state["position"])
     else:
-        position = adapted(state["plan"], state["position"], plan, allow)
+        saved = state["plan"]
+        if state["format"] == 2:
+            saved = with_present_types(saved, fingerprint(plan))
+        position = adapted(saved, state["position"], plan, allow)
     if [type(seed) for seed in state["seeds"]] != [int] * len(seeds_to_draw(plan)):
         raise StateError("the state is damaged: its seeds are not those of this pipeline")
     position = position if state["exact"] else Inexact(position)

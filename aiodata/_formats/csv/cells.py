@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiodata._checks import import_extra
 from aiodata._formats.csv.dialect import Dialect
@@ -69,6 +70,26 @@ def why_not_split(rows: Rows, index: int, dialect: Dialect, width: int) -> str:
     return f"{cause}; {advice}"
 
 
+def is_among(text: Any, marks: frozenset[str]) -> NDArray[np.bool_]:
+    return np.array(pyarrow("pyarrow.compute").is_in(text, _as_array(marks)))
+
+
+@cache
+def _as_array(marks: frozenset[str]) -> Any:
+    return pyarrow().array(list(marks))
+
+
+def may_have_leading_zero(text: Any) -> bool:
+    """Whether an array has a cell that starts like 007 or 0x10."""
+    offsets = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+    characters = np.frombuffer(text.buffers()[2], np.uint8)
+    if len(characters) < 2:
+        return False
+    zero_first = characters.take(offsets[:-1], mode="clip") == ord("0")
+    seconds = offsets[:-1][zero_first & (np.diff(offsets) > 1)] + 1
+    return bool((characters[seconds] != ord(".")).any())
+
+
 def _decoding_error(row: bytes) -> UnicodeDecodeError | None:
     try:
         row.decode()
@@ -107,7 +128,7 @@ def read_table(rows: Rows, dialect: Dialect, width: int, types: Mapping[int, Any
         csv.ConvertOptions(
             include_columns=list(map(str, types)),
             column_types={str(index): kind for index, kind in types.items()},
-            null_values=list(dialect.missing),
+            null_values=list(dialect.missing_in("f")),
             check_utf8=False,
         ),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ from aiodata._formats.csv.header import check_header, header_of
 from aiodata._formats.csv.quotes import Indices
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.schema import MAX_RECORD_BYTES, Schema, infer_schema
-from aiodata._formats.csv.values import convert, convert_clean, parse_cell
+from aiodata._formats.csv.values import parse_cell, parse_rows
 from aiodata._formats.format import Block, Format, Place
 from aiodata._io.ahead import map_ahead
 from aiodata._io.file import File
 from aiodata._io.text import excerpt, is_utf8
-from aiodata.errors import InvalidArgumentError
+from aiodata.errors import InvalidArgumentError, StateError
 
 _BLOCK_BYTES = 4 << 20  # A block takes dozens of numpy's calls, and each may wait for the GIL.
 
@@ -30,13 +30,14 @@ _BLOCK_BYTES = 4 << 20  # A block takes dozens of numpy's calls, and each may wa
 class Csv(Format):
     """Messages count rows from 1, without the header, blank lines and comments."""
 
-    free = ("max_record_bytes", "block_bytes", "parse_threads")
+    free = ("max_record_bytes", "block_bytes", "parse_threads", "former")
 
     schema: Schema
     ignore_errors: bool = False
     max_record_bytes: int = MAX_RECORD_BYTES
     block_bytes: int = _BLOCK_BYTES
     parse_threads: int = 1  # Above 1, they last as long as a `read`.
+    former: bool = False  # Whether `ignore_errors` skips what it did in format 2.
 
     def __post_init__(self) -> None:
         check_integer("parse_threads", self.parse_threads, minimum=1)
@@ -84,16 +85,17 @@ class Csv(Format):
 
     def _parse(self, rows: Rows) -> tuple[Rows, dict[str, NDArray[Any]], Indices]:
         """Give the rows, the columns of the good ones, and which those are."""
-        schema = self.schema
-        converted, split = convert_clean(rows, schema), np.arange(len(rows))
-        if converted is None:
-            wanted = [column.index for column in schema.columns]
-            texts, split = split_cells(rows, schema.dialect, schema.width, wanted)
-            converted = convert(texts, schema)
-        values, bad = converted
-        if bad.any():
-            values = [array[~bad] for array in values]
-        return rows, dict(zip(schema.names, values, strict=True)), split[~bad]
+        if not (self.former and self.ignore_errors):
+            return rows, *parse_rows(rows, self.schema)
+        dialect = replace(self.schema.dialect, markers=False)
+        schema = replace(self.schema, dialect=dialect, columns=self.schema.former, spare=())
+        _, kept = parse_rows(rows, schema)
+        columns, good = parse_rows(rows[kept], replace(self.schema, spare=()))
+        if len(lost := np.delete(kept, good)):
+            raise StateError(
+                f"the state counts a row that no longer fits{self._explain(rows[lost], '')}"
+            )
+        return rows, columns, kept
 
     def _explain(self, rows: Rows, path: str) -> str:
         """Say what is wrong with the first of the rows."""
@@ -101,6 +103,10 @@ class Csv(Format):
         skipping = "; to skip such rows, pass ignore_errors=True"
         if len(split_cells(rows[:1], dialect, width, [0]).rows):
             cells = first_row(rows, dialect, path)
+            if spare := next(filter(str.strip, map(cells.__getitem__, self.schema.spare)), None):
+                return (
+                    f": {excerpt(spare)} is in a column with no name: pass column_names{skipping}"
+                )
             for column in self.schema.columns:
                 try:
                     parse_cell(cells[column.index], column, dialect)
@@ -117,7 +123,15 @@ class CsvPerFile(Format):
     Reading them all with the first one's types would let a shuffle or a restore change the types.
     """
 
-    free = ("max_record_bytes", "parse_threads", "block_bytes", "delimiter_given", "_first")
+    free = (
+        "max_record_bytes",
+        "parse_threads",
+        "block_bytes",
+        "delimiter_given",
+        "header_given",
+        "former",
+        "_first",
+    )
 
     dialect: Dialect
     columns: Sequence[str | int] | None
@@ -129,6 +143,8 @@ class CsvPerFile(Format):
     max_record_bytes: int
     parse_threads: int
     delimiter_given: bool  # If not, a file that the dialect's does not fit may show its own.
+    header_given: bool  # If not, a header of numbers is refused.
+    former: bool = False
     block_bytes: int = _BLOCK_BYTES
     _first: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
 
@@ -143,6 +159,8 @@ class CsvPerFile(Format):
             num_rows_for_inference=self.num_rows_for_inference,
             max_record_bytes=self.max_record_bytes,
             delimiter_given=self.delimiter_given,
+            header_given=self.header_given,
+            ignore_errors=self.ignore_errors,
         )
         return Csv(
             schema,
@@ -150,6 +168,7 @@ class CsvPerFile(Format):
             self.max_record_bytes,
             self.block_bytes,
             parse_threads=self.parse_threads,
+            former=self.former,
         )
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
@@ -179,6 +198,6 @@ def _remedy(column: Column) -> str:
         return "change its entry in column_defaults, or pass na_value if it marks a missing value"
     return (
         f"the type came from the first rows, so pass column_defaults={{{column.name!r}: ''}} for "
-        "text or np.float64(0) for floats, a larger num_rows_for_inference, "
+        "text or np.nan for floats, a larger num_rows_for_inference, "
         "or na_value if it marks a missing value"
     )

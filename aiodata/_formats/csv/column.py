@@ -3,7 +3,8 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from decimal import Decimal
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from aiodata.errors import InvalidArgumentError
 
 INTEGER = re.compile(r"[-+]?[0-9]+")
 FLOAT = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.I)
+WHOLE = re.compile(r"[-+]?[0-9]+(\.0*)?")
 LEADING_ZERO = re.compile(r"0[0-9]")
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _TEXT_TYPES = {"U": "str", "T": "str", "O": "str", "S": "bytes"}
@@ -21,12 +23,16 @@ _TEXT_TYPES = {"U": "str", "T": "str", "O": "str", "S": "bytes"}
 
 @dataclass(frozen=True)
 class Column:
+    free = ("nullable", "rounds")
+
     name: str
     index: int  # in the file
     type: str  # "str", "bytes", or the name of a numpy dtype
-    default: Any  # None if the column is required
+    default: Any  # None: a missing cell stays missing if `inferred`, and else is an error
     inferred: bool = False  # Then a cell that the type would alter is refused.
-    whole: bool = False  # Floats that all were whole numbers, and so may be ids.
+    whole: bool = False  # Floats that may not grow past the exact ones. See `format_2.py`.
+    nullable: bool = False  # Integers of which some are known to be missing, and so are objects.
+    rounds: bool = False  # Floats whose width the user has named, which may round a whole number.
 
     @classmethod
     def declared(cls, name: str, index: int, default: Any, float_type: DTypeLike) -> "Column":
@@ -34,6 +40,7 @@ class Column:
         problem = (
             f"the default of column {name!r} must be a number, text or a dtype, not {default!r}"
         )
+        rounds = True
         if isinstance(default, type | np.dtype):
             dtype, value = np.dtype(default), None
         else:
@@ -43,10 +50,10 @@ class Column:
             require(dtype.kind != "O" or not array.size or isinstance(value, str), problem)
             first = default[0] if isinstance(default, list | tuple) and default else default
             if type(first) is float:
-                dtype = np.dtype(float_type)
+                dtype, rounds = np.dtype(float_type), False
         if dtype.kind not in "biufUTOS":
             raise InvalidArgumentError(problem)
-        return cls(name, index, _TEXT_TYPES.get(dtype.kind, dtype.name), value)
+        return cls(name, index, _TEXT_TYPES.get(dtype.kind, dtype.name), value, rounds=rounds)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -54,9 +61,10 @@ class Column:
 
     @cached_property
     def largest(self) -> float:
-        """The greatest magnitude that a float column takes."""
-        info = np.finfo(self.dtype)
-        return 2.0 ** (info.nmant + 1) - 1 if self.whole else float(info.max)
+        """The greatest magnitude that a column of numbers takes."""
+        if self.dtype.kind != "f":
+            return self._range.max
+        return exact_up_to(self.dtype) - 1 if self.whole else float(np.finfo(self.dtype).max)
 
     def parse(self, cell: str) -> Any:
         """Convert a cell that is not missing, or raise a `ValueError` saying what it "is"."""
@@ -79,8 +87,23 @@ class Column:
             fits = self._range.min <= value <= self._range.max
         if not fits:
             raise ValueError(f"is too large for {self.type}")
+        if self.dtype.kind == "f" and not self.rounds and is_rounded(cell, self.dtype):
+            raise ValueError(f"is a whole number that {self.type} would round")
         return value
 
     @cached_property
     def _range(self) -> "np.iinfo[Any]":
         return np.iinfo(self.dtype)
+
+
+@cache
+def exact_up_to(float_type: Any) -> float:
+    """This type holds every whole number up to this one."""
+    return float(2 ** (np.finfo(float_type).nmant + 1))
+
+
+def is_rounded(cell: str, float_type: Any) -> bool:
+    """Whether the cell is written as a whole number, and this type does not hold it."""
+    if abs(value := float(cell)) < exact_up_to(float_type) or not WHOLE.fullmatch(cell):
+        return False
+    return Decimal(cell) != Decimal(float(np.dtype(float_type).type(value)))

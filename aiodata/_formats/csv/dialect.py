@@ -5,11 +5,32 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from aiodata._checks import check_choice, check_integer, require
+from aiodata._formats.csv.column import FLOAT
 from aiodata._io.text import check_encoding
+
+_WORDS = "NA N/A n.a. #N/A #NA <NA> null none nil \\N ? . - -- --- \u2013 \u2014".split()  # noqa: SIM905
+_SPREADSHEET_ERRORS = [
+    "#DIV/0!",
+    "#VALUE!",
+    "#REF!",
+    "#NAME?",
+    "#NUM!",
+    "#NULL!",
+    "#SPILL!",
+    "#CALC!",
+    "#ERROR!",
+]
+# What stands for a missing value among numbers. In text, `NA` may be Namibia.
+MARKERS = frozenset(
+    [*_SPREADSHEET_ERRORS, *(case(w) for w in _WORDS for case in (str.lower, str.upper, str.title))]
+)
+NANS = frozenset(["nan", "NaN", "NAN"])  # and among integers
 
 
 @dataclass(frozen=True)
 class Dialect:
+    free = ("markers",)
+
     field_delim: str = ","
     use_quote_delim: bool = True
     na_value: str | Sequence[str] = ""  # An empty cell is missing whatever this says.
@@ -20,6 +41,7 @@ class Dialect:
     decimal: str = "."
     thousands: str | None = None
     trim_spaces: bool | None = None  # None: if the first row has a space after every delimiter.
+    markers: bool = True  # Whether `MARKERS` are missing. If not, a missing cell is a zero.
 
     def __post_init__(self) -> None:
         check_delimiter(self.field_delim)
@@ -50,6 +72,24 @@ class Dialect:
         return frozenset(
             ["", *([self.na_value] if isinstance(self.na_value, str) else self.na_value)]
         )
+
+    @cached_property
+    def has_numeric_na(self) -> bool:
+        return any(FLOAT.fullmatch(mark) for mark in self.missing)
+
+    def missing_in(self, kind: str) -> frozenset[str]:
+        """The cells that are missing in a column whose dtype is of this kind."""
+        if kind == "O" or not self.markers:
+            return self.missing
+        return self._missing_floats if kind == "f" else self._missing_integers
+
+    @cached_property
+    def _missing_floats(self) -> frozenset[str]:
+        return self.missing | MARKERS
+
+    @cached_property
+    def _missing_integers(self) -> frozenset[str]:
+        return self.missing | MARKERS | NANS
 
     @cached_property
     def number_edits(self) -> list[tuple[str, str]]:

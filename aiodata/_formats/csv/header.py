@@ -1,6 +1,5 @@
 """The first row of a CSV file: its names, and the signs that it is not what it was taken for."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -29,9 +28,14 @@ def check_header(found: Sequence[str], width: int, header: Sequence[str] | None,
             f"{path}: the header differs from the first file's: column {index} is {name!r}, "
             f"not {expected!r}; read files with other columns, delimiters or titles separately"
         )
+    check_names(found, width - (len(found) < width), width, path)
+
+
+def check_names(found: Sequence[str], named: int, width: int, path: str) -> None:
+    """The header may end in a delimiter too, if the rows do."""
     require(
-        len(found) == width,
-        f"{path}: column_names has {width} names, but the header has {len(found)} cells, the first "
+        len(found) == named or (len(found) == width and not found[-1]),
+        f"{path}: column_names has {named} names, but the header has {len(found)} cells, the first "
         f"being {excerpt(found[0])}: check field_delim, and {_TITLE_ADVICE}",
     )
 
@@ -55,6 +59,45 @@ def check_shape(rows: Rows, dialect: Dialect, width: int, path: str) -> None:
         index = min(set(range(len(body))) - fitting)
         cause = why_not_split(body, index, dialect, width)
         raise InvalidArgumentError(f"{path}, row {index + 1}: {cause}")
+
+
+def row_width(rows: Rows, dialect: Dialect, named: int) -> int:
+    """The cells in a row: one more than are `named`, if all the rows end in a delimiter."""
+    body = rows[1:] if dialect.header else rows
+    if not has_one_more_cell(body, dialect, named):
+        return named
+    [last] = split_cells(body, _trimming(dialect), named + 1, [named]).columns
+    return named + (len(last) > 0 and not any(last.to_pylist()))
+
+
+def has_one_more_cell(body: Rows, dialect: Dialect, named: int) -> bool:
+    """A few rows may be damaged. Reading reports those."""
+    return len(body) > 0 and bool((body.count(dialect.field_delim) == named).mean() >= 0.9)
+
+
+def has_row_names(rows: Rows, dialect: Dialect, named: int) -> bool:
+    """Whether each row starts with a name that the header has no cell for, as R writes tables.
+
+    The other reading is a title above a header, whose cells are words even above numbers.
+    """
+    body = rows[1:]
+    if not dialect.header or not has_one_more_cell(body, dialect, named):
+        return False
+    cells = split_cells(body, _trimming(dialect), named + 1, range(named + 1)).columns
+    columns = [column.to_pylist() for column in cells]
+    if len(set(columns[0])) < max(1, len(columns[0])) or "" in columns[0]:
+        return False
+    is_quoted = rows.row(0)[:1] == body.row(0)[:1] == b'"'
+    has_number = any(FLOAT.fullmatch(dialect.plain_number(column[0])) for column in columns)
+    return (named > 1 or is_quoted) and (has_number or not any(map(_has_numbers, columns)))
+
+
+def _has_numbers(column: list[str]) -> bool:
+    return any(map(FLOAT.fullmatch, column))
+
+
+def _trimming(dialect: Dialect) -> Dialect:
+    return replace(dialect, trim_spaces=dialect.field_delim != " ")
 
 
 def check_delimiter_used(rows: Rows, dialect: Dialect, path: str) -> None:
@@ -93,13 +136,13 @@ def check_one_delimiter(rows: Rows, dialect: Dialect, width: int, path: str) -> 
         )
 
 
-def names_from(rows: Rows, dialect: Dialect, path: str) -> dict[int, str]:
+def names_from(
+    rows: Rows, dialect: Dialect, header: Sequence[str], width: int, path: str
+) -> dict[int, str]:
     """Name the columns by their index, leaving out the empty ones that trailing delimiters make."""
-    header = header_of(rows, dialect, path)
     names = {index: name for index, name in enumerate(header) if name}
     unnamed = [index for index, name in enumerate(header) if not name]
-    trimmed = replace(dialect, trim_spaces=dialect.field_delim != " ")
-    columns = split_cells(rows[1:], trimmed, len(header), unnamed).columns if unnamed else []
+    columns = split_cells(rows[1:], _trimming(dialect), width, unnamed).columns if unnamed else []
     for index, column in zip(unnamed, columns, strict=True):
         if any(column.to_pylist()):
             require(
@@ -108,9 +151,15 @@ def names_from(rows: Rows, dialect: Dialect, path: str) -> dict[int, str]:
                 "otherwise pass column_names",
             )
             names[0] = "Unnamed: 0"  # pandas writes its index so, and reads it by this name.
+    return dict(sorted(names.items()))
+
+
+def check_is_header(header: Sequence[str], path: str) -> None:
+    """Refuse a first row that looks like data. pandas names columns 0, 1, 2 and so on."""
     numbers = [name for name in header if FLOAT.fullmatch(name) and name[-1].isdigit()]
     counts_up = numbers == [str(index) for index in range(len(numbers))]
     if not counts_up and (len(numbers) == len(header) or any("." in name for name in numbers)):
-        advice = "if the file has no header, pass header=False and column_names"
-        warnings.warn(f"{path}: a column is named {numbers[0]!r}: {advice}", stacklevel=2)
-    return dict(sorted(names.items()))
+        raise InvalidArgumentError(
+            f"{path}: a column is named {numbers[0]!r}: if that is so, pass header=True; "
+            "if the file has no header, pass header=False and column_names"
+        )

@@ -66,7 +66,7 @@ def sniff(
 
 
 def declared_dialect(file: File, cutter: RowCutter, delimiter: str) -> Dialect:
-    """The dialect of a file that names its delimiter in a `sep=` line."""
+    """The dialect of a file that is known to have this delimiter."""
     dialect = replace(cutter.dialect, field_delim=delimiter)
     rows = _split(cutter.first_lines(file, _SAMPLE_LINES), delimiter, dialect)
     return _with_decimal_mark(rows, dialect)
@@ -88,7 +88,10 @@ def _split(lines: Sequence[str], delimiter: str, dialect: Dialect) -> list[_Row]
 
 def _is_table(rows: list[_Row], titles: int, width: int) -> bool:
     header, *body = rows[titles:]
-    fitting = [row for row in body if len(row.cells) == len(header.cells)]
+    size = len(header.cells)
+    if all(row.cells[size:] == [""] for row in body):  # each ends in a delimiter
+        body = [row._replace(cells=row.cells[:size]) for row in body]
+    fitting = [row for row in body if len(row.cells) == size]
     # A few may be damaged, or cut off by the end of the sample. Reading reports the former.
     if len(header.filled) < 2 or len(fitting) < 0.75 * len(body):
         return False
@@ -96,7 +99,7 @@ def _is_table(rows: list[_Row], titles: int, width: int) -> bool:
         # "Sales;;" and "Month;May;" are titles, as a spreadsheet saves them.
         unnamed = [index for index, name in enumerate(header.cells) if index and not name]
         named = not any(row.cells[index] for row in fitting for index in unnamed)
-        return len(header.cells) == width if width else named
+        return (size == width or header.cells[width:] == [""]) if width else named
     return _is_below_title(rows[:titles], header, fitting)
 
 

@@ -2,25 +2,27 @@
 
 import math
 import re
-import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from aiodata._formats.csv.column import FLOAT, INTEGER, LEADING_ZERO, Column
-from aiodata._formats.csv.dialect import Dialect
+from aiodata._formats.csv.cells import is_among, may_have_leading_zero, pyarrow
+from aiodata._formats.csv.column import FLOAT, LEADING_ZERO, WHOLE, Column, exact_up_to, is_rounded
+from aiodata._formats.csv.dialect import MARKERS, NANS, Dialect
 from aiodata._io.text import excerpt
 from aiodata.errors import InvalidArgumentError
 
-_NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n", "?", "-", "--", "."}
+FIRST_CELLS = 100
+
 _PUNCTUATED = re.compile(
     r"[-+]?(\d+,\d+|\d{1,3}([.,' \xa0\u202f]\d{3})+[.,]\d+|\d{1,3}([,'\xa0\u202f]\d{3})+)"
 )
-_WHOLE = re.compile(r"[-+]?[0-9]+(\.0*)?")
 # Such as $5, 5%, (5), 5-, or with a typographic minus or a full-width point.
 _AMOUNT = re.compile(r"[-(]?[$€£¥\u2212(] ?-?[\d.,]+\)?|-?[\d.,]+\s?[-$€£¥%]|\d+\uff0e\d+")
 _WORDS_KEPT = 8
+_STRAY = 0.01  # the share of words up to which they are taken for damage in a column of numbers
 
 
 @dataclass
@@ -30,68 +32,147 @@ class Evidence:
     name: str
     index: int
     dialect: Dialect
-    cells: int = 0
+    float_type: Any
+    first: list[str] = field(default_factory=list)  # of the cells that are not empty
+    cells: int = 0  # that are neither empty nor markers
     numbers: int = 0
     integers: int = 0
-    whole: int = 0
-    largest: float = 0
+    nans: int = 0
+    has_gaps: bool = False
+    needs_float64: bool = False
+    past_float64: bool = False  # a whole number that it would round
     has_code: bool = False  # digits that no number type would keep as they are
-    has_prose: bool = False  # a word that is neither a mark for "missing" nor a punctuated number
+    has_prose: bool = False  # a word that is no punctuated number
+    marker: tuple[str, str] | None = None  # the first, and where it is
     words: dict[str, str] = field(default_factory=dict)  # a few other cells, and where they are
 
-    def add(self, cell: str, path: str, row: int) -> None:
-        if cell.strip() in self.dialect.missing:
+    def add(self, text: Any, enough: int | None, where: Callable[[int], str]) -> None:
+        """Look at an Arrow array of cells, until there have been `enough`."""
+        room = None if enough is None else enough - self.cells
+        if self._add_plain(text[:room]):
             return
-        self.cells += 1
-        number = self.dialect.plain_number(cell)
-        if not FLOAT.fullmatch(number):
-            self._add_word(cell.strip(), f"{path}, row {row}")
-            return
-        is_integer, size = bool(INTEGER.fullmatch(number)), abs(float(number))
-        self.numbers += 1
-        self.integers += is_integer
-        self.whole += bool(_WHOLE.fullmatch(number)) or math.isnan(size)
-        self.largest = max(self.largest, size if math.isfinite(size) else 0)
-        past_int64 = is_integer and (len(number) > 20 or not -(2**63) <= int(number) < 2**63)
-        self.has_code |= past_int64 or bool(LEADING_ZERO.match(number))
+        compute = pyarrow("pyarrow.compute")
+        text = compute.utf8_trim_whitespace(text)
+        places = np.flatnonzero(~is_among(text, self.dialect.missing))
+        self.first += text.take(places[: FIRST_CELLS - len(self.first)]).to_pylist()
+        if (marked := is_among(text, MARKERS)[places]).any():
+            place = int(places[marked.argmax()])
+            self.marker = self.marker or (text[place].as_py(), where(place))
+            places = places[~marked]
+        self.has_gaps |= len(places) < len(text)
+        places = places[:room]
+        self.cells += len(places)
+        text = numbers = text.take(places)
+        for old, new in self.dialect.number_edits:
+            numbers = compute.replace_substring(numbers, old, new)
+        if not self._add_numbers(numbers):
+            fits = _matches(numbers, FLOAT)
+            self._add_words(
+                text.filter(pyarrow().array(~fits)), lambda index: where(places[~fits][index])
+            )
+            self._add_numbers(numbers.filter(pyarrow().array(fits)))
 
-    def column(self, float_type: DTypeLike) -> Column:
-        text = Column(self.name, self.index, "str", "", inferred=True)
+    @property
+    def is_text(self) -> bool:
+        """Whether no more cells are needed to tell that."""
+        are_mostly_words = self.has_prose and self.numbers < 0.5 * self.cells
+        return self.has_code or (are_mostly_words and self.cells >= FIRST_CELLS)
+
+    def column(self, skips_errors: bool) -> Column:
+        """With `skips_errors`, the rows of a few stray words are left to be skipped."""
+        zeros = not self.dialect.markers
+        text = Column(self.name, self.index, "str", "" if zeros else None, inferred=True)
         if self.has_code or not self.cells:
             return text
-        if self.words:
+        odd = self.cells - self.numbers
+        if odd and not (skips_errors and odd <= _STRAY * self.cells):
             self._question_words()
             return text
-        if self.integers == self.cells:
-            return replace(text, type="int64", default=0)
-        for dtype in (float_type, np.float64):
-            floats = replace(
-                text, type=np.dtype(dtype).name, default=0.0, whole=self.whole == self.cells
-            )
-            if self.largest <= floats.largest:
-                return floats
-        return text
+        if self.marker and zeros and not skips_errors:
+            raise self._doubt(*self.marker, "stands among numbers")
+        if self.integers and self.integers + self.nans * (not zeros) == self.numbers:
+            nullable = not zeros and (self.has_gaps or self.nans > 0)
+            return replace(text, type="int64", default=0 if zeros else None, nullable=nullable)
+        if self.past_float64:
+            return text
+        dtype = np.dtype(np.float64 if self.needs_float64 else self.float_type)
+        return replace(text, type=dtype.name, default=0.0 if zeros else None)
 
-    def _add_word(self, word: str, where: str) -> None:
-        self.has_prose |= word.lower() not in _NOT_AVAILABLE and not _PUNCTUATED.fullmatch(word)
-        if len(self.words) < _WORDS_KEPT:
-            self.words.setdefault(word, where)
+    def _add_plain(self, text: Any) -> bool:
+        """The quick way, for cells that all are numbers as Python writes them."""
+        is_unusual = self.dialect.number_edits or self.dialect.has_numeric_na
+        if is_unusual or self.has_gaps or self.words or not self._add_numbers(text):
+            return False
+        self.cells += len(text)
+        self.first += text[: FIRST_CELLS - len(self.first)].to_pylist()
+        return True
+
+    def _add_numbers(self, numbers: Any) -> bool:
+        """False, with nothing added, unless all are numbers."""
+        if not len(numbers):
+            return True
+        compute = pyarrow("pyarrow.compute")
+        exact = min(exact_up_to(self.float_type), exact_up_to(float))
+        are_digits = not compute.ascii_is_decimal(numbers).false_count
+        if are_digits and compute.max(compute.binary_length(numbers)).as_py() < math.log10(exact):
+            self.integers += len(numbers)
+        else:
+            try:
+                sizes = np.abs(numbers.cast("float64").to_numpy())
+            except pyarrow().ArrowInvalid:
+                return False
+            if self.integers + self.nans == self.numbers:
+                unsigned = compute.ascii_ltrim(numbers, "+-")
+                self.integers += compute.ascii_is_decimal(unsigned).true_count
+                self.nans += int(is_among(numbers, NANS).sum())
+            if (large := sizes >= exact).any():
+                self._add_large(numbers.filter(pyarrow().array(large)), sizes[large])
+        self.numbers += len(numbers)
+        if may_have_leading_zero(numbers):
+            self.has_code |= bool(_matches(numbers, LEADING_ZERO, ".*").any())
+        return True
+
+    def _add_large(self, numbers: Any, sizes: Any) -> None:
+        whole = _matches(numbers, WHOLE)
+        too_large = np.isfinite(sizes) & (sizes > float(np.finfo(self.float_type).max))
+        self.needs_float64 |= bool(whole.any() or too_large.any())
+        for cell in numbers.filter(
+            pyarrow().array(whole & (sizes >= exact_up_to(float)))
+        ).to_pylist():
+            self.past_float64 = self.past_float64 or is_rounded(cell, float)
+            self.has_code |= "." not in cell and not (
+                len(cell) < 21 and -(2**63) <= int(cell) < 2**63
+            )
+
+    def _add_words(self, words: Any, where: Callable[[int], str]) -> None:
+        for word in words.unique():
+            self.has_prose |= not _PUNCTUATED.fullmatch(text := word.as_py())
+            if len(self.words) < _WORDS_KEPT:
+                self.words.setdefault(text, where(words.index(word).as_py()))
+            elif self.has_prose:
+                return
 
     def _question_words(self) -> None:
         """Do not let a column of numbers become text unnoticed."""
-        punctuated = next(filter(_PUNCTUATED.fullmatch, self.words), None)
-        word = punctuated or next(iter(self.words))
-        cell = f"{self.words[word]}, column {self.name!r}: {excerpt(word)}"
-        as_text = f"if the column is text, pass column_defaults={{{self.name!r}: ''}}"
-        as_missing = f"if it marks a missing value, pass na_value={word!r}"
-        if punctuated and not self.has_prose:
-            raise InvalidArgumentError(f"{cell} may be a number: pass {_marks(word)}; {as_text}")
-        if self.numbers and not self.has_prose:
-            raise InvalidArgumentError(f"{cell} stands among numbers: {as_missing}; {as_text}")
-        few_words = len(self.words) <= 2 and self.numbers >= 0.75 * self.cells
-        if few_words or all(map(_AMOUNT.fullmatch, self.words)):
-            cause = f"{cell} is no plain number, so its column is text"
-            warnings.warn(f"{cause}: {as_missing}; {as_text}", stacklevel=2)
+        word, where = next(iter(self.words.items()))
+        if not self.has_prose:
+            raise self._doubt(word, where, "may be a number", f"pass {_marks(word)}")
+        share = self.numbers / self.cells
+        are_few = share >= 1 - _STRAY or (len(self.words) <= 2 and share >= 0.75)
+        if are_few or (self.numbers and all(map(_AMOUNT.fullmatch, self.words))):
+            raise self._doubt(word, where, "stands among numbers")
+
+    def _doubt(self, word: str, where: str, cause: str, remedy: str = "") -> InvalidArgumentError:
+        remedy = remedy or f"if it marks a missing value, pass na_value={word!r}"
+        return InvalidArgumentError(
+            f"{where}, column {self.name!r}: {excerpt(word)} {cause}: {remedy}; "
+            f"if the column is text, pass column_defaults={{{self.name!r}: ''}}"
+        )
+
+
+def _matches(text: Any, pattern: re.Pattern[str], rest: str = "") -> Any:
+    matches = pyarrow("pyarrow.compute").match_substring_regex
+    return np.array(matches(text, f"^(?:{pattern.pattern}){rest}$", ignore_case=True))
 
 
 def _marks(number: str) -> str:

@@ -95,6 +95,9 @@ class ReadFile(Node):
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
         ctx.meter.idles = False
+        if ctx.scope.began_in < 3 and getattr(self.format, "former", None) is False:
+            csv: Any = self.format  # see `csv/format_2.py`
+            return replace(self, format=replace(csv, former=True)).run(ctx, state)
         start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
         retry = None if self._retries_bytes else self.retry
         return retrying(ctx, retry, partial(self._chunks, ctx), start)

@@ -41,7 +41,8 @@ ROWS = [{"id": 1, "name": 'Zoë, "Z"', "score": 0.5}, {"id": 2, "name": "Bob", "
 )
 def test_reads_like_the_clean_file(tmp_path, content, options):
     file = saved(tmp_path / "a.csv.gz", content)
-    assert read_every_way(Csv(infer_schema([file], Dialect(**options))), file) == ROWS
+    schema = infer_schema([file], Dialect(**options), column_defaults={"score": 0.0})
+    assert read_every_way(Csv(schema), file) == ROWS
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -72,8 +73,8 @@ def test_agrees_with_the_csv_module(tmp_path, seed):
         (b"007,a,1.0", "row 3, column 'n'.*leading zero"),
         (b"0x1f,a,1.0", "row 3, column 'n'"),
         (b"9223372036854775808,a,1.0", "row 3, column 'n'.*too large"),
-        (b"3,a,16777217.0", "row 3, column 'x'.*too large for float32"),
-        (b"3,a,NA", "row 3, column 'x'.*na_value"),
+        (b"3,a,9007199254740993", "row 3, column 'x'.*float64 would round"),
+        (b"3,a,gone", "row 3, column 'x'.*na_value"),
         (b"3,a", "row 3: expected 3 cells, but '3,a' has 2.*ignore_errors"),
         (b"3,a,1.0,4", "row 3: expected 3 cells"),
         (b"# note", "row 3.*comment='#'"),
@@ -144,7 +145,7 @@ def test_declared_defaults(tmp_path):
     [block] = Csv(infer_schema([file], column_defaults=defaults)).read(file, Place())
     columns = block.records.values()
     assert list(map(plain, columns)) == [[7, -1], [1.5, 2], ["x", "?"], [True, False], [b"y", b"z"]]
-    assert [column.dtype for column in columns] == [np.int32, np.float32, object, bool, object]
+    assert [column.dtype for column in columns] == [np.int32, np.float64, object, bool, object]
     assert all(column.flags.writeable for column in columns)
 
 
@@ -202,7 +203,7 @@ def test_csv_spectrum(public_data):
         as_text = infer_schema([file], column_defaults=[""] * len(expected[0]))
         assert read_every_way(Csv(as_text), file) == expected
         for row, cells in zip(read(Csv(infer_schema([file])), file), expected, strict=True):
-            assert all(str(row[name]) == (cell or "0") for name, cell in cells.items())
+            assert all(str(row[name]) == (cell or "None") for name, cell in cells.items())
 
 
 @pytest.mark.parametrize(("name", "count"), [("taxi.csv", 5000), ("penguins.csv", 334)])
@@ -216,7 +217,8 @@ def test_public_tables(public_data, name, count):
     for column in schema.columns:
         values, cells = ([row[column.name] for row in table] for table in (rows, expected))
         if column.type == "str":
-            assert values == cells
+            assert values == [cell or None for cell in cells]
         else:
-            tolerance = 1e-7 if column.type == "float32" and not column.whole else 0
-            np.testing.assert_allclose(values, [float(cell or 0) for cell in cells], tolerance)
+            np.testing.assert_array_equal(
+                np.array(values, float), [float(c or "nan") for c in cells]
+            )

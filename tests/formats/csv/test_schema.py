@@ -15,18 +15,22 @@ TABLE = "a,b,c\n1,2,3\n4,5,6\n"
 @pytest.mark.parametrize(
     ("cells", "kind", "values"),
     [
-        (["1", "", "-3"], "int64", [1, 0, -3]),
-        (["9007199254740993", ""], "int64", [9007199254740993, 0]),
-        (["1", "18446744073709551617", ""], "str", ["1", "18446744073709551617", ""]),
+        (["1", "", "-3"], "int64", [1, None, -3]),
+        (["9007199254740993", ""], "int64", [9007199254740993, None]),
+        (["1", "18446744073709551617", ""], "str", ["1", "18446744073709551617", None]),
         (["007", "12"], "str", ["007", "12"]),
-        (["0", "0.5", "1e3", "-inf"], "float32", [0, 0.5, 1000, -np.inf]),
-        (["17031081001.0", ""], "float64", [17031081001, 0]),
+        (["0", "0.5", "1e3", "-inf"], "float64", [0, 0.5, 1000, -np.inf]),
+        (["17031081001.0", "1"], "float64", [17031081001, 1]),
         (["9007199254740993.0"], "str", ["9007199254740993.0"]),
         (["1e300", "0.5"], "float64", [1e300, 0.5]),
         (["NA", "US", " x "], "str", ["NA", "US", " x "]),
         (["2020-01-02", "1.2.3"], "str", ["2020-01-02", "1.2.3"]),
-        (["", ""], "str", ["", ""]),
-        ([""] * 50_000 + ["5", "2.5"], "float32", [0] * 50_000 + [5, 2.5]),
+        (["", ""], "str", [None, None]),
+        ([""] * 60_000 + ["5", "NA"], "int64", [None] * 60_000 + [5, None]),
+        (["+1", "NaN", " 2 "], "int64", [1, None, 2]),
+        (["+1.5", ".5", "5.", "1E+2", "Infinity"], "float64", [1.5, 0.5, 5, 100, np.inf]),
+        (["$5", "7%"], "str", ["$5", "7%"]),
+        (["-", "NA"], "str", ["-", "NA"]),
     ],
 )
 def test_types(tmp_path, cells, kind, values):
@@ -43,8 +47,8 @@ def test_how_far_inference_looks(tmp_path):
         return infer_schema(files, **options).columns[0].type
 
     assert kind(num_rows_for_inference=2) == "int64"
-    assert kind(num_rows_for_inference=None) == "float32"
-    assert kind(default_float_type=np.float64) == "float64"
+    assert kind(num_rows_for_inference=None) == "float64"
+    assert kind(default_float_type=np.float32) == "float32"
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,7 @@ def test_how_far_inference_looks(tmp_path):
         (TABLE, {}, {"column_names": list("xyz")}, {"x": 1, "y": 2, "z": 3}),
         ("1,2\n", {"header": False}, {"column_names": ["x", "y"]}, {"x": 1, "y": 2}),
         (",a\n0,5\n", {}, {}, {"Unnamed: 0": 0, "a": 5}),
+        ("0.5,1\n5,6\n", {}, {"header_given": True}, {"0.5": 5, "1": 6}),
         ("0,1\n5,6\n", {}, {}, {"0": 5, "1": 6}),
         ("full name\nAda King\n", {}, {}, {"full name": "Ada King"}),
         ("a;b\n1;2\n", {}, {"column_names": ["line"]}, {"line": "1;2"}),
@@ -91,7 +96,7 @@ def test_plain_delimiters_and_titles_need_no_argument(tmp_path, delimiter, title
     ("content", "dialect", "options", "first"),
     [
         ("a;b\nx, y;2,5\n", {}, {}, {"a": "x, y", "b": 2.5}),
-        ("a;b\n1.234;0.5\n", {}, {}, {"a": np.float32(1.234), "b": 0.5}),
+        ("a;b\n1.234;0.5\n", {}, {}, {"a": 1.234, "b": 0.5}),
         ("a;b\n1.234;5\n", {"decimal": ",", "thousands": "."}, {}, {"a": 1234, "b": 5}),
         ("Report\na;b\n1.125;5\n", {"field_delim": ";"}, {}, {"a": 1.125, "b": 5}),
         ("# Source: me\na,b\nx,y\n", {}, {}, {"a": "x", "b": "y"}),
@@ -147,7 +152,7 @@ def test_delimiters_within_one_column_are_text(tmp_path, cells):
     ("content", "message"),
     [
         (TABLE.replace(",", " "), "field_delim=' '"),
-        ('"a";"b"\n1;2;3\n', "field_delim=';'"),
+        ('"a";"b"\n1;2;3;4\n', "field_delim=';'"),
         ("a;b|c\n1;2|3\n", "field_delim=';'"),
         ("a;b;price, net\n1;2;3,5\n", "field_delim=';'"),
         ("name\nKing, Ada\nHopper, Grace\n", "skip_rows"),
@@ -155,6 +160,10 @@ def test_delimiters_within_one_column_are_text(tmp_path, cells):
         ("tags\na|b\nc|d\ne|f\n", r"field_delim='\|'.*skip_rows"),
         ("Report\n1,2\n3,4\n", "skip_rows"),
         ("a,b\nrow,x,y\nother,1,2\n", "skip_rows"),
+        ("a,b\nsame,1,2\nsame,3,4\n", "skip_rows"),
+        ("a\n1\n\u22122\n(3.5)\n4-\n($5)\n", "row 2.*among numbers"),
+        ("1.5,x\n2.5,y\n", "header=True.*header=False"),
+        ("a\nkg\n1\n2\n3\n", "row 1, column 'a': 'kg'.*column_defaults"),
         ("a;b\n1;1,234\n", "decimal="),
         ("text\tlabels\nx\t8,20\n", "decimal="),
         ("a;b\n1.234;1,5\n", "decimal="),
@@ -164,7 +173,6 @@ def test_delimiters_within_one_column_are_text(tmp_path, cells):
         (TABLE.encode("utf-16-le"), "encoding="),
         ("é,b\n1,2\n".encode("cp1252"), "encoding="),
         (gzip.compress(TABLE.encode(), mtime=0), "compression='gzip'"),
-        ("a,b\n1,2\n3,NA\n", "row 2, column 'b'.*na_value='NA'"),
         ('a,b\n1,"2,5"\n', "row 1, column 'b'.*decimal="),
         ("", "no header"),
     ],
@@ -176,18 +184,36 @@ def test_file_that_needs_an_argument_names_it(tmp_path, content, message):
     assert file.path in str(raised.value)
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "names", "first"),
     [
-        ("a\n$5\n7%\n", "'\\$5' is no plain number"),
-        ("a\n1\n\u22122\n(3.5)\n4-\n($5)\n", "row 2.*no plain number"),
-        ("1.5,x\n2.5,y\n", "header=False"),
-        ("a\nkg\n1\n2\n3\n", "row 1, column 'a': 'kg'.*text"),
+        ("a,b\n1,2,\n3,4,\n", None, {"a": 1, "b": 2}),
+        ("Report\n\na,b\n1,2,\n3,4,\n", None, {"a": 1, "b": 2}),
+        ("a,b\n1,2,\n3,4,\n", ["x", "y"], {"x": 1, "y": 2}),
+        ("a,b,\n1,2,\n3,4,\n", ["x", "y"], {"x": 1, "y": 2}),
+        ("a,b\np,1,2\nq,3,4\n", None, {"Unnamed: 0": "p", "a": 1, "b": 2}),
+        ("a,b\np,1,2\nq,3,4\n", ["x", "y", "z"], {"x": "p", "y": 1, "z": 2}),
+        ('"a"\n"1","p"\n"2","q"\n', None, {"Unnamed: 0": 1, "a": "p"}),
     ],
 )
-def test_doubtful_reading_warns(tmp_path, content, message):
-    with pytest.warns(UserWarning, match=message):
-        infer_schema([saved(tmp_path / "a", content)])
+def test_rows_with_one_cell_more_than_the_header(tmp_path, delimiter, content, names, first):
+    file = saved(tmp_path / "a", content.replace(",", delimiter))
+    assert read(Csv(infer_schema([file], column_names=names)), file)[0] == first
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "A.TSV.gz"])
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("a, b\tc\nx, y\tz\n", {"a, b": "x, y", "c": "z"}),
+        ("a\nx, y\nz, w\nu, v\n", {"a": "x, y"}),
+        ("a,b\nx,y\n", {"a": "x", "b": "y"}),
+    ],
+)
+def test_a_tsv_has_tabs_unless_it_plainly_has_not(tmp_path, name, content, first):
+    file = saved(tmp_path / name, content)
+    assert read(Csv(infer_schema([file])), file)[0] == first
 
 
 @pytest.mark.parametrize(

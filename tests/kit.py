@@ -158,6 +158,8 @@ async def check_operator(
         await _check_drain(dataset, whole, ordered)
         await _check_early_close(build, count, len(whole))
         await _check_errors(build, count, whole, ordered)
+        if exact:
+            await _check_skipping(build, count, ordered)
         if exact:  # or a shard of it may overlap with the others
             await _check_shards(build, count, whole, per_shard)
         await _check_commits(build, count, whole, exact)
@@ -236,6 +238,42 @@ async def _check_errors(build, count, whole, ordered):
             assert_resumed(
                 elements[:k], states[k], await read(skipping, states[k]), elements, False
             )
+
+
+async def _check_skipping(build, count, ordered):
+    """What failed before a restore is not tried again, and no change goes by in silence."""
+    called = []
+
+    def skipping(bad, how):
+        source = numbers(count, CHUNKINGS[len(called) % 3]).map(lambda x: called.append(x) or x)
+        if how == "filter":
+            kept = source.filter(lambda x: x not in bad)
+        else:
+            kept = source.map(failing_at(*bad), on_error=lambda *_: None)
+        # The shuffle reads the operator's output again, from the very start.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*may differ between runs")
+            return build(kept).shuffle(-1, seed=0)
+
+    for how in ("on_error", "filter"):
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*may differ between runs")
+                elements, states = await read_with_states(skipping({3, 8}, how))
+        except InvalidArgumentError:  # the operator needs an input that is the same in every run
+            continue
+        k = len(elements) // 2
+        if not k or not states[k]["exact"]:
+            continue
+        for bad in ({3, 8}, {8}, {3, 5, 8}, {4, 8}):
+            rest, _, refusal = await read_until_refused(skipping(bad, how), states[k])
+            if refusal:
+                assert not rest
+                assert bad - {3, 8} if how == "on_error" else bad != {3, 8}
+            elif bad <= {3, 8} or how == "filter":
+                assert_same(rest, elements[k:], ordered)
+            else:
+                assert len(elements) - k - 2 <= len(rest) <= len(elements) - k
 
 
 async def _check_shards(build, count, whole, per_shard):

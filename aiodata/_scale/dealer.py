@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from aiodata._core.plan.chunk import LazyState, State
 from aiodata._core.plan.node import Node
 from aiodata._core.resume.cursor import Cursor
+from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Inexact, from_json, sources_in, unmarked
 from aiodata._core.runtime.context import Context
 
@@ -75,11 +76,11 @@ class Dealer:
         """A function from the workers' states to the stage's, given the claims up to now."""
         hands = [(hand.first, hand.claims, len(hand.claims)) for hand in self._hands]
         frontier = _Claim(self._read, self._cursor.state)
-        return partial(_save, hands, frontier, self._source.replay.repeatable)
+        return partial(_save, hands, frontier, self._source.replay)
 
     def _open(self, saved: State, workers: list[State]) -> None:
-        self._source = self._ctx.open(self._files, saved["input"])
-        self._cursor = Cursor(self._source, saved["input"])
+        self._source = self._ctx.open(self._files, saved["input"], rereads=True)
+        self._cursor = Cursor(self._source, self._source.start)
         self._read: int = saved["first"]
         self._hands = [_Hand(_oldest_claim(state)) for state in workers]
 
@@ -109,7 +110,7 @@ class Dealer:
 def _save(
     hands: list[tuple[int, list[_Claim], int]],
     frontier: _Claim,
-    repeatable: bool,
+    replay: Replay,
     workers: list[State],
 ) -> State:
     needed = [
@@ -118,7 +119,8 @@ def _save(
     ]
     oldest = min((claims[0] for claims in needed if claims), default=frontier)
     files = {"input": oldest.before(), "first": oldest.number}
-    if repeatable or oldest is frontier:
+    if replay.repeatable or oldest is frontier:
+        files["input"] = replay.again(files["input"], frontier.before())
         numbers = [[claim.number for claim in claims] for claims in needed]
         return {"workers": workers, "files": {**files, "read": frontier.number, "claims": numbers}}
     files |= {"read": oldest.number, "claims": []}

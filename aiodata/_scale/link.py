@@ -63,7 +63,7 @@ class Link:
         claim: Claim | None,
     ) -> None:
         self._ctx, self._workers, self._index, self._claim = ctx, workers, index, claim
-        self._arrivals = Arrivals(ctx, bookmarks)
+        self._arrivals = Arrivals(ctx, bookmarks, f"worker {index}")
 
     async def chunks(self, assignment: Assignment, max_restarts: int) -> Chunks:
         ctx, restarts = self._ctx, 0

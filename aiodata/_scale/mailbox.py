@@ -13,7 +13,8 @@ from aiodata._core.plan.traits import (
     REREADABLE,
 )
 from aiodata._core.processes import describe, encode_reply, portable
-from aiodata._core.resume.state import SourcePosition, from_json, past_the_end, to_json
+from aiodata._core.resume.state import Reread, SourcePosition, from_json, past_the_end, to_json
+from aiodata._core.resume.trail import Expected, Trail
 from aiodata._core.runtime.context import Context, Input
 from aiodata._scale.messages import Bookmark, Packet, Parcel
 from aiodata.errors import WorkerError
@@ -113,9 +114,14 @@ class Export(Node):
 
     async def _post_all(self, ctx: Context) -> None:
         """The partition that is furthest behind goes next, since the parent needs it first."""
-        opened = []
+        opened, reached = [], []
+        if (expected := self.bookmarks[0].expected) is not None:
+            trail = ctx.replay.trail = Trail(None, "")
+            path, holds = f"{trail.path}/0", lambda: not ctx.replay.diverged
+            trail.expected = tuple(Expected(path, stretch, holds) for stretch in expected)
         for plan, bookmark in zip(self.plans, self.bookmarks, strict=True):
-            source = ctx.open(plan, from_json(bookmark.position))
+            source = ctx.open(plan, from_json(bookmark.position), rereads=True)
+            reached.append(source.start)
             source.want(max(1, _MOST_PARCELS // len(self.plans)))
             opened.append((source.replay, ctx.own(skipping(source, bookmark.skip, plan))))
         turns = sorted((bookmark.places, n) for n, bookmark in enumerate(self.bookmarks))
@@ -125,9 +131,13 @@ class Export(Node):
             if (chunk := await anext(chunks, None)) is not None:
                 heapq.heappush(turns, (places + chunk.places, number))
                 failure = None if chunk.failure is None else portable(chunk.failure)
-                after, exact = to_json(chunk.end())
+                base, reached[number] = reached[number], chunk.end()
+                after, exact = to_json(reached[number])
+                again = replay.again(base, reached[number])
+                is_needed = chunk.size > 1 or expected is not None or replay.has_holes
+                stretch = again.stretch() if is_needed and type(again) is Reread else None
                 flags = exact, replay.repeatable, replay.diverged
-                await self._post(ctx, Parcel(number, chunk.items, after, *flags, failure))
+                await self._post(ctx, Parcel(number, chunk.items, after, *flags, failure, stretch))
             elif turns:
                 await self._post(ctx, Parcel(number, (), None, True, True, False, ended=True))
 
@@ -143,10 +153,13 @@ class Export(Node):
 
 async def skipping(source: Input, skip: int, plan: Node) -> Chunks:
     """The chunks of a partition, less the first `skip` elements, which were delivered before."""
+    unchecked: list[Chunk] = []
     async for chunk in source:
         skip = source.replay.to_skip(skip)
-        if not skip or skip < chunk.size:
-            yield chunk.slice(skip, chunk.size)
-        skip = max(0, skip - chunk.size)
+        if not skip or skip < chunk.length:
+            unchecked.append(chunk.slice(skip, chunk.size))
+        skip = max(0, skip - chunk.length)
+        while unchecked and not source.replay.is_catching_up:
+            yield unchecked.pop(0)
     if source.replay.to_skip(skip) and not source.drained:
         raise past_the_end(plan)

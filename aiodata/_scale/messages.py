@@ -13,6 +13,7 @@ from aiodata._core.plan.chunk import State
 from aiodata._core.plan.node import Node
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.processes import Message, decode_reply, describe, encode_plan
+from aiodata._core.resume.state import Stretch
 from aiodata._core.runtime.context import Scope
 from aiodata._core.runtime.run import RunOptions
 from aiodata._elements.columns import Items
@@ -55,6 +56,8 @@ class Bookmark(NamedTuple):
     position: State  # as JSON values
     skip: int
     places: int  # how many it has given, which decides whose turn it is
+    # What a stage downstream of the workers is reading again, or `None` if there is no such stage.
+    expected: list[Stretch] | None = None
 
 
 class Start(NamedTuple):
@@ -84,6 +87,7 @@ class Parcel(NamedTuple):
     repeatable: bool
     diverged: bool
     failure: Any = None
+    stretch: Stretch | None = None  # from the end of the parcel before, where that is needed
     ended: bool = False  # it only says that its partition has ended, before others have
 
 

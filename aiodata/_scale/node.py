@@ -96,7 +96,9 @@ class Distribute(Stage):
         self, ctx: Context, index: int, state: State, dealer: Dealer | None, arrived: Signal
     ) -> Channel:
         workers, assignment = placed(ctx, self.on, [self._shard(index)], ctx.scope)
-        bookmark = Bookmark(state["input"], state["skip"], 0) if state else Bookmark(None, 0, 0)
+        state = state or {"input": None, "skip": 0}
+        places = state["tally"].count if "tally" in state else 0
+        bookmark = Bookmark(state["input"], state["skip"], places)
         claim = partial(dealer.claim, index) if dealer else None
         link = Link(ctx, workers, index, [bookmark], claim)
         return read_ahead(ctx, link.chunks(assignment, self.max_restarts), AUTOTUNE, arrived)

@@ -22,7 +22,7 @@ def run_here(ctx: Context, plans: list[Node], states: list[State]) -> list[Chunk
     scope = _scope(ctx, len(plans))._asdict()
 
     async def run(plan: Node, state: State) -> Chunks:
-        source, count = ctx.open(plan, state["input"], **scope), state["count"]
+        source, count = ctx.open(plan, state["input"], rereads=True, **scope), state["count"]
         source.want(max(1, ctx.demand() // len(plans)))
         async for chunk in ctx.own(skipping(source, state["skip"], plan)):
             yield chunk.restate(_save, count + chunk.places - chunk.size)

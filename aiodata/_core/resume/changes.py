@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from aiodata._checks import check_choice, require
+from aiodata._core.calls.function import UserFunction
 from aiodata._core.plan.chunk import State
 from aiodata._core.plan.fingerprint import Entry, as_call, entry_of
 from aiodata._core.plan.node import Node
@@ -14,13 +15,14 @@ from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
 _REPEATS = "repeats"
+_FUNCTIONS = "functions"  # which no fingerprint shows, so any of them may be the one that changed
 
 
 def check_allow(allow: Collection[str]) -> None:
     is_list = isinstance(allow, Collection) and not isinstance(allow, str)
     require(is_list, f"allow must be a list, such as ['take'], not {allow!r:.80}")
     for word in allow:
-        check_choice("each entry of allow", word, *_SETTINGS, _REPEATS)
+        check_choice("each entry of allow", word, *_SETTINGS, _FUNCTIONS, _REPEATS)
 
 
 def check_same(saved: list[Any], plan: list[Any]) -> None:
@@ -45,8 +47,11 @@ def adapted(saved: list[Entry], stored: Any, plan: Node, allow: Collection[str])
             saved[place] = new
             changed.append(node)
     check_same(saved, entries)
-    for node in changed:
-        _refuse_if_counted(node, plan, changed)
+    callers = list(filter(_calls_a_function, nodes)) if _FUNCTIONS in allow else []
+    moving = [*changed, *(node for node in callers if not node.traits.keeps_places)]
+    for node in moving:
+        _refuse_if_counted(node, plan, moving)
+    changed += callers
     if not (before and now):
         kinds = [node.kind for node in changed if _is_read_again(node, plan, None, allow)]
         return Outdated(from_json(stored), kinds) if kinds else from_json(stored)
@@ -56,6 +61,10 @@ def adapted(saved: list[Entry], stored: Any, plan: Node, allow: Collection[str])
             {**entry, "input": Outdated(entry["input"], kinds), "skip": 0} for entry in partitions
         ]
     return ranks.joined(partitions, counts)
+
+
+def _calls_a_function(node: Node) -> bool:
+    return any(isinstance(value, UserFunction) for value in vars(node).values())
 
 
 def _word_for(old: Entry, new: Entry, node: Node) -> str | None:

@@ -61,7 +61,8 @@ class Replay:
     @property
     def is_catching_up(self) -> bool:
         """Whether some of the saved stretch is yet to be read, and so to be checked."""
-        return self._left > 0 and not self.diverged
+        is_unchecked = self.trail is not None and self.trail.is_unchecked
+        return is_unchecked or (self._left > 0 and not self.diverged)
 
     def to_skip(self, count: int) -> int:
         """How many of the `count` that a state has left to skip can be skipped with no loss."""

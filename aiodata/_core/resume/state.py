@@ -82,8 +82,10 @@ class Tally:
     state: State
     name: str  # among the inputs of the next stage
     count: int  # of the elements that it has given
-    verdicts: int = 0  # a checksum of all of them, if it is a filter
     closed: int = 0  # no later inner dataset or lap than this many has ended
+    verdicts: int = 0  # a checksum of a filter's, up to its last element, or of ended inputs' sums
+    dropped: int = 0  # how many elements a filter has dropped since its last
+    verdict_sum: int = 0  # of its `verdicts` and those upstream
     moment: Any = None  # what the run that made it knows besides. It is not stored.
 
 
@@ -103,7 +105,8 @@ def nearest_tallies(state: State) -> Iterator[Tally]:
             yield state
         case Reread(base, stretch, None):
             first = next(nearest_tallies(base), Tally(None, "0", 0))
-            yield Tally(None, first.name, stretch()["stages"][""]["count"])
+            saved = stretch()["stages"][""]
+            yield Tally(None, first.name, saved["count"], verdict_sum=saved.get("verdict_sum", 0))
         case Reread(_, _, part) | Inexact(part) | Outdated(part) | Deferred(_, part):
             yield from nearest_tallies(part)
         case dict() | list():
@@ -165,7 +168,8 @@ def to_json(state: State) -> tuple[Any, bool]:
             case Deferred():
                 return convert(part.make())
             case Tally():
-                rest = [part.verdicts, part.closed] if part.verdicts or part.closed else []
+                rest = [part.closed, part.verdicts, part.dropped, part.verdict_sum]
+                rest = rest if any(rest) else []
                 return {_TALLY: [convert(part.state), part.name, part.count, *rest]}
             case Reread():
                 return {_REREAD: [convert(part.state), part.stretch()]}

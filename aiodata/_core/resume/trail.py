@@ -6,6 +6,7 @@ in two states, `stretch_between` describes what lies between them. That descript
     stages    for each opening, by its path: its `count`, the `check` after its last element, and
               how many inner datasets or laps it has `closed`
     holes     for each opening, by outcome: the numbers of its elements that the next stage skipped
+    workers   for each worker of a `distribute`, by its path: the stretch of its own plan
     failures  how many failures came after the last element
 
 A path names the inputs that lead to an opening: `/0` is a stage's first, and `/#7` is its inner
@@ -54,7 +55,9 @@ class Trail:
         self._parent = parent
         self._holes: dict[Outcome, array[int]] = {}  # each in ascending order
         self._retired: list[Trail] = []  # those with holes, of the inputs that have ended
-        self._verdicts = self._closed = self._failures = 0
+        self._verdicts = self._dropped = self._closed = self._failures = 0
+        self._has_filters = self._is_retired = False  # the first: here, or upstream
+        self._start: Tally | None = None
         self._last: LazyState | None = None
         self._label, self._complaint = "the input", "does not give the elements that it gave"
 
@@ -64,7 +67,11 @@ class Trail:
         is_mix = isinstance(node, Junction) and not node.traits.shardable
         self._checks_inputs = not (node.traits.stores_pass or node.traits.reads_unevenly or is_mix)
         if state:
-            self.count, self._verdicts, self._closed = state.count, state.verdicts, state.closed
+            self.count, self._closed = state.count, state.closed
+            self._verdicts, self._dropped = state.verdicts, state.dropped
+        self._start = state
+        for trail in self._downstream() if self._filters or (state and state.verdict_sum) else ():
+            trail._has_filters = True
         checks: list[tuple[int, Any, Expected]] = []
         holes: dict[int, tuple[Outcome, Expected]] = {}
         for expected in self.expected:
@@ -84,10 +91,12 @@ class Trail:
             self._complaint = chunk.failure.complaint  # which a filter may have dropped before
         if self._filters:
             verdicts = chunk.verdicts() if isinstance(chunk, Selected) else b"\1" * length
+            verdicts = self._up_to_last_kept(verdicts)
         position = chunk.exact_position if isinstance(chunk, Selected) else chunk.position
         self._failures = 0 if length else self._failures + (chunk.failure is not None)
         moment = _Moment(self, len(self._retired), self._failures, None if length else self._last)
-        before = Tally(None, self.name, first + length - chunk.size, self._verdicts, self._closed)
+        count, dropped = first + length - chunk.size, 0 if length else self._dropped
+        before = Tally(None, self.name, count, self._closed, self._verdicts, dropped)
         position = partial(_tallied, before, moment, position, verdicts)
         chunk = Chunk(chunk.items, position, chunk.failure, chunk.origins, chunk.barrier)
         self.count += length
@@ -101,6 +110,13 @@ class Trail:
             if is_checked and check != self.check(position(min(count - first, chunk.size))):
                 raise self.changed(self._complaint)
         return list(self._punched(chunk, first)) if self._ahead else [chunk]
+
+    def _up_to_last_kept(self, verdicts: bytes) -> bytes:
+        """Verdicts enter the checksum only with a kept element, wherever chunks are cut."""
+        kept = verdicts.rstrip(b"\0")
+        earlier = bytes(self._dropped) if kept else b""
+        self._dropped += len(verdicts) - len(kept) - len(earlier)
+        return earlier + kept
 
     def _punched(self, chunk: Chunk, first: int) -> Iterator[Chunk]:
         start = 0
@@ -147,18 +163,36 @@ class Trail:
         return was_cached and trail.count < stages[path]["count"]
 
     def note_hole(self, number: int, outcome: Outcome) -> None:
-        trail: Trail | None = None if self._holes else self
-        while trail is not None:
+        for trail in () if self._holes else self._downstream():
             trail.holed.append(self)
-            trail = trail._parent
         insort(self._holes.setdefault(outcome, array("q")), number)
 
     def retire(self) -> None:
         """If this is an inner dataset or a lap, the next stage's states no longer have its own."""
-        if (parent := self._parent) and self.name.startswith("#"):
-            parent._retired += self.holed
-            parent._closed = max(parent._closed, int(self.name[1:]) + 1)
-            self.holed = []
+        parent = self._parent
+        if parent is None or self._is_retired or not self.name.startswith("#"):
+            return
+        self._is_retired = True
+        parent._retired += self.holed
+        parent._closed = max(parent._closed, int(self.name[1:]) + 1)
+        last = self._last() if self._last and self._has_filters else self._start
+        if last and last.verdict_sum:
+            parent._verdicts = zlib.crc32(b"%d" % last.verdict_sum, parent._verdicts)
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether a stage downstream of a worker would act on its elements before their check."""
+        return any(
+            self.count > count - expected.stretch.get("unchecked", 0)
+            for count, _, expected in self._due
+            if expected.holds()
+        )
+
+    def _downstream(self) -> "Iterator[Trail]":
+        trail: Trail | None = self
+        while trail is not None:
+            yield trail
+            trail = trail._parent
 
     def holes(self, start: int, stop: float) -> dict[Outcome, list[int]]:
         return {
@@ -168,10 +202,50 @@ class Trail:
         }
 
 
+class Remote:
+    """Stands for the trail of a plan on a worker, which sends the stretch of each parcel."""
+
+    def __init__(self, parent: Trail, name: str) -> None:
+        self._name, path = name, f"{parent.path}/{name}"
+        self._holes: list[Any] = []  # of each parcel that had any; only appended to
+        self.expected: list[Stretch] = [
+            stretch
+            for own, saved, holds in parent.expected
+            if holds() and (stretch := saved.get("workers", {}).get(path.removeprefix(own)))
+        ]
+
+    def arrived(self, stretch: Stretch, size: int) -> Callable[[int], Tally]:
+        """Take in a parcel. Returns the tally after any count of elements that ends in it."""
+        first = len(self._holes)
+        self._holes += [stretch["holes"]] if stretch["holes"] else []
+        parcel = _Parcel(self._holes, first, len(self._holes), stretch["stages"], size)
+        return lambda count: Tally(None, self._name, count, moment=parcel)
+
+
+class _Parcel(NamedTuple):
+    """What the tally of a `Remote` knows. The parcel's own holes are `holes[first:stop]`."""
+
+    holes: list[Any]
+    first: int
+    stop: int
+    stages: Any
+    size: int
+
+    def stretch_since(self, earlier: "_Parcel | None") -> Stretch:
+        joined: dict[str, dict[Outcome, list[int]]] = {}
+        for holes in self.holes[earlier.first if earlier else 0 : self.stop]:
+            for path, by_outcome in holes.items():
+                for outcome, numbers in by_outcome.items():
+                    joined.setdefault(path, {}).setdefault(outcome, []).extend(numbers)
+        # The checks are at the parcel's end, and the stage downstream may have stopped before that.
+        return {"stages": self.stages, "holes": joined, "unchecked": max(1, self.size)}
+
+
 def changed(label: str, how: str) -> StateError:
     return StateError(
         f"{label} {how}, so the restore cannot tell which elements were delivered: restore with "
-        "the functions and the data as they were, or pass allow=['functions'], which repeats some"
+        "the functions and the data as they were, start a new epoch, or pass "
+        "allow=['functions', 'repeats'] to get some elements again"
     )
 
 
@@ -184,14 +258,19 @@ def _tallied(
         for _ in range(k):
             stop = verdicts.index(1, stop) + 1
         checksum = zlib.crc32(verdicts[:stop], checksum)
-    return Tally(position(k), before.name, before.count + k, checksum, before.closed, moment)
+    state, trail = position(k), moment.trail
+    inputs = nearest_tallies(state) if trail._has_filters and trail._checks_inputs else ()
+    total = checksum + sum(tally.verdict_sum for tally in inputs)
+    count = before.count + k
+    return Tally(state, before.name, count, before.closed, checksum, before.dropped, total, moment)
 
 
 def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:
     """Describe the output of `trail` between two of its states."""
-    starts = {tally.moment.trail: tally for _, tally in _walk(base) if tally.moment}
+    before = {path: tally for path, tally in _walk(base) if tally.moment}
+    starts = {t.moment.trail: t for t in before.values() if type(t.moment) is _Moment}
     stages: dict[str, dict[str, int]] = {}
-    holes, failures = {}, 0
+    holes, workers, failures = {}, {}, 0
 
     def add_holes(holed: Trail, stop: float) -> None:
         if found := holed.holes(starts[holed].count if holed in starts else 0, stop):
@@ -199,7 +278,11 @@ def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:
 
     for path, tally in _walk(reached):
         stages[path] = {"count": tally.count} | ({"closed": tally.closed} if tally.closed else {})
-        if moment := tally.moment:
+        if not path and tally.verdict_sum:
+            stages[path]["verdict_sum"] = tally.verdict_sum
+        if type(moment := tally.moment) is _Parcel:
+            workers[path] = moment.stretch_since(before[path].moment if path in before else None)
+        elif moment:
             own, start = moment.trail, starts.get(moment.trail)
             if tally.count > (start.count if start else 0):
                 stages[path]["check"] = own.check(moment.last() if moment.last else tally)
@@ -207,7 +290,8 @@ def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:
             for holed in own._retired[start.moment.retired if start else 0 : moment.retired]:
                 add_holes(holed, float("inf"))
             failures = moment.failures if own is trail else failures
-    return {"stages": stages or {"": {"count": 0}}, "holes": holes, "failures": failures}
+    stretch = {"stages": stages or {"": {"count": 0}}, "holes": holes, "failures": failures}
+    return stretch | ({"workers": workers} if workers else {})
 
 
 def _walk(state: State, path: str | None = None) -> Iterator[tuple[str, Tally]]:

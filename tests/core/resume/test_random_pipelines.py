@@ -180,7 +180,7 @@ async def test_a_random_pipeline_that_skips_the_same_elements_goes_on_exactly(ho
     bad = pipeline.some_values()
     try:
         elements, states = await read_with_states(pipeline.build(bad))
-    except (InvalidArgumentError, RuntimeWarning):  # a shard or a zip of an input that may differ
+    except InvalidArgumentError:  # a shard or a zip of an input that may differ
         return
     for _ in range(2):
         k = pipeline.rng.randrange(len(states) - 1)

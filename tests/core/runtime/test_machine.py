@@ -49,3 +49,8 @@ def test_limits_follow_the_cgroup_of_the_process(tmp_path, membership, files, ex
 
 def test_without_cgroups_the_whole_machine_is_usable(tmp_path):
     assert (usable_cpus(tmp_path), usable_memory(tmp_path)) == (64, MB * MB)
+
+
+def test_without_sysconf_memory_sets_no_limit(tmp_path, monkeypatch):
+    monkeypatch.delattr("os.sysconf")
+    assert usable_memory(tmp_path) > MB * MB

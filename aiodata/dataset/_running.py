@@ -47,7 +47,7 @@ class Running(Base[T_co]):
         memory_limit: int | None = None,
         cpu_limit: int | None = None,
         auto_commit: bool = True,
-        allow: Collection[Literal["take", "batch", "weights", "repeats"]] = (),
+        allow: Collection[Literal["take", "batch", "weights", "functions", "repeats"]] = (),
         stall_warning: float | None = 60,
     ) -> Stream[T_co]:
         """Start a run, and return its `Stream`, which has the run's state and statistics.
@@ -61,8 +61,9 @@ class Running(Base[T_co]):
             cpu_limit: The most cores that a stage with `AUTOTUNE` may fill.
             auto_commit: With `False`, only `Stream.commit` acknowledges a source.
             allow: What may differ from the plan that saved `state`: the count of a `"take"`, the
-                size of a plain `"batch"`, or the `"weights"` of a mix. Each source goes on where it
-                was. `"repeats"` lets a stage that buffers give elements again after such a change.
+                size of a plain `"batch"`, the `"weights"` of a mix, or what your `"functions"`
+                keep. Each source goes on where it was. `"repeats"` lets a stage that buffers give
+                elements again after such a change.
             stall_warning: After this many seconds with work to do and no progress, the run logs
                 once where it is stuck, with the stack. `None` turns that off.
 

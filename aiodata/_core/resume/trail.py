@@ -48,7 +48,8 @@ class Trail:
     """It counts an opening's elements, and lists those that the next stage had to skip."""
 
     def __init__(self, parent: "Trail | None", name: str) -> None:
-        self.name, self.path = name, f"{parent.path if parent else ''}/{name}"
+        self.name = name
+        self.path: str = f"{parent.path if parent else ''}/{name}"
         self.expected: tuple[Expected, ...] = parent.expected if parent else ()
         self.count = 0
         self.holed: list[Trail] = []  # this one and those upstream, if they have holes

@@ -176,11 +176,10 @@ class _Buffer:
         if skip > 0:
             skipped, leaving = leaving[:skip], leaving[skip:]
             self._store.take(skipped[skipped >= 0])
-        return leaving[leaving != _EARLIER]
+        return _known(leaving)
 
     def places(self, slots: Places) -> Places:
-        places = self._places[slots]
-        return places[places != _EARLIER]
+        return _known(self._places[slots])
 
     def chunks(self, leaving: Places, position: Position) -> Iterator[Chunk]:
         """Take these elements out of the store."""
@@ -222,6 +221,10 @@ class _Buffer:
             oldest, marks = self._numbers.min(), self._marks
             while len(marks) > 1 and marks[1][0] <= oldest:
                 marks.popleft()
+
+
+def _known(places: Places) -> Places:
+    return np.compress(places != _EARLIER, places)
 
 
 def _save(

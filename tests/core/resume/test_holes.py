@@ -1,6 +1,7 @@
 """A restore checks what it reads again, and skips in it what had failed."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -188,6 +189,27 @@ async def test_a_state_lists_only_the_holes_that_are_read_again():
     ds = Dataset.range(6000).map(lambda x: 1 // (x % 10), on_error=lambda *_: None).shuffle(10)
     _, state = await cut(ds, 5000)
     assert len(json.dumps(state["position"])) < 3000
+
+
+async def test_a_reader_that_skips_damage_is_exact(tmp_path):
+    rows = ["x,y,z" if x % 7 == 3 else f"{x},{x}" for x in range(SIZE)]
+    (tmp_path / "a.csv").write_text("\n".join(["a,b", *rows]))
+    ds = shuffled(ad.read_csv(tmp_path / "a.csv", ignore_errors=True))
+    head, state = await cut(ds, 25)
+    assert state["exact"]
+    assert head + await read(ds, state) == await read(ds)
+
+
+@pytest.mark.parametrize("name", ["on_error", "filter", "interleave"])
+async def test_a_state_of_format_2_goes_on_as_it_did(name):
+    fixture = Path(__file__).parents[2] / "fixtures/format_2/reading_again.json"
+    saved, bad, ds = json.loads(fixture.read_text())[name], range(3, 40, 7), Dataset.range(40)
+    ds = {
+        "on_error": ds.map(failing_at(*bad), on_error=lambda *_: None).shuffle(8, seed=0),
+        "filter": ds.filter(lambda x: x not in bad).shuffle(8, 0).map(lambda x: [x, x]).unbatch(),
+        "interleave": Dataset.range(20).shuffle(4, seed=0).interleave(lambda x: [x] * 3, 2),
+    }[name]
+    assert await read(ds, saved["state"]) == saved["rest"]
 
 
 async def test_a_sink_writes_each_row_once(tmp_path):

@@ -71,7 +71,8 @@ class Stream(Generic[T_co]):
         """A JSON-ready dict, from which `Dataset.open` goes on after the last element received.
 
         It can be taken at any time, also after closing. Where `state["exact"]` is false, a restore
-        may repeat elements; it never loses one.
+        may repeat elements; it never loses one. During a parallel `for_each` or a `write` it counts
+        only finished elements.
 
         Args:
             finished: Count only finished elements, so that a restore gives the one in hand again.
@@ -88,6 +89,7 @@ class Stream(Generic[T_co]):
             >>> list(numbers.open(state=after)), list(numbers.open(state=before))
             ([1, 2], [0, 1, 2])
         """
+        finished = finished or self._outlet.finished_up_to is not None
         return self._run.save(self._outlet.finished() if finished else self._outlet.received())
 
     async def commit(self, state: dict[str, Any]) -> None:

@@ -4,13 +4,15 @@ A position is evaluated long after it was made, or never. So it is a `partial` o
 do not change, and it holds no element.
 """
 
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from aiodata._core.plan.barrier import Barrier
 from aiodata._core.plan.holes import Placeholder
-from aiodata._elements.columns import Items, take
+from aiodata._elements.columns import Items, concatenate, take
 
 State = Any  # from which a stage goes on; `None` is its start. See `_core/resume/state.py`.
 LazyState = Callable[[], State]
@@ -152,6 +154,19 @@ def shifted(position: Position, start: int) -> Position:
     return partial(_shifted, position, start) if start else position
 
 
+def concatenated(chunks: list[Chunk]) -> Chunk:
+    """One chunk of the elements of consecutive ones, none of which is empty."""
+    if len(chunks) == 1:
+        return chunks[0]
+    items = concatenate([chunk.items for chunk in chunks])
+    origins: list[Origin] = []
+    for chunk in chunks:
+        origins += chunk.origins or ()
+    starts = list(accumulate([chunk.size for chunk in chunks], initial=0))
+    position = partial(_within, [chunk.position for chunk in chunks], starts)
+    return Chunk(items, position, None, joined(origins, len(items)))
+
+
 def joined(origins: list[Origin], count: int) -> list[Origin] | None:
     """The origins gathered for `count` elements, unless some of them had none."""
     return origins if len(origins) == count else None
@@ -168,6 +183,11 @@ def _ignore_count(mark: LazyState, _: int) -> State:
 
 def _shifted(position: Position, start: int, k: int) -> State:
     return position(start + k)
+
+
+def _within(positions: list[Position], starts: list[int], k: int) -> State:
+    index = bisect_left(starts, k) - 1
+    return positions[index](k - starts[index])
 
 
 def _selected(position: Position, indices: Sequence[int], size: int, k: int) -> State:

@@ -132,6 +132,10 @@ class Ledger:
     def state(self) -> LazyState:
         return partial(self._save, self._snapshot(), self.frontier, None, 0)
 
+    def holding(self, holds: list[Hold], frontier: LazyState) -> State:
+        """The state for a stage that keeps its own account of what it holds."""
+        return self._save(lambda: holds, frontier, None, 0)
+
     def _snapshot(self) -> Callable[[], list[Hold]]:
         return partial(_open_holds, self._holds, len(self._holds), self._releases)
 

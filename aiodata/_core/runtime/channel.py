@@ -9,7 +9,7 @@ from typing import Self
 from aiodata._checks import AUTOTUNE
 from aiodata._core.calls.failures import Ending, ending_of
 from aiodata._core.concurrency.signals import Signal
-from aiodata._core.plan.chunk import Chunk, Chunks
+from aiodata._core.plan.chunk import Chunk, Chunks, concatenated
 from aiodata._core.plan.node import is_acknowledged
 from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.size import items_nbytes
@@ -43,7 +43,7 @@ class Channel:
     """
 
     def __init__(self, ctx: Context, capacity: int, arrived: Signal | None = None) -> None:
-        self._memory, self._meter = ctx.resources.memory, ctx.meter
+        self._ctx, self._memory, self._meter = ctx, ctx.resources.memory, ctx.meter
         self._siblings = ctx.shared(_Siblings)
         self._tuned = capacity == AUTOTUNE
         self._capacity = 2 if self._tuned else capacity
@@ -66,7 +66,8 @@ class Channel:
             while True:
                 await self.until_room()
                 if isinstance(chunks, Input):
-                    chunks.want(_TUNED_DEMAND if self._tuned else self._capacity - self._held)
+                    room = _TUNED_DEMAND if self._tuned else self._capacity - self._held
+                    chunks.want(room, min(room, self._ctx.uptake()))
                 self._reserve(self._next_bytes())
                 async with gate or nullcontext():
                     self.put(await anext(chunks))
@@ -126,6 +127,23 @@ class Channel:
         self._room.notify()
         return chunk
 
+    async def joined(self) -> Chunk:
+        """`anext`, with the lists that wait behind it, as far as the reader will use them."""
+        chunks = [await anext(self)]
+        if self._chunks and _can_join(chunks[0]):
+            wanted, room = self._ctx.uptake() - chunks[0].size, self._memory.chunk_bytes()
+            with self._lock:
+                while self._chunks:
+                    chunk, size = self._chunks[0]
+                    wanted, room = wanted - chunk.size, room - size
+                    if wanted < 0 or room < 0 or not _can_join(chunk):
+                        break
+                    chunks.append(chunk)
+                    self._count(*self._chunks.popleft(), -1)
+            self._wake_siblings()
+            self._room.notify()
+        return concatenated(chunks)
+
     def put(self, chunk: Chunk) -> None:
         size = items_nbytes(chunk.items)
         if chunk.size:
@@ -180,6 +198,11 @@ class Channel:
         with self._lock:
             while self._chunks:
                 self._count(*self._chunks.pop(), -1)
+
+
+def _can_join(chunk: Chunk) -> bool:
+    """Columns would have to be copied."""
+    return chunk.size > 0 and type(chunk.items) is list
 
 
 def read_ahead(

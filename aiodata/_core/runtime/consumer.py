@@ -56,12 +56,14 @@ class Consumer:
 
     def has_next(self) -> bool:
         """Finish the last element. True if the next is there, and the loop needs no turn yet."""
-        current = self.run.outlet.current
-        if self.run.auto_commit:
-            self._finish_last()
+        outlet = self.run.outlet
+        if self.run.auto_commit and outlet.in_hand and not self._ended:
+            outlet.in_hand = False
+            if not outlet.commit_due:
+                outlet.request_commit()
         if perf_counter() >= self._turn_ends:
             return False
-        return current.taken < current.size or self._read_now()
+        return outlet.current.taken < outlet.current.size or outlet.read_now()
 
     async def wait(self) -> bool:
         """Wait for an element, after `has_next`. False at the end, and before an error."""
@@ -128,17 +130,6 @@ class Consumer:
         pace = Pace(now - (self._started or now), waited, self._blocked * shares_loop)
         stopped = self._loop_stopped if shares_loop and self._activity.is_caller() else None
         return self.run.monitor.stats(now, pace, stopped)
-
-    def _read_now(self) -> bool:
-        """Get the next chunk from a source that has offered it, with no turn of the loop."""
-        run, outlet = self.run, self.run.outlet
-        read, host = run.resources.read_now, run.host
-        if read is None or outlet.ended or outlet.current.next_wanted:
-            return False
-        if host is None or host.loop is not asyncio._get_running_loop() or not (chunk := read()):
-            return False
-        outlet.advance(chunk)
-        return True
 
     def _finish_last(self) -> None:
         outlet = self.run.outlet

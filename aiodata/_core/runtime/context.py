@@ -1,8 +1,9 @@
 """What the engine does for every stage: opening, closing, measuring and giving way."""
 
 import asyncio
+import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -35,6 +36,7 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Closable)
 
 
+NOT_NOW = object()  # see `Context.read_now`
 _UNWATCHED = Activity()  # belongs to no meter, so what is written to it is never read
 
 
@@ -54,9 +56,23 @@ class RunResources:
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     column_types: dict[str, Any] = field(default_factory=dict)  # of the blocks read, for a sink
-    rank_limits: dict[Meter, Any] = field(default_factory=dict)  # see `RankLimit`
-    idle_tuners: dict[tuple[Meter, bool], Any] = field(default_factory=dict)  # see `Dispatcher`
-    read_now: Callable[[], Chunk | None] | None = None  # see `offer_read_now`
+
+
+class Site:
+    """A stage's place in the running plan, which each lap, inner dataset or partition opens anew."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[tuple[int, str], Site] = defaultdict(Site)
+        self._kept: dict[type, Any] = {}
+
+    def kept(self, kind: type[T], *arguments: Any) -> T:
+        """The one object of this class that the openings share. The first to ask makes it."""
+        if kind not in self._kept:
+            self._kept[kind] = kind(*arguments)
+        return self._kept[kind]  # type: ignore[no-any-return]
+
+    def forget(self, kind: type) -> None:
+        del self._kept[kind]
 
 
 class Scope(NamedTuple):
@@ -98,7 +114,12 @@ class Context:
     scope: Scope
     consumer: "Context | None" = None
     limit: int | None = None  # the consumer will take no more elements than this, from now on
+    site: Site = field(default_factory=Site)
     wanted: int = 0  # the consumer is going to ask for this many
+    likely: int = 0  # it will probably use this many at once, if that is another number
+    # A stage that waits at a `yield` may have a shortcut: a function that gives its next element,
+    # or `NOT_NOW`. That element counts as one more of its last chunk, whose position must cover it.
+    read_now: Callable[[], Any] | None = None
     replay: Replay = field(default_factory=Replay)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
     concurrent: bool = False  # its work is done by tasks, which report their own time
@@ -125,9 +146,10 @@ class Context:
             scope["changed"] = (*scope.get("changed", self.scope.changed), *state.kinds)
             state = state.state
         inputs = self.node.inputs
-        meter = self.meter.input(inputs.index(node) if node in inputs else -1, node)
+        number = inputs.index(node) if node in inputs else -1
+        meter, site = self.meter.input(number, node), self.site.inputs[number, node.kind]
         inherited = self.scope._replace(**scope) if scope else self.scope
-        ctx = Context(self.resources, self.host, node, meter, inherited, self, limit)
+        ctx = Context(self.resources, self.host, node, meter, inherited, self, limit, site)
         ctx.replay.trail = self._trail_for(ctx, state, rereads)
         if not node.traits.repeatable:
             (ctx._without_trail() if node.traits.drops_failures else ctx).mark_unrepeatable()
@@ -207,22 +229,26 @@ class Context:
         """`limit`, if no failed element can be dropped on the way: for a stage to pass it on."""
         return None if self.scope.skips_errors else self.limit
 
-    def demand(self) -> int:
-        """How many elements a source may make at once, without reading ahead of its consumers."""
-        if self.wanted or self.consumer is None or not self.consumer.node.traits.passes_demand:
-            count = self.wanted or 1
-        else:
-            count = self.consumer.demand()
-        return min(count, self.limit or count)
+    def demand(self, likely: bool = False) -> int:
+        """How many elements a source may make at once, without reading ahead of its consumers.
 
-    def offer_read_now(self, read: Callable[[], Chunk | None]) -> None:
-        """Let the consumer call `read` for the next chunk, if no stage stands between the two.
-
-        That saves two turns of the loop for each chunk. It is called only while the source waits
-        at a `yield`, and returns `None` to have the source's generator go on instead.
+        With `likely` it may read ahead of a consumer that has been quick.
         """
-        if self.consumer is not None and self.consumer.consumer is None:
-            self.resources.read_now = read
+        asked, limit = self._asked()
+        return min(max(asked.wanted, asked.likely if likely else 0, 1), limit)
+
+    def uptake(self) -> int:
+        """How many elements will probably be used at once. A buffer's `demand` may be far more."""
+        asked, limit = self._asked()
+        return min(asked.likely or asked.wanted or 1, limit)
+
+    def _asked(self) -> "tuple[Context, int]":
+        """The nearest stage downstream that was told what is wanted, and the limit on the way."""
+        ctx, limit = self, self.limit or sys.maxsize
+        while not ctx.wanted and ctx.consumer and ctx.consumer.node.traits.passes_demand:
+            ctx = ctx.consumer
+            limit = min(limit, ctx.limit or limit)
+        return ctx, limit
 
     def source_meter(self) -> SourceMeter:
         """The counters of this stage's messages, for a source that hears what is finished."""
@@ -395,9 +421,19 @@ class Input:
     def rereadable(self) -> bool:
         return is_rereadable([*self._ctx.node.walk(), *self.inner_nodes])
 
-    def want(self, count: int) -> None:
-        """Say that `count` more elements are going to be read."""
-        self._ctx.wanted = count
+    def want(self, count: int, likely: int = 0) -> None:
+        """Say that `count` more elements are going to be read, and `likely` used at once."""
+        self._ctx.wanted, self._ctx.likely = count, likely
+
+    def read_now(self) -> Any:
+        """The next element by the stage's shortcut, or `NOT_NOW`. See `Context.read_now`."""
+        ctx = self._ctx
+        if ctx.read_now is None or ctx.limit == 0 or (element := ctx.read_now()) is NOT_NOW:
+            return NOT_NOW
+        ctx.meter.elements += 1
+        if ctx.limit:
+            ctx.limit -= 1
+        return element
 
     def retire(self) -> None:
         """Say that an inner dataset, which a task has read to its end, has left the states."""
@@ -462,6 +498,7 @@ class Input:
 
     async def _close(self) -> None:
         ctx = self._ctx
+        ctx.read_now = None
         try:
             await self._chunks.aclose()
         except Exception as error:

@@ -1,12 +1,15 @@
 """Where a run hands its chunks to consumers, and what they have received and finished."""
 
+import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from aiodata._core.concurrency.signals import Signal
-from aiodata._core.plan.chunk import Chunk, LazyState, State, constant
+from aiodata._core.plan.chunk import Chunk, LazyState, State, constant, shifted
+from aiodata._core.runtime.context import NOT_NOW, Input
+from aiodata._core.runtime.pace import Streak
 
 
 class CurrentChunk:
@@ -15,7 +18,7 @@ class CurrentChunk:
     __slots__ = ("before", "items", "next_wanted", "origins", "position", "rows", "size", "taken")
 
     def __init__(self, chunk: Chunk, before: LazyState) -> None:
-        self.items = chunk.items
+        self.items = chunk.items  # the last ones, once `Outlet.read_now` has added to it
         self.rows: Iterator[Any] = iter(chunk.items)
         self.size = chunk.size
         self.taken = 0
@@ -45,12 +48,17 @@ class Outlet:
         self.finished_up_to: LazyState | None = None
         # Such a consumer sets this too, to hear that a source needs them finished now.
         self.on_flush: Callable[[], object] = lambda: None
+        # If this is set, an empty chunk waits in `empty` for `take_chunk`, like any other.
+        self.gives_empty = False
+        self.empty: Chunk | None = None
         self.ended = False
         self.error: BaseException | None = None
         self.filled = Signal()
         self.commit_due = False
         self.commit_requested = Signal()
         self._asked = Signal()
+        self._source: Input | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     @property
     def taken(self) -> int:
@@ -72,7 +80,7 @@ class Outlet:
     def ready(self) -> bool:
         """Whether there is an element to take, or the run has ended. If not, ask for a chunk."""
         current = self.current
-        if current.taken < current.size or self.ended:
+        if current.taken < current.size or self.ended or self.empty:
             return True
         current.next_wanted = True
         self._asked.notify()
@@ -88,10 +96,32 @@ class Outlet:
 
     def take_chunk(self) -> Chunk:
         """The rest of the current chunk, for a consumer that sets `finished_up_to`."""
+        if empty := self.empty:
+            self.empty = None
+            self._asked.notify()
+            return empty
         current = self.current
-        rest = Chunk(current.items, current.position).slice(current.taken, len(current.items))
+        items, taken = current.items, current.taken
+        if taken >= len(items):  # it is the one that `read_now` added
+            rest = Chunk(items, shifted(current.position, taken))
+        else:
+            rest = Chunk(items, current.position, None, current.origins).slice(taken, len(items))
         current.taken += rest.size
         return rest
+
+    def read_now(self) -> bool:
+        """Add an element to a chunk that has all been taken, if the stages have a shortcut."""
+        current, source = self.current, self._source
+        if source is None or current.next_wanted or self.ended:
+            return False
+        if self._loop is not asyncio._get_running_loop():
+            return False
+        if (element := source.read_now()) is NOT_NOW:
+            return False
+        current.items = (element,)
+        current.rows = iter(current.items)
+        current.size += 1
+        return not self.ended  # a function on the way may have ended the run
 
     def raise_error(self) -> None:
         """Raise the error that ended the run, if there is one and it has not been raised yet."""
@@ -109,15 +139,25 @@ class Outlet:
         self.current.size, self.ended = 0, True
         self.filled.notify()
 
-    async def pump(self, chunks: AsyncIterator[Chunk]) -> None:
-        """Fetch the next chunk whenever a consumer asks, until the chunks end."""
+    async def pump(self, chunks: Input, demand: Callable[[], int]) -> None:
+        """Fetch the next chunk whenever a consumer asks, until the chunks end.
+
+        `demand()` is how many elements the consumer is sure to ask for.
+        """
+        self._source, self._loop = chunks, asyncio.get_running_loop()
+        streak, clock = Streak(), self._loop.time
         while True:
-            await self._asked.until(lambda: self.current.next_wanted)
+            given = clock()
+            await self._asked.until(lambda: self.current.next_wanted and not self.empty)
+            streak.note(self.current.size, clock() - given)
+            count = demand()
+            chunks.want(count, streak.ahead if count == 1 else 0)
             chunk = await anext(chunks, None)
             if chunk is None or self.ended:
                 return
             self.advance(chunk)
-            if chunk.size:
+            if chunk.size or self.gives_empty:
+                self.empty = None if chunk.size else chunk
                 self.filled.notify()
             else:
                 self.request_commit()

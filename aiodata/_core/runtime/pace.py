@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from time import perf_counter
 
+from aiodata._core.concurrency.host import TURN
 from aiodata._core.runtime.context import Context
 
 CHUNK_ELEMENTS = 4096
@@ -10,6 +11,28 @@ CHUNK_BYTES = 1 << 20
 # How far a stage reads ahead in acknowledged messages, since a drain or a rebalance waits for them.
 MESSAGES_AHEAD = 128
 _ROUND_SECONDS = 0.01
+_QUICK_SECONDS = 250e-6  # for each element
+_SHORTEST_STREAK, _MOST_AHEAD = 16, 256  # elements
+
+
+class Streak:
+    """How far to read ahead of a taker: a quarter of the elements since it was last slow.
+
+    A pause shorter than a turn of the loop is not slow yet, since uvloop's clock counts whole
+    milliseconds. Such pauses add up.
+    """
+
+    def __init__(self) -> None:
+        self.ahead = 1
+        self._count, self._lag = 0, 0.0
+
+    def note(self, count: int, seconds: float) -> None:
+        """It took so long over so many elements."""
+        self._count += count
+        self._lag = max(0, self._lag + seconds - count * _QUICK_SECONDS)
+        if self._lag > TURN:
+            self._count, self._lag = 0, 0.0
+        self.ahead = min(self._count // 4, _MOST_AHEAD) if self._count >= _SHORTEST_STREAK else 1
 
 
 def chunk_capacity(element_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> int:

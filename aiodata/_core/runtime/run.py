@@ -193,9 +193,8 @@ class Run:
 
     async def _pump(self, root: Context) -> None:
         chunks = root.open(self.plan, self._position)
-        chunks.want(self.demand)
         try:
-            await self.outlet.pump(chunks)
+            await self.outlet.pump(chunks, lambda: self.demand)
             if self.on_end and not self.cut_short:
                 self.on_end()
         except BaseException as error:

@@ -3,42 +3,44 @@
 import heapq
 import math
 
-from aiodata._core.calls.function import discard
-from aiodata._operators.parallel.job import Job
+from aiodata._operators.parallel.job import Job, abandon
+from aiodata._operators.parallel.order import Order
 from aiodata._operators.parallel.window import Window
 
 
 class Backlog:
     """Jobs that are in the window, and have not been given to the workers."""
 
-    def __init__(self, window: Window) -> None:
-        self._window = window
-        self._heap: list[tuple[int, int, Job]] = []
+    def __init__(self, window: Window, order: Order) -> None:
+        self._window, self._order = window, order
+        self._heap: list[tuple[int, int, Job]] = []  # each with its first number and its size
         self.elements = 0
 
     def add(self, jobs: list[Job]) -> None:
         for job in jobs:
-            heapq.heappush(self._heap, (job.number, id(job), job))
-            self.elements += job.size
+            slots, start, stop = job
+            heapq.heappush(self._heap, (slots.number + start, stop - start, job))
+            self.elements += stop - start
 
     def fits(self, more: int = 0) -> bool:
         """Whether the window's other elements, and so many more, fit in memory."""
         return self._window.elements - self.elements + more <= self._window.affordable()
 
-    def take(self, end: float) -> list[Job]:
-        """The jobs that may start now. `end` is the number of the element that ended the data."""
+    def take(self) -> list[Job]:
+        """The jobs that may start now."""
         jobs = []
-        while self._heap and self._may_start(self._heap[0][-1], end):
-            jobs.append(heapq.heappop(self._heap)[-1])
-            self.elements -= jobs[-1].size
+        while self._heap and self._may_start(*self._heap[0][:2]):
+            _, size, job = heapq.heappop(self._heap)
+            jobs.append(job)
+            self.elements -= size
         return jobs
 
     def close(self) -> None:
-        while self._heap:
-            discard(self._heap.pop()[-1].begun)
+        abandon([job for _, _, job in self._heap])
+        self._heap.clear()
 
-    def _may_start(self, job: Job, end: float) -> bool:
-        if end < math.inf:  # results beyond it are never passed on to make room
-            return job.number < end
+    def _may_start(self, number: int, size: int) -> bool:
+        if self._order.end < math.inf:  # results beyond it are never passed on to make room
+            return number < self._order.end
         # The oldest always starts, since all other results may be waiting for it.
-        return self.fits(job.size) or all(job.number <= j.number for j in self._window.jobs)
+        return self.fits(size) or number <= self._order.oldest()

@@ -1,5 +1,6 @@
 """Running the jobs of a parallel map on a fixed or tuned number of tasks or threads."""
 
+from collections.abc import Callable
 from functools import partial
 from time import thread_time
 
@@ -9,7 +10,8 @@ from aiodata._core.concurrency.signals import call_on
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._operators.parallel.executors import Executor
-from aiodata._operators.parallel.job import Job, OnFinished, Work
+from aiodata._operators.parallel.job import Job, Work, abandon, cut, merged
+from aiodata._operators.parallel.keys import KeyQueues
 from aiodata._operators.parallel.tasks import Tasks
 from aiodata._operators.parallel.tuner import MOST_TASKS, MOST_THREADS, Tuner
 from aiodata._operators.parallel.work_queue import WorkQueue
@@ -19,27 +21,42 @@ _GIL_REMEDY = 'its function holds the GIL: pass executor="process"'
 _FIRST_TASKS = 8
 
 
+class _IdleTuners(dict[bool, Tuner]):
+    """Those of a stage's closed dispatchers, by `Work.on_threads`."""
+
+
 class Dispatcher:
-    """Tells `finished`, on the loop, of each job that was submitted.
+    """Tells, on the loop, of each job that was submitted.
+
+    `filled` takes the jobs whose results tasks have put in their slots, and `stopped` any other.
 
     Each lap of a `repeat` and each dataset of a `flat_map` has a dispatcher of its own. One may be
     too short to finish a trial, so it leaves its tuner to the next.
     """
 
-    def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
+    def __init__(
+        self,
+        ctx: Context,
+        work: Work,
+        keys: KeyQueues | None,
+        filled: Callable[[list[Job]], None],
+        stopped: Callable[[Job, Outcome], None],
+    ) -> None:
         self.width = work.width
         self.job_size = 1
-        self._ctx, self.work, self._finished = ctx, work, finished
+        self._ctx, self.work, self._filled, self._stopped = ctx, work, filled, stopped
         self._closed = False
         self._tuner: Tuner | None = None
         self._usual_remedy = ctx.meter.remedy
-        self._tasks = Tasks(ctx, work, self._finish)
+        self._tasks = Tasks(ctx, work, keys, self._finish_round, self._finish)
         thread_worker = partial(self._thread_worker, work.executor)
         threads = work.limit or ctx.resources.threads
         self._threads: WorkQueue[Job] = WorkQueue(partial(threads.submit, thread_worker))
         self._choose_workers(work)
 
     def submit(self, jobs: list[Job], urgent: bool = False) -> None:
+        if urgent and not self.work.executor:  # they may have been cut for threads
+            jobs = [single for job in jobs for single in cut(*job, 1)]
         (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent)
 
     def withdraw(self) -> list[Job]:
@@ -50,9 +67,8 @@ class Dispatcher:
         """Start nothing more, and report nothing more."""
         self._closed = True
         if self._tuner:
-            self._ctx.resources.idle_tuners[self._ctx.meter, self.work.on_threads] = self._tuner
-        for job in self.withdraw():
-            discard(job.begun)
+            self._ctx.site.kept(_IdleTuners)[self.work.on_threads] = self._tuner
+        abandon(self.withdraw())
 
     def _choose_workers(self, work: Work) -> None:
         self.work = self._tasks.work = work
@@ -63,8 +79,7 @@ class Dispatcher:
 
     def _take_tuner(self, on_threads: bool) -> Tuner:
         meter, cpus = self._ctx.meter, self._ctx.resources.cpus
-        tuner: Tuner | None = self._ctx.resources.idle_tuners.pop((meter, on_threads), None)
-        if tuner:
+        if tuner := self._ctx.site.kept(_IdleTuners).pop(on_threads, None):
             tuner.restart_round()
             return tuner
         first, ceiling = (cpus, MOST_THREADS) if on_threads else (_FIRST_TASKS, MOST_TASKS)
@@ -83,11 +98,12 @@ class Dispatcher:
     def _thread_worker(self, executor: Executor | None) -> None:
         assert executor is not None
         for job in self._threads:
-            call_on(self._ctx.host.loop, self._finish, [job], self._run(job, executor))
+            call_on(self._ctx.host.loop, self._finish, job, self._run(job, executor))
 
     def _run(self, job: Job, executor: Executor) -> Outcome:
         try:
-            items = job.entry.chunk.items[job.start : job.stop]
+            slots, start, stop = job
+            items = slots.items if stop - start == slots.size else slots.items[start:stop]
             with self._ctx.meter.at_work():
                 outcome = executor.call_each(items, 2 * _JOB_SECONDS)
         except BaseException as error:
@@ -96,7 +112,7 @@ class Dispatcher:
             discard(outcome.pending)
         return outcome
 
-    def _finish(self, jobs: list[Job], outcome: Outcome) -> None:
+    def _finish(self, job: Job, outcome: Outcome) -> None:
         if self._closed:
             discard(outcome.pending)
             return
@@ -105,13 +121,22 @@ class Dispatcher:
             self.job_size = 1
             self._choose_workers(self.work._replace(executor=None, on_threads=False))
         try:
-            self._measure(outcome, len(jobs))
-            self._finished(jobs, outcome)
+            self._measure(outcome, len(outcome.results), 1)
+            self._stopped(job, outcome)
         except Exception as error:  # the loop would only log it, and the job would never leave
             self._ctx.resources.report(error)
 
-    def _measure(self, outcome: Outcome, jobs: int) -> None:
-        ctx, tuner, count = self._ctx, self._tuner, len(outcome.results)
+    def _finish_round(self, jobs: list[Job], seconds: float) -> None:
+        if not self._closed:
+            try:
+                self._measure(Outcome([], seconds=seconds), len(jobs), len(jobs))
+                if jobs:
+                    self._filled(merged(jobs))
+            except Exception as error:
+                self._ctx.resources.report(error)
+
+    def _measure(self, outcome: Outcome, count: int, jobs: int) -> None:
+        ctx, tuner = self._ctx, self._tuner
         seconds, cpu_seconds = outcome.seconds, outcome.cpu_seconds
         ctx.meter.busy_seconds += seconds
         ctx.meter.saturated_seconds += max(

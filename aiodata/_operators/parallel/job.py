@@ -1,20 +1,14 @@
-"""The work of a parallel map, and the jobs that it is cut into."""
+"""The work of a parallel map: slots for results, and the jobs that fill them."""
 
-from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
-from itertools import count, repeat
+from collections.abc import Hashable
+from itertools import repeat
 from typing import Any, NamedTuple
 
-from aiodata._core.calls.function import Outcome, UserFunction
-from aiodata._core.plan.chunk import Origins
-from aiodata._core.resume.ledger import Entry, Hold
+from aiodata._core.calls.function import Outcome, UserFunction, discard
+from aiodata._core.plan.chunk import Chunk, Position
+from aiodata._core.resume.ledger import Entry
 from aiodata._operators.parallel.executors import Executor
 from aiodata._operators.parallel.rank_limit import RankLimit
-
-NO_KEY = object()  # in a map without keys, and where the key function failed
-# The outcome of each job that gave one result, which the job holds. With an outcome for each, every
-# wave of calls would start the garbage collector.
-ONE_RESULT = Outcome([])
 
 
 class Work(NamedTuple):
@@ -28,42 +22,61 @@ class Work(NamedTuple):
     limit: RankLimit | None = None  # on the calls of all partitions together
 
 
-@dataclass(eq=False, slots=True)
-class Job:
-    """Consecutive elements that one worker calls the function on.
+class Slots:
+    """Consecutive elements of the input, with a slot for the result of each.
 
-    The worker may stop early, and leave the `rest` to new jobs. A job of no elements carries an
-    empty chunk of the input. Thousands of jobs wait at once, so each is one object for the garbage
-    collector to visit.
+    Before its result, a slot may hold the awaitable that a call on a thread returned. `grouped`
+    elements went to a thread as one job, and leave together.
     """
 
-    entry: Entry
-    start: int
-    stop: int
-    number: int  # the place of its first element in the input
-    outcome: Outcome | None = None
-    result: Any = None  # if the outcome is `ONE_RESULT`
-    begun: Awaitable[Any] | None = None  # what a call on a thread returned for the one element
-    key: Hashable = NO_KEY
-    hold: Hold | None = None
-    rest: list["Job"] | None = None
-    barriers: int = 0  # how many came before it
-    nbytes: int = 0  # of its results
+    __slots__ = ("entry", "failures", "grouped", "items", "keys", "number", "results", "size")
 
-    @property
-    def size(self) -> int:
-        return self.stop - self.start
+    def __init__(self, entry: Entry, grouped: bool = False) -> None:
+        self.entry, self.number, self.grouped = entry, entry.number, grouped
+        self.items, self.size = entry.chunk.items, entry.chunk.size
+        self.results: Any = [None] * self.size
+        self.failures: dict[int, Outcome] = {}
+        self.keys: dict[int, Hashable] = {}
 
-    @property
-    def origins(self) -> Origins:
-        return self.entry.chunk.origins_of(self.start, self.stop)
+    def fill(self, start: int, results: list[Any]) -> None:
+        if self.grouped and len(results) == self.size:
+            self.results = results  # which may be columns
+        else:
+            self.results[start : start + len(results)] = results
 
-
-# It takes one job with any outcome, or several jobs of one element and an outcome with each result.
-OnFinished = Callable[[list[Job], Outcome], None]
+    def take(self, start: int, stop: int, position: Position) -> Chunk:
+        """A chunk of these results. The slots let go of them."""
+        results = self.results
+        if stop - start < self.size:
+            results = self.results[start:stop]
+            self.results[start:stop] = [None] * len(results)
+        return Chunk(results, position, None, self.entry.chunk.origins_of(start, stop))
 
 
-def cut(entry: Entry, start: int, stop: int, size: int) -> list[Job]:
-    """Jobs of `size` elements each, for a part of an entry."""
+# The elements from a start to a stop. A worker takes one job at a time, and a task's has one
+# element. Thousands wait at once, so each is only a tuple.
+Job = tuple[Slots, int, int]
+
+
+def cut(slots: Slots, start: int, stop: int, size: int) -> list[Job]:
+    """Jobs of `size` elements each."""
     edges = [*range(start, stop, size), stop]
-    return list(map(Job, repeat(entry), edges, edges[1:], count(entry.number + start, size)))
+    return list(zip(repeat(slots), edges, edges[1:]))
+
+
+def merged(jobs: list[Job]) -> list[Job]:
+    """The same elements in the same order, with neighbours made into one job."""
+    runs = []
+    slots, start, stop = jobs[0][0], jobs[0][1], jobs[0][1]
+    for next_slots, next_start, next_stop in jobs:
+        if next_start != stop or next_slots is not slots:
+            runs.append((slots, start, stop))
+            slots, start = next_slots, next_start
+        stop = next_stop
+    return [*runs, (slots, start, stop)]
+
+
+def abandon(jobs: list[Job]) -> None:
+    """Give up jobs that no worker has begun."""
+    for slots, start, _ in jobs:
+        discard(slots.results[start])

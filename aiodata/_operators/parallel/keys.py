@@ -1,34 +1,60 @@
 """Running the calls of one key one at a time."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
+from aiodata._core.calls.failures import unless_cancelled
+from aiodata._core.calls.function import Outcome, UserFunction, resolved
 from aiodata._elements.identity import identity
-from aiodata._operators.parallel.job import NO_KEY, Job
+from aiodata._operators.parallel.job import Job, Slots
+
+_OWN_IDENTITY = frozenset({str, int, bytes})
 
 
 class KeyQueues:
-    """One job of each key has the turn, and later ones wait in order. Each job is one element."""
+    """One job of each key has the turn, and later ones wait in order. Each job is one element.
 
-    def __init__(self) -> None:
-        self._waiting: dict[Hashable, deque[Job] | None] = {}  # for each key that is in use
+    `start` gets the jobs that have their turn at once, and `resume` those that had to wait.
+    """
 
-    def join(self, job: Job, label: object) -> bool:
-        """Queue a job behind those of its key. True if there are none, so that it may start."""
-        key = identity(label)
-        is_first, job.key = key not in self._waiting, key
-        if is_first:
-            self._waiting[key] = None
-        else:
-            queue = self._waiting[key] = self._waiting[key] or deque()
-            queue.append(job)
-        return is_first
+    def __init__(
+        self,
+        key: UserFunction,
+        start: Callable[[list[Job]], None],
+        resume: Callable[[list[Job]], None],
+        failed: Callable[[Job, Outcome], None],
+    ) -> None:
+        self._key, self._start, self._resume, self._failed = key.direct, start, resume, failed
+        self._waiting: dict[Hashable, Any] = {}  # for each key in use: a deque of jobs, or None
 
-    def pass_turns(self, jobs: list[Job]) -> list[Job]:
-        """End the turns of these jobs. Returns the waiting jobs that get them."""
-        successors = []
+    async def join(self, jobs: list[Job]) -> None:
+        """Queue each job behind those of its key."""
+        key_of, waiting = self._key, self._waiting
+        first: list[Job] = []
         for job in jobs:
-            if job.key is not NO_KEY and (queue := self._waiting.pop(job.key)):
-                successors.append(queue.popleft())
-                self._waiting[job.key] = queue
-        return successors
+            slots, index, _ = job
+            try:
+                key = key_of(slots.items[index])
+                if type(key) not in _OWN_IDENTITY:
+                    if hasattr(type(key), "__await__"):
+                        self._start(first)
+                        first = []
+                        key = await resolved(key)
+                    key = identity(key)
+                if key in waiting:
+                    waiting[key] = waiting[key] or deque()
+                    waiting[key].append(job)
+                else:
+                    waiting[key] = None
+                    first.append(job)
+                slots.keys[index] = key
+            except BaseException as error:
+                self._failed(job, Outcome([], unless_cancelled(error)))
+        self._start(first)
+
+    def pass_turn(self, slots: Slots, index: int) -> None:
+        """End the turn of an element. It has none if the key function failed."""
+        if index in slots.keys and (queue := self._waiting.pop(key := slots.keys[index])):
+            self._waiting[key] = queue
+            self._resume([queue.popleft()])

@@ -1,178 +1,230 @@
-"""The order in which jobs leave a parallel map, and the positions that they leave with."""
+"""The order in which results leave a parallel map, and the positions that they leave with."""
 
 import heapq
-from collections import Counter, defaultdict, deque
+import math
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import count, islice
 
-from aiodata._core.plan.chunk import Chunk, Position, State, shifted
-from aiodata._core.resume.ledger import Ledger
-from aiodata._operators.parallel.job import ONE_RESULT, Job
+from aiodata._core.plan.chunk import Chunk, LazyState, Position, State, concatenated, shifted
+from aiodata._core.resume.ledger import Entry, Hold
+from aiodata._operators.parallel.job import Job, Slots
+
+# The state of a stage that holds these elements, and has taken in its input up to a frontier.
+Save = Callable[[list[Hold], LazyState], State]
 
 
 class Order:
-    """The order of the input."""
+    """A finished job has a result for each of its elements, or is one element that failed.
 
-    def __init__(self) -> None:
-        self._queue: deque[Job] = deque()
+    An empty chunk of the input passes through as a job of no elements.
+    """
 
-    def add(self, jobs: list[Job]) -> None:
-        """Take in the next jobs of the input."""
-        self._queue += jobs
+    end = math.inf  # the number of the element whose call ended the data. It never finishes.
 
-    def add_empty(self, job: Job) -> None:
-        """Take in the job for an empty chunk, which is finished from the start."""
-        if self._queue and self._queue[-1].entry.chunk.only_moves:
-            self._queue.pop()
-        self._queue.append(job)
+    def add(self, slots: Slots) -> None:
+        """Take in the next piece of the input."""
+        raise NotImplementedError
 
     def finish(self, jobs: list[Job]) -> None:
-        """Note that each of these jobs has its outcome, and perhaps a `rest`."""
-
-    def keep(self, job: Job, index: int) -> None:
-        """Let no position pass this element of the job's entry, which ended the data."""
+        raise NotImplementedError
 
     def peek(self) -> Job | None:
-        """The job that is to leave next, if it is finished."""
-        return self._queue[0] if self._queue and self._queue[0].outcome is not None else None
+        """The finished job that is to leave next."""
+        raise NotImplementedError
+
+    def oldest(self) -> float:
+        """The number of the first element that has not left."""
+        raise NotImplementedError
 
     def pop(self, job: Job) -> Position:
-        """Remove what `peek` gave. Returns the position as its elements are passed on."""
-        self._queue.popleft()
-        if job.rest:
-            self._queue.extendleft(reversed(job.rest))
-        return shifted(job.entry.chunk.position, job.start)
+        """Remove what `peek` gave, or its first part. Returns the position as that leaves."""
+        raise NotImplementedError
 
-    def pop_single(self, most: int, last: float) -> tuple[list[Job], Position]:
-        """`pop` for the next jobs that have one result, as far as element number `last`."""
-        jobs, queue = [], self._queue
-        for job in islice(queue, most):
-            if job.outcome is not ONE_RESULT or job.number > last:
+    def take(self, most: int) -> Chunk:
+        """The results that are to leave next: one group, or else up to `most`."""
+        pieces: list[Chunk] = []
+        while most > 0 and (job := self.peek()):
+            slots, start, stop = job
+            if start == stop or start in slots.failures or (pieces and slots.grouped):
                 break
-            jobs.append(job)
-            if job.rest:
-                break
-        for _ in jobs:
-            queue.popleft()
-        queue.extendleft(reversed(jobs[-1].rest or ()))
-        positions = [job.entry.chunk.position for job in jobs]
-        return jobs, partial(_after_each, positions, [job.stop for job in jobs])
+            stop = stop if slots.grouped else min(stop, start + most)
+            most = 0 if slots.grouped else most - (stop - start)
+            pieces.append(slots.take(start, stop, self.pop((slots, start, stop))))
+        return concatenated(pieces)
+
+
+class InputOrder(Order):
+    def __init__(self) -> None:
+        self._queue: deque[Slots] = deque()
+        self._filled: dict[Slots, bytearray] = {}  # a 1 for each result
+        self._start = 0  # how many have left of the first in the queue
+
+    def add(self, slots: Slots) -> None:
+        if self._queue and self._queue[-1].entry.chunk.only_moves and not slots.size:
+            del self._filled[self._queue.pop()]
+        self._queue.append(slots)
+        self._filled[slots] = bytearray(slots.size + 1)
+
+    def finish(self, jobs: list[Job]) -> None:
+        for slots, start, stop in jobs:
+            if start not in slots.failures:
+                self._filled[slots][start:stop] = b"\1" * (stop - start)
+
+    def peek(self) -> Job | None:
+        if not self._queue:
+            return None
+        slots, start = self._queue[0], self._start
+        stop = start + 1 if start in slots.failures else self._filled[slots].find(0, start)
+        return (slots, start, stop) if stop > start or not slots.size else None
+
+    def oldest(self) -> float:
+        return self._queue[0].number + self._start if self._queue else math.inf
+
+    def pop(self, job: Job) -> Position:
+        slots, start, self._start = job
+        if self._start == slots.size:
+            del self._filled[self._queue.popleft()]
+            self._start = 0
+        return shifted(slots.entry.chunk.position, start)
+
+
+@dataclass(eq=False, slots=True)
+class _Segment:
+    """What came between two barriers. Its jobs leave once the first barrier has."""
+
+    finished: OrderedDict[object, Job] = field(default_factory=OrderedDict)  # see `_label`
+    held: int = 0  # elements
+    barrier: Slots | None = None  # the one after it
+
+
+@dataclass(eq=False, slots=True)
+class _Departures:
+    """For each element of an entry, how many had left the map before it, or infinity if held."""
+
+    entry: Entry  # without the elements, since positions keep this
+    serials: list[float]
+    first_held: int = 0
 
 
 class FinishOrder(Order):
-    """The order in which they finish. The ledger knows which elements are still held."""
+    """The order in which jobs finish, except that none crosses a barrier."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__()
-        self._ledger = ledger
-        self._barriers: deque[Job] = deque()
-        self._open: Counter[int] = Counter()  # the jobs that have not left, by `Job.barriers`
-        self._added = self._passed = 0  # barriers
-        self._early: defaultdict[int, list[Job]] = defaultdict(list)  # finished behind a barrier
+    def __init__(self, save: Save, frontier: LazyState) -> None:
+        self._save, self._frontier = save, frontier
+        self._segments = deque([_Segment()])
+        self._open: OrderedDict[Slots, tuple[_Segment, _Departures]] = OrderedDict()
+        self._log: list[_Departures] = []  # only appended to, so that positions can share it
+        self._left = 0
 
-    def add(self, jobs: list[Job]) -> None:
-        self._hold(jobs, self._added)
-        self._ledger.frontier = jobs[-1].entry.state_after(jobs[-1].stop)
-
-    def add_empty(self, job: Job) -> None:
-        self._ledger.frontier, job.barriers = job.entry.chunk.end, self._added
-        if job.entry.chunk.barrier:
-            self._barriers.append(job)
-            self._added += 1
-        elif self._barriers:
-            self._early[job.barriers].append(job)
+    def add(self, slots: Slots) -> None:
+        segment, self._frontier = self._segments[-1], slots.entry.chunk.end
+        if slots.size:
+            if len(self._log) > 2 * len(self._open):
+                self._log = [departures for _, departures in self._open.values()]
+            self._log.append(_Departures(slots.entry.hollow(), [math.inf] * slots.size))
+            self._open[slots] = segment, self._log[-1]
+            segment.held += slots.size
+        elif slots.entry.chunk.barrier:
+            segment.barrier = slots
+            self._segments.append(_Segment())
         else:
-            super().add_empty(job)
+            segment.finished[_label(slots, 0)] = slots, 0, 0
 
     def finish(self, jobs: list[Job]) -> None:
         for job in jobs:
-            if job.rest:
-                self._hold(job.rest, job.barriers)
-            (self._early[job.barriers] if job.barriers > self._passed else self._queue).append(job)
+            slots, start, _ = job
+            self._open[slots][0].finished[slots.number + start] = job
 
     def peek(self) -> Job | None:
-        if self._barriers and not self._queue and not self._open[self._passed]:
-            return self._barriers[0]
-        return super().peek()
+        segment = self._segments[0]
+        while segment.finished:
+            slots, start, _ = job = next(iter(segment.finished.values()))
+            if slots.number + start <= self.end:
+                return job
+            segment.finished.popitem(last=False)
+        return (segment.barrier, 0, 0) if segment.barrier and not segment.held else None
 
-    def keep(self, job: Job, index: int) -> None:
-        self._ledger.hold(job.entry.state_after(index), [job.entry.number + index])
+    def oldest(self) -> float:
+        for slots, (_, departures) in self._open.items():
+            return slots.number + departures.first_held
+        return math.inf
 
     def pop(self, job: Job) -> Position:
-        if job.entry.chunk.barrier:
-            self._barriers.popleft()
-            del self._open[self._passed]
-            self._passed += 1
-            self._queue += self._early.pop(self._passed, ())
-            return job.entry.chunk.position
-        self._queue.remove(job)
-        if job.hold is None:
-            return Chunk.at(self._ledger.state()).position
-        self._open[job.barriers] -= 1
-        return self._ledger.release(job.hold)
+        (slots, start, stop), segment = job, self._segments[0]
+        if slots is segment.barrier:
+            self._segments.popleft()
+            return slots.entry.chunk.position
+        position = partial(
+            _after, self._save, self._log, len(self._log), self._frontier, self._left
+        )
+        _, _, last = segment.finished.pop(_label(slots, start))
+        if stop < last:
+            segment.finished[slots.number + stop] = slots, stop, last
+            segment.finished.move_to_end(slots.number + stop, last=False)
+        if slots.size:
+            self._depart(slots, start, stop)
+        return position
 
-    def pop_single(self, most: int, last: float) -> tuple[list[Job], Position]:
-        jobs: list[Job] = []
-        positions = []
-        while len(jobs) < most and (job := self.peek()):
-            if job.outcome is not ONE_RESULT or job.number > last:
-                break
-            jobs.append(job)
-            positions.append(self.pop(job))
-        return jobs, partial(_after_each, positions, [1] * len(jobs))
-
-    def _hold(self, jobs: list[Job], barriers: int) -> None:
-        self._open[barriers] += len(jobs)
-        for job in jobs:
-            job.barriers = barriers
-            numbers = range(job.number, job.entry.number + job.stop)
-            before = job.entry.state_after(job.start)
-            position = shifted(job.entry.chunk.position, job.start) if len(numbers) > 1 else None
-            job.hold = self._ledger.hold(before, numbers, job.origins, position)
+    def _depart(self, slots: Slots, start: int, stop: int) -> None:
+        segment, departures = self._open[slots]
+        departures.serials[start:stop] = range(self._left, self._left + stop - start)
+        segment.held -= stop - start
+        self._left += stop - start
+        if start == departures.first_held:
+            try:
+                departures.first_held = departures.serials.index(math.inf, stop)
+            except ValueError:
+                del self._open[slots]
 
 
 class BoundedOrder(FinishOrder):
     """`FinishOrder`, but at most `max_overtakes` later elements leave before an earlier one.
 
-    Whatever overtakes a job also overtakes the oldest one, so only that one needs a count.
+    Whatever overtakes an element also overtakes the oldest one, so only that one needs a count.
+    `overtakers` are the numbers, in order, of those that did so before a restore.
     """
 
-    def __init__(self, ledger: Ledger, state: State, max_overtakes: int) -> None:
-        super().__init__(ledger)
-        self._max_overtakes = max_overtakes
-        self._held: list[tuple[int, int, Job]] = []  # a heap, with the oldest job first
-        self._serials = count()  # so that a job that did nothing comes before its rest
-        self._overtakers = Ledger.passed_early(state)  # a heap of the numbers of elements
+    def __init__(self, save: Save, frontier: LazyState, max_overtakes: int, overtakers: list[int]):
+        super().__init__(save, frontier)
+        self._max_overtakes, self._overtakers = max_overtakes, overtakers  # a heap
 
     def peek(self) -> Job | None:
-        first = super().peek()
-        if first is None or first.hold is None:
-            return first
-        oldest = self._oldest()
-        if len(self._overtakers) + first.size <= self._max_overtakes:
-            return first
-        return oldest if oldest.outcome is not None else None
+        job = super().peek()
+        if job is None or not job[0].size:
+            return job
+        (slots, start, stop), oldest = job, self.oldest()
+        while self._overtakers and self._overtakers[0] < oldest:
+            heapq.heappop(self._overtakers)
+        room = self._max_overtakes - len(self._overtakers)
+        if room > 0 and slots.number + start != oldest:
+            return slots, start, min(stop, start + room)
+        return self._segments[0].finished.get(oldest)
 
     def pop(self, job: Job) -> Position:
-        position, job.hold = super().pop(job), None
-        for number in range(job.number, job.number + job.size):
+        slots, start, stop = job
+        for number in range(slots.number + start, slots.number + stop):
             heapq.heappush(self._overtakers, number)
-        return position
-
-    def _hold(self, jobs: list[Job], barriers: int) -> None:
-        super()._hold(jobs, barriers)
-        for job in jobs:
-            heapq.heappush(self._held, (job.number, next(self._serials), job))
-
-    def _oldest(self) -> Job:
-        """The oldest job that has not left. Also forgets the elements that came before it."""
-        while self._held[0][-1].hold is None:
-            heapq.heappop(self._held)
-        number, _, oldest = self._held[0]
-        while self._overtakers and self._overtakers[0] < number:
-            heapq.heappop(self._overtakers)
-        return oldest
+        return super().pop(job)
 
 
-def _after_each(positions: list[Position], counts: list[int], k: int) -> State:
-    return positions[k - 1](counts[k - 1])
+def _label(slots: Slots, start: int) -> object:
+    """A job's first number. Chunks that only move the position share a label, so one is kept."""
+    if slots.size:
+        return slots.number + start
+    return None if slots.entry.chunk.only_moves else slots
+
+
+def _after(
+    save: Save, log: list[_Departures], length: int, frontier: LazyState, left: int, k: int
+) -> State:
+    """The state once `left + k` elements have left."""
+    holds = []
+    for departures in log[:length]:
+        entry, origins = departures.entry, departures.entry.chunk.origins
+        if held := [i for i, serial in enumerate(departures.serials) if serial >= left + k]:
+            numbers = [entry.number + index for index in held]
+            known = origins and [origins[index] for index in held]
+            holds.append(Hold(entry.state_after(held[0]), numbers, known))
+    return save(holds, frontier)

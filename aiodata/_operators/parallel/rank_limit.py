@@ -17,7 +17,7 @@ class RankLimit:
         self.executor: Executor | None = None
         self.calls = asyncio.Semaphore(width)  # for tasks
         self._users = 0
-        self._forget = partial(ctx.resources.rank_limits.pop, ctx.meter)
+        self._forget = partial(ctx.site.forget, RankLimit)
         self._jobs: WorkQueue[Callable[[], object]] = WorkQueue(
             partial(ctx.resources.threads.submit, self._serve)
         )
@@ -26,8 +26,7 @@ class RankLimit:
     @classmethod
     def joined(cls, ctx: Context, width: int) -> Self:
         """The limit of this stage, which lasts until its last copy closes."""
-        limits = ctx.resources.rank_limits
-        limit: Self = limits.get(ctx.meter) or limits.setdefault(ctx.meter, cls(ctx, width))
+        limit = ctx.site.kept(cls, ctx, width)
         limit._users += 1
         return ctx.own(limit)
 

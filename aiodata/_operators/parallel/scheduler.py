@@ -1,89 +1,71 @@
 """The flow of a parallel map: input is cut into jobs, which run, and leave as chunks."""
 
 import math
+from collections.abc import AsyncIterator
 from functools import partial
 
-from aiodata._core.calls.failures import Ending, ending_of, is_end, unless_cancelled
-from aiodata._core.calls.function import Outcome, UserFunction, resolved
+from aiodata._core.calls.failures import Ending, ending_of, is_end
+from aiodata._core.calls.function import Outcome, UserFunction
 from aiodata._core.concurrency.signals import Signal
-from aiodata._core.plan.chunk import Chunk, Chunks, Position, joined
+from aiodata._core.plan.chunk import Chunk
 from aiodata._core.resume.ledger import Entries, Entry
 from aiodata._core.runtime.calls import skip_or_raise
 from aiodata._core.runtime.context import Context, Input
 from aiodata._core.runtime.pace import chunk_capacity
 from aiodata._operators.parallel.backlog import Backlog
 from aiodata._operators.parallel.dispatcher import Dispatcher
-from aiodata._operators.parallel.job import ONE_RESULT, Job, Work, cut
+from aiodata._operators.parallel.job import Job, Slots, Work, cut
 from aiodata._operators.parallel.keys import KeyQueues
 from aiodata._operators.parallel.order import Order
 from aiodata._operators.parallel.window import Window
 
 
-class Scheduler:
-    """One task feeds the workers as far as the window allows, and `map` passes their results on."""
+class Scheduler(AsyncIterator[Chunk]):
+    """After `start`, a task feeds the workers as far as the window allows. Iterate for results."""
 
     def __init__(
-        self, ctx: Context, work: Work, order: Order, capacity: int | None, key: UserFunction | None
+        self,
+        ctx: Context,
+        work: Work,
+        order: Order,
+        capacity: int | None,
+        key: UserFunction | None,
+        on_error: UserFunction | None = None,
     ) -> None:
-        self._ctx, self._order = ctx, order
-        self._key, self._keys = key and key.direct, KeyQueues()
-        self._dispatcher = Dispatcher(ctx, work, self._finish)
+        self._ctx, self._order, self._on_error = ctx, order, on_error
+        self._keys = KeyQueues(key, self._submit, self._resume, self._stopped) if key else None
+        self._dispatcher = Dispatcher(ctx, work, self._keys, self._filled, self._stopped)
         self._window = Window(ctx, self._dispatcher, capacity, keyed=key is not None)
-        self._backlog = Backlog(self._window)
-        self._end = math.inf  # the number of the element whose call ended the data
+        self._backlog = Backlog(self._window, order)
         self._ending: Ending | None = None  # what to raise once all results have left
         self._progress = Signal()
 
-    async def map(self, entries: Entries, source: Input, on_error: UserFunction | None) -> Chunks:
+    def start(self, entries: Entries, source: Input) -> None:
         self._ctx.spawn(self._feed(entries, source))
-        try:
-            while job := await self._next_job():
-                if job.outcome is ONE_RESULT:
-                    yield self._single_results()
-                    continue
-                assert job.outcome is not None
-                results, error = job.outcome.results, job.outcome.error
-                position = self._leave(job)
-                if not job.entry.chunk.size:
-                    yield job.entry.chunk.moved_to(partial(position, 0))
-                elif results:
-                    yield Chunk(
-                        results, position, None, job.origins and job.origins[: len(results)]
-                    )
-                if error is not None:
-                    if job.outcome.fatal:
-                        raise error
-                    if not is_end(error):
-                        items = job.entry.chunk.items[job.start : job.stop]
-                        inputs = Chunk(items, position, None, job.origins)
-                        failed = inputs.slice(len(results), job.size)
-                        index = job.number + len(results)
-                        yield await skip_or_raise(self._ctx, failed, index, error, on_error)
-                        self._pass_turns([job])  # only now, since the error might have been final
-            if self._ending not in (None, StopAsyncIteration):
-                raise self._ending
-        finally:
-            self._dispatcher.close()
-            self._backlog.close()
-            self._window.close()
+
+    def close(self) -> None:
+        self._dispatcher.close()
+        self._backlog.close()
+        self._window.close()
 
     # Taking in
 
     async def _feed(self, entries: Entries, source: Input) -> None:
         window = self._window
         try:
-            while await self._has_room():
-                source.want(math.prod(window.vacancy()))
+            while room := await self._room():
+                source.want(math.prod(room))
                 entry = await anext(entries)
                 if not entry.chunk.size:
-                    self._pass_through(entry)
+                    self._add(Slots(entry))
+                    self._progress.notify()
                 window.note_input(entry.chunk)
                 start = 0
-                while start < entry.chunk.size and await self._has_room():
-                    count, size = window.vacancy()
-                    stop = min(start + count * size, entry.chunk.size)
-                    await self._admit(cut(entry, start, stop, size))
+                while start < entry.chunk.size and (room := await self._room()):
+                    stop = min(start + math.prod(room), entry.chunk.size)
+                    await self._admit(entry, start, stop, room[1])
                     start = stop
+                del entry
         except BaseException as error:
             ending = ending_of(error)
             self._ending = self._ending or ending
@@ -91,119 +73,108 @@ class Scheduler:
         finally:
             await source.aclose()  # here, since a user's generator may have to close where it ran
 
-    async def _has_room(self) -> bool:
-        """Wait for room. False if a call has ended the data."""
-        await self._window.until_vacant()
-        return self._end == math.inf
+    async def _room(self) -> tuple[int, int] | None:
+        """Wait for the window's next `vacancy`. None if a call has ended the data."""
+        vacancy = await self._window.until_vacant()
+        return vacancy if self._order.end == math.inf else None
 
-    async def _admit(self, jobs: list[Job]) -> None:
-        self._window.add(jobs)
-        self._order.add(jobs)
-        if self._key is None:
-            self._dispatcher.submit(jobs)
-            return
-        starting: list[Job] = []
-        for job in jobs:
-            try:
-                label = self._key(job.entry.chunk.items[job.start])
-                if hasattr(type(label), "__await__"):
-                    self._dispatcher.submit(starting)
-                    starting = []
-                    label = await resolved(label)
-                if self._keys.join(job, label):
-                    starting.append(job)
-            except BaseException as error:
-                self._finish([job], Outcome([], unless_cancelled(error)))
-        self._dispatcher.submit(starting)
+    async def _admit(self, entry: Entry, start: int, stop: int, size: int) -> None:
+        step, jobs = size if size > 1 else stop - start, []
+        for first in range(start, stop, step):
+            self._add(slots := Slots(entry.slice(first, min(first + step, stop)), size > 1))
+            jobs += cut(slots, 0, slots.size, size)
+        if self._keys:
+            await self._keys.join(jobs)
+        else:
+            self._submit(jobs)
 
-    def _pass_through(self, entry: Entry) -> None:
-        job = Job(entry, 0, 0, entry.number, Outcome([]))
-        if entry.chunk.failure is not None:
-            self._window.add([job])
-        self._order.add_empty(job)
-        self._progress.notify()
+    def _add(self, slots: Slots) -> None:
+        self._window.add(slots.entry.chunk.places)
+        self._order.add(slots)
+
+    def _submit(self, jobs: list[Job]) -> None:
+        self._dispatcher.submit(jobs)
 
     # Finishing
 
-    def _finish(self, jobs: list[Job], outcome: Outcome) -> None:
-        first, results = jobs[0], outcome.results
-        if outcome.error is None and len(results) == len(jobs):
-            for job, result in zip(jobs, results, strict=True):
-                job.outcome, job.result = ONE_RESULT, result
-        else:
-            first.outcome = outcome
-        if results:
-            self._window.weigh(jobs, results)
-        if len(results) < first.size:
-            self._stop_early(first, outcome)
+    def _filled(self, jobs: list[Job]) -> None:
+        """These jobs have all their results."""
+        self._window.weigh(jobs)
         self._order.finish(jobs)
-        if results:
-            self._pass_turns(jobs)
-            if not self._backlog.fits():
-                self._postpone_waiting()
-        self._start_backlog()
+        if not self._backlog.fits():
+            self._postpone_waiting()
+        self._resume([])
         self._progress.notify()
-        self._window.changed.notify()
 
-    def _stop_early(self, job: Job, outcome: Outcome) -> None:
-        """Note an end of the data, and leave the elements that were not tried to new jobs."""
-        done, error = job.start + len(outcome.results), outcome.error
-        if error is not None and is_end(error):
-            self._order.keep(job, done)
-            if job.entry.number + done < self._end:
-                self._end, self._ending = job.entry.number + done, ending_of(error)
-        if (tried := done + (error is not None)) < job.stop:
-            rest = cut(job.entry, tried, job.stop, self._window.job_size())
-            rest[0].begun, rest[0].key = outcome.pending, job.key
-            self._window.split(job, rest)
-            self._backlog.add(rest)
-
-    def _pass_turns(self, jobs: list[Job]) -> None:
-        if self._key is not None:
-            self._backlog.add(self._keys.pass_turns(jobs))
+    def _stopped(self, job: Job, outcome: Outcome) -> None:
+        """Take what came of a job, and leave the elements that were not tried to new ones."""
+        (slots, start, stop), error = job, outcome.error
+        done = start + len(outcome.results)
+        if outcome.results:
+            slots.fill(start, outcome.results)
+            self._filled([(slots, start, done)])
+            if self._keys:
+                self._keys.pass_turn(slots, start)
+        if error is None:
+            if outcome.pending is not None:
+                slots.results[done] = outcome.pending
+        elif outcome.fatal or not is_end(error):
+            slots.failures[done] = Outcome([], error, fatal=outcome.fatal)
+            self._order.finish([(slots, done, done + 1)])
+        elif slots.number + done < self._order.end:
+            self._order.end, self._ending = slots.number + done, ending_of(error)
+            self._postpone_waiting()
+        self._resume(cut(slots, done + (error is not None), stop, self._window.job_size()))
+        self._progress.notify()
 
     def _postpone_waiting(self) -> None:
-        """Take back the jobs that have not begun, which were admitted at a smaller size."""
+        """Take back the jobs that have not begun, which may have been cut at a larger size."""
         for job in self._dispatcher.withdraw():
-            if job.size > 2 * self._window.job_size():
-                self._finish([job], Outcome([]))  # which cuts it into smaller jobs
-            else:
-                self._backlog.add([job])
+            self._backlog.add(cut(*job, self._window.job_size()))
 
-    def _start_backlog(self) -> None:
+    def _resume(self, jobs: list[Job]) -> None:
+        """Start these jobs and others of the backlog, as far as memory allows."""
+        self._backlog.add(jobs)
         if self._backlog.elements:
-            self._dispatcher.submit(self._backlog.take(self._end), urgent=True)
+            self._dispatcher.submit(self._backlog.take(), urgent=True)
 
     # Passing on
 
-    async def _next_job(self) -> Job | None:
-        while True:
-            self._start_backlog()
-            await self._progress.until(lambda: self._order.peek() or self._is_over())
-            job = self._order.peek()
-            if job is None or not self._is_past_end(job):
-                return job
-            self._leave(job)
-
-    def _single_results(self) -> Chunk:
-        """The next job's one result, and those after it if downstream takes several at once."""
+    async def __anext__(self) -> Chunk:
+        order, window = self._order, self._window
+        self._resume([])
+        await self._progress.until(lambda: order.peek() or self._is_over())
+        if (job := order.peek()) is None:
+            assert self._ending is not None
+            raise self._ending
+        slots, start, stop = job
+        if start in slots.failures:
+            return await self._skip(job)
+        if start == stop:
+            window.remove(slots.entry.chunk.places)
+            return slots.entry.chunk.moved_to(partial(order.pop(job), 0))
         # Each chunk takes rounds of the loop to deliver, and in those every worker may finish.
-        wanted, window = self._ctx.demand(), self._window
+        wanted = self._ctx.demand(likely=True)
         if window.capacity is None and wanted > 1:
             wanted = max(wanted, window.elements)
-        most = min(wanted, chunk_capacity(window.element_bytes))
-        jobs, position = self._order.pop_single(most, self._end)
-        window.remove(jobs)
-        results = [job.result for job in jobs]
-        origins = [known[job.start] for job in jobs if (known := job.entry.chunk.origins)]
-        return Chunk(results, position, None, joined(origins, len(results)))
+        chunk = order.take(min(wanted, chunk_capacity(window.element_bytes)))
+        window.remove(chunk.size, results=chunk.size)
+        return chunk
 
-    def _leave(self, job: Job) -> Position:
-        self._window.remove([job])
-        return self._order.pop(job)
-
-    def _is_past_end(self, job: Job) -> bool:
-        return job.number > self._end
+    async def _skip(self, job: Job) -> Chunk:
+        slots, index, stop = job
+        outcome = slots.failures.pop(index)
+        assert outcome.error is not None
+        if outcome.fatal:
+            raise outcome.error
+        origins = slots.entry.chunk.origins_of(index, stop)
+        failed = Chunk(slots.items[index:stop], self._order.pop(job), None, origins)
+        self._window.remove(1)
+        number = slots.number + index
+        skipped = await skip_or_raise(self._ctx, failed, number, outcome.error, self._on_error)
+        if self._keys:  # only now, since the error might have been final
+            self._keys.pass_turn(slots, index)
+        return skipped
 
     def _is_over(self) -> bool:
-        return self._ending is not None and all(map(self._is_past_end, self._window.jobs))
+        return self._ending is not None and self._order.oldest() >= self._order.end

@@ -1,38 +1,49 @@
-"""Running the jobs of a parallel map on tasks.
-
-Each job makes one call. One that was cut for a thread, before the function turned out to be async,
-leaves its other elements to new jobs.
-"""
+"""Running the jobs of a parallel map on tasks."""
 
 import asyncio
+from collections.abc import Callable
+from itertools import repeat
 from time import perf_counter
 
+from aiodata._checks import AUTOTUNE
 from aiodata._core.calls.failures import StageFailure, unless_cancelled
 from aiodata._core.calls.function import Outcome
 from aiodata._core.calls.races import ReusedBufferError
-from aiodata._core.concurrency.bridge import on_caller
+from aiodata._core.concurrency.bridge import CALLER, on_caller
 from aiodata._core.monitor.activity import Activity
 from aiodata._core.runtime.context import Context
-from aiodata._operators.parallel.job import Job, OnFinished, Work
+from aiodata._elements.snapshot import PLAIN
+from aiodata._operators.parallel.job import Job, Work
+from aiodata._operators.parallel.keys import KeyQueues
 from aiodata._operators.parallel.work_queue import WorkQueue
 from aiodata.errors import WorkerError
 
+_TIMINGS_PER_ROUND = 8  # of the calls that end in one round, so many stand for all
+
 
 class Tasks:
-    """Empties `queue`, and tells `finished` how the jobs went.
+    """Empties `queue`, and writes each result into its slot.
 
-    Telling costs more than a quick call does. So the first call that ends in a round of the
-    loop is told at once, and the others together, after that round. An unfinished job goes alone.
+    Telling of a job costs more than a quick call does. So `filled` is told once for each round of
+    the loop, of the jobs that got results in it and the seconds that the calls took.
     """
 
-    def __init__(self, ctx: Context, work: Work, finished: OnFinished) -> None:
+    def __init__(
+        self,
+        ctx: Context,
+        work: Work,
+        keys: KeyQueues | None,
+        filled: Callable[[list[Job], float], None],
+        failed: Callable[[Job, Outcome], None],
+    ) -> None:
         self.work = work
         self.queue: WorkQueue[Job] = WorkQueue(self._wake_worker)
-        self._ctx, self._finished = ctx, finished
+        self._ctx, self._keys, self._filled, self._failed = ctx, keys, filled, failed
         self._idle: list[asyncio.Future[None]] = []  # waking a task is cheaper than starting one
-        self._has_told = False  # in this round of the loop
+        self._rounds, self._in_round = 0, False
         self._untold: list[Job] = []
-        self._outcome = Outcome([])  # of all the untold jobs
+        self._timings: list[float] = []
+        self._loop_seconds = 0.0  # of the same calls, by the clock that the tuner goes by
 
     def _wake_worker(self) -> None:
         while self._idle:
@@ -54,60 +65,76 @@ class Tasks:
                         await self._call_each(task, activity)
                 if task.cancelling():
                     return
+                activity.since = 0.0
                 self._idle.append(wake := self._ctx.host.loop.create_future())
                 await wake
 
     async def _call_each(self, task: asyncio.Task[None], activity: Activity) -> None:
-        work, host = self.work, self._ctx.host
-        timings = self._ctx.meter.timings
-        call, unshared, clock = work.function.direct, work.function.guard.unshared, host.loop.time
+        work, host, keys, on_trio = self.work, self._ctx.host, self._keys, CALLER.get()
+        call, unshared = work.function.direct, work.function.guard.unshared
+        clock = host.loop.time if work.width == AUTOTUNE else None
         # With retries or a timeout a task only waits for a thread, which has checked the result.
         overlaps = work.width != 1 and not work.on_threads
+        self._watch_round()
+        now = perf_counter()
         for job in self.queue:
-            begun, job.begun = job.begun, None
-            started, rounds = clock(), host.watch_rounds()
-            activity.since = perf_counter()
+            slots, index, _ = job
+            rounds, failure = self._rounds, None
+            began = clock() if clock else 0.0
+            activity.since = started = now
             try:
-                element = job.entry.chunk.items[job.start]
-                results = [begun or call(element)]
-                if hasattr(type(results[0]), "__await__"):
-                    results[0] = await on_caller(results[0])
-                began = activity.since if overlaps else None
-                outcome = Outcome([unshared(results.pop(), element, began)])
-            except StageFailure as failure:
-                outcome = Outcome([], failure.error, fatal=True)
-            except (ReusedBufferError, WorkerError) as error:
-                outcome = Outcome([], error, fatal=True)
+                result, element = slots.results[index], slots.items[index]
+                if result is None:
+                    result = call(element)
+                if hasattr(type(result), "__await__"):
+                    result = await (on_caller(result) if on_trio else result)
+                if type(result) not in PLAIN and result is not element:
+                    holder, result = [result], None  # a variable that held it would cost a copy
+                    result = unshared(holder.pop(), element, started if overlaps else None)
+                slots.results[index] = result
             except BaseException as error:
-                outcome = Outcome([], unless_cancelled(error))
+                failure = _outcome_of(error)
             if task.cancelling():  # the function swallowed it
                 return
-            outcome.seconds = clock() - started
             now = perf_counter()
-            timings.append((now - activity.since, 1))
-            activity.since = 0.0
-            if self._has_told and len(outcome.results) == job.size:
-                self._untold.append(job)
-                self._outcome.results += outcome.results
-                self._outcome.seconds += outcome.seconds
+            self._timings.append(now - started)
+            if clock:
+                self._loop_seconds += clock() - began
+            if not self._in_round:
+                self._watch_round()
+            if failure:
+                self._tell()
+                self._failed(job, failure)
             else:
-                self._tell(job, outcome)
-            if host.rounds == rounds and now > host.turn_ends:  # it never waited
+                self._untold.append(job)
+                if keys:
+                    keys.pass_turn(slots, index)
+            if self._rounds == rounds and now > host.turn_ends:  # it never waited
+                activity.since = 0.0
                 await host.give_way()
+                self._watch_round()
+                now = perf_counter()
 
-    def _tell(self, job: Job, outcome: Outcome) -> None:
-        if not self._has_told:
-            self._has_told = True
+    def _watch_round(self) -> None:
+        if not self._in_round:
+            self._in_round = True
             self._ctx.host.loop.call_soon(self._end_round)
-        self._tell_untold()
-        self._finished([job], outcome)
 
     def _end_round(self) -> None:
-        self._has_told = False
-        self._tell_untold()
+        self._rounds, self._in_round = self._rounds + 1, False
+        self._tell()
 
-    def _tell_untold(self) -> None:
-        if self._untold:
-            jobs, self._untold = self._untold, []
-            outcome, self._outcome = self._outcome, Outcome([])
-            self._finished(jobs, outcome)
+    def _tell(self) -> None:
+        if self._timings or self._untold:
+            jobs, timings, seconds = self._untold, self._timings, self._loop_seconds
+            self._untold, self._timings, self._loop_seconds = [], [], 0.0
+            step = len(timings) // _TIMINGS_PER_ROUND or 1
+            self._ctx.meter.timings.extend(zip(timings[::step], repeat(step)))
+            self._filled(jobs, seconds if self.work.width == AUTOTUNE else sum(timings))
+
+
+def _outcome_of(error: BaseException) -> Outcome:
+    if isinstance(error, StageFailure):
+        return Outcome([], error.error, fatal=True)
+    fatal = isinstance(error, ReusedBufferError | WorkerError)
+    return Outcome([], unless_cancelled(error), fatal=fatal)

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from aiodata._checks import AUTOTUNE
 from aiodata._core.concurrency.signals import Signal
@@ -26,7 +25,7 @@ def job_bytes(ctx: Context, width: int) -> int:
 
 
 class Window:
-    """The jobs that have been taken in and not passed on. `capacity` is the map's `buffer_size`."""
+    """Counts what has been taken in and not passed on. `capacity` is the map's `buffer_size`."""
 
     def __init__(self, ctx: Context, dispatcher: Dispatcher, capacity: int | None, keyed: bool):
         self._meter, self._memory = ctx.meter, ctx.resources.memory
@@ -34,11 +33,13 @@ class Window:
         self._job_bytes = job_bytes(ctx, dispatcher.work.width)
         self._assumed_bytes = self._memory.assumed_bytes  # until a result has been seen
         self.capacity = capacity
-        self.jobs: set[Job] = set()
-        self.elements = 0
+        self.elements = 0  # a failure that is passing through counts as one
+        self._results = self._result_bytes = 0
         self.input_bytes = 0  # of an element
         self.input_messages = int(is_acknowledged(ctx.node.walk()))  # that an element came from
         self.element_bytes = self._memory.last_bytes.get(ctx.meter, 0)  # an input and its result
+        self._basis = 0, 0, 0  # what the last `vacancy` depended on, besides `elements`
+        self._is_stale = False  # that vacancy
         self.changed = Signal()
         self._memory.join(ctx.meter)
 
@@ -47,40 +48,39 @@ class Window:
         if isinstance(origin := chunk.origin(0), list):  # that of a batch
             self.input_messages = max(self.input_messages, len(origin))
 
-    def add(self, jobs: list[Job]) -> None:
-        """Take in consecutive jobs."""
-        self.jobs.update(jobs)
-        self._count(jobs[-1].stop - jobs[0].start)
+    def add(self, elements: int) -> None:
+        self.elements += elements
+        self._meter.in_flight += elements
 
-    def split(self, job: Job, rest: list[Job]) -> None:
-        """Move the last elements of a job to new jobs."""
-        job.stop, job.rest = rest[0].start, rest
-        self.jobs.update(rest)
-
-    def weigh(self, jobs: list[Job], results: list[Any]) -> None:
-        """Count the results of one job, or the single ones of several."""
+    def weigh(self, jobs: list[Job]) -> None:
+        """Count the results of these jobs."""
+        slots, start, stop = jobs[0]
+        results = slots.results if stop - start == slots.size else slots.results[start:stop]
+        if len(jobs) > 1:
+            results = [
+                result for slots, start, stop in jobs for result in slots.results[start:stop]
+            ]
         total = size = nbytes(results[-1])
         if len(results) > 1:
             total = items_nbytes(results)
             size = max(size, total // len(results))
-        each = total // len(jobs)
-        for job in jobs:
-            job.nbytes = each
-        self._meter.buffered_bytes += each * len(jobs)
+        self._count_results(len(results), total)
         size, before = size + self.input_bytes + 1, self.element_bytes
         if size != before:
             self.element_bytes = size if size > before else (size + 7 * before) // 8
             self._memory.last_bytes[self._meter] = self.element_bytes
+        if self._basis != (self.element_bytes, self._dispatcher.width, self._dispatcher.job_size):
+            self._reconsider()
 
-    def remove(self, jobs: list[Job]) -> None:
-        self.jobs.difference_update(jobs)
-        self._count(sum([job.start - job.stop for job in jobs]))
-        self._meter.buffered_bytes -= sum([job.nbytes for job in jobs])
-        self.changed.notify()
+    def remove(self, elements: int, results: int = 0) -> None:
+        self.add(-elements)
+        if results:
+            self._count_results(-results, -(self._result_bytes * results // self._results))
+        self._reconsider()
 
     def close(self) -> None:
         self._memory.leave(self._meter)
-        self.remove(list(self.jobs))
+        self.remove(self.elements, self._results)
 
     def affordable(self) -> int:
         """How many elements fit in the stage's memory."""
@@ -95,6 +95,7 @@ class Window:
     def vacancy(self) -> tuple[int, int]:
         """How many more jobs there is room for, and how many elements each may have."""
         width = self._dispatcher.width
+        self._basis = self.element_bytes, width, self._dispatcher.job_size
         size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
         usual = _JOBS_PER_WORKER * width * size
         if self.input_messages:
@@ -104,11 +105,9 @@ class Window:
         if not (self.element_bytes or self._keyed):  # with keys, a job may wait and not run
             most = min(most, width)
         size = max(1, min(size, most // (2 * width)))
-        # A failure that is passing through takes the place of an element.
-        taken = max(self.elements, len(self.jobs))
-        return max(0, most - taken) // size if self.jobs else max(1, most // size), size
+        return max(0, most - self.elements) // size if self.elements else max(1, most // size), size
 
-    async def until_vacant(self) -> None:
+    async def until_vacant(self) -> tuple[int, int]:
         # A first call that is slow, or waits for another call, must not hold up the rest for good.
         while not self.element_bytes and self.elements >= self.affordable():
             with suppress(TimeoutError):
@@ -116,8 +115,16 @@ class Window:
                     await self.changed.until(lambda: self.element_bytes or not self.elements)
                     break
             self._assumed_bytes = self._memory.share(self._meter) // (2 * self.affordable())
-        await self.changed.until(lambda: self.vacancy()[0])
+        while not (vacancy := self.vacancy())[0]:
+            self._is_stale = False
+            await self.changed.until(lambda: self._is_stale)
+        return vacancy
 
-    def _count(self, elements: int) -> None:
-        self.elements += elements
-        self._meter.in_flight += elements
+    def _reconsider(self) -> None:
+        self._is_stale = True
+        self.changed.notify()
+
+    def _count_results(self, count: int, size: int) -> None:
+        self._results += count
+        self._result_bytes += size
+        self._meter.buffered_bytes += size

@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 J = TypeVar("J")
@@ -31,20 +32,24 @@ class WorkQueue(Generic[J]):
 
     def withdraw(self) -> list[J]:
         """Take back the jobs that have not begun."""
-        with self._lock:
-            jobs = list(self._waiting)
-            self._waiting.clear()
+        jobs = []
+        with suppress(IndexError):
+            while True:
+                jobs.append(self._waiting.popleft())
         return jobs
 
-    def __iter__(self) -> "WorkQueue[J]":
-        return self
-
-    def __next__(self) -> J:
-        with self._lock:
-            if self._waiting and self._running <= self._width:
-                return self._waiting.popleft()
-            self._running -= 1
-        raise StopIteration
+    def __iter__(self) -> Iterator[J]:
+        waiting = self._waiting
+        while True:
+            try:
+                while waiting and self._running <= self._width:
+                    yield waiting.popleft()
+            except IndexError:  # another thread took the last
+                pass
+            with self._lock:
+                if not waiting or self._running > self._width:
+                    self._running -= 1
+                    return
 
     def _start(self, wanted: int) -> None:
         with self._lock:

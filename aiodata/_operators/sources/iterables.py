@@ -1,7 +1,8 @@
 """Sources that read a user's iterator."""
 
 from bisect import bisect_left
-from collections.abc import AsyncIterable, Callable, Generator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -9,7 +10,7 @@ from typing import Any
 from zlib import crc32
 
 from aiodata._checks import require
-from aiodata._core.calls.reuse import guarded, unshared
+from aiodata._core.calls.reuse import guarded
 from aiodata._core.concurrency.bridge import iterate_on_caller
 from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
 from aiodata._core.plan.node import Node, frozen
@@ -17,13 +18,15 @@ from aiodata._core.plan.seeds import Seed
 from aiodata._core.plan.traits import (
     REREADABLE,
 )
+from aiodata._core.runtime.calls import GENERATORS
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.off_loop import off_loop
-from aiodata._core.runtime.pace import chunk_capacity
+from aiodata._core.runtime.pace import Streak, chunk_capacity
 from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves
 from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import check_signature, conform
+from aiodata._operators.sources.async_reader import InGroups, OneByOne
 from aiodata.errors import StateError
 
 
@@ -58,27 +61,30 @@ class FromGenerator(Node):
         return chunks if self.signature is None else self._conformed(ctx.own(chunks))
 
     async def _read(self, ctx: Context, delivered: int) -> Chunks:
-        iterable, tally, most = self.generator(), _Tally(), 1
+        iterable, tally, streak, most = self.generator(), _Tally(), Streak(), 1
+        is_async, clock = isinstance(iterable, AsyncIterable), ctx.host.loop.time
+        source = aiter(iterable) if is_async else iterable
+        # A generator is closed with the run. Any other iterator may have other readers to come.
+        is_lent = isinstance(source, Iterator | AsyncIterator) and type(source) not in GENERATORS
 
         def wanted() -> int:
-            return min(most, max(delivered - tally.count, ctx.demand()))
+            ahead = 1 if is_lent else min(ctx.uptake(), streak.ahead)
+            return min(most, max(delivered - tally.count, ahead, 1 if is_async else ctx.demand()))
 
-        if not isinstance(iterable, AsyncIterable):
-            async for elements in off_loop(ctx, partial(guarded, iterable), wanted):
-                most = min(2 * most, chunk_capacity(row_nbytes(elements)))
-                yield tally.chunk(elements)
-            return
-        iterator: Any = iterate_on_caller(aiter(iterable))
-        if hasattr(iterator, "aclose"):
-            ctx.own(iterator)
-        watch = ctx.watch()
-        while True:
-            try:
-                with watch:
-                    elements = [unshared(await anext(iterator))]
-            except StopAsyncIteration:
-                return
-            yield tally.chunk(elements)
+        lists: AsyncIterator[list[Any]]
+        if not is_async:
+            lists = off_loop(ctx, partial(guarded, source), wanted)
+        elif is_lent or ctx.scope.inner:  # an inner dataset is often too short to pay for a task
+            lists = OneByOne(ctx, iterate_on_caller(source))
+        else:
+            lists = InGroups(ctx, iterate_on_caller(source), wanted)
+        with suppress(StopAsyncIteration):
+            while True:
+                chunks = [tally.chunk(await anext(lists))]
+                size, yielded = chunks[0].size, clock()
+                most = min(2 * most, chunk_capacity(row_nbytes(chunks[0].items)))
+                yield chunks.pop()  # a variable would keep the elements in memory
+                streak.note(size, clock() - yielded)
 
     async def _after(self, ctx: Context, chunks: Chunks, delivered: int, checksum: Any) -> Chunks:
         count = 0

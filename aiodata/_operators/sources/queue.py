@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,14 +10,14 @@ import anyio
 
 from aiodata._core.concurrency.bridge import iterate_on_caller
 from aiodata._core.concurrency.signals import on_trio
-from aiodata._core.plan.chunk import Chunk, Chunks, Origins, State
+from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.traits import (
     Traits,
 )
 from aiodata._core.resume.commits import PrefixAccount
 from aiodata._core.resume.state import SourcePosition
-from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.context import NOT_NOW, Context
 from aiodata.errors import InvalidArgumentError
 
 _EMPTY = (asyncio.QueueEmpty, anyio.WouldBlock)
@@ -71,7 +72,7 @@ class FromQueue(Node):
 
 
 class _QueueReader:
-    """Takes one element at a time, so that those that nobody asked for stay in the queue."""
+    """Takes only what the next stage is sure to use. All else stays for other readers."""
 
     def __init__(self, node: FromQueue, ctx: Context) -> None:
         self._queue, self._ctx, self._count = node.queue, ctx, 0
@@ -79,7 +80,8 @@ class _QueueReader:
         is_inner = ctx.scope.inner is not None
         account = PrefixAccount(ctx.source_meter(), self._finish)
         self._number = None if is_inner else ctx.resources.commits.register(node, account)
-        ctx.offer_read_now(self._read_now)
+        self._drain = ctx.resources.drain
+        ctx.read_now = self._read_now
 
     async def chunks(self) -> Chunks:
         queue, ctx, last = self._queue, self._ctx, None
@@ -101,24 +103,28 @@ class _QueueReader:
                 taken = taken or await self._wait()
             except _CLOSED:
                 return
+            if last is None and not (ctx.likely or self._number is None):
+                with suppress(Exception):  # empty, closed or failed, which the next lap finds again
+                    for _ in range(min(ctx.wanted, ctx.limit or ctx.wanted) - len(taken)):
+                        taken.append(queue.get_nowait())
             yield self._chunk(taken)
             if self._number is None:
                 await self._finish(None, len(taken))
 
-    def _read_now(self) -> Chunk | None:
-        if self._ctx.resources.drain.fired:
-            return None
+    def _read_now(self) -> Any:
+        if self._drain.fired or self._ctx.wanted > 1:
+            return NOT_NOW
         try:
-            taken = [self._queue.get_nowait()]
-        except Exception:  # empty, closed or failed, which `chunks` will find again
-            return None
-        self._ctx.meter.elements += 1
-        return self._chunk(taken)
+            element = self._queue.get_nowait()
+        except Exception:  # as above
+            return NOT_NOW
+        self._count += 1
+        return element
 
     def _chunk(self, taken: list[Any]) -> Chunk:
         number, start = self._number, self._count
         self._count += len(taken)
-        origins: Origins = None if number is None else [(number, start, None)] * len(taken)
+        origins = None if number is None else [(number, n, None) for n in range(start, self._count)]
         return Chunk(taken, partial(_position, number, start), None, origins)
 
     async def _finish(self, _: object, count: int) -> None:

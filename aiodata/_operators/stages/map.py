@@ -1,7 +1,9 @@
 """`map`: one call at a time on the loop, or many at once."""
 
 import concurrent.futures
+from contextlib import closing, suppress
 from dataclasses import field
+from functools import partial
 from typing import Any, ClassVar
 
 from aiodata._checks import (
@@ -14,7 +16,7 @@ from aiodata._checks import (
 )
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry, check_retry
-from aiodata._core.plan.chunk import Chunks, State
+from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import UNKNOWN, Stage, frozen
 from aiodata._core.plan.traits import MAPS
 from aiodata._core.resume.ledger import Ledger, entries
@@ -23,7 +25,7 @@ from aiodata._core.runtime.context import Context
 from aiodata._elements.spec import check_signature
 from aiodata._operators.parallel.executors import ExecutorChoice, open_executor
 from aiodata._operators.parallel.job import Work
-from aiodata._operators.parallel.order import BoundedOrder, FinishOrder, Order
+from aiodata._operators.parallel.order import BoundedOrder, FinishOrder, InputOrder, Order
 from aiodata._operators.parallel.policy import with_policy
 from aiodata._operators.parallel.rank_limit import RankLimit
 from aiodata._operators.parallel.scheduler import Scheduler
@@ -117,19 +119,26 @@ class Map(Stage):
             ledger = Ledger(source.replay, state)
             pending = ledger.read(source)
         ctx.own(pending)
+        on_error = self.on_error
+        # No variable holds a chunk, or it would stay in memory until the next is asked for.
         if self.width is None:
             inputs = source if ledger is None else ctx.own(e.chunk async for e in pending)
-            function = (await self._work(ctx, 1, on_loop=True)).function
-            async for chunk, results in calls(ctx, inputs, function, self.on_error):
-                yield chunk.replace(results)
-                if self.prefers_groups:
-                    source.want(ctx.demand())
+            pieces = calls(ctx, inputs, (await self._work(ctx, 1, on_loop=True)).function, on_error)
+            if ledger is None:
+                ctx.read_now = partial(pieces.read_now, source)
+            with suppress(StopAsyncIteration):
+                while True:
+                    yield Chunk.replace(*await anext(pieces))
+                    if self.prefers_groups:
+                        source.want(ctx.demand(likely=True))
         else:
             work = await self._work(ctx, self.width, on_loop=self.function.is_async)
             capacity = None if self.buffer_size == AUTOTUNE else self.buffer_size
-            scheduler = Scheduler(ctx, work, self._order(ledger, state), capacity, self.key)
-            async for chunk in ctx.own(scheduler.map(pending, source, self.on_error)):
-                yield chunk
+            results = Scheduler(ctx, work, self._order(ledger, state), capacity, self.key, on_error)
+            with closing(results), suppress(StopAsyncIteration):
+                results.start(pending, source)
+                while True:
+                    yield await anext(results)
 
     async def _work(self, ctx: Context, width: int, on_loop: bool) -> Work:
         if width == AUTOTUNE and self.setup and self.executor == "process":
@@ -161,10 +170,11 @@ class Map(Stage):
 
     def _order(self, ledger: Ledger | None, state: State) -> Order:
         if ledger is None:
-            return Order()
+            return InputOrder()
         if self.max_overtakes is None:
-            return FinishOrder(ledger)
-        return BoundedOrder(ledger, state, self.max_overtakes)
+            return FinishOrder(ledger.holding, ledger.frontier)
+        overtakers = Ledger.passed_early(state)
+        return BoundedOrder(ledger.holding, ledger.frontier, self.max_overtakes, overtakers)
 
     def _remedy(self) -> str:
         if self.key and self.width:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 
 from aiodata._checks import check_choice, check_tunable, require
@@ -39,8 +40,9 @@ class Prefetch(Stage):
         else:
             source = ctx.open(self.input, state, ctx.exact_limit)
             chunks = read_ahead(ctx, source, self.buffer_size) if self.buffer_size else source
-        async for chunk in chunks:
-            yield chunk
+        with suppress(StopAsyncIteration):
+            while True:
+                yield await (chunks.joined() if isinstance(chunks, Channel) else anext(chunks))
 
     async def _start_on_thread(self, ctx: Context, state: State) -> Channel:
         threads = ctx.resources.loop_threads
@@ -49,7 +51,7 @@ class Prefetch(Stage):
         host = await threads[ctx.meter].host()
         ctx.mark_concurrent()
         channel = ctx.own(Channel(ctx, self.buffer_size or 1))
-        far = Context(ctx.resources, host, self, ctx.meter, ctx.scope, ctx)
+        far = Context(ctx.resources, host, self, ctx.meter, ctx.scope, ctx, site=ctx.site)
         ctx.own(_Far(far))
         opened = partial(far.open, self.input, state, ctx.exact_limit)
         host.loop.call_soon_threadsafe(lambda: far.spawn(channel.feed(opened())))

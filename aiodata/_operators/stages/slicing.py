@@ -12,7 +12,7 @@ from aiodata._core.plan.chance import draws_each_epoch, placed_by_chance, places
 from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
 from aiodata._core.plan.node import INFINITE, Node, Partition, Places, Stage, frozen, is_live
 from aiodata._core.plan.traits import MAPS, SELECTS
-from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.context import NOT_NOW, Context
 from aiodata._elements.spec import SCALAR_INT
 from aiodata.errors import InvalidArgumentError
 
@@ -109,7 +109,16 @@ class Take(Cut):
         position, taken = resume_count(state)
         limits = [ctx.exact_limit, None if self.count < 0 else max(0, self.count - taken)]
         limit = min((limit for limit in limits if limit is not None), default=None)
-        async for chunk in ctx.open(self.input, position, limit):
+        source = ctx.open(self.input, position, limit)
+
+        def read_now() -> Any:
+            nonlocal taken
+            if (element := source.read_now()) is not NOT_NOW:
+                taken += 1
+            return element
+
+        ctx.read_now = read_now
+        async for chunk in source:
             yield chunk.counted(taken + chunk.length - chunk.size)
             taken += chunk.length
 

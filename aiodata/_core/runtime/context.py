@@ -59,7 +59,7 @@ class RunResources:
 
 
 class Site:
-    """A stage's place in the running plan, which each lap, inner dataset or partition opens anew."""
+    """A stage's place in the running plan, which each lap, inner dataset or partition opens."""
 
     def __init__(self) -> None:
         self.inputs: dict[tuple[int, str], Site] = defaultdict(Site)

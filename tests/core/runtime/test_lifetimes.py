@@ -349,6 +349,19 @@ async def test_a_finished_stage_frees_its_elements_without_the_collector(stage):
         gc.enable()
 
 
+class Asked:
+    """Chunks that can be told what is wanted, as an open stage can."""
+
+    def __init__(self, chunks):
+        self.chunks = chunks
+
+    def want(self, count, likely):
+        pass
+
+    def __anext__(self):
+        return anext(self.chunks)
+
+
 async def test_a_late_request_from_another_thread_does_not_finish_the_element_in_hand():
     async def chunks():
         for count in (1, 2):
@@ -357,7 +370,7 @@ async def test_a_late_request_from_another_thread_does_not_finish_the_element_in
     outlet = Outlet(0)
     used_up = outlet.current
     async with aclosing(chunks()) as source:
-        pumping = asyncio.create_task(outlet.pump(source, lambda chunk: False))
+        pumping = asyncio.create_task(outlet.pump(Asked(source), lambda: 1))
         await outlet.filled.until(outlet.ready)
         # The consumer looked at the old chunk just before its thread was switched out.
         fetched, outlet.current = outlet.current, used_up

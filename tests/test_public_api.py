@@ -14,6 +14,7 @@ import pytest
 MODULES = [
     "",
     ".abc",
+    ".testing",
     ".queues",
     ".recipes",
     ".image",

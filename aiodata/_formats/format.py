@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from aiodata._elements.columns import Columns
 from aiodata._io.file import File
 from aiodata._io.part import FilePart
-from aiodata.errors import DataLossError
+from aiodata.errors import DataLossError, InvalidArgumentError
 
 
 class Place(NamedTuple):
@@ -42,6 +42,13 @@ class Block(NamedTuple):
     records: list[Any] | dict[str, NDArray[Any]]
     skipped: int = 0
     types: Mapping[str, Any] | None = None
+
+
+class Misfit(Exception):
+    """An element cannot be stored. The message goes on from "element 7"."""
+
+    def of_element(self, number: int) -> InvalidArgumentError:
+        return InvalidArgumentError(f"element {number} {self}")
 
 
 class Format(ABC):

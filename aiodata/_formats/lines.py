@@ -2,17 +2,20 @@
 
 import io
 import json
+import math
 from codecs import BOM_UTF8
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aiodata._checks import check_integer
+from aiodata._elements.nulls import is_null
 from aiodata._formats.blocks import Found, in_blocks
-from aiodata._formats.format import Block, Format, Place
+from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata._io.text import check_encoding, excerpt, is_utf8, open_text, undecodable
 from aiodata.errors import DataLossError
@@ -155,6 +158,9 @@ class JsonLines(_Lines):
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         return in_blocks(self._values(file, start), start, self.block_bytes)
 
+    def encoder(self) -> Callable[[Any], bytes]:
+        return _json_line
+
     def _values(self, file: File, start: Place) -> Generator[Found, None, None]:
         count = start.record
         try:
@@ -229,3 +235,45 @@ def _line_bounds(run: bytes) -> NDArray[np.int64]:
 def _not_utf8(error: UnicodeDecodeError, path: str, offset: int) -> DataLossError:
     problem = f"byte 0x{error.object[error.start]:02x} is not valid UTF-8: {_UTF8_ADVICE}"
     return DataLossError(problem, path, offset + error.start)
+
+
+def _json_line(value: Any) -> bytes:
+    try:
+        text = _JSON.encode(value)
+        if "NaN" in text:
+            text = _JSON.encode(_with_nulls(value))
+        # UTF-8 cannot hold half of a surrogate pair. Python's escape for one is JSON's too.
+        return text.encode(errors="backslashreplace") + b"\n"
+    except (TypeError, ValueError) as error:
+        columns = value.items() if isinstance(value, dict) else ()
+        where = next((f" in column {name!r}" for name, part in columns if not _is_json(part)), "")
+        raise Misfit(f"is not JSON{where}: {error}") from None
+
+
+def _with_nulls(value: Any) -> Any:
+    """The value with `None` for each NaN that a reader gave for a null."""
+    if isinstance(value, float):
+        return None if math.isnan(value) and is_null(np.float64(value)) else value
+    if isinstance(value, dict):
+        return {key: _with_nulls(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_nulls, value))
+    return _with_nulls(_plain(value)) if hasattr(value, "__array__") else value
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        _JSON.encode(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _plain(value: Any) -> Any:
+    # Numpy would give a time in nanoseconds as a bare integer.
+    if not hasattr(value, "__array__") or np.asarray(value).dtype.kind in "mM":
+        raise TypeError(f"convert the {type(value).__name__} to text, numbers, lists or dicts")
+    return np.asanyarray(value).tolist()
+
+
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain)

@@ -3,7 +3,8 @@
 import io
 import re
 import tarfile
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
@@ -13,13 +14,16 @@ from numpy.typing import ArrayLike
 
 from aiodata._checks import check_integer
 from aiodata._formats.blocks import Found, in_blocks
-from aiodata._formats.format import Block, Format, Place
+from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata._io.pieces import read_pieces
 from aiodata.errors import AiodataError, DataLossError
 
 _KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^/.]+)\.([^/]+)")
 _METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
+# No drive letter, no leading slash and no "..". A dot in the last part would start the extension.
+_KEY = re.compile(r"(?![A-Za-z]:)(?:(?!\.\./)[^/\\\0]+/)*[^/\\.\0]+")
+_EXTENSION = re.compile(r"[^/\\\0]+")
 _WATCHED_KEYS = 100_000  # All keys would fill memory.
 _HEADER_BYTES = 1 << 17  # for one member, with its long name, attributes and map of holes
 _LARGEST_FILE = 1 << 44  # Some filesystems refuse to seek further.
@@ -54,6 +58,9 @@ class Tar(Format):
             return Format.decode(replace(self, max_record_bytes=len(data)), data, path, 0)
         except DataLossError as error:
             raise DataLossError("a sample's headers are damaged", path, offset) from error
+
+    def encoder(self) -> Callable[[Any], bytes]:
+        return _Encoder()
 
     def _samples(self, file: File, offset: int) -> Generator[Found, None, None]:
         sample: dict[str, Any] = {}
@@ -177,11 +184,11 @@ class _Archive(tarfile.TarFile):
 
 def _sample_files(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
     while member := archive.next():
-        if not member.isdir() and (name := key_and_extension(member.name)):
+        if not member.isdir() and (name := _key_and_extension(member.name)):
             yield member, *name
 
 
-def key_and_extension(name: str) -> tuple[str, str] | None:
+def _key_and_extension(name: str) -> tuple[str, str] | None:
     """`None` for a file that belongs to no sample."""
     parts = _KEY_AND_EXTENSION.fullmatch(name)
     return (parts[1], parts[2].lower()) if parts and not _METADATA.match(name) else None
@@ -202,3 +209,40 @@ def _check_padding(stream: io.BufferedReader) -> None:
     """Read to the end, which is also where compressed data has its checksum."""
     if any(piece.strip(b"\0") for piece in read_pieces(stream, 1 << 16)):
         raise tarfile.ReadError("data follows the end of the archive: it is damaged, or two joined")
+
+
+class _Encoder:
+    """Encodes the samples of one archive, so that a reader finds the same keys and extensions."""
+
+    def __init__(self) -> None:
+        self._last_key: str | None = None
+
+    def __call__(self, sample: Any) -> bytes:
+        if not isinstance(sample, Mapping) or "__key__" not in sample or len(sample) < 2:
+            raise Misfit(f'must be like {{"__key__": "a", "jpg": b"..."}}, not {sample!r:.80}')
+        key = sample["__key__"]
+        if not isinstance(key, str) or not _KEY.fullmatch(key):
+            raise Misfit(
+                f'has the key {key!r:.80}, but a key must be a relative name such as "cats/7", '
+                'with no ".." in it and no dot after its last slash'
+            )
+        if key == self._last_key:
+            raise Misfit(f"has the key {key!r} of the one before it, so the two would read as one")
+        self._last_key = key
+        return b"".join(_member(key, *field) for field in sample.items() if field[0] != "__key__")
+
+
+def _member(key: str, extension: Any, content: Any) -> bytes:
+    if extension != str(extension).lower() or not _EXTENSION.fullmatch(extension):
+        raise Misfit(f"has the field {extension!r}, which is not a file extension in lower case")
+    if not isinstance(content, str | bytes | bytearray | memoryview):
+        raise Misfit(f"must have bytes or text in {extension!r}, not {type(content).__name__}")
+    member = tarfile.TarInfo(f"{key}.{extension}")
+    if _key_and_extension(member.name) != (key, extension):
+        raise Misfit(f"would be stored as {member.name!r}, which readers skip as metadata")
+    try:
+        data = content.encode() if isinstance(content, str) else bytes(content)
+        member.size, member.mtime = len(data), int(time.time())
+        return member.tobuf() + data + bytes(-len(data) % tarfile.BLOCKSIZE)
+    except UnicodeError as error:
+        raise Misfit(f"cannot be stored as {member.name!r}: {error}") from None

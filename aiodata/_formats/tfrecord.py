@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
-from aiodata._formats.format import Block, Format, Place
+from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata.errors import DataLossError
 
@@ -82,6 +82,9 @@ class TFRecord(Format):
             problem = "a record fails its checksum, or is not of the length that the index gives"
             raise DataLossError(problem, path, offset)
         return records[0]
+
+    def encoder(self) -> Callable[[Any], bytes]:
+        return _encode
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         """Yield the records from `start` on. On damage, yield the good ones first, then raise."""
@@ -226,3 +229,12 @@ def _checksum(data: bytes) -> int:
 @lru_cache(4096)
 def _length_checksum(length: int) -> int:
     return _checksum(length.to_bytes(8, "little"))
+
+
+def _encode(record: Any) -> bytes:
+    if not isinstance(record, bytes | bytearray | memoryview):
+        raise Misfit(
+            f"is of type {type(record).__name__}, but a TFRecord file holds bytes: "
+            "map(encode_example) turns a dict into bytes"
+        )
+    return frame(bytes(record))

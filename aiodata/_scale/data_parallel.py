@@ -56,15 +56,14 @@ class DataParallel(Stage):
                 f"{node.label()} is random and has no seed, so ranks would not agree on its "
                 "draws: pass it a seed, the same on every rank",
             )
-        # The last partition is the first to be empty, and all ranks should refuse that alike.
+        # All ranks check one partition, so that they refuse alike.
         last = elastic_partition(self.input, self.num_partitions, self.num_partitions - 1)
         for node in last.walk():
             is_cut = isinstance(node, Shard) and not node.input.inputs and node.num_shards > 1
             if is_cut and not isinstance(source := node.inputs[0], Indexed):
                 self.warn(
-                    f"every partition runs the whole of {source.label()} and keeps its share, so "
-                    "that must give the same elements each time: from_indexable and the readers "
-                    "do each piece of work once"
+                    f"every partition runs the whole of {source.label()} and keeps its share, "
+                    "which is slow: from_indexable and the readers do each piece of work once"
                 )
         return self
 

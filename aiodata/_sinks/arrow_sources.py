@@ -9,6 +9,7 @@ from contextlib import suppress
 import pyarrow as pa
 from pyarrow import types
 
+from aiodata._formats.format import Misfit
 from aiodata._sinks.arrow_types import (
     Array,
     Fit,
@@ -18,7 +19,6 @@ from aiodata._sinks.arrow_types import (
     list_items,
     list_like,
 )
-from aiodata._sinks.records import Misfit
 
 
 def restored_type(rows: Array, sources: Mapping[str, Type]) -> Type:

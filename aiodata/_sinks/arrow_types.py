@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from aiodata._sinks.records import Misfit
+from aiodata._formats.format import Misfit
 
 Array = Any
 Type = Any

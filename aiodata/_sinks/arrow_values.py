@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nulls import is_null
+from aiodata._formats.format import Misfit
 from aiodata._sinks.arrow_types import Array, ColumnMisfit, cast, common_type, in_column, offsets
-from aiodata._sinks.records import Misfit
 
 
 def to_struct(rows: Items) -> Array:

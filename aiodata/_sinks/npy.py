@@ -6,7 +6,8 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from aiodata._elements.tensors import to_numpy
-from aiodata._sinks.records import Misfit, RecordEncoder
+from aiodata._formats.format import Misfit
+from aiodata._sinks.records import RecordEncoder
 
 
 class NpyEncoder(RecordEncoder):

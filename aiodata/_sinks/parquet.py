@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from aiodata._checks import check_choice, require
 from aiodata._elements.columns import Items
+from aiodata._formats.format import Misfit
 from aiodata._sinks.arrow_sources import restored_type
 from aiodata._sinks.arrow_types import Fit, cast, common_type, is_undecided, storable
 from aiodata._sinks.arrow_values import to_struct
-from aiodata._sinks.records import Misfit
 from aiodata.errors import InvalidArgumentError, StateError
 
 _ROW_GROUP_BYTES = 16 << 20

@@ -2,9 +2,10 @@
 
 from contextlib import ExitStack
 
+from aiodata._formats.tfrecord import TFRecord
 from aiodata._io.file import File
 from aiodata._sinks.feed import Feed
-from aiodata._sinks.records import encoded, tfrecord
+from aiodata._sinks.records import encoded
 
 
 def write_shards(files: list[File], feed: Feed) -> None:
@@ -13,7 +14,7 @@ def write_shards(files: list[File], feed: Feed) -> None:
     with ExitStack() as stack:
         streams = [stack.enter_context(file.create()) for file in files]
         for chunk in feed:
-            for data in encoded(tfrecord, chunk.items, written):
+            for data in encoded(TFRecord().encoder(), chunk.items, written):
                 streams[written % len(streams)].write(data)
                 written += 1
         for stream in streams:

@@ -13,16 +13,21 @@ from aiodata._checks import check_choice, check_integer, check_positive, import_
 from aiodata._core.plan.node import INFINITE, Node, is_acknowledged
 from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.run import Run
+from aiodata._formats.format import Format, defines
+from aiodata._formats.lines import JsonLines
 from aiodata._formats.parquet.codec import Parquet
+from aiodata._formats.tar import Tar
+from aiodata._formats.tfrecord import TFRecord
 from aiodata._io.compression import check_compression, compressing
 from aiodata._io.urls import is_http, without_secrets
-from aiodata._sinks import records
 from aiodata._sinks.feed import Feed
 from aiodata._sinks.journal import Journal
 from aiodata._sinks.manifest import WRITER_NAME, Folder
 from aiodata._sinks.npy import NpyEncoder
+from aiodata._sinks.records import RecordEncoder
 from aiodata._sinks.rolling import Encoder, Limits, RollingWriter
 
+_BY_NAME: dict[str, Format] = {"jsonl": JsonLines(), "tar": Tar(), "tfrecord": TFRecord()}
 _SUFFIXES = {None: "", "gzip": ".gz", "zlib": ".zlib", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
 
 
@@ -37,6 +42,7 @@ class FileSink:
         format: Elements are those that its reader gives: dicts by column for `"parquet"`, JSON
             values for `"jsonl"`, WebDataset samples for `"tar"` and bytes for `"tfrecord"`.
             For `"npy"` they are arrays or lists of tokens, which are joined for `TokenFiles`.
+            It may also be an `aiodata.abc.Format` that has an `encoder`.
         rows_per_file: A file is published when it has this many elements.
         bytes_per_file: Or when its data reaches this size, counted before compression.
         max_wait: Or this many seconds after its first element. An acknowledged source needs it.
@@ -61,7 +67,7 @@ class FileSink:
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        format: Literal["parquet", "jsonl", "tar", "tfrecord", "npy"],
+        format: Literal["parquet", "jsonl", "tar", "tfrecord", "npy"] | Format,
         *,
         rows_per_file: int | None = None,
         bytes_per_file: int | None = None,
@@ -72,10 +78,19 @@ class FileSink:
         schema: Any = None,
     ) -> None:
         self._location, self._storage_options = checked_folder(folder), storage_options
-        check_choice("format", format, "parquet", "jsonl", "tar", "tfrecord", "npy")
-        for name, limit in (("rows_per_file", rows_per_file), ("bytes_per_file", bytes_per_file)):
+        if isinstance(format, Format):
+            require(
+                defines(format, "encoder") and format.suffixes,
+                f"{type(format).__name__} needs an encoder and suffixes to be written",
+            )
+            self._records: Format | None = format
+            name = format.suffixes[0]
+        else:
+            check_choice("format", format, "parquet", *_BY_NAME, "npy")
+            self._records, name = _BY_NAME.get(format), format
+        for option, limit in (("rows_per_file", rows_per_file), ("bytes_per_file", bytes_per_file)):
             if limit is not None:
-                check_integer(name, limit, 1)
+                check_integer(option, limit, 1)
         if max_wait is not None:
             check_positive("max_wait", max_wait)
         require(
@@ -90,11 +105,11 @@ class FileSink:
             self._compression: str | None = parquet.check_options(compression, schema)
             self._suffix = ".parquet"
         else:
-            require(schema is None, f"only Parquet files have a schema, and not {format} files")
+            require(schema is None, f"only Parquet files have a schema, and not {name} files")
             self._compression = check_compression(compression)
             check_choice("compression", self._compression, *_SUFFIXES)
             require(format != "npy" or not self._compression, "npy files cannot be compressed")
-            self._suffix = f".{format}{_SUFFIXES[self._compression]}"
+            self._suffix = f".{name}{_SUFFIXES[self._compression]}"
         self._format, self._writer, self._schema = format, str(writer), schema
         self._limits = Limits(*(n or math.inf for n in (rows_per_file, bytes_per_file, max_wait)))
 
@@ -166,11 +181,8 @@ class FileSink:
                 yield NpyEncoder(stored, spool, schema)
             return
         with compressing(stored, method) if method else nullcontext(stored) as stream:
-            if self._format == "tar":
-                yield records.RecordEncoder(stream, records.TarSamples(), records.TarSamples.ending)
-            else:
-                encode = records.json_line if self._format == "jsonl" else records.tfrecord
-                yield records.RecordEncoder(stream, encode)
+            assert self._records is not None
+            yield RecordEncoder(stream, self._records.encoder(), self._records.ending)
 
 
 def source_types(run: Run) -> Mapping[str, Any]:

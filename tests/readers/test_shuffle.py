@@ -12,7 +12,7 @@ import aiodata as ad
 from aiodata import Dataset
 from tests.kit import plain, through_json
 from tests.readers.files import FORMATS, compress
-from tests.readers.test_http import server  # noqa: F401
+from tests.readers.test_http import Handler, server  # noqa: F401
 from tests.scale.ranks import ThreadWorkers, global_batches, run_ranks
 
 PARTS = range(30), range(30, 33), [], range(33, 60)
@@ -43,7 +43,9 @@ def test_each_epoch_has_every_record_in_an_order_of_its_own_and_resumes(name, tm
 
 def test_a_seed_fixes_the_order_and_each_lap_has_another(tmp_path):
     paths = FORMATS["text"].shards(tmp_path, range(100))
-    first, again = (epoch(ad.read_text_lines(paths, shuffle=True, seed=1).repeat(2), 0) for _ in "ab")
+    first, again = (
+        epoch(ad.read_text_lines(paths, shuffle=True, seed=1).repeat(2), 0) for _ in "ab"
+    )
     assert first == again and first[:100] != first[100:]
     with ad.read_text_lines(paths, shuffle=True, seed=1).open() as stream:
         state = stream.state()
@@ -93,24 +95,28 @@ def test_what_cannot_be_shuffled_is_refused(tmp_path):
     with pytest.raises(ad.InvalidArgumentError, match="decompress it"):
         next(iter(ad.read_text_lines(compress(path, "zstd", ".zst"), shuffle=True)))
     assert next(iter(ad.read_text_lines(path, shuffle=True)))
-    with pytest.raises(ad.InvalidArgumentError, match="repeat.. after the reader"):
+    with pytest.raises(ad.InvalidArgumentError, match="after the reader"):
         ad.read_text_lines(Dataset.list_files(path).repeat(), shuffle=True)
     with pytest.raises(ad.InvalidArgumentError, match="without shuffle=True"):
         ad.read_text_lines(path, seed=0)
 
 
 @pytest.mark.parametrize("name", ["jsonl", "parquet"])
-def test_a_remote_file_is_fetched_about_once(name, server):  # noqa: F811
+def test_a_remote_file_is_fetched_about_once(name, server, monkeypatch):  # noqa: F811
     rng, path = random.Random(0), server.folder / "data"
     rows = [{"n": n, "text": rng.randbytes(500).hex()} for n in range(2000)]
     if name == "parquet":
         pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=20)
     else:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    sent, respond = [], Handler.respond
+    monkeypatch.setattr(
+        Handler, "respond", lambda *args: sent.append(len(args[2])) or respond(*args)
+    )
     shuffled = FORMATS[name].reader(f"{server.url}/data", shuffle=True, seed=0)
     numbers = [row["n"] for row in shuffled]
     assert sorted(numbers) == list(range(2000)) and max(numbers[:20]) > 1500
-    assert server.sent < 1.1 * path.stat().st_size
+    assert sum(sent) < 1.1 * path.stat().st_size
 
 
 def test_a_remote_file_that_is_replaced_between_two_blocks_is_an_error(server):  # noqa: F811

@@ -27,7 +27,9 @@ def with_distribute(rows, count):
 
 
 def with_both(rows, count):
-    return [shard for half in with_auto_shard(rows, 2) for shard in with_auto_shard(half, count // 2)]
+    return [
+        shard for half in with_auto_shard(rows, 2) for shard in with_auto_shard(half, count // 2)
+    ]
 
 
 WAYS = [with_data_parallel, with_auto_shard, with_distribute, with_both]

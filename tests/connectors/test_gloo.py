@@ -150,6 +150,10 @@ def check_groups(world_size, rank, folder):
     by_function = numbers.filter(lambda n: n % world_size == rank).shuffle(40)
     assert sorted(Loader(by_function, timeout=60)) == list(range(rank, 40, world_size))
 
+    taken = next(iter(of_all := Loader(by_function, timeout=60)))
+    (alone := Loader(by_function, group="alone")).load_state_dict(of_all.state_dict())
+    assert sorted([taken, *alone]) == list(range(rank, 40, world_size))
+
     # Ranks 0 and 1 are one model, as in tensor parallelism, and so are 2 and 3.
     group, _ = distributed.new_subgroups_by_enumeration([[0, 2], [1, 3]])
     part = Dataset.range(8).data_parallel(2, rank // 2, num_partitions=2)

@@ -128,6 +128,13 @@ async def test_a_stray_word_is_refused_or_skipped_and_never_turns_numbers_into_t
     assert await read(ad.read_csv(path, ignore_errors=True)) == [{"n": 1, "x": 2}] * 200
 
 
+@pytest.mark.parametrize("cell", ["\u22127.5", "(7.5)", '"1,234.5"'])
+def test_a_number_in_another_spelling_is_not_taken_for_damage_or_a_gap(write, cell):
+    with pytest.raises(ad.InvalidArgumentError, match="row 201") as raised:
+        ad.read_csv(write("n,x\n" + "1,2\n" * 200 + f"1,{cell}\n"), ignore_errors=True)
+    assert "na_value" not in str(raised.value)
+
+
 @pytest.mark.parametrize("header", ["a,b", "a,b,"])
 async def test_a_late_cell_after_the_last_delimiter_is_not_dropped(write, header):
     path = write(f"{header}\n" + "1,2,\n" * 200 + "1,2,5\n")

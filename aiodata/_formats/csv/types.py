@@ -85,7 +85,8 @@ class Evidence:
         if self.has_code or not self.cells:
             return text
         odd = self.cells - self.numbers
-        if odd and not (skips_errors and odd <= _STRAY * self.cells):
+        are_stray = odd <= _STRAY * self.cells and not any(map(_is_number, self.words))
+        if odd and not (skips_errors and are_stray):
             self._question_words()
             return text
         if self.marker and zeros and not skips_errors:
@@ -159,7 +160,9 @@ class Evidence:
             raise self._doubt(word, where, "may be a number", f"pass {_marks(word)}")
         share = self.numbers / self.cells
         are_few = share >= 1 - _STRAY or (len(self.words) <= 2 and share >= 0.75)
-        if are_few or (self.numbers and all(map(_AMOUNT.fullmatch, self.words))):
+        if self.numbers and all(map(_is_number, self.words)):
+            raise self._doubt(word, where, "stands among numbers", "save it as a plain number")
+        if are_few:
             raise self._doubt(word, where, "stands among numbers")
 
     def _doubt(self, word: str, where: str, cause: str, remedy: str = "") -> InvalidArgumentError:
@@ -168,6 +171,11 @@ class Evidence:
             f"{where}, column {self.name!r}: {excerpt(word)} {cause}: {remedy}; "
             f"if the column is text, pass column_defaults={{{self.name!r}: ''}}"
         )
+
+
+def _is_number(word: str) -> bool:
+    """Though not a plain one, so that it is neither missing nor damage."""
+    return bool(_AMOUNT.fullmatch(word) or _PUNCTUATED.fullmatch(word))
 
 
 def _matches(text: Any, pattern: re.Pattern[str], rest: str = "") -> Any:

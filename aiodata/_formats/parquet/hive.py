@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
+from aiodata._elements.nulls import null_of
 from aiodata._io.urls import is_http
 from aiodata.errors import InvalidArgumentError
 
@@ -29,7 +30,7 @@ class Key(NamedTuple):
         """The value of all rows of this file, as a column of one row."""
         text = _values(_folders(path)).get(self.name)
         if text is None:
-            return np.array([np.nan if self.kind is float else None])
+            return np.array([null_of(np.dtype(float)) if self.kind is float else None])
         as_object = self.kind is str or (self.kind is int and self.has_nulls)
         try:
             return np.array([self.kind(text)], object if as_object else self.kind)

@@ -85,7 +85,8 @@ class DataParallel(Stage):
             inputs = on_workers(ctx, self.partitions, states, self.on, self.num_workers)
         else:
             inputs = run_here(ctx, self.partitions, states)
-        async for chunk in ctx.own(in_rounds(ctx, inputs, states)):
+        given = [entry["count"] for entry in states]
+        async for chunk in ctx.own(in_rounds(ctx, inputs, states, given, lambda parts, _: parts)):
             yield chunk
 
     def cardinality(self) -> int:

@@ -24,8 +24,9 @@ from aiodata._core.runtime.context import Context
 from aiodata._operators.stages.sharding import check_cuts
 from aiodata._scale.dealer import Dealer
 from aiodata._scale.link import Link, check_on, placed
-from aiodata._scale.merging import as_ready, in_turn
+from aiodata._scale.merging import as_ready
 from aiodata._scale.messages import Bookmark
+from aiodata._scale.rounds import in_rounds
 from aiodata._scale.sharding import dealt_files, dynamic_shard, static_shard
 from aiodata._scale.workers import Workers
 
@@ -86,7 +87,8 @@ class Distribute(Stage):
         arrived = Signal()
         channels = [self._start(ctx, i, positions[i], dealer, arrived) for i in range(count)]
         if self.traits.repeatable:
-            chunks = in_turn(ctx, channels, positions, state["turn"] if state else 0)
+            given = [int(number < (state["turn"] if state else 0)) for number in range(count)]
+            chunks = in_rounds(ctx, channels, positions, given, _with_turn)
         else:
             chunks = as_ready(channels, positions, arrived, dealer)
         async for chunk in ctx.own(chunks):
@@ -121,3 +123,7 @@ class Distribute(Stage):
             return INFINITE if self.input.cardinality() == INFINITE else UNKNOWN
         sizes = [self._shard(index).cardinality() for index in range(self.num_workers)]
         return INFINITE if INFINITE in sizes else UNKNOWN if UNKNOWN in sizes else sum(sizes)
+
+
+def _with_turn(workers: list[State], turn: int) -> State:
+    return {"workers": workers, "turn": turn}

@@ -1,5 +1,6 @@
-"""The order of `data_parallel`: round after round, with an element from each partition."""
+"""The order of `data_parallel` and `distribute`: in rounds, with an element from each input."""
 
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Position, State
@@ -8,22 +9,30 @@ from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.columns import LARGE_ROW, Columns
 
+Save = Callable[[list[State], int], State]  # takes the inputs' states, and whose turn it is
 
-async def in_rounds(ctx: Context, partitions: list[Chunks], states: list[State]) -> Chunks:
+
+async def in_rounds(
+    ctx: Context,
+    inputs: Sequence[AsyncIterator[Chunk]],
+    states: list[State],
+    given: list[int],
+    save: Save,
+) -> Chunks:
     """A failed element uses up its turn.
 
-    After a restore in mid-round, some partitions have given more than others. Those that are
+    After a restore in mid-round, some inputs have `given` more than others. Those that are
     behind go first, and so finish that round.
     """
-    cursors = Cursors.of([ctx.own(_large_as_rows(chunks)) for chunks in partitions], states)
-    counts = {number: state["count"] for number, state in enumerate(states)}  # of those going on
+    cursors = Cursors.of([ctx.own(_large_as_rows(chunks)) for chunks in inputs], states)
+    counts = dict(enumerate(given))  # of those going on
     while counts:
         lowest = min(counts.values())
         ready: list[int] = []
         for number in [number for number, count in counts.items() if count == lowest]:
             cursor = cursors[number]
             if ready and not cursor.available:
-                yield _woven(cursors, ready)
+                yield _woven(cursors, ready, save)
                 ready = []
             while not cursor.left and await cursor.refill():
                 pass
@@ -37,17 +46,17 @@ async def in_rounds(ctx: Context, partitions: list[Chunks], states: list[State])
                 ready.append(number)
             else:
                 failure = cursor.take(1).failure
-                yield Chunk.at(partial(_now, cursors.state()), failure=failure)
+                yield Chunk.at(partial(_now, save, cursors.state(), number + 1), failure=failure)
         if ready and len(ready) == len(counts):  # a whole round, and perhaps more are there
             rounds = min(cursors[number].available for number in ready)
             rounds = min(rounds, max(1, CHUNK_ELEMENTS // len(ready)))
             counts, ready = dict.fromkeys(ready, lowest + rounds), ready * rounds
         if ready:
-            yield _woven(cursors, ready)
-    yield Chunk.at(partial(_now, cursors.state()))
+            yield _woven(cursors, ready, save)
+    yield Chunk.at(partial(_now, save, cursors.state(), 0))
 
 
-async def _large_as_rows(chunks: Chunks) -> Chunks:
+async def _large_as_rows(chunks: AsyncIterator[Chunk]) -> Chunks:
     """Weaving columns copies them twice, and slices each of them for every few rows."""
     async for chunk in chunks:
         items = chunk.items
@@ -55,14 +64,14 @@ async def _large_as_rows(chunks: Chunks) -> Chunks:
         yield chunk.replace(list(items)) if is_large else chunk
 
 
-def _woven(cursors: Cursors, choices: list[int]) -> Chunk:
+def _woven(cursors: Cursors, choices: list[int], save: Save) -> Chunk:
     chunk = cursors.weave(choices)
-    return Chunk(chunk.items, partial(_after, chunk.position))
+    return Chunk(chunk.items, partial(_after, save, chunk.position, choices))
 
 
-def _after(position: Position, k: int) -> State:
-    return list(position(k).values())
+def _after(save: Save, position: Position, choices: list[int], k: int) -> State:
+    return save(list(position(k).values()), choices[k - 1] + 1)
 
 
-def _now(states: LazyState) -> State:
-    return list(states().values())
+def _now(save: Save, states: LazyState, turn: int) -> State:
+    return save(list(states().values()), turn)

@@ -293,7 +293,7 @@ def dealt_in_format_2(tmp_path_factory):
     return format_2.every_pipeline(tmp_path_factory.mktemp("files"))
 
 
-@pytest.mark.parametrize("name", [name for name in SAVED if "distribute" not in name])
+@pytest.mark.parametrize("name", SAVED)
 def test_a_state_of_format_2_goes_on_with_its_shares(name, dealt_in_format_2):
     state, elements = SAVED[name]["state"], []
     for count in 1, format_2.COMPARED - 1:  # and so does a state that is saved later in its epoch

@@ -43,7 +43,7 @@ class Arrivals:
     def bookmarks(self) -> list[Bookmark]:
         """Where a worker starts, to go on after all that has arrived."""
         pairs = zip(self.states, self._places, strict=True)
-        expected = self._remote and self._remote.expected
+        expected = self._remote.expected if self._remote else None
         return [Bookmark(unmarked(part["input"]), part["skip"], n, expected) for part, n in pairs]
 
     def chunks(self, packets: list[Packet]) -> Iterator[Arrival]:

@@ -17,6 +17,7 @@ import zlib
 from array import array
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,13 +36,18 @@ class Expected(NamedTuple):
     holds: Callable[[], bool]
 
 
-class _Moment(NamedTuple):
-    """What a tally of this run knows besides its numbers."""
+@dataclass(slots=True)
+class _Moment:
+    """A trail as it was before one chunk. Each tally that this run makes refers to one."""
 
     trail: "Trail"
+    count: int
+    closed: int
+    verdicts: int
+    dropped: int
     retired: int  # the length of the trail's list
     failures: int  # since the last element
-    last: LazyState | None  # the state after the last element
+    last: LazyState | None  # for an empty chunk, the state after the last element
 
 
 class Trail:
@@ -60,10 +66,13 @@ class Trail:
         self._has_filters = self._is_retired = False  # the first: here, or upstream
         self._start: Tally | None = None
         self._last: LazyState | None = None
-        self._label, self._complaint = "the input", "does not give the elements that it gave"
+        self._complaint = "does not give the elements that it gave"
+        # What a restore has yet to check and to skip. The next of each comes last.
+        self._due: list[tuple[int, int | None, Expected]] = []
+        self._ahead: list[tuple[int, tuple[Outcome, Expected]]] = []
 
     def start(self, node: Node, state: Tally | None) -> None:
-        self._label, self._filters = node.label(), node.traits.filters
+        self._node, self._filters = node, node.traits.filters
         # A cache may be filled again. A zip or a mix takes what its inputs' own checks cover.
         is_mix = isinstance(node, Junction) and not node.traits.shardable
         self._checks_inputs = not (node.traits.stores_pass or node.traits.reads_unevenly or is_mix)
@@ -73,7 +82,11 @@ class Trail:
         self._start = state
         for trail in self._downstream() if self._filters or (state and state.verdict_sum) else ():
             trail._has_filters = True
-        checks: list[tuple[int, Any, Expected]] = []
+        if self.expected:
+            self._load()
+
+    def _load(self) -> None:
+        checks: list[tuple[int, int | None, Expected]] = []
         holes: dict[int, tuple[Outcome, Expected]] = {}
         for expected in self.expected:
             path = self.path.removeprefix(expected.path)
@@ -81,30 +94,40 @@ class Trail:
                 checks.append((saved["count"], saved.get("check"), expected))
             for outcome, numbers in expected.stretch["holes"].get(path, {}).items():
                 holes |= dict.fromkeys(numbers, (outcome, expected))
-        # The next of each comes last.
         self._due = sorted((c for c in checks if c[0] > self.count), key=lambda c: -c[0])
         self._ahead = sorted((h for h in holes.items() if h[0] >= self.count), reverse=True)
 
     def follow(self, chunk: Chunk) -> list[Chunk]:
         """The chunk with tallies for states, and a `Hole` for each element that was skipped."""
-        first, length, verdicts = self.count, chunk.length, None
-        if isinstance(chunk.failure, Vacancy) and chunk.failure.reason:
-            self._complaint = chunk.failure.complaint  # which a filter may have dropped before
+        first, size, position, verdicts = self.count, chunk.size, chunk.position, None
+        length = size or chunk.length
+        if type(chunk) is Selected:
+            position = chunk.exact_position
         if self._filters:
-            verdicts = chunk.verdicts() if isinstance(chunk, Selected) else b"\1" * length
+            verdicts = chunk.verdicts() if type(chunk) is Selected else b"\1" * length
             verdicts = self._up_to_last_kept(verdicts)
-        position = chunk.exact_position if isinstance(chunk, Selected) else chunk.position
-        self._failures = 0 if length else self._failures + (chunk.failure is not None)
-        moment = _Moment(self, len(self._retired), self._failures, None if length else self._last)
-        count, dropped = first + length - chunk.size, 0 if length else self._dropped
-        before = Tally(None, self.name, count, self._closed, self._verdicts, dropped)
-        position = partial(_tallied, before, moment, position, verdicts)
+        if length:
+            self._failures = 0
+        elif chunk.failure is not None:
+            self._failures += 1
+        if length > size and isinstance(chunk.failure, Vacancy) and chunk.failure.reason:
+            self._complaint = chunk.failure.complaint  # which a filter may have dropped before
+        moment = _Moment(
+            self,
+            first + length - size,
+            self._closed,
+            self._verdicts,
+            0 if length else self._dropped,
+            len(self._retired),
+            self._failures,
+            None if length else self._last,
+        )
+        position = partial(_tallied, moment, position, verdicts)
         chunk = Chunk(chunk.items, position, chunk.failure, chunk.origins, chunk.barrier)
-        self.count += length
+        if length:
+            self.count, self._last = first + length, partial(position, size)
         if verdicts:
             self._verdicts = zlib.crc32(verdicts, self._verdicts)
-        if length:
-            self._last = chunk.end
         while self._due and self._due[-1][0] <= self.count:
             count, check, expected = self._due.pop()
             is_checked = check is not None and expected.holds()
@@ -138,7 +161,7 @@ class Trail:
             raise self.changed("ends before the state does, which points past the end of its data")
 
     def changed(self, how: str) -> StateError:
-        return changed(self._label, how)
+        return changed(self._node.label(), how)
 
     def check(self, tally: Tally) -> int:
         """A checksum of where the stage's last element came from, given the tally after it."""
@@ -177,6 +200,7 @@ class Trail:
         parent._retired += self.holed
         parent._closed = max(parent._closed, int(self.name[1:]) + 1)
         last = self._last() if self._last and self._has_filters else self._start
+        self._start = self._last = None
         if last and last.verdict_sum:
             parent._verdicts = zlib.crc32(b"%d" % last.verdict_sum, parent._verdicts)
 
@@ -250,20 +274,18 @@ def changed(label: str, how: str) -> StateError:
     )
 
 
-def _tallied(
-    before: Tally, moment: _Moment, position: Position, verdicts: bytes | None, k: int
-) -> Tally:
+def _tallied(before: _Moment, position: Position, verdicts: bytes | None, k: int) -> Tally:
     checksum = before.verdicts
     if verdicts:
         stop = 0 if k else len(verdicts)
         for _ in range(k):
             stop = verdicts.index(1, stop) + 1
         checksum = zlib.crc32(verdicts[:stop], checksum)
-    state, trail = position(k), moment.trail
+    state, trail = position(k), before.trail
     inputs = nearest_tallies(state) if trail._has_filters and trail._checks_inputs else ()
     total = checksum + sum(tally.verdict_sum for tally in inputs)
     count = before.count + k
-    return Tally(state, before.name, count, before.closed, checksum, before.dropped, total, moment)
+    return Tally(state, trail.name, count, before.closed, checksum, before.dropped, total, before)
 
 
 def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:

@@ -18,6 +18,10 @@ class Notes:
         self._values: dict[str, Any] = {}
         self._nbytes = 0
 
+    def __reduce__(self) -> tuple[type["Notes"], tuple[()]]:
+        """A worker that is sent a block fetches its own."""
+        return Notes, ()
+
     def get(self, path: str) -> Any:
         return self._values.get(path)
 

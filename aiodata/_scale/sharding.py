@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from aiodata._checks import require
 from aiodata._core.plan.node import Node, Partition, Stage, per_shard_advice
+from aiodata._operators.stages.repeat import Repeat
 from aiodata._operators.stages.sharding import auto_shard
 from aiodata._scale.mailbox import Claims
 
@@ -17,8 +18,8 @@ def dealt_files(plan: Node) -> Node:
     stages = _from_first_reader(plan)
     files = stages[0].input
     for stage in stages:
-        if stage.traits.repeats_input:
-            files = replace(stage, input=files)
+        if isinstance(stage, Repeat):
+            files = stage.of(files)
     return files
 
 

@@ -126,3 +126,10 @@ def test_a_remote_file_that_is_replaced_between_two_blocks_is_an_error(server): 
         next(stream)
         (server.folder / "data").write_text("b\n" * 600)
         list(stream)
+
+
+def test_workers_claim_blocks_as_they_claim_files(tmp_path):
+    paths = FORMATS["parquet"].shards(tmp_path, range(12))
+    rows = ad.read_parquet(paths, shuffle=True, num_parallel_reads=1).map(lambda row: row["n"])
+    spread = rows.distribute(2, on=ThreadWorkers(), sharding="dynamic")
+    assert sorted(spread) == list(range(12))

@@ -32,7 +32,8 @@ def with_both(rows, count):
     ]
 
 
-WAYS = [with_data_parallel, with_auto_shard, with_distribute, with_both]
+WAYS = [with_data_parallel, with_auto_shard]
+WAYS += [pytest.param(way, marks=pytest.mark.slow) for way in (with_distribute, with_both)]
 
 
 def drawn(readers, count):
@@ -126,3 +127,9 @@ def test_a_dataset_of_weights_counts_the_draws_of_all_partitions():
     assert len({tuple(whole[40 + number :: 4]) for number in range(4)}) == 4
     _, states = run_ranks(build, 2, 16)
     assert run_ranks(build, 1, 48, ad.merge_states(states))[0] == [whole[32:]]
+
+
+def test_workers_claim_the_files_of_a_repeated_shard(tmp_path):
+    (tmp_path / "data").write_text("0\n1\n2\n3\n")
+    shard = ad.read_jsonl(tmp_path).repeat().auto_shard(2, 1)
+    assert set(shard.distribute(2, on=ThreadWorkers(), sharding="dynamic").take(8)) <= {0, 1, 2, 3}

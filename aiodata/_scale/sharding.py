@@ -28,7 +28,7 @@ def dynamic_shard(plan: Node, count: int, index: int) -> Node:
     reader, *stages = _from_first_reader(plan)
     shard: Node = replace(reader, input=Claims(count, index))
 
-    def upstream(_: Node) -> Node:
+    def upstream(*_: object) -> Node:
         return shard
 
     for stage in stages:

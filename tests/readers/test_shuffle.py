@@ -38,7 +38,7 @@ def test_each_epoch_has_every_record_in_an_order_of_its_own_and_resumes(name, tm
     assert in_any_order(head + rest) == in_any_order(form.records(range(60)))
     assert list(map(plain, form.reader(paths, shuffle=True).open(state=state))) == rest
     seeded = form.reader(paths, shuffle=True, seed=0)
-    assert len({str(epoch(seeded, number)) for number in range(3)}) > 1
+    assert epoch(seeded, 0) != epoch(seeded, 1)
 
 
 def test_a_seed_fixes_the_order_and_each_lap_has_another(tmp_path):

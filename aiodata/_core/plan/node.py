@@ -60,15 +60,18 @@ def _calling_line() -> tuple[str, int]:
 
 
 class Partition(NamedTuple):
-    """Part `number` of `total`. Both functions make the plan for that part of another plan."""
+    """Part `number` of `total`. Its functions make the plan for a part of another plan."""
 
     total: int
     number: int
-    of: Callable[..., Node]  # cuts as near to the sources as it can; with `index=`, another part
+    of_number: Callable[[Node, int], Node]  # for any part, cut as near to the sources as it can be
     of_output: Callable[[Node], Node]  # runs the whole plan, and keeps every `total`-th element
     seeds_shared: bool = False  # all parts run with the same drawn seeds
     # For `data_parallel`: parts may move between machines, and none may do another's work.
     elastic: bool = False
+
+    def of(self, plan: Node) -> Node:
+        return self.of_number(plan, self.number)
 
 
 @frozen

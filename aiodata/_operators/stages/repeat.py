@@ -145,7 +145,7 @@ class _RepeatedShares(Repeat):
             index = (part.number + turn * _stride(part.total)) % part.total
             if index >= self._filled_shares:
                 return None
-            plan = part.of(plan, index=index)
+            plan = part.of_number(plan, index)
         return plan
 
     def _is_empty(self, ctx: Context, laps: int) -> bool:

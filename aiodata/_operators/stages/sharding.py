@@ -1,6 +1,5 @@
 """`shard`, which keeps every nth element, and `auto_shard`, which moves that cut upstream."""
 
-from functools import partial
 from itertools import chain
 from typing import Literal
 
@@ -145,8 +144,8 @@ def auto_shard(
             node, count, index, "keep", seeds_shared, may_overlap, name=name or "auto_shard"
         )
 
-    def upstream(node: Node) -> Node:
-        return auto_shard(node, count, index, name, seeds_shared, may_overlap)
+    def upstream(node: Node, number: int) -> Node:
+        return auto_shard(node, count, number, name, seeds_shared, may_overlap)
 
     return (
         plan.partitioned(Partition(count, index, upstream, cut, seeds_shared))
@@ -173,7 +172,9 @@ def elastic_partition(plan: Node, count: int, index: int) -> Node:
         )
         return Shard(node, count, index, name="partition", built_at=node.built_at)
 
-    upstream = partial(elastic_partition, count=count, index=index)
+    def upstream(node: Node, number: int) -> Node:
+        return elastic_partition(node, count, number)
+
     return plan.partitioned(Partition(count, index, upstream, cut, True, elastic=True))
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    ["recipes", "connectors", "testing"],
+    ["recipes", "connectors"],
+    ["testing"],
     [""],
     ["readers", "image", "abc"],
     ["dataset", "stream", "queues"],
@@ -19,17 +20,14 @@ LAYERS = [
     ["_core", "_core.runtime"],
     ["_core.calls", "_core.resume"],
     ["_core.monitor"],
-    ["_core.plan"],
+    ["_core.plan", "_core.protocols"],
     ["_core.concurrency", "_core.processes", "_formats"],
     ["_io"],
     ["_elements"],
     ["_checks", "_kernel", "errors"],
 ]
 FOR_SOURCES = {
-    "_operators.sources.session",
     "_core.concurrency.signals",
-    "_core.monitor.activity",
-    "_core.monitor.meter",
 }
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 

@@ -25,15 +25,17 @@ from aiodata._formats.example.parse import (
 from aiodata._formats.indexed.files import IndexedFiles
 from aiodata._formats.tokens.files import TokenFiles
 from aiodata._io.cache.disk_cache import DiskCache
-from aiodata._operators.sources.external import Source
+from aiodata._operators.sources.generators import Source
 from aiodata._operators.sources.inbox import Inbox
 from aiodata._operators.sources.messages import MessageSource
 from aiodata._scale.workers import Workers
 from aiodata._sinks.sink import FileSink
 from aiodata.dataset import Dataset
 from aiodata.errors import (
+    AbortedError,
     AiodataError,
     DataLossError,
+    FencedError,
     InvalidArgumentError,
     OutOfRangeError,
     QueueClosedError,
@@ -57,10 +59,12 @@ __all__ = [
     "AUTOTUNE",
     "INFINITE",
     "UNKNOWN",
+    "AbortedError",
     "AiodataError",
     "DataLossError",
     "Dataset",
     "DiskCache",
+    "FencedError",
     "FileSink",
     "FixedLenFeature",
     "FixedLenSequenceFeature",

@@ -49,3 +49,11 @@ class WorkerError(AiodataError):
 
 class QueueClosedError(AiodataError):
     """An element was offered to a closed queue."""
+
+
+class FencedError(AiodataError):
+    """Another writer has claimed a part of the checkpoint since this one did."""
+
+
+class AbortedError(AiodataError):
+    """A sink's transaction is lost, so the run must go on from the last checkpoint."""

@@ -7,10 +7,11 @@ from aiodata._checks import require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry
 from aiodata._core.monitor.stats import Stats
+from aiodata._core.protocols.sink import Sink
 from aiodata._core.resume import checkpoint
 from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.run import Run
-from aiodata._operators import consuming
+from aiodata._operators import consuming, writing
 from aiodata._operators.building import optional_function
 from aiodata._sinks.sink import FileSink, check_sink
 from aiodata._typing import OfElement
@@ -176,7 +177,7 @@ class Stream(Generic[T_co]):
             function, by_key = UserFunction(fn, "fn"), optional_function(key, "key")
             await consuming.for_each(self._consumer, function, num_parallel_calls, by_key, retry)
 
-    async def write(self, sink: FileSink) -> list[str]:
+    async def write(self, sink: FileSink | Sink[Any, Any]) -> Any:
         """Write the elements to a sink, close, and return the paths of all its writer's files.
 
         A drain publishes the open file, and leaves the writer to go on later. An error or a
@@ -198,6 +199,9 @@ class Stream(Generic[T_co]):
             >>> asyncio.run(Dataset.range(3).open(state=sink.state()).write(sink))
             ['streamed/part-0-00000000.jsonl']
         """
+        if isinstance(sink, Sink):
+            async with self:
+                return await writing.write(self._consumer, sink)
         check_sink(sink)
         async with self:
             return await sink._consume(self._consumer)

@@ -140,6 +140,8 @@ async def _finish_each(outlet: Outlet, root: Context, plan: "_Calls") -> None:
             raise never_ran("fn")
         count += chunk.size
         outlet.finished_up_to = partial(_finished, outlet, chunk.end, count)
+        if chunk.barrier:
+            outlet.barriers.append(chunk.barrier)
         outlet.request_commit()
 
 

@@ -24,6 +24,7 @@ from numpy.typing import DTypeLike
 from aiodata._checks import check_integer, on_by_default, require
 from aiodata._core.calls.retry import Retry
 from aiodata._core.plan.seeds import Seed
+from aiodata._core.protocols.source import PartitionedSource
 from aiodata._elements.collate import as_tensors
 from aiodata._elements.columns import read_only
 from aiodata._elements.digest import digest
@@ -32,14 +33,14 @@ from aiodata._elements.tables import as_indexable
 from aiodata._io.paths import match_files
 from aiodata._operators import building
 from aiodata._operators.parallel.executors import ExecutorChoice
-from aiodata._operators.sources.external import FromSource, Source
+from aiodata._operators.sources.external import FromSource
 from aiodata._operators.sources.files import Files
+from aiodata._operators.sources.generators import Source
 from aiodata._operators.sources.iterables import FromGenerator
 from aiodata._operators.sources.memory import Constant, Slices
-from aiodata._operators.sources.messages import FromMessages, acks_by_message
+from aiodata._operators.sources.messages import MessageSource
 from aiodata._operators.sources.numbers import Indices, Random, Range
 from aiodata._operators.sources.queue import FromQueue, QueueAdapter
-from aiodata._operators.sources.session import Connectable
 from aiodata._operators.stages.load import Load, Loader
 from aiodata._operators.stages.mixing import Choose, Merge
 from aiodata._operators.stages.zip import Zip, check_pairs
@@ -324,7 +325,10 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
 
     @staticmethod
     def from_source(
-        source: Source[U] | Connectable[U], *, retry: Retry | None = None, name: str | None = None
+        source: Source[U] | MessageSource[U] | PartitionedSource[U],
+        *,
+        retry: Retry | None = None,
+        name: str | None = None,
     ) -> Dataset[U]:
         """The elements of a message broker, or of a source that you write.
 
@@ -332,8 +336,8 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
             source: A `Source`, whose `read(position)` yields `(element, position after it)`. A
                 position is any JSON value, and `None` at the start. If the source has an
                 `async def commit(position)`, that is called in order, once all that came from the
-                elements up to there is finished. It may also be a `MessageSource`, an `Inbox` or a
-                source of `aiodata.connectors`.
+                elements up to there is finished. It may also be a `MessageSource`, an `Inbox`, a
+                source of `aiodata.connectors` or another `abc.PartitionedSource`.
             retry: When to read again from the last position, and to repeat a commit that fails.
             name: The stage's label in errors and statistics.
 
@@ -345,8 +349,6 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
             >>> list(Dataset.from_source(Pages()))
             ['page 0', 'page 1']
         """
-        if acks_by_message(source):
-            return Dataset(FromMessages(source, retry, name=name))
         return Dataset(FromSource(source, retry, name=name))
 
     @staticmethod

@@ -19,6 +19,8 @@ from aiodata._checks import require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry
 from aiodata._core.plan.node import INFINITE, is_rereadable
+from aiodata._core.protocols.sink import Sink
+from aiodata._core.resume.checkpointer import parts_in
 from aiodata._core.runtime.context import Scope
 from aiodata._core.runtime.run import Run, RunOptions
 from aiodata._io.file import File
@@ -80,12 +82,12 @@ class Running(Base[T_co]):
         """
         options = RunOptions(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
         counter = self._epochs.of(self._node)
-        start = counter.begin(self._node, state, epoch, allow)
+        start = counter.begin(self._node, None if parts_in(state) else state, epoch, allow)
         scope = Scope(start.epoch, start.began_in, may_repeat="repeats" in allow)
         run = Run(self._node, scope, start.position, options)
         run.on_end = partial(counter.end, start.epoch)
         counter.inner_nodes = run.resources.inner_nodes
-        run.opened_from = state
+        run.opened_from, run.allow = state, allow
         return Stream(run)
 
     def __aiter__(self) -> Stream[T_co]:
@@ -179,7 +181,7 @@ class Running(Base[T_co]):
         """
         await self.open().for_each(fn, num_parallel_calls, key=key, retry=retry)
 
-    async def write(self, sink: FileSink) -> list[str]:
+    async def write(self, sink: FileSink | Sink[Any, Any]) -> Any:
         """Write the elements to a sink, and return the paths of all its writer's files.
 
         After a kill, the same call goes on from the last published file. Once the data has ended,
@@ -199,6 +201,8 @@ class Running(Base[T_co]):
             >>> asyncio.run(Dataset.range(3).write(ad.FileSink("numbers", "jsonl")))
             ['numbers/part-0-00000000.jsonl']
         """
+        if isinstance(sink, Sink):
+            return await self.open().write(sink)
         check_sink(sink)
         return await self.open(state=await Job(sink.state).result()).write(sink)
 

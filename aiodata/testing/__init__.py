@@ -1,5 +1,7 @@
-"""Routines that check your own implementations of the protocols in `aiodata.abc`."""
+"""A topic and a sink in memory, and routines that check implementations of `aiodata.abc`."""
 
 from aiodata.testing._formats import check_format
+from aiodata.testing._sink import MemorySink
+from aiodata.testing._topic import MemoryTopic
 
-__all__ = ["check_format"]
+__all__ = ["MemorySink", "MemoryTopic", "check_format"]

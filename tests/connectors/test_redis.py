@@ -136,11 +136,11 @@ async def test_a_page_of_deleted_entries_does_not_hide_the_next(client):
 
 async def test_a_stalled_consumer_takes_one_page_and_commits_free_its_ids(client):
     await client.send(*range(2000))
-    source = source_of(client)
-    async with numbers(source).open() as stream:
+    async with numbers(source_of(client)).open() as stream:
         await pull(stream, 1000)
     assert await client.pending() == list(range(999, 1024))
-    assert list(source._deliveries.unacked.values()) == ["1-999"]
+    [(_, account)] = stream._run.resources.commits.accounts()
+    assert list(account.session.unacked) == [f"1-{n}" for n in range(999, account.meter.read)]
 
 
 async def test_entries_that_go_idle_later_are_claimed_but_its_own_are_not_repeated(client):
@@ -300,19 +300,6 @@ async def test_lag_counts_what_the_group_has_not_been_given(client):
     assert await source.lag() == 2
 
 
-async def test_a_subclass_that_skips_messages_still_commits_prefixes(client):
-    class Odd(StreamSource):
-        async def read(self, position):
-            async with aclosing(super().read(position)) as pairs:
-                async for message, after in pairs:
-                    if int(message.id[2:]) % 2:
-                        yield message, after
-
-    await client.send(*range(5))
-    assert await numbers(Odd(client, "s", "g", "me")).take(2).to_list() == [1, 3]
-    assert await client.pending() == [4]
-
-
 async def test_a_failed_acknowledgement_can_be_made_again(client):
     await client.send(1, 2, 3)
     async with numbers(source_of(client)).open(auto_commit=False) as stream:
@@ -353,9 +340,9 @@ async def test_two_runs_at_once_are_an_error(client):
     await client.send(1)
     dataset = numbers(source_of(client, claim_idle=0.02))
     async with dataset.open() as first, dataset.open() as second:
-        assert (await anext(first), await anext(second)) == (1, 1)
+        assert await anext(first) == 1
         with pytest.raises(InvalidArgumentError, match="another run"):
-            await anext(first)
+            await anext(second)
     assert await client.pending() == [1]
 
 

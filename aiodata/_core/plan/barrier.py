@@ -1,6 +1,6 @@
 """Barriers: marks in the stream of an acknowledged source, which no element crosses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from aiodata._core.concurrency.signals import Signal
@@ -17,11 +17,13 @@ class Barrier:
     # Once it is `done`: what the checkpoint holds for each of the assigned partitions.
     loaded: dict[str, Mapping[str, str]] = field(default_factory=dict)
     done: bool = False  # the consumer has dealt with all that came before it
+    on_done: Callable[[], object] = lambda: None
     changed: Signal = field(default_factory=Signal)
 
     def finish(self) -> None:
         self.done = True
         self.changed.notify()
+        self.on_done()
 
     async def wait(self) -> None:
         await self.changed.until(lambda: self.done)

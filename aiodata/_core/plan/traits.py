@@ -44,6 +44,10 @@ class Traits(NamedTuple):
     # At a barrier its state has more than that of its input, such as a count, which a checkpoint
     # keeps. That state is a dict with the input's under "input", unless the stage is `stateless`.
     keeps_state: bool = False
+    may_forget: bool = (
+        False  # with `keeps_state`: no element is lost if that starts anew in each run
+    )
+    aligns_barriers: bool = False  # it waits for a checkpoint's barrier from each of its inputs
     opens_datasets: bool = False  # each element of its input becomes an inner dataset
     repeats_input: bool = False  # it reads its input several times over
     stores_pass: bool = False  # it keeps the first pass of its input, and gives it again
@@ -53,6 +57,7 @@ class Traits(NamedTuple):
     shared: bool = False  # other readers may take elements from it, as from a queue
     waits: bool = False  # its next element may be long in coming, so none may be held back for it
     acknowledged: bool = False  # it is told what the consumer has finished
+    rebalances: bool = False  # its partitions move between the consumers of a group
     awaited: bool = False  # whoever sent an element waits until it is finished
 
 

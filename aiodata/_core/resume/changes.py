@@ -15,6 +15,7 @@ from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
 _REPEATS = "repeats"
+_FOR_SINKS = ("sources", "stages")
 _FUNCTIONS = "functions"  # which no fingerprint shows, so any of them may be the one that changed
 
 
@@ -22,7 +23,7 @@ def check_allow(allow: Collection[str]) -> None:
     is_list = isinstance(allow, Collection) and not isinstance(allow, str)
     require(is_list, f"allow must be a list, such as ['take'], not {allow!r:.80}")
     for word in allow:
-        check_choice("each entry of allow", word, *_SETTINGS, _FUNCTIONS, _REPEATS)
+        check_choice("each entry of allow", word, *_SETTINGS, _FUNCTIONS, _REPEATS, *_FOR_SINKS)
 
 
 def check_same(saved: list[Any], plan: list[Any]) -> None:

@@ -18,7 +18,7 @@ from aiodata._core.plan.chunk import Origin, State
 from aiodata._core.plan.node import Node, is_live
 from aiodata._core.resume.state import SourcePosition, messages_in, sources_in
 
-Held = dict[int, Any]  # a source's unfinished messages by number, each with the position before it
+Held = dict[int, str]  # a source's unfinished messages by number, each with its partition
 
 
 class Account:
@@ -54,28 +54,17 @@ class Account:
 
 
 class PrefixAccount(Account):
-    """Awaits `commit(position, how many messages are new)`, up to the first unfinished message."""
+    """Awaits `commit(None, how many messages are new)`, up to the first unfinished message."""
 
-    def __init__(
-        self,
-        meter: SourceMeter,
-        commit: Callable[[Any, int], Awaitable[object]],
-        start: int = 0,
-        close: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
+    def __init__(self, meter: SourceMeter, commit: Callable[[Any, int], Awaitable[object]]) -> None:
         super().__init__(meter)
-        self._commit, self._close = commit, close
-        self._start, self._count = start, 0  # `start` messages came before a restore
-
-    async def aclose(self) -> None:
-        if self._close is not None:
-            await self._close()
+        self._commit = commit
 
     async def _acknowledge(self, reached: SourcePosition, held: Held) -> None:
         count = min([reached.count, *held])
-        if count > self._count:
-            await self._commit(held.get(count, reached.value), count - self._count)
-            self._count, self.meter.finished = count, max(0, count - self._start)
+        if count > self.meter.finished:
+            await self._commit(None, count - self.meter.finished)
+            self.meter.finished = count
 
 
 class Commits:
@@ -89,6 +78,8 @@ class Commits:
         )
         self.expected = is_live(plan.walk())
         self.binding = bool(acknowledged)  # a commit that comes too early could lose a message
+        self.closing = False  # the run has begun to close
+        self.restarts = 0
         self._accounts: dict[object, tuple[Node, Account]] = {}
 
     def register(self, node: Node, account: Account) -> int:
@@ -127,6 +118,15 @@ class Commits:
         for number, node in enumerate(self._nodes):
             if number not in self._accounts:
                 node.abandon()
+        await self._close_accounts(report)
+
+    async def restart(self, report: Callable[[BaseException], None]) -> None:
+        """Close the sources, whose stages are about to be opened again."""
+        await self._close_accounts(report)
+        self._accounts.clear()
+        self.restarts += 1
+
+    async def _close_accounts(self, report: Callable[[BaseException], None]) -> None:
         for _, account in self.accounts():
             try:
                 await complete(partial(account.on_its_loop, account.aclose))
@@ -136,6 +136,6 @@ class Commits:
 
 def _by_source(origins: list[Origin]) -> dict[object, Held]:
     held: dict[object, Held] = defaultdict(dict)
-    for source, number, before in messages_in(origins):
-        held[source][number] = before
+    for source, number, partition in messages_in(origins):
+        held[source][number] = partition
     return held

@@ -4,7 +4,7 @@ A stage's state is made of JSON values of its choosing, with its inputs' states 
 What the engine needs to find there has a class of its own, so no stage's data can be taken for it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ class SourcePosition:
     source: int | str | None  # which one
     count: int  # of the elements that it has given
     value: Any = None  # its own position
+    run: str | None = None  # of `from_source`: the run that counted. Formats 1 and 2 had none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,14 @@ class Carried:
 
     state: State
     rows: Sequence[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """A stage's `state`, and the `changes` by which a checkpoint keeps it, by part and key."""
+
+    state: State
+    changes: Callable[[], Mapping[str, Mapping[str, str | None]]]
 
 
 def carrying(after: LazyState, rows: Sequence[Any]) -> LazyState:
@@ -126,7 +135,9 @@ def sources_in(state: State, held: list[Origin] | None = None) -> Iterator[Sourc
     match state:
         case SourcePosition():
             yield state
-        case Inexact(part) | Outdated(part) | Carried(part) | Tally(part) | Reread(part):
+        case (
+            Inexact(part) | Outdated(part) | Carried(part) | Kept(part) | Tally(part) | Reread(part)
+        ):
             yield from sources_in(part, held)
         case Deferred(_, part, origins):
             if held is not None:
@@ -164,7 +175,10 @@ def to_json(state: State) -> tuple[Any, bool]:
             case list() | tuple():
                 return list(map(convert, part))
             case SourcePosition():
-                return {_SOURCE: [part.source, part.count, convert(part.value)]}
+                run = [] if part.run is None else [part.run]
+                return {_SOURCE: [part.source, part.count, convert(part.value), *run]}
+            case Carried() | Kept():
+                return convert(part.state)
             case Deferred():
                 return convert(part.make())
             case Tally():

@@ -21,10 +21,12 @@ from aiodata._core.plan.holes import Hole, Vacancy
 from aiodata._core.plan.node import Node, Outline, Shards, is_live, is_rereadable, seeds_to_draw
 from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.checkpoint import FORMAT
+from aiodata._core.resume.checkpointer import Checkpointer
 from aiodata._core.resume.commits import Commits
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Outdated, Reread, Tally
 from aiodata._core.resume.trail import Trail, base_of
+from aiodata._core.runtime.keeping import is_involved, run_kept
 from aiodata._core.runtime.memory import MemoryBudget
 
 
@@ -55,6 +57,7 @@ class RunResources:
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
+    checkpointer: Checkpointer | None = None  # while messages are written to a sink
     column_types: dict[str, Any] = field(default_factory=dict)  # of the blocks read, for a sink
 
 
@@ -404,7 +407,10 @@ class Input:
         self.start = state = base_of(state)  # for a consumer's states before the first chunk
         if type(state) is Tally and not ctx.node.optional:
             state = state.state
-        self._chunks = ctx.node.run(ctx, state)
+        if (checkpointer := ctx.resources.checkpointer) and is_involved(checkpointer, ctx, state):
+            self._chunks = run_kept(checkpointer, ctx, state)
+        else:
+            self._chunks = ctx.node.run(ctx, state)
         if not ctx.concurrent:
             ctx.activity = ctx.meter.activity(self._chunks)
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from aiodata._core.concurrency.signals import Signal
+from aiodata._core.plan.barrier import Barrier
 from aiodata._core.plan.chunk import Chunk, LazyState, State, constant, shifted
 from aiodata._core.runtime.context import NOT_NOW, Input
 from aiodata._core.runtime.pace import Streak
@@ -51,6 +52,7 @@ class Outlet:
         # If this is set, an empty chunk waits in `empty` for `take_chunk`, like any other.
         self.gives_empty = False
         self.empty: Chunk | None = None
+        self.barriers: list[Barrier] = []  # those that are done after the next commit
         self.ended = False
         self.error: BaseException | None = None
         self.filled = Signal()
@@ -160,6 +162,8 @@ class Outlet:
                 self.empty = None if chunk.size else chunk
                 self.filled.notify()
             else:
+                if chunk.barrier and self.finished_up_to is None:
+                    self.barriers.append(chunk.barrier)
                 self.request_commit()
                 if chunk.barrier:
                     self.on_flush()

@@ -5,7 +5,7 @@ import atexit
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -20,10 +20,11 @@ from aiodata._core.concurrency.threads import CLOSE_TIMEOUT, Threads
 from aiodata._core.monitor.meter import Meter
 from aiodata._core.monitor.monitor import Monitor
 from aiodata._core.monitor.watchdog import Watchdog
-from aiodata._core.plan.chunk import LazyState, State
+from aiodata._core.plan.chunk import Chunk, LazyState, State, constant
 from aiodata._core.plan.fingerprint import Entry, fingerprint
 from aiodata._core.plan.node import Node, is_one_pass, seeds_to_draw
 from aiodata._core.resume import checkpoint
+from aiodata._core.resume.checkpointer import parts_in
 from aiodata._core.resume.commits import Commits
 from aiodata._core.resume.state import unmarked
 from aiodata._core.runtime.context import Context, RunResources, Scope
@@ -56,6 +57,8 @@ class Run:
     caller: TrioLoop | None = None  # where users' async code runs, if not on the run's loop
     opened_from: dict[str, Any] | None = None  # the state that the user gave
     on_end: Callable[[], None] | None = None  # called once the consumer has read all of the data
+    allow: Collection[str] = ()  # what may differ from the plan of that state, or of a checkpoint
+    consume: Callable[[Context], Awaitable[None]] | None = None  # in place of the outlet's pump
     forked = False  # this is a child process's copy, which has none of the run's threads
 
     def __init__(self, plan: Node, scope: Scope, position: State, options: RunOptions) -> None:
@@ -86,10 +89,17 @@ class Run:
         self.runner: asyncio.Task[None] | threading.Thread | None = None
         self.closed = False
         self.changed = Signal()
-        self._position = unmarked(position)
+        self.start_position = unmarked(position)
         self._stopping = False
         self._drain_timeout = math.inf
         self._drain_timers: list[asyncio.TimerHandle] = []
+
+    def start_from(self, start: checkpoint.Checkpoint) -> None:
+        """Go on from a state that was found after the run was made."""
+        self.scope = self.scope._replace(epoch=start.epoch, began_in=start.began_in)
+        self.resources.seeds.update(zip(seeds_to_draw(self.plan), start.seeds, strict=True))
+        self.start_position = unmarked(start.position)
+        self.outlet.advance(Chunk.at(constant(start.position)))
 
     def start(self) -> None:
         """Start on the running loop."""
@@ -116,7 +126,7 @@ class Run:
 
     def stop(self) -> None:
         """Begin to close. Safe from any thread, a signal handler or a finalizer."""
-        self._stopping = True
+        self._stopping = self.resources.commits.closing = True
         if self.runner is None:
             self.closed = True
             self.outlet.end()
@@ -165,6 +175,8 @@ class Run:
     def save(self, mark: LazyState) -> dict[str, Any]:
         if node := self.one_pass_source():
             raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
+        if (checkpointer := self.resources.checkpointer) and checkpointer.keepers:
+            raise StateError("the state of this stream's stages is in its sink's checkpoint")
         return self.pack(mark)
 
     def pack(self, mark: LazyState) -> dict[str, Any]:
@@ -192,16 +204,25 @@ class Run:
             await self._close(root, committing)
 
     async def _pump(self, root: Context) -> None:
-        chunks = root.open(self.plan, self._position)
         try:
-            await self.outlet.pump(chunks, lambda: self.demand)
+            await (self.consume or self._fill_outlet)(root)
             if self.on_end and not self.cut_short:
                 self.on_end()
         except BaseException as error:
             self.outlet.end(unless_cancelled(error))
+        self.outlet.end()
+
+    async def _fill_outlet(self, root: Context) -> None:
+        if parts_in(self.opened_from):
+            raise StateError("the state of a sink goes on only with write")
+        chunks = root.open(self.plan, self.start_position)
+        try:
+            await self.outlet.pump(chunks, lambda: self.demand)
+        except BaseException as error:
+            self.outlet.end(unless_cancelled(error))  # before the cleanup, which may be slow
+            raise
         finally:
             await chunks.aclose()  # here, since a user's generator may have to close where it ran
-        self.outlet.end()
 
     async def _commit_as_finished(self) -> None:
         outlet = self.outlet
@@ -209,13 +230,16 @@ class Run:
             while self.auto_commit and (outlet.commit_due or not self._stopping):
                 await outlet.commit_requested.until(lambda: outlet.commit_due)
                 outlet.commit_due = False
+                barriers, outlet.barriers = outlet.barriers, []
                 await self.resources.commits.commit(outlet.finished()())
+                for barrier in barriers:
+                    barrier.finish()
         except Exception as error:
             self.abort(error)
 
     async def _close(self, root: Context, committing: asyncio.Task[None]) -> None:
         """Every step is taken, even if the loop's owner cancels this task on the way."""
-        self._stopping = True
+        self._stopping = self.resources.commits.closing = True
         self.outlet.end()
         self.outlet.request_commit()
 

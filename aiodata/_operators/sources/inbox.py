@@ -4,12 +4,17 @@ import asyncio
 import threading
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 from aiodata._checks import check_integer, require
 from aiodata._core.concurrency.signals import Signal
-from aiodata._core.monitor.meter import Meter
-from aiodata._operators.sources.session import Page, Session
+from aiodata._core.protocols.source import (
+    Assigned,
+    Page,
+    PartitionedSource,
+    SourceContext,
+    SourceSession,
+)
 from aiodata.errors import QueueClosedError
 
 T = TypeVar("T")
@@ -30,7 +35,7 @@ class _Receipt:
         self.finish()
 
 
-class Inbox(Generic[T]):
+class Inbox(PartitionedSource[T]):
     """A source for request handlers, which answer only once their element is stored.
 
     One run reads it, through `Dataset.from_source`, and closes it by ending. Batches of it need
@@ -106,7 +111,12 @@ class Inbox(Generic[T]):
         self._arrived.notify()
         return True
 
-    def _open_session(self, position: Any, commits: Meter) -> Session[T]:
+    def open(self, context: SourceContext) -> SourceSession[T]:
+        """Make the one run's session. `Dataset.from_source` calls this.
+
+        Args:
+            context: Facts about the run.
+        """
         require(not self._connected, "an Inbox serves one run: make a new one for each")
         self._connected = True
         return _InboxSession(self)
@@ -120,12 +130,15 @@ class Inbox(Generic[T]):
                 self._unread.popleft()[1].give_up()
 
 
-class _InboxSession(Session[T]):
+class _InboxSession(SourceSession[T]):
     def __init__(self, inbox: Inbox[T]) -> None:
-        self._inbox = inbox
+        self._inbox, self._is_assigned = inbox, False
         self._unfinished: set[_Receipt] = set()
 
-    async def next_page(self, most: int) -> Page[T]:
+    async def read(self, most: int) -> Page[T] | Assigned:
+        if not self._is_assigned:
+            self._is_assigned = True
+            return Assigned([""])
         inbox = self._inbox
         await inbox._arrived.until(lambda: inbox._unread or inbox._closed)
         if not inbox._unread:
@@ -141,7 +154,7 @@ class _InboxSession(Session[T]):
         for receipt in tokens:
             receipt.finish()
 
-    def blame(self, token: _Receipt, error: Exception) -> None:
+    def skipped(self, token: _Receipt, error: Exception) -> None:
         if token in self._unfinished:
             token.error = token.error or error
 
@@ -158,4 +171,4 @@ class _InboxSession(Session[T]):
         receipts = [receipt for _, receipt in pairs]
         self._unfinished.update(receipts)
         self._inbox._room.notify()
-        return [element for element, _ in pairs], receipts, None
+        return Page([element for element, _ in pairs], receipts)

@@ -163,7 +163,7 @@ def choose_by_weight(weights: Sequence[float], draws: Any) -> Any:
 @frozen
 class Merge(Junction):
     kind = "merge"
-    traits = Traits(shardable=True, seeks=True, passes_barriers=True)
+    traits = Traits(shardable=True, seeks=True, passes_barriers=True, aligns_barriers=True)
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions, arrived = state or [None] * len(self.branches), Signal()

@@ -23,7 +23,7 @@ class Seeded(Stage):
     """Gives `(element, seed)`."""
 
     kind = "seeded"
-    traits = MAPS._replace(seeks=True, keeps_state=True)
+    traits = MAPS._replace(seeks=True, keeps_state=True, may_forget=True)
 
     seed: Seed
     shard: int = 0  # its number in `auto_shard`, which alone told shards apart in format 1

@@ -25,7 +25,9 @@ _ENOUGH_TO_WARN = 200
 @frozen
 class Resample(Stage):
     kind = "rejection_resample"
-    traits = SHARDABLE._replace(passes_demand=True, passes_barriers=True, keeps_state=True)
+    traits = SHARDABLE._replace(
+        passes_demand=True, passes_barriers=True, keeps_state=True, may_forget=True
+    )
 
     class_func: UserFunction
     target: list[float]

@@ -100,7 +100,7 @@ class Cut(Selection):
 @frozen
 class Take(Cut):
     kind = "take"
-    traits = Cut.traits._replace(goes_by_place=False)  # it only ends the data
+    traits = Cut.traits._replace(goes_by_place=False, may_forget=True)  # it only ends the data
 
     def input_places(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         return places

@@ -4,15 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aiodata._checks import import_extra
-from aiodata._core.monitor.meter import Meter
-from aiodata._operators.sources.session import Session
+from aiodata.abc import PartitionedSource, SourceContext, SourceSession
 from aiodata.connectors.kafka._partitions import Message
 from aiodata.connectors.kafka._settings import Settings
 
 __all__ = ["Message", "TopicSource"]
 
 
-class TopicSource:
+class TopicSource(PartitionedSource[Message]):
     """The messages of Kafka topics. Each partition is committed up to its first unfinished one.
 
     In a group, a revoke flushes batches and sinks, and commits what was read. A restore goes on
@@ -53,8 +52,20 @@ class TopicSource:
         import_extra("confluent_kafka", "TopicSource")
         self._settings = Settings(config, topics, partitions, revoke_timeout)
 
-    def _open_session(self, position: Any, commits: Meter) -> Session[Message]:
+        self.seeks = self._settings.fixed is not None
+        self.rebalances = not self.seeks
+
+    @property
+    def name(self) -> str:
+        """The names of its topics."""
+        return f"Kafka {', '.join(sorted(self._settings.topics))}"
+
+    def open(self, context: SourceContext) -> SourceSession[Message]:
+        """Make a run's consumer. `Dataset.from_source` calls this.
+
+        Args:
+            context: Facts about the run.
+        """
         from aiodata.connectors.kafka._session import KafkaSession  # which imports confluent_kafka
 
-        saved = {(topic, number): offset for topic, number, offset in position or ()}
-        return KafkaSession(self._settings, saved, commits)
+        return KafkaSession(self._settings, context)

@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
-from aiodata._core.monitor.meter import Meter
+from aiodata.abc import SourceContext
 from aiodata.connectors.kafka._committer import Committer
 from aiodata.connectors.kafka._errors import explained, is_temporary, log
 from aiodata.connectors.kafka._membership import Closing, Membership
@@ -27,13 +27,13 @@ _PAUSE_AFTER = 0.5  # seconds of a full pipeline; not at once, as a pause drops 
 class Client:
     """A consumer that fills `assignment`, until that is closing."""
 
-    def __init__(self, settings: Settings, assignment: Assignment, commits: Meter) -> None:
+    def __init__(self, settings: Settings, assignment: Assignment, context: SourceContext) -> None:
         self._settings, self._assignment = settings, assignment
         self._consumer = consumer = Consumer(settings.config)
         self._pause_after = min(_PAUSE_AFTER, settings.max_poll_interval / 4)
         self._page = 1  # messages in the next poll, which is fewer where they are large
         self._watermarks_due = 0.0
-        self._committer = Committer(consumer, settings, assignment, commits)
+        self._committer = Committer(consumer, settings, assignment, context.committing)
         self._membership = Membership(consumer, settings, assignment, self._committer)
 
     def start(self) -> None:

@@ -1,13 +1,11 @@
 """Committing offsets, on the thread that polls, since the client serves one thread at a time."""
 
 from collections.abc import Callable
-from functools import cached_property
-from time import monotonic, perf_counter
+from contextlib import AbstractContextManager, ExitStack
+from time import monotonic
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from aiodata._core.monitor.activity import Activity
-from aiodata._core.monitor.meter import Meter
 from aiodata.connectors.kafka._errors import REBALANCES, is_temporary, log
 from aiodata.connectors.kafka._partitions import Assignment
 from aiodata.connectors.kafka._settings import Settings
@@ -17,15 +15,15 @@ _RETRY_SECONDS = 0.1
 
 class Committer:
     def __init__(
-        self, consumer: Consumer, settings: Settings, assignment: Assignment, meter: Meter
+        self,
+        consumer: Consumer,
+        settings: Settings,
+        assignment: Assignment,
+        committing: Callable[[], AbstractContextManager[object]],
     ) -> None:
         self._consumer, self._settings, self._assignment = consumer, settings, assignment
-        self._meter, self._due = meter, 0.0
-
-    @cached_property
-    def _activity(self) -> Activity:
-        """Made at its first use, since it belongs to the thread that makes it."""
-        return self._meter.activity()
+        self._committing, self._due = committing, 0.0
+        self._attempts = ExitStack()  # holds `committing` until one succeeds
 
     def wait(self, condition: Callable[[], object], timeout: float) -> bool:
         """Whether `condition` comes true in time. Commits that fall due are made meanwhile."""
@@ -49,7 +47,8 @@ class Committer:
         with assignment.changed:
             assignment.commit_wanted = False
             offsets = assignment.uncommitted()
-        self._activity.since = self._activity.since or perf_counter()  # through all attempts
+        if assignment.commit_error is None:
+            self._attempts.enter_context(self._committing())
         try:
             if offsets and self._settings.has_group:
                 asked = [TopicPartition(*p.key, offset) for p, offset in offsets.items()]
@@ -61,7 +60,7 @@ class Committer:
             return
         for partition, offset in offsets.items():
             partition.committed = offset
-        self._activity.since = 0.0
+        self._attempts.close()
         assignment.commit_error, self._due = None, monotonic() + self._settings.commit_interval
         assignment.news.notify()
 

@@ -1,6 +1,6 @@
 """Taking partitions on and giving them up. All of it runs on the thread that polls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import monotonic
 from typing import TypeVar
@@ -8,9 +8,10 @@ from typing import TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from aiodata._checks import require
+from aiodata.abc import Assigned, Revoked
 from aiodata.connectors.kafka._committer import Committer
 from aiodata.connectors.kafka._errors import is_temporary, log
-from aiodata.connectors.kafka._partitions import Assignment, Key, Partition
+from aiodata.connectors.kafka._partitions import Assignment, Key, Partition, name_of
 from aiodata.connectors.kafka._settings import Settings
 
 T = TypeVar("T")
@@ -62,16 +63,32 @@ class Membership:
         """Returns the partitions with the offsets to start from."""
         if self._settings.has_group and assigned:
             assigned = self._patiently(partial(self._committed, assigned))
-        partitions = [Partition(_key(p), self._start(p), p.offset) for p in assigned]
+        saved = self._ask_where([name_of(_key(p)) for p in assigned]) if assigned else {}
+        partitions = [
+            Partition(_key(p), self._start(p, saved[name_of(_key(p))]), p.offset) for p in assigned
+        ]
         with self._assignment.changed:
             for partition in partitions:
                 self._assignment.add(partition)
         return [TopicPartition(*partition.key, partition.delivered) for partition in partitions]
 
-    def _start(self, committed: TopicPartition) -> int:
-        key = _key(committed)
-        saved = self._assignment.saved.get(key, -1)
-        start = saved if self._settings.fixed and saved >= 0 else max(saved, committed.offset)
+    def _ask_where(self, names: list[str]) -> Mapping[str, int | None]:
+        assignment = self._assignment
+        with assignment.changed:
+            assignment.saved = None
+            assignment.events.append(Assigned(names))
+        assignment.news.notify()
+        while not self._committer.wait(lambda: assignment.saved or assignment.closing, 1):
+            pass
+        if assignment.saved is None:
+            raise Closing
+        return assignment.saved
+
+    def _start(self, committed: TopicPartition, saved: int | None) -> int:
+        start: int = committed.offset
+        if saved is not None:
+            seeks = self._settings.fixed or self._assignment.checkpointed
+            start = saved if seeks else max(saved, start)
         if start >= 0:
             return start
         ask = partial(self._consumer.get_watermark_offsets, committed, _REQUEST_SECONDS)
@@ -84,13 +101,13 @@ class Membership:
         self.revoked.update(map(_key, revoked))
         with assignment.changed:
             leaving = assignment.stop_delivering(map(_key, revoked))
-            assignment.revoking = True
+            assignment.revoking = bool(leaving)
+            if leaving:
+                assignment.events.append(Revoked([name_of(p.key) for p in leaving]))
         assignment.news.notify()
         try:
             if timeout and not (assignment.closing or assignment.error):
-                self._committer.wait(
-                    lambda: assignment.closing or not any(p.unfinished for p in leaving), timeout
-                )
+                self._committer.wait(partial(self._may_leave, leaving), timeout)
                 assignment.revoking = False
                 self._committer.commit_all(deadline - monotonic())
         finally:
@@ -108,6 +125,11 @@ class Membership:
             )
         if paused := [TopicPartition(*p.key) for p in leaving if p.paused]:
             consumer.resume(paused)  # or it would still be paused if it came back
+
+    def _may_leave(self, leaving: list[Partition]) -> bool:
+        assignment = self._assignment
+        finished = not (assignment.checkpointed or any(p.unfinished for p in leaving))
+        return assignment.closing or not assignment.revoking or finished
 
     def _committed(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
         answers = self._consumer.committed(partitions, _REQUEST_SECONDS)

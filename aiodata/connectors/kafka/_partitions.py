@@ -2,15 +2,14 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import groupby, repeat
+from itertools import groupby, islice, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
 from aiodata._core.concurrency.signals import Signal
-from aiodata._operators.sources.session import Page
+from aiodata.abc import Assigned, Page, Revoked
 
 Key = tuple[str, int]  # a topic, and the number of a partition
 
@@ -67,10 +66,12 @@ Token = tuple[Partition, int]
 class Assignment:
     """What the run and the client's thread share. Each holds `changed` while it uses this."""
 
-    def __init__(self, saved: dict[Key, int]) -> None:
+    def __init__(self, checkpointed: bool) -> None:
         self.changed = threading.Condition()  # wakes the thread
         self.news = Signal()  # wakes the run
-        self.saved = saved  # the offsets of the state that was restored
+        self.checkpointed = checkpointed  # a sink keeps the offsets
+        self.events: deque[Page[Message] | Assigned | Revoked] = deque()  # before any message
+        self.saved: Mapping[str, int | None] | None = None  # the answer to an `Assigned`
         self.partitions: dict[Key, Partition] = {}
         self.fetched: deque[Message] = deque()
         self.fetched_bytes = 0
@@ -78,11 +79,10 @@ class Assignment:
         self.revoking = self.commit_wanted = self.closing = self.closed = False
         self.error: Exception | None = None  # which ends the run
         self.commit_error: Exception | None = None  # of a commit that will be tried again
-        self._offsets = dict(saved)  # also of partitions that are not assigned now
 
     def add(self, partition: Partition) -> None:
         self.partitions[partition.key] = partition
-        self._offsets[partition.key] = partition.delivered
+        self._announce(partition)
 
     def stop_delivering(self, keys: Iterable[Key]) -> list[Partition]:
         """Drop what was fetched of these partitions, and return those that are assigned."""
@@ -98,27 +98,30 @@ class Assignment:
             after = (m.offset + 1 for m in reversed(self.fetched) if m[:2] == partition.key)
             return next(after, partition.delivered)
 
-    def skip_gaps(self) -> bool:
+    def skip_gaps(self) -> None:
         """With nothing fetched, pass over offsets that hold no message, as transactions leave."""
-        behind = [p for p in self.partitions.values() if p.delivered < p.end]
-        for partition in behind:
-            partition.delivered = self._offsets[partition.key] = partition.end
         for partition in self.partitions.values():
+            if partition.delivered < partition.end:
+                partition.delivered = partition.end
+                self._announce(partition)
             partition.end = -1
-        return bool(behind)
 
     def take(self, most: int) -> Page[Message]:
+        """The next messages, as far as they are of one partition."""
         self.changed.notify_all()
-        messages = [self.fetched.popleft() for _ in range(min(most, len(self.fetched)))]
+        key, run = next(groupby(islice(self.fetched, most), attrgetter("topic", "partition")))
+        messages = [self.fetched.popleft() for _ in list(run)]
         self.fetched_bytes -= total_bytes(messages)
-        tokens: list[Token] = []
-        position = partial(_position, self._offsets.copy(), tokens)
-        for key, run in groupby(messages, attrgetter("topic", "partition")):
-            partition, offsets = self.partitions[key], [message.offset for message in run]
-            partition.unfinished.update(zip(offsets, repeat(None)))
-            partition.delivered = self._offsets[key] = offsets[-1] + 1
-            tokens += zip(repeat(partition), offsets)
-        return messages, tokens, position
+        partition, offsets = self.partitions[key], [message.offset for message in messages]
+        partition.unfinished.update(zip(offsets, repeat(None)))
+        partition.delivered = offsets[-1] + 1
+        tokens = list(zip(repeat(partition), offsets))
+        return Page(messages, tokens, name_of(key), lambda k: offsets[k - 1] + 1)
+
+    def _announce(self, partition: Partition) -> None:
+        """Tell the run where a partition stands, though it has no message to give."""
+        offset = partition.delivered
+        self.events.append(Page((), (), name_of(partition.key), lambda _: offset))
 
     def uncommitted(self) -> dict[Partition, int]:
         return {p: p.finished for p in self.partitions.values() if p.finished != p.committed}
@@ -139,6 +142,6 @@ def total_bytes(messages: Iterable[Message]) -> int:
     return sum(map(len, filter(None, map(attrgetter("value"), messages))))
 
 
-def _position(before: dict[Key, int], tokens: list[Token], k: int) -> list[list[str | int]]:
-    moved = {partition.key: offset + 1 for partition, offset in dict(tokens[:k]).items()}
-    return [[*key, offset] for key, offset in (before | moved).items()]
+def name_of(key: Key) -> str:
+    """Checkpoints store this."""
+    return f"kafka/{key[0]}/{key[1]}"

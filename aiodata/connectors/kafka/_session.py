@@ -1,47 +1,51 @@
 """The side of a Kafka client that a run reads, on its event loop."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
-from aiodata._core.monitor.meter import Meter
-from aiodata._operators.sources.session import Page, Session
+from aiodata.abc import Assigned, Page, Revoked, SourceContext, SourceSession
 from aiodata.connectors.kafka._client import Client
-from aiodata.connectors.kafka._partitions import Assignment, Key, Message, Token
+from aiodata.connectors.kafka._partitions import Assignment, Message, Token
 from aiodata.connectors.kafka._settings import Settings
-from aiodata.errors import StateError
-
-_FLUSH_SECONDS = 0.05  # between the empty pages of a revoke
 
 
-class KafkaSession(Session[Message]):
-    prefetches = True
+class KafkaSession(SourceSession[Message]):
+    buffered = True
 
-    def __init__(self, settings: Settings, saved: dict[Key, int], commits: Meter) -> None:
-        self.exact = settings.fixed is not None
-        self._settings, self._assignment = settings, Assignment(saved)
-        Client(settings, self._assignment, commits).start()
+    def __init__(self, settings: Settings, context: SourceContext) -> None:
+        self._settings, self._assignment = settings, Assignment(context.checkpointed)
+        Client(settings, self._assignment, context).start()
 
-    async def next_page(self, most: int) -> Page[Message]:
+    async def read(self, most: int) -> Page[Message] | Assigned | Revoked:
         assignment = self._assignment
-        if self.flushing and assignment.revoking:
-            await asyncio.sleep(_FLUSH_SECONDS)
         while True:
             with assignment.changed:
-                if self.flushing or assignment.revoking or assignment.fetched:
-                    self.flushing = assignment.revoking
-                    return assignment.take(0 if self.flushing else most)
-                if assignment.skip_gaps():
-                    return assignment.take(0)
+                if not assignment.fetched:
+                    assignment.skip_gaps()
+                if assignment.events:
+                    return assignment.events.popleft()
+                if assignment.fetched:
+                    return assignment.take(most)
                 if assignment.error is not None:
                     raise assignment.error
                 polls = assignment.polls
             await assignment.news.until(
-                lambda: assignment.polls > polls or assignment.revoking or assignment.error  # noqa: B023
+                lambda: assignment.polls > polls or assignment.events or assignment.error  # noqa: B023
             )
 
+    async def seek(self, positions: Mapping[str, Any]) -> None:
+        with self._assignment.changed:
+            self._assignment.saved = positions
+            self._assignment.changed.notify_all()
+
+    def release(self, partitions: Sequence[str]) -> None:
+        with self._assignment.changed:
+            self._assignment.revoking = False
+            self._assignment.changed.notify_all()
+
     async def ack(self, tokens: list[Token]) -> None:
-        if self._assignment.closing:
-            raise StateError("the stream has left Kafka: commit inside `async with`")
         with self._assignment.changed:
             for partition, offset in tokens:
                 partition.unfinished.pop(offset, None)

@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from aiodata import MessageSource
 from aiodata._checks import check_integer, check_positive, require
-from aiodata.connectors.redis._deliveries import Deliveries, log, raise_if_cancelled
+from aiodata.abc import PartitionedSource, SourceContext, SourceSession
 from aiodata.connectors.redis._group import PAGE, Group, Message
+from aiodata.connectors.redis._session import RedisSession, log
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -24,7 +24,7 @@ _ALONE_SECONDS = 10.0  # that a message on its last delivery may have the pipeli
 _Pages = AsyncGenerator[list[Message], None]
 
 
-class StreamSource(MessageSource[Message]):
+class StreamSource(PartitionedSource[Message]):
     """The entries of a Redis stream, each acknowledged once it is finished.
 
     A missing group is created at the start of the stream. `deleted` counts the pending entries
@@ -77,60 +77,25 @@ class StreamSource(MessageSource[Message]):
         self._group = Group(client, stream, group, consumer)
         self._claim_idle = claim_idle
         self._max_deliveries, self._on_dead = max_deliveries or math.inf, on_dead
-        self._deliveries = Deliveries(self._group)
 
-    async def read(self, position: Any) -> AsyncGenerator[tuple[Message, Any], None]:
-        """Yield `(message, position after it)` for each entry. The pipeline calls this.
+    @property
+    def name(self) -> str:
+        """The names of its stream and its group."""
+        return f"Redis {self._group.path}"
 
-        Args:
-            position: If it is the latest one yielded, reading goes on from there. Any other starts
-                with the pending entries.
-        """
-        if position != self._deliveries.position():
-            self._deliveries = Deliveries(self._group)
-        deliveries = self._deliveries
-        renewing = asyncio.create_task(deliveries.keep_claims(self._claim_idle))
-        try:
-            async with aclosing(self._pages(deliveries)) as pages:
-                async for page in pages:
-                    raise_if_cancelled()
-                    require(deliveries is self._deliveries, "another run has opened this source")
-                    deliveries.fetched = page[::-1]
-                    while deliveries.fetched:
-                        yield deliveries.deliver()
-        finally:
-            renewing.cancel()
-            await asyncio.wait([renewing])
-
-    async def ack(self, tokens: list[Any], /) -> None:
-        """Acknowledge messages one by one.
+    def open(self, context: SourceContext) -> SourceSession[Message]:
+        """Make a run's session. `Dataset.from_source` calls this.
 
         Args:
-            tokens: Their positions. Those that are not of the current run are ignored.
+            context: Facts about the run.
         """
-        await self._deliveries.ack([count for run, count in tokens if run == self._deliveries.run])
-
-    async def commit(self, position: Any) -> None:
-        """Acknowledge all messages up to a position.
-
-        Args:
-            position: One that `read` yielded. It is ignored if it is not of the current run.
-        """
-        run, last = position
-        await self.ack([(run, count) for count in self._deliveries.unacked if count <= last])
+        return RedisSession(self._group, self._pages, self._claim_idle, context.checkpointed)
 
     async def lag(self) -> int | None:
         """How many entries no consumer of the group has been given. It needs Redis 7."""
         return await self._group.lag()
 
-    def _read_after(self, token: Any) -> AsyncGenerator[tuple[Message, Any], None]:
-        return self.read(token)
-
-    def _acks_by_message(self) -> bool:
-        """A subclass's own `read` may skip messages, and its own `commit` expects to be called."""
-        return type(self).read is StreamSource.read and type(self).commit is StreamSource.commit
-
-    async def _pages(self, deliveries: Deliveries) -> _Pages:
+    async def _pages(self, session: RedisSession) -> _Pages:
         """Alternate between pending entries and new ones.
 
         This consumer's pending entries are checked every time: a client that reconnects by itself
@@ -144,7 +109,7 @@ class StreamSource(MessageSource[Message]):
         while True:
             try:
                 for owner, idle in sweeps:
-                    async with aclosing(self._sweep(deliveries, owner, idle)) as pages:
+                    async with aclosing(self._sweep(session, owner, idle)) as pages:
                         async for page in pages:
                             yield page
                 next_sweep = clock() + min(_SWEEP_SECONDS, self._claim_idle or math.inf)
@@ -154,19 +119,19 @@ class StreamSource(MessageSource[Message]):
                 # Only now, since a server that is out of memory refuses to create a group.
                 if not str(error).startswith(("NOGROUP", "UNBLOCKED the")):
                     raise
-                if deliveries.count:
+                if session.count:
                     log.warning("the Redis group has gone, and starts again: %s", error)
-                deliveries.unacked.clear()
+                session.unacked.clear()
                 await self._group.create()
 
-    async def _sweep(self, deliveries: Deliveries, owner: Any, idle: float) -> _Pages:
+    async def _sweep(self, session: RedisSession, owner: Any, idle: float) -> _Pages:
         """The pending entries that this run does not have.
 
         On its last delivery a message goes alone. Or one that kills the process would use up the
         deliveries of all that were in flight with it.
         """
         # Copied first, since an acknowledgement may overtake the reply that lists its ids.
-        in_flight, start, alone = set(deliveries.unacked.values()), "-", True
+        in_flight, start, alone = set(session.unacked), "-", True
         while pending := await self._group.pending(owner, idle, start):
             start = f"({[*pending][-1]}"
             left = {
@@ -175,9 +140,9 @@ class StreamSource(MessageSource[Message]):
             for message in await self._claim([id for id in left if left[id] < 1], idle):
                 await self._give_up(message)
             for id in [id for id in left if left[id] == 1]:
-                alone = alone and await deliveries.settle(_ALONE_SECONDS)
+                alone = alone and await session.settle(_ALONE_SECONDS)
                 yield await self._claim([id], idle)
-                alone = alone and await deliveries.settle(_ALONE_SECONDS)
+                alone = alone and await session.settle(_ALONE_SECONDS)
             yield await self._claim([id for id in left if left[id] > 1], idle)
 
     async def _claim(self, ids: list[str], idle: float) -> list[Message]:

@@ -30,6 +30,7 @@ class Group:
         self, client: Any, stream: str | bytes, name: str | bytes, consumer: str | bytes
     ) -> None:
         self._client, self._stream, self._name, self.consumer = client, stream, name, consumer
+        self.path = f"{text(stream)}/{text(name)}"
         self.errors = import_extra("redis", "StreamSource").exceptions
 
     async def create(self) -> None:
@@ -54,7 +55,7 @@ class Group:
         entries = await self._client.xpending_range(
             self._stream, self._name, start, "+", PAGE, owner, _milliseconds(idle)
         )
-        return {_text(entry["message_id"]): entry["times_delivered"] for entry in entries}
+        return {text(entry["message_id"]): entry["times_delivered"] for entry in entries}
 
     async def claim(self, ids: list[str], idle: float) -> list[Message]:
         arguments = self._stream, self._name, self.consumer, _milliseconds(idle), ids
@@ -91,11 +92,11 @@ def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
 
 def _messages(entries: list[tuple[Any, Any]]) -> list[Message]:
     """Redis 6.2 gives a deleted entry as nil, and later versions leave it out."""
-    return [Message(_text(id), fields) for id, fields in entries if fields]
+    return [Message(text(id), fields) for id, fields in entries if fields]
 
 
-def _text(id: str | bytes) -> str:
-    return id if isinstance(id, str) else id.decode()
+def text(id: str | bytes) -> str:
+    return id if isinstance(id, str) else id.decode(errors="backslashreplace")
 
 
 def _milliseconds(seconds: float) -> int:

@@ -58,7 +58,7 @@ async def test_a_partition_that_is_paused_at_its_end_skips_nothing(topic):
     async with topic.numbers(partitions=ALL).open() as stream:
         taken = [await anext(stream) for _ in range(4)]
         [(_, account)] = stream._run.resources.commits.accounts()
-        partitions = account._session._assignment.partitions.values()
+        partitions = account.session._assignment.partitions.values()
         await until(lambda: all(partition.end == 1 for partition in partitions))
         topic.cluster.send(topic.name, [b"-1"] * 7000, partitions=1)
         await until(lambda: all(partition.paused for partition in partitions))
@@ -156,7 +156,7 @@ async def test_lag_counts_what_the_pipeline_has_not_read(topic):
     async with topic.messages(partitions=ALL).open() as stream:
         await anext(stream)
         [(_, account)] = stream._run.resources.commits.accounts()
-        await until(lambda: asyncio.run(account._session.lag()) == 39)
+        await until(lambda: asyncio.run(account.session.lag()) == 39)
 
 
 def test_a_sync_loop_reads_and_commits(topic):

@@ -385,7 +385,7 @@ def test_plans_that_would_hold_commits_back_are_refused_when_built(build):
 def test_an_acknowledged_source_cannot_be_read_twice_in_one_plan():
     dataset = Dataset.from_source(Broker([]))
     with pytest.raises(InvalidArgumentError, match="twice"):
-        Dataset.zip(dataset, dataset).open()
+        Dataset.merge(dataset, dataset).open()
 
 
 async def test_a_source_without_commit_may_be_shuffled():

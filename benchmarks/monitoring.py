@@ -18,25 +18,31 @@ import zlib
 import uvloop
 
 import aiodata as ad
-from aiodata._core.runtime.calls import _calls
+from aiodata._core.runtime.calls import Calls
 from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.context import Input
 from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.tasks import Tasks
+from aiodata._operators.sources.async_reader import InGroups
 
 PAIRS = 100
 BLOCK = bytes(range(256)) * 400
 EVENT = json.dumps({"user": "user-7", "visit": 12, "page": "/items/7"})
 MONITORED = [
     Input.__anext__,
-    _calls,
+    Calls.__anext__,
+    Calls._call_each,
+    InGroups._read,
+    Tasks._tell,
     Tasks._call_each,
     Dispatcher._measure,
     Consumer._ask,
     Consumer._answer,
     Consumer._begin_work,
 ]
-MONITORING = r"activit|coroutine|meter\.(time|\w+_seconds)|timings|waited|_end_work|\bbusy ="
+MONITORING = (
+    r"activit|coroutine|meter\.(tim|\w+_seconds)|_timings\.append|waited|_end_work|\bbusy ="
+)
 
 
 async def events(count):
@@ -67,9 +73,9 @@ PIPELINES = {  # how many elements make a run of about 20 ms, and the pipeline f
     "square a range, batch": (100_000, lambda n: numbers(n).map(lambda x: x * x).batch(256)),
     "compress on threads, batch": (64, lambda n: numbers(n).map(compress, 2).batch(16).prefetch()),
     "calls of 2 ms, 64 at once": (640, lambda n: numbers(n).map(slow_call, 64).batch(500)),
-    "calls that only yield, 64 at once": (3000, lambda n: numbers(n).map(call, 64).batch(500)),
-    "a generator, timed batches": (5000, lambda n: generated(n).batch(500, max_wait=1)),
-    "a generator, parsed one at a time": (1000, lambda n: generated(n).map(json.loads)),
+    "calls that only yield, 64 at once": (6000, lambda n: numbers(n).map(call, 64).batch(500)),
+    "a generator, timed batches": (20_000, lambda n: generated(n).batch(500, max_wait=1)),
+    "a generator, parsed one at a time": (6000, lambda n: generated(n).map(json.loads)),
 }
 
 

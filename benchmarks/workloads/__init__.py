@@ -10,8 +10,9 @@ from benchmarks.workload import Workload
 
 NAMES = (
     *("cheap", "images", "augment", "records", "features", "csv", "table", "shuffled"),
-    *("pack", "fill", "text", "unbatch", "python", "threads", "remote", "queue", "sink", "ingest"),
-    *("kafka", "latency", "distribute", "heartbeat", "restore", "memory"),
+    *("pack", "fill", "text", "unbatch", "python", "threads", "remote", "stream", "calls"),
+    *("queue", "sink", "ingest", "kafka"),
+    *("latency", "distribute", "heartbeat", "restore", "memory"),
 )
 
 

@@ -16,8 +16,11 @@ JOB = Job(
 
 workload = Workload(
     "One task puts numbers in a queue of 1,000, and another takes them with `async for`. "
-    "`aiodata` is `from_queue` over a `FIFOQueue`.",
-    [Target("aiodata", ["anyio memory stream"], at_least=1)],
+    "`aiodata` is `from_queue` over a `FIFOQueue`, alone or with one operator after it.",
+    [
+        Target(name, ["anyio memory stream"], at_least=1.4)
+        for name in ("aiodata", "aiodata, take", "aiodata, map")
+    ],
     jobs=[JOB],
 )
 
@@ -38,12 +41,22 @@ async def relay(
 
 
 @workload.contestant("aiodata", "aiodata")
-async def aiodata(trial: Trial):
+async def aiodata(trial: Trial, then: Callable = lambda numbers: numbers):
     import aiodata as ad
 
     trial.start()
     queue = ad.queues.FIFOQueue(CAPACITY)
-    await relay(trial, queue.enqueue, queue.close, ad.Dataset.from_queue(queue))
+    await relay(trial, queue.enqueue, queue.close, then(ad.Dataset.from_queue(queue)))
+
+
+@workload.contestant("aiodata, take", "aiodata")
+async def aiodata_take(trial: Trial):
+    await aiodata(trial, lambda numbers: numbers.take(trial.size))
+
+
+@workload.contestant("aiodata, map", "aiodata")
+async def aiodata_map(trial: Trial):
+    await aiodata(trial, lambda numbers: numbers.map(lambda number: number + 0))
 
 
 @workload.contestant("FIFOQueue", "aiodata")

@@ -141,7 +141,7 @@ class UserFunction:
                 stride = 1
         except ReusedBufferError:
             raise
-        except Exception as error:
+        except BaseException as error:  # even `SystemExit` comes after the results before it
             outcome.error = as_error(error)
         outcome.seconds = perf_counter() - started
         return outcome

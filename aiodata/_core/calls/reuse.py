@@ -48,8 +48,11 @@ class ReuseGuard:
             return result
         holder = [result]
         del result  # a container's reference counts alike on every release of Python
-        if getrefcount(holder[0]) <= ONE_OWNER and _is_new(holder[0], given):
-            return holder[0]
+        if getrefcount(holder[0]) <= ONE_OWNER:
+            if _is_new(holder[0], given):
+                return holder[0]
+        elif began is None and type(given) in PLAIN and (row := _copy_of_row(holder[0])):
+            return row
         copier = _Copier(given)
         safe = copier.part(holder, 0)
         if began is not None and copier.copied:
@@ -188,6 +191,20 @@ class _Copier:
             self._given_level = [part for part in level if id(part) not in self._given_ids]
             self._given_ids.update(map(id, level), map(memory_id, level))
         return number in self._given_ids
+
+
+def _copy_of_row(value: Any) -> dict[Any, Any] | None:
+    """A quick copy of the usual shared result: a dict of plain values and arrays."""
+    if type(value) is not dict:
+        return None
+    row = value.copy()
+    for key, part in value.items():
+        if type(part) is np.ndarray:
+            if view_may_change(part, True) and not (NOT_COPIED and memory_id(part) in NOT_COPIED):
+                row[key] = copy_buffer(part)
+        elif type(part) not in PLAIN:
+            return None
+    return row
 
 
 def _parts(value: Any) -> list[Any]:

@@ -51,6 +51,8 @@ class Cursor:
         piece = self.chunk.slice(start, start + count)
         self.left -= count
         self._move(piece.end)
+        if piece.size and not self.left:  # which frees the elements
+            self.chunk = self.chunk.replace(range(self.chunk.size))
         return piece
 
     def _move(self, state: LazyState) -> None:

@@ -146,7 +146,7 @@ class FromIterable(FromGenerator):
     def of(cls, iterable: Any, name: str | None = None) -> "FromIterable":
         require(
             isinstance(iterable, Iterable | AsyncIterable) or hasattr(iterable, "__getitem__"),
-            f"from_iterable needs an iterable, not {iterable!r:.80}",
+            f"from_iterable needs an iterable, not a {type(iterable).__name__}",
         )
         is_borrowed = hasattr(iterable, "__next__") and not isinstance(iterable, Generator)
         opened = chain(iterable) if is_borrowed else iterable  # which leaves a user's file open

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Hashable
+from contextlib import suppress
+from itertools import compress
 
 from aiodata._core.calls.function import UserFunction, then
 from aiodata._core.plan.chunk import Chunk, Chunks, State
@@ -29,8 +31,14 @@ class Filter(Stage):
     predicate: UserFunction
 
     async def run(self, ctx: Context, state: State) -> Chunks:
-        async for chunk, verdicts in calls(ctx, ctx.open(self.input, state), self.predicate):
-            yield chunk.select([index for index, keep in enumerate(verdicts) if keep])
+        pieces = calls(ctx, ctx.open(self.input, state), self.predicate)
+        with suppress(StopAsyncIteration):
+            while True:  # a variable would keep the elements in memory
+                yield _kept(*await anext(pieces))
+
+
+def _kept(chunk: Chunk, verdicts: list[object]) -> Chunk:
+    return chunk.select(list(compress(range(chunk.size), verdicts)))
 
 
 @frozen

@@ -68,7 +68,7 @@ class Loader(UserFunction):
                 return Outcome(rows, seconds=perf_counter() - started)
         outcome = super().call_each(items, seconds)
         if isinstance(self.obj, FileSequence) and isinstance(outcome.error, _FILE_IS_LOST):
-            raise outcome.error  # past `ignore_errors`, which would drop the whole file
+            outcome.fatal = True  # or `ignore_errors` would drop the whole file
         return outcome
 
     def _load_group(self, indices: Items, began: float | None) -> list[Any] | None:
@@ -109,8 +109,10 @@ class Load(Map):
         node = self
         if hasattr(self.function.obj, "set_epoch") and ctx.scope.began_in > 1:
             node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
-        async for chunk in ctx.own(Map.run(node, ctx, state)):
-            yield chunk
+        chunks = ctx.own(Map.run(node, ctx, state))
+        with suppress(StopAsyncIteration):
+            while True:
+                yield await anext(chunks)
 
     def settings(self) -> dict[str, Any]:
         if isinstance(self.function.obj, Table):

@@ -109,7 +109,30 @@ async def test_the_limit_holds_across_many_channels(build):
             await anext(stream)
             await asyncio.sleep(1)
             assert census.made - taken <= 12
-    assert census.peak <= 64 + 8  # each open dataset keeps the element that it gave last
+    assert census.peak <= 12
+
+
+async def three(make):
+    for _ in range(3):
+        yield make()
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda census: Dataset.range(3).map(census.make).map(np.asarray).filter(len),
+        lambda census: Dataset.range(3).map(census.fetch).prefetch(0),
+        lambda census: Dataset.from_generator(lambda: three(census.make)),
+    ],
+    ids=["map and filter", "async map", "generator"],
+)
+@pytest.mark.parametrize("calls", [None, ad.AUTOTUNE])
+@on_virtual_stopwatch
+async def test_an_open_dataset_keeps_nothing_that_it_has_given(inner, calls):
+    census = Census()
+    dataset = Dataset.range(32).interleave(lambda _: inner(census), 32, 1, calls)
+    await consume(dataset, 0, 96, pause=1, limit=MB)
+    assert census.peak <= 5
 
 
 @on_virtual_clock

@@ -8,7 +8,7 @@ import pytest
 from aiodata import Dataset, InvalidArgumentError, StateError
 from aiodata.queues import FIFOQueue, RandomShuffleQueue
 from tests.broker import Broker, Gate, ignore, settle
-from tests.virtual_clock import on_virtual_clock
+from tests.virtual_clock import on_virtual_clock, on_virtual_stopwatch
 
 Ends = namedtuple("Ends", "queue put size")
 
@@ -188,3 +188,66 @@ async def test_a_silent_input_does_not_hold_up_a_merge():
 def test_anything_else_is_refused():
     with pytest.raises(InvalidArgumentError, match="from_queue needs"):
         Dataset.from_queue([1, 2])
+
+
+AFTER = {
+    "take": lambda ds: ds.take(90),
+    "map": lambda ds: ds.map(abs),
+    "both": lambda ds: ds.map(abs).take(90).map(abs),
+}
+
+
+@pytest.mark.parametrize("after", AFTER)
+@on_virtual_stopwatch
+async def test_a_quick_consumer_leaves_the_rest_in_the_queue(ends, after):
+    for x in range(100):
+        ends.put(x)
+    async with AFTER[after](Dataset.from_queue(ends.queue)).open() as stream:
+        taken, turned = [await anext(stream)], asyncio.Event()
+        asyncio.get_running_loop().call_soon(turned.set)
+        taken += [await anext(stream) for _ in range(59)]
+        assert taken == list(range(60)) and not turned.is_set()
+        assert {stage.elements for stage in stream.stats().stages} == {60}
+    assert ends.size() == 40
+
+
+@on_virtual_stopwatch
+async def test_failures_and_awaitables_in_a_backlog_keep_their_places():
+    queue, done, failed = asyncio.Queue(), [], []
+    queue.task_done = lambda: done.append(1)
+    for x in range(100):
+        queue.put_nowait(x)
+
+    def handle(x):
+        return asyncio.sleep(1, x) if x % 10 == 7 else x + 0 // (x % 10 - 3)
+
+    handled = Dataset.from_queue(queue).map(abs).map(handle, on_error=lambda x, _: failed.append(x))
+    assert [x async for x in handled.take(45)] == [x for x in range(50) if x % 10 != 3]
+    assert (failed, len(done), queue.qsize()) == ([3, 13, 23, 33, 43], 50, 50)
+
+
+@on_virtual_stopwatch
+async def test_an_error_in_a_backlog_names_its_element(ends):
+    for x in range(100):
+        ends.put(x)
+    with pytest.raises(ZeroDivisionError) as raised:
+        await Dataset.from_queue(ends.queue).map(lambda x: 1 / (x - 50)).for_each(ignore)
+    assert "at element 50" in raised.value.__notes__[0] and ends.size() == 49
+
+
+@pytest.mark.parametrize(
+    ("build", "left"),
+    [
+        (lambda ds: ds.batch(10), 90),
+        (lambda ds: ds.prefetch(), 97),
+        (lambda ds: ds.map(asyncio.sleep, 2, buffer_size=5), 94),
+    ],
+)
+@on_virtual_stopwatch
+async def test_a_stage_takes_no_more_than_it_holds(ends, build, left):
+    for x in range(100):
+        ends.put(x)
+    async with build(Dataset.from_queue(ends.queue)).open() as stream:
+        await anext(stream)
+        await settle()
+    assert ends.size() == left

@@ -13,9 +13,10 @@ from aiodata._core.plan.traits import (
     REREADABLE,
 )
 from aiodata._core.processes import describe, encode_reply, portable
-from aiodata._core.resume.state import Reread, SourcePosition, from_json, past_the_end, to_json
+from aiodata._core.resume.skipping import skipping
+from aiodata._core.resume.state import Reread, SourcePosition, from_json, to_json
 from aiodata._core.resume.trail import Expected, Trail
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
 from aiodata._scale.messages import Bookmark, Packet, Parcel
 from aiodata.errors import WorkerError
 
@@ -123,7 +124,9 @@ class Export(Node):
             source = ctx.open(plan, from_json(bookmark.position), rereads=True)
             reached.append(source.start)
             source.want(max(1, _MOST_PARCELS // len(self.plans)))
-            opened.append((source.replay, ctx.own(skipping(source, bookmark.skip, plan))))
+            opened.append(
+                (source.replay, ctx.own(skipping(source, source.replay, bookmark.skip, plan)))
+            )
         turns = sorted((bookmark.places, n) for n, bookmark in enumerate(self.bookmarks))
         while turns:
             places, number = heapq.heappop(turns)
@@ -149,17 +152,3 @@ class Export(Node):
             raise WorkerError(message) from error
         most_bytes = min(_MOST_BYTES, ctx.resources.memory.share() // 2)
         await self.mailbox.post(packet, len(parcel.items), most_bytes)
-
-
-async def skipping(source: Input, skip: int, plan: Node) -> Chunks:
-    """The chunks of a partition, less the first `skip` elements, which were delivered before."""
-    unchecked: list[Chunk] = []
-    async for chunk in source:
-        skip = source.replay.to_skip(skip)
-        if not skip or skip < chunk.length:
-            unchecked.append(chunk.slice(skip, chunk.size))
-        skip = max(0, skip - chunk.length)
-        while unchecked and not source.replay.is_catching_up:
-            yield unchecked.pop(0)
-    if source.replay.to_skip(skip) and not source.drained:
-        raise past_the_end(plan)

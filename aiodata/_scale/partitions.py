@@ -6,12 +6,12 @@ from typing import Literal
 from aiodata._checks import AUTOTUNE
 from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import Node
+from aiodata._core.resume.skipping import skipping
 from aiodata._core.resume.state import Inexact, from_json, to_json, unmarked
 from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context, Scope
 from aiodata._scale.arrivals import ENDED, Arrival
 from aiodata._scale.link import Link, placed
-from aiodata._scale.mailbox import skipping
 from aiodata._scale.messages import Bookmark
 from aiodata._scale.workers import Workers
 
@@ -24,7 +24,7 @@ def run_here(ctx: Context, plans: list[Node], states: list[State]) -> list[Chunk
     async def run(plan: Node, state: State) -> Chunks:
         source, count = ctx.open(plan, state["input"], rereads=True, **scope), state["count"]
         source.want(max(1, ctx.demand() // len(plans)))
-        async for chunk in ctx.own(skipping(source, state["skip"], plan)):
+        async for chunk in ctx.own(skipping(source, source.replay, state["skip"], plan)):
             yield chunk.restate(_save, count + chunk.places - chunk.size)
             count += chunk.places
 

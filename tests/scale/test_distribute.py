@@ -139,13 +139,13 @@ async def test_ready_workers_go_first_and_resume_exactly():
 
 
 async def test_a_plan_that_may_not_replay_repeats_elements_and_says_so():
-    dataset = spread(numbers(12, (6,)).ignore_errors())
+    dataset = spread(numbers(12, (6,)).map(int, deterministic=False))
     states = await check_every_resume(dataset, list(range(12)), ordered=False, exact=False)
-    assert not states[1]["exact"] and states[-1]["exact"]
+    assert not all(state["exact"] for state in states) and states[-1]["exact"]
 
 
 async def test_a_shuffle_below_learns_that_the_workers_do_not_replay():
-    dataset = spread(numbers(8, (1,)).ignore_errors()).shuffle(3, seed=0)
+    dataset = spread(numbers(8, (1,)).map(int, deterministic=False)).shuffle(3, seed=0)
     states = await check_every_resume(dataset, list(range(8)), ordered=False, exact=False)
     assert not states[2]["exact"]
 

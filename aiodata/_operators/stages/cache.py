@@ -4,9 +4,10 @@ import secrets
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from aiodata._checks import require
-from aiodata._core.plan.chunk import Chunk, Chunks, State
+from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
 from aiodata._core.plan.fingerprint import fingerprint
 from aiodata._core.plan.node import Node, Partition, Stage, frozen, is_rereadable, seeds_to_draw
 from aiodata._core.plan.seeds import derive_key
@@ -15,9 +16,10 @@ from aiodata._core.plan.traits import (
 )
 from aiodata._core.resume import format_1
 from aiodata._core.resume.identity import identity
-from aiodata._core.resume.state import Inexact, past_the_end
+from aiodata._core.resume.skipping import skipping
+from aiodata._core.resume.state import Inexact, Reread, Stretch, past_the_end
 from aiodata._core.resume.trail import unbroken
-from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.context import Context, Input
 from aiodata._core.runtime.file_writer import FileWriter
 from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_BYTES, CHUNK_ELEMENTS
@@ -32,7 +34,10 @@ _UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has th
 
 @frozen
 class Cache(Stage):
-    """Its state is `{"input": ...}` while it fills, and then an `index` into one `fill`."""
+    """Its state is `{"input": ...}` while it fills, and then an `index` into one `fill`.
+
+    In memory it also has the `stretch` of that whole pass, by which to check another filling.
+    """
 
     kind = "cache"
     traits = PASSES_THROUGH._replace(stores_pass=True)
@@ -40,7 +45,7 @@ class Cache(Stage):
 
     path: str = ""
     trust: bool = False  # read the file, whatever filled it
-    memory: list[tuple[list[Items], int]] = field(default_factory=list, init=False)
+    memory: list["_Filling"] = field(default_factory=list, init=False)
     begun: bool = field(default=False, init=False)  # some run has read from the input
 
     def __post_init__(self) -> None:
@@ -66,7 +71,11 @@ class Cache(Stage):
             index, fill = 0, None
         if found is not None and fill in (None, found):
             return self._read(ctx, store, found, index)
-        return self._fill(ctx, None, store if found is None else None, index)
+        start = None
+        if index:
+            stretch = state.get("stretch")
+            start = Reread(None, constant(stretch)) if stretch else unbroken(index)
+        return self._fill(ctx, start, store if found is None else None, index)
 
     async def _read(self, ctx: Context, store: "_Store", fill: int, index: int) -> Chunks:
         exact = bool(self.path) or fill == self._fill_id(ctx)
@@ -77,7 +86,9 @@ class Cache(Stage):
         async for items in ctx.own(store.read(index)):
             if ctx.must_stop():
                 return
-            yield Chunk(protected_items(items), partial(_at_index, fill, exact, index))
+            yield Chunk(
+                protected_items(items), partial(_at_index, fill, exact, store.stretch, index)
+            )
             index += len(items)
 
     async def _fill(
@@ -91,10 +102,14 @@ class Cache(Stage):
         object.__setattr__(self, "begun", True)
         # Every epoch and lap would fill it alike, so that a restore can fill it again.
         laps = ctx.scope.laps if ctx.scope.inner else ()
-        position = unbroken(skip) if skip else position
         source = ctx.open(self.input, position, rereads=True, epoch=0, laps=laps, repeats=())
+        chunks = ctx.own(self._stored(ctx, source, store))
+        async for chunk in ctx.own(skipping(chunks, source.replay, skip, self)):
+            yield chunk.replace(protected_items(chunk.items)).restate(_filling)
+
+    async def _stored(self, ctx: Context, source: Input, store: "_Store | None") -> Chunks:
         pieces: list[Items] = []
-        count = nbytes = 0
+        count, nbytes, end = 0, 0, constant(None)
         async for chunk in source:
             store = store if chunk.failure is None else None
             if store is not None and chunk.size:
@@ -103,22 +118,16 @@ class Cache(Stage):
                 if count >= CHUNK_ELEMENTS or nbytes >= CHUNK_BYTES:
                     await store.append(pieces[0] if len(pieces) == 1 else concatenate(pieces))
                     pieces, count, nbytes = [], 0, 0
-            start = min(skip := source.replay.to_skip(skip), chunk.length)
-            skip -= start
-            if start < chunk.length or not skip:
-                rest = Chunk.at(chunk.end) if start == chunk.length > 0 else chunk
-                rest = rest.slice(start, chunk.size) if rest.size else rest
-                yield rest.replace(protected_items(rest.items)).restate(_filling)
-        if skip and not source.drained:
-            raise past_the_end(self)
+            end = chunk.end
+            yield chunk
         if store is not None and not source.drained:
             if pieces:
                 await store.append(concatenate(pieces))
-            await store.seal(
-                self._fill_id(ctx)
-                if source.replay.repeatable and not source.replay.has_holes
-                else secrets.randbits(52) | _UNREPEATABLE
-            )
+            if source.replay.repeatable and not source.replay.has_holes:
+                whole = source.replay.again(None, end())
+                await store.seal(self._fill_id(ctx), whole and whole.stretch())
+            else:
+                await store.seal(secrets.randbits(52) | _UNREPEATABLE, None)
 
     @cached_property
     def made_by(self) -> str:
@@ -140,20 +149,30 @@ class Cache(Stage):
         return replace(self, input=part.of(self.input), path=path)
 
 
+class _Filling(NamedTuple):
+    runs: list[Items]
+    id: int
+    stretch: Stretch | None
+
+
 class _MemoryStore:
-    def __init__(self, memory: list[tuple[list[Items], int]]) -> None:
+    def __init__(self, memory: list[_Filling]) -> None:
         self._memory = memory  # at most one sealed filling, shared by all runs
         self._runs: list[Items] = []
 
     @property
     def size(self) -> int:
-        return sum(map(len, self._memory[0][0]))
+        return sum(map(len, self._memory[0].runs))
+
+    @property
+    def stretch(self) -> Stretch | None:
+        return self._memory[0].stretch
 
     async def find(self) -> int | None:
-        return self._memory[0][1] if self._memory else None
+        return self._memory[0].id if self._memory else None
 
     async def read(self, skip: int) -> AsyncGenerator[Items, None]:
-        for items in self._memory[0][0]:
+        for items in self._memory[0].runs:
             if skip < len(items):
                 yield items[skip:]
             skip = max(0, skip - len(items))
@@ -161,12 +180,14 @@ class _MemoryStore:
     async def append(self, items: Items) -> None:
         self._runs.append(items)
 
-    async def seal(self, fill: int) -> None:
+    async def seal(self, fill: int, stretch: Stretch | None) -> None:
         if not self._memory:
-            self._memory.append((self._runs, fill))
+            self._memory.append(_Filling(self._runs, fill, stretch))
 
 
 class _FileStore:
+    stretch = None  # a file outlives its run, and is seldom filled again
+
     def __init__(self, ctx: Context, node: Cache) -> None:
         self._ctx, self._path = ctx, node.path
         self._node = node
@@ -203,7 +224,7 @@ class _FileStore:
         self.size += len(items)
         await self._write(partial(cache_file.block, items))
 
-    async def seal(self, fill: int) -> None:
+    async def seal(self, fill: int, stretch: Stretch | None) -> None:
         sink = await self._write(partial(cache_file.footer, self.size, fill))
         await sink.finish()
 
@@ -224,6 +245,7 @@ def _filling(state: State, _: int) -> State:
     return {"input": state}
 
 
-def _at_index(fill: int, exact: bool, start: int, k: int) -> State:
-    state = {"index": start + k, "fill": fill, "exact": exact}
+def _at_index(fill: int, exact: bool, stretch: Stretch | None, start: int, k: int) -> State:
+    state: dict[str, State] = {"index": start + k, "fill": fill, "exact": exact}
+    state |= {"stretch": stretch} if stretch else {}
     return state if exact else Inexact(state)

@@ -163,6 +163,22 @@ async def test_a_filter_may_change_by_name_and_loses_nothing(name):
     assert set(atoms(head + rest)) >= set(range(1, SIZE)) - {5, 9, 30}
 
 
+async def test_a_cache_that_is_filled_again_is_checked():
+    def build(ds):
+        return ds.cache().repeat(2)
+
+    head, state = await cut(build(source({5}, "filter")), SIZE + 20)
+    assert head + await read(build(source({5}, "filter")), state) == await read(
+        build(source({5}, "filter"))
+    )
+    rest, _, refusal = await read_until_refused(build(source({60}, "filter")), state)
+    assert refusal and not rest
+
+    head, state = await cut(build(source(set())), SIZE + 20)
+    assert state["exact"]
+    assert await read(build(source({3})), state) == list(range(head[-1] + 1, SIZE))
+
+
 async def test_a_hole_gets_no_call_and_no_second_on_error():
     calls, handled = [], []
 

@@ -23,7 +23,6 @@ from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.context import Input
 from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.tasks import Tasks
-from aiodata._operators.sources.async_reader import InGroups
 
 PAIRS = 100
 BLOCK = bytes(range(256)) * 400
@@ -32,7 +31,6 @@ MONITORED = [
     Input.__anext__,
     Calls.__anext__,
     Calls._call_each,
-    InGroups._read,
     Tasks._tell,
     Tasks._call_each,
     Dispatcher._measure,

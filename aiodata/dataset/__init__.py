@@ -294,7 +294,7 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
         require(
             hasattr(obj, "__len__")
             and (hasattr(obj, "__getitem__") or hasattr(obj, "__getitems__")),
-            f"from_indexable needs an object with __len__ and __getitem__, not {obj!r:.80}",
+            f"from_indexable needs an object with __len__ and __getitem__, not {type(obj)}",
         )
         indices = Indices(range(len(obj)), Seed(seed) if shuffle else None)
         loader, name = Loader(read_only(obj)), name or "from_indexable"

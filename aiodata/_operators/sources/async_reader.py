@@ -1,6 +1,8 @@
 """Reading a user's async iterator."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -9,11 +11,12 @@ from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.host import TURN
 from aiodata._core.concurrency.interrupt import Watch
 from aiodata._core.concurrency.signals import Signal
-from aiodata._core.monitor.activity import Activity
 from aiodata._core.runtime.context import Context
 from aiodata._elements.size import nbytes
 
 _WEIGHED_EVERY = 8  # elements
+# A step that was begun ahead of the consumer may be the generator's last, which runs its cleanup.
+_GRACE_SECONDS = 0.5
 
 
 class OneByOne(AsyncIterator[list[Any]]):
@@ -41,12 +44,25 @@ class InGroups(AsyncIterator[list[Any]]):
         self._asked = 0  # how many the task is to read, until it has done so
         self._ending: Ending | None = None
         self._changed = Signal()
-        ctx.spawn(self._serve())
+        self._is_ahead = False  # the step in progress is one that nobody has asked for
+        self._closing = False
+        self._task_owner = Context(ctx.resources, ctx.host, ctx.node, ctx.meter, ctx.scope)
+        self._task_owner.spawn(self._serve())
+        ctx.own(self)
+
+    async def aclose(self) -> None:
+        self._closing = True
+        if self._asked and self._ending is None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GRACE_SECONDS if self._is_ahead else 0):
+                    await self._changed.until(lambda: self._ending or not self._asked)
+        await self._task_owner.aclose()
 
     async def __anext__(self) -> list[Any]:
         while not self._ready:
             if self._ending is not None:
                 raise self._ending
+            self._is_ahead = False
             if not self._asked:
                 self._asked = self._wanted()
                 self._changed.notify()
@@ -57,11 +73,12 @@ class InGroups(AsyncIterator[list[Any]]):
     async def _serve(self) -> None:
         ctx, watch = self._ctx, self._ctx.watch()
         try:
-            with ctx.meter.at_work() as activity:
-                while True:
-                    activity.since = 0.0
-                    await self._changed.until(lambda: self._asked)
-                    await self._read(watch, activity)
+            while True:
+                await self._changed.until(lambda: self._asked)
+                if not self._closing:
+                    await self._read(watch)
+                self._asked = 0
+                self._changed.notify()
         except BaseException as error:
             self._ending = RuntimeError("the task that read the generator was cancelled")
             self._ending = ending_of(error)
@@ -69,29 +86,25 @@ class InGroups(AsyncIterator[list[Any]]):
             self._changed.notify()
             await ctx.host.clean_up(self._close)
 
-    async def _read(self, watch: Watch, activity: Activity) -> None:
+    async def _read(self, watch: Watch) -> None:
         ctx, host, step = self._ctx, self._ctx.host, self._iterator.__anext__
         drain, room = ctx.resources.drain, ctx.resources.memory.chunk_bytes()
-        activity.since = started = perf_counter()
-        rounds, turn_ends, sure = host.watch_rounds(), started + TURN, ctx.demand()
+        rounds, turn_ends, sure = host.watch_rounds(), perf_counter() + TURN, ctx.demand()
         with watch:
             for count in range(1, self._asked + 1):
                 element = unshared(await step())
                 self._ready.append(element)  # to a new list, if the step waited
-                if drain.fired or perf_counter() > turn_ends:
+                if drain.fired or self._closing or perf_counter() > turn_ends:
                     break
                 if host.rounds != rounds and count >= sure:  # it waited, so read no further ahead
                     break
                 if len(self._ready) == 1:
+                    self._is_ahead = True
                     self._changed.notify()  # which takes effect as soon as a step waits
                 if not count % _WEIGHED_EVERY:
                     room -= _WEIGHED_EVERY * nbytes(element)
                     if room < 0:
                         break
-        seconds, self._asked = perf_counter() - started, 0
-        ctx.meter.busy_seconds += seconds
-        ctx.meter.saturated_seconds += seconds / ctx.scope.parallel_copies
-        self._changed.notify()
 
     async def _close(self) -> None:
         try:

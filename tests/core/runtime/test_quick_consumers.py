@@ -181,3 +181,19 @@ async def test_a_drain_delivers_what_was_read_ahead():
         taken = [await anext(stream) for _ in range(500)]
         stream.drain()
         assert taken + [x async for x in stream] == list(range(numbers.made))
+
+
+@on_virtual_stopwatch
+async def test_cleanup_that_reading_ahead_began_is_not_cancelled():
+    closed = []
+
+    async def rows():
+        try:
+            for number in range(100):
+                yield number
+        finally:
+            closed.append(await asyncio.sleep(0.3, True))
+
+    async with Dataset.from_generator(rows).open() as stream:
+        assert [await anext(stream) for _ in range(100)] == list(range(100))
+    assert closed == [True]

@@ -205,6 +205,11 @@ class Trail:
             parent._verdicts = zlib.crc32(b"%d" % last.verdict_sum, parent._verdicts)
 
     @property
+    def is_in_lap(self) -> bool:
+        """Whether it is part of a lap or an inner dataset of some stage that has a trail."""
+        return "#" in self.path
+
+    @property
     def is_unchecked(self) -> bool:
         """Whether a stage downstream of a worker would act on its elements before their check."""
         return any(
@@ -228,7 +233,7 @@ class Trail:
 
 
 class Remote:
-    """Stands for the trail of a plan on a worker, which sends the stretch of each parcel."""
+    """Stands for a trail of which only stretches are known: a worker's, or a cache's input's."""
 
     def __init__(self, parent: Trail, name: str) -> None:
         self._name, path = name, f"{parent.path}/{name}"

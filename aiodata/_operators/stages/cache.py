@@ -1,5 +1,6 @@
 """`cache`: the first whole pass is kept, in memory or in a file, and later ones read it."""
 
+import json
 import secrets
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import field, replace
@@ -18,7 +19,7 @@ from aiodata._core.resume import format_1
 from aiodata._core.resume.identity import identity
 from aiodata._core.resume.skipping import skipping
 from aiodata._core.resume.state import Inexact, Reread, Stretch, past_the_end
-from aiodata._core.resume.trail import unbroken
+from aiodata._core.resume.trail import Remote, unbroken
 from aiodata._core.runtime.context import Context, Input
 from aiodata._core.runtime.file_writer import FileWriter
 from aiodata._core.runtime.off_loop import off_loop
@@ -29,6 +30,7 @@ from aiodata._formats import cache as cache_file
 from aiodata._io.file import File
 from aiodata.errors import StateError
 
+_FILLING = "filling"  # stands for the input, in the stretch of a stage downstream
 _UNREPEATABLE = 1 << 52  # the bit of a fill's id that says no other fill has the same order
 
 
@@ -61,34 +63,43 @@ class Cache(Stage):
             return self._fill(ctx, state["input"], None, 0)
         index, fill = (state["index"], state["fill"]) if state else (0, None)
         found = await store.find()
-        if fill not in (None, found, self._fill_id(ctx)):
+        stretch = state.get("stretch") if state else self._expected(ctx)
+        if state is None and stretch:
+            fill = self._fill_id(ctx, stretch)
+        if fill not in (None, found, self._fill_id(ctx, stretch)):
             if state["exact"] and not ctx.scope.may_repeat:
                 raise StateError(
                     f"the state is from another filling of {self.label()}, in another order: bring "
                     "that file back, or pass allow=['repeats'] to start this pass again"
                 )
             ctx.mark_diverged()
-            index, fill = 0, None
+            index, fill, stretch = 0, None, None
         if found is not None and fill in (None, found):
             return self._read(ctx, store, found, index)
-        start = None
-        if index:
-            stretch = state.get("stretch")
-            start = Reread(None, constant(stretch)) if stretch else unbroken(index)
+        start = Reread(None, constant(stretch)) if stretch else unbroken(index) if index else None
         return self._fill(ctx, start, store if found is None else None, index)
 
+    def _expected(self, ctx: Context) -> Stretch | None:
+        """The filling that a stage downstream got, if it is reading this pass again."""
+        found = Remote(ctx.replay.trail, _FILLING).expected if ctx.replay.trail else None
+        return {**found[0], "failures": 0, "unchecked": 0} if found else None
+
     async def _read(self, ctx: Context, store: "_Store", fill: int, index: int) -> Chunks:
-        exact = bool(self.path) or fill == self._fill_id(ctx)
-        if not exact:
+        stretch, trail = store.stretch, ctx.replay.trail
+        exact = bool(self.path) or fill == self._fill_id(ctx, stretch)
+        # A stretch downstream may hold whole laps, and has the holes of the last one only.
+        if not exact or (stretch and stretch["holes"] and trail and trail.is_in_lap):
             ctx.mark_unrepeatable()
+        saved: dict[str, State] = {"fill": fill, "exact": exact}
+        saved |= {"stretch": stretch} if stretch else {}
+        if stretch and trail:
+            saved["tally"] = Remote(trail, _FILLING).arrived(stretch, 0)(0)
         if index > store.size:
             raise past_the_end(self)
         async for items in ctx.own(store.read(index)):
             if ctx.must_stop():
                 return
-            yield Chunk(
-                protected_items(items), partial(_at_index, fill, exact, store.stretch, index)
-            )
+            yield Chunk(protected_items(items), partial(_at_index, saved, index))
             index += len(items)
 
     async def _fill(
@@ -123,9 +134,10 @@ class Cache(Stage):
         if store is not None and not source.drained:
             if pieces:
                 await store.append(concatenate(pieces))
-            if source.replay.repeatable and not source.replay.has_holes:
+            if source.replay.repeatable and not (self.path and source.replay.has_holes):
                 whole = source.replay.again(None, end())
-                await store.seal(self._fill_id(ctx), whole and whole.stretch())
+                stretch = whole and whole.stretch()
+                await store.seal(self._fill_id(ctx, stretch), stretch)
             else:
                 await store.seal(secrets.randbits(52) | _UNREPEATABLE, None)
 
@@ -133,9 +145,12 @@ class Cache(Stage):
     def made_by(self) -> str:
         return identity(self.input)
 
-    def _fill_id(self, ctx: Context) -> int:
+    def _fill_id(self, ctx: Context, stretch: Stretch | None) -> int:
         seeds = [ctx.resources.seeds.get(seed) for seed in seeds_to_draw(self.input)]
-        return derive_key(seeds, *ctx.salt(self)) % _UNREPEATABLE
+        holes = (
+            [json.dumps(stretch["holes"], sort_keys=True)] if stretch and stretch["holes"] else []
+        )
+        return derive_key(seeds, *ctx.salt(self), *holes) % _UNREPEATABLE
 
     def partitioned(self, part: Partition) -> Node:
         for node in self.input.walk() if part.elastic else ():
@@ -245,7 +260,6 @@ def _filling(state: State, _: int) -> State:
     return {"input": state}
 
 
-def _at_index(fill: int, exact: bool, stretch: Stretch | None, start: int, k: int) -> State:
-    state: dict[str, State] = {"index": start + k, "fill": fill, "exact": exact}
-    state |= {"stretch": stretch} if stretch else {}
-    return state if exact else Inexact(state)
+def _at_index(saved: dict[str, State], start: int, k: int) -> State:
+    state = {"index": start + k, **saved}
+    return state if saved["exact"] else Inexact(state)

@@ -179,6 +179,26 @@ async def test_a_cache_that_is_filled_again_is_checked():
     assert await read(build(source({3})), state) == list(range(head[-1] + 1, SIZE))
 
 
+@pytest.mark.parametrize("count", [3, 100])
+@pytest.mark.parametrize("after", [lambda ds: ds, lambda ds: ds.shuffle(10, seed=0)])
+async def test_a_later_pass_of_a_cache(after, count):
+    def build(bad, how="on_error"):
+        return after(source(bad, how).cache()).repeat(2)
+
+    whole = await read(build({5, 110}))
+    head, state = await cut(build({5, 110}), SIZE + count)
+    assert state["exact"]
+    assert head + await read(build(set()), state) == whole
+    filled = build({7})
+    await read(filled)
+    assert await read(filled, state) == [x for x in whole[len(head) :] if x != 7]
+    assert await read(build({115}), state) == [x for x in whole[len(head) :] if x != 115]
+
+    _, state = await cut(build({5}, "filter"), SIZE + count)
+    rest, _, refusal = await read_until_refused(build({60}, "filter"), state)
+    assert refusal and not rest
+
+
 async def test_a_hole_gets_no_call_and_no_second_on_error():
     calls, handled = [], []
 

@@ -15,7 +15,7 @@ from aiodata._formats.format import Block, Format, Place, defines
 from aiodata._formats.indexed.index import IndexStore, default_folder
 from aiodata._io.download import changed
 from aiodata._io.file import File
-from aiodata._io.known import Known
+from aiodata._io.known import Known, local_stamp
 from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError, InvalidArgumentError
 
@@ -36,10 +36,11 @@ class Span:
 
     def read(self, format: Format, file: File, start: Place) -> Generator[Block, None, None]:
         """A `start` at offset 0 stands for that of the span. A rough one counts from there."""
-        if file.download and self.known.stamp:
+        if not is_url(file.location):
+            if local_stamp(file.location) != self.known.stamp:
+                raise changed(file.path)
+        elif file.download and self.known.stamp:
             file.download.check(file.path, *self.known.stamp)
-        elif file.size() != self.known.size:
-            raise changed(file.path)
         file = replace(file, known=self.known)
         first, stop = self.start.offset, self.stop
         if self.rough:

@@ -1,5 +1,6 @@
 """What the readers of a file's blocks share, so that each need not ask the file again."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,11 @@ class Notes:
 class Known:
     size: int  # 0 if a server does not say
     has_ranges: bool
-    stamp: Stamp | None  # of a remote file
+    stamp: Stamp | None  # For a local file, it has the time of the last write.
     notes: Notes
     cuts: dict[int, int] = field(default_factory=dict)  # from an offset to the next record's
+
+
+def local_stamp(path: str) -> Stamp:
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns]

@@ -16,7 +16,7 @@ from aiodata._formats.cuts import Span, Way, spans_of, way_to_cut
 from aiodata._formats.format import Format
 from aiodata._io.download import Download
 from aiodata._io.file import File
-from aiodata._io.known import Known, Notes
+from aiodata._io.known import Known, Notes, local_stamp
 from aiodata._io.listing import records_path
 from aiodata._io.urls import is_url
 
@@ -29,6 +29,7 @@ _BLOCKS_TO_SHUFFLE = 512
 _MOST_BLOCKS = 1 << 17
 _LARGEST_BLOCK = 2 << 20
 _SMALLEST_BLOCK, _SMALLEST_REMOTE_BLOCK = 4 << 10, 256 << 10
+_SMALLEST_SEARCHED_BLOCK = 1 << 20  # of a remote file, where each cut costs a record's bytes
 _PIECES_TO_SHUFFLE = 16  # of a local corpus that is tiny, or is in few sections
 _NEARLY_EVEN = 1.25  # the largest share over the mean
 _FEW_FILES = 64
@@ -120,8 +121,8 @@ class Corpus:
 
     def _look_up(self, path: str, file: File) -> Known:
         if not is_url(path):
-            size = os.path.getsize(records_path(path))
-            return Known(size, os.path.isfile(path), None, self._notes)
+            written = local_stamp(records_path(path))
+            return Known(written[0], os.path.isfile(path), written, self._notes)
         assert file.download is not None
         has_ranges = file.has_ranges()
         stamp = file.download.stamp
@@ -146,7 +147,8 @@ def _block_sizes(
     share = max(1, nbytes // total)
     pieces = _PIECES_TO_SHUFFLE if shuffled and not remote else 1
     size = nbytes // max(_BLOCKS_IN_A_SHARE * total, _BLOCKS_TO_SHUFFLE * shuffled)
-    size = min(max(size, _SMALLEST_REMOTE_BLOCK if remote else _SMALLEST_BLOCK), _LARGEST_BLOCK)
+    smallest = _SMALLEST_SEARCHED_BLOCK if "cut" in ways else _SMALLEST_REMOTE_BLOCK
+    size = min(max(size, smallest if remote else _SMALLEST_BLOCK), _LARGEST_BLOCK)
     size = max(size, nbytes // max(_MOST_BLOCKS, _BLOCKS_IN_A_SHARE * total))
     size = max(1, min(size, share // max(4, pieces)))
     most = max(1, min(share, nbytes // pieces))

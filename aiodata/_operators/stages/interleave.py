@@ -99,7 +99,12 @@ class Read(Interleave):
     def dealt(self, shares: tuple[tuple[int, int], ...], seed: Seed | None) -> "Read":
         """This reader, of the blocks of its files."""
         blocks = DealFiles(
-            self.input, self._corpus, shares, seed, name=self.name, built_at=self.built_at
+            self.input,
+            self._corpus,
+            shares,
+            seed,
+            name=f"{self.name}_blocks",
+            built_at=self.built_at,
         )
         return replace(self, input=blocks)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
+from functools import partial
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
@@ -92,7 +93,8 @@ class _Writer(Generic[R]):
             [node.source for node in checkpointer.sources] if checkpointer else [],
             run.plan.cardinality() == INFINITE,
             run.resources.column_types,
-            self._reject,
+            lambda *args: self._reject(self._writing, *args),
+            lambda: partial(self._reject, self._writing),
         )
         self._session: SinkSession[Any, R] = sink.open(context)
 
@@ -199,12 +201,14 @@ class _Writer(Generic[R]):
             barrier.loaded[part] = await self._session.load(part)
             self._checkpointer.load(part, barrier.loaded[part])
 
-    async def _reject(self, index: int, error: Exception, on_error: OnError | None) -> None:
+    async def _reject(
+        self, rows: Chunk, index: int, error: Exception, on_error: OnError | None
+    ) -> None:
         if on_error is None:
             raise error
-        await resolved(on_error(self._writing.items[index], error))
+        await resolved(on_error(rows.items[index], error))
         self._meter.skip(error)
-        self._run.resources.commits.blame(error, self._writing.origin(index), self._run.plan)
+        self._run.resources.commits.blame(error, rows.origin(index), self._run.plan)
 
     def _set_timer(self, seconds: float | None = None) -> None:
         if self._timer is not None:

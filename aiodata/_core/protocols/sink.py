@@ -11,6 +11,7 @@ R_co = TypeVar("R_co", covariant=True)
 Part: TypeAlias = Mapping[str, str]  # one part of a checkpoint: text by key
 Changes: TypeAlias = Mapping[str, Mapping[str, str | None]]  # by part and key; `None` deletes
 OnError: TypeAlias = Callable[[Any, Exception], object]
+Reject: TypeAlias = Callable[[int, Exception, OnError | None], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,23 +26,27 @@ class SinkContext:
         reject: Await `reject(index, error, on_error)` inside `write`, for the row at that index
             if it does not fit. It calls `on_error(row, error)` and counts the row as skipped. With
             no `on_error` it raises `error`.
+        reject_later: Call it inside `write` for a `reject` of those rows that still works during
+            the next `commit`. It keeps them in memory.
 
     Examples:
-        >>> ad.abc.SinkContext([], False, {}, print).endless
+        >>> ad.abc.SinkContext([], False, {}, print, lambda: print).endless
         False
     """
 
     sources: Sequence[object]
     endless: bool
     column_types: Mapping[str, Any]
-    reject: Callable[[int, Exception, OnError | None], Awaitable[None]]
+    reject: Reject
+    reject_later: Callable[[], Reject]
 
 
 class SinkSession(ABC, Generic[T_contra, R_co]):
     """One run's connection to a sink. Its methods run on asyncio, and never overlap.
 
     A checkpoint has one part for each source partition, and one for the pipeline. The sink only
-    stores them. `load` and `claim` are called between transactions.
+    stores them. `load` and `claim` are called between transactions. Keys and values may be long,
+    and hold no NUL.
 
     Examples:
         >>> issubclass(ad.abc.SinkSession, ad.abc.SinkSession)

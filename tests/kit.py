@@ -8,7 +8,7 @@ import re
 import threading
 import warnings
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import fields, replace
 from functools import partial
 from operator import add
@@ -16,11 +16,12 @@ from operator import add
 import numpy as np
 import pytest
 
-from aiodata import Dataset, InvalidArgumentError, SparseTensor, StateError
+from aiodata import Dataset, Inbox, InvalidArgumentError, SparseTensor, StateError
 from aiodata._core.plan.chunk import Chunk
 from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.seeds import Seed
 from aiodata._operators.sources.numbers import Range
+from aiodata.testing import MemorySink, MemoryTopic
 
 CHUNKINGS = [(1,), (1000,), (3, 0, 1, 7, 0, 2)]
 
@@ -163,6 +164,9 @@ async def check_operator(
         if exact:  # or a shard of it may overlap with the others
             await _check_shards(build, count, whole, per_shard)
         await _check_commits(build, count, whole, exact)
+        await _check_live_drain(build, count, whole)
+        await _check_barriers(build, count, whole)
+        await _check_blame(build, count)
         await _check_changed_arguments(dataset, whole, ordered)
     assert dataset.cardinality() in (len(whole), -2)
 
@@ -329,6 +333,92 @@ async def _check_commits(build, count, whole, exact):
         state, first = through_json(stream.state(finished=True)), copy.copy(log)
         assert_resumed(seen, state, await read(build_on(log), state), whole, ordered=False)
     assert first.committed == count or first.reached < count, "commits have stopped"
+
+
+def _built_on(build, source):
+    """`None` for an operator that refuses such a source."""
+    with suppress(InvalidArgumentError):
+        return build(source)
+    return None
+
+
+def _lost(got, whole, count):
+    """The input's own numbers that are missing. Timing may change all that is made of them."""
+    return {x for x in atoms(whole).keys() - atoms(got).keys() if x in range(1, count)}
+
+
+async def _check_live_drain(build, count, whole):
+    """All that waits in a queue comes out of a drain, whenever that begins."""
+    for k in range(1, len(whole), 3):
+        queue = asyncio.Queue()
+        for x in range(count):
+            queue.put_nowait(x)
+        if (dataset := _built_on(build, Dataset.from_queue(queue))) is None:
+            return
+        got = []
+        async with dataset.open(epoch=0) as stream:
+            with suppress(TimeoutError):  # the operator waits for more
+                async with asyncio.timeout(0.05):
+                    while len(got) < k:
+                        got.append(plain(await anext(stream)))
+            stream.drain()
+            got += [plain(element) async for element in stream]
+        assert not _lost(got, whole, count)
+
+
+async def _check_barriers(build, count, whole):
+    """A checkpoint after any message holds all that came before it, and nothing that came after."""
+
+    async def written(cuts):
+        topic, sink = MemoryTopic(), MemorySink(max_wait=60)
+        for start, stop in itertools.pairwise([0, *cuts, count]):
+            topic.send(range(start, stop))
+            if stop == count:
+                topic.close()
+            stream = build(Dataset.from_source(topic.source(group=False))).open(epoch=0)
+            writing = asyncio.create_task(stream.write(sink))
+            while not writing.done() and stop < count and _read_by(stream) < stop - start:
+                await asyncio.sleep(0.001)
+            if stop < count:
+                stream.drain()
+            await writing
+        return plain(sink.rows)
+
+    if _built_on(build, Dataset.from_source(MemoryTopic().source(group=False))) is None:
+        return
+    for cuts in ([], [1, 6], [3, 4, count - 1]):
+        try:
+            got = await written(cuts)
+        except InvalidArgumentError as error:
+            assert "acknowledged source" in str(error)
+            return
+        assert not _lost(got, whole, count)
+        assert all(atoms(got)[x] <= atoms(whole)[x] for x in range(1, count)), "rows were repeated"
+
+
+def _read_by(stream):
+    return sum(source.read for source in stream.stats().sources)
+
+
+async def _check_blame(build, count):
+    """A sender gets the error of an element only if that element was made from what it sent."""
+
+    def refuse(element):
+        raise Broken(atoms([plain(element)]))
+
+    inbox = Inbox(count)
+    if (dataset := _built_on(build, Dataset.from_source(inbox))) is None:
+        return
+    alone = [await read(build(Dataset.range(x, x + 1))) for x in range(count)]
+    senders = asyncio.gather(*map(inbox.submit, range(count)), return_exceptions=True)
+    asyncio.get_running_loop().call_soon(inbox.close)
+    try:
+        await dataset.map(refuse, on_error=lambda element, error: None).for_each(print)
+    except InvalidArgumentError as error:
+        assert "acknowledged source" in str(error)
+    for x, answer in enumerate(await senders):
+        if isinstance(answer, Broken) and x in atoms(alone[x]):
+            assert x in answer.args[0], f"the sender of {x} got the error of {answer.args[0]}"
 
 
 async def _check_changed_arguments(dataset, whole, ordered):

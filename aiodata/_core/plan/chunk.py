@@ -18,10 +18,18 @@ State = Any  # from which a stage goes on; `None` is its start. See `_core/resum
 LazyState = Callable[[], State]
 Position = Callable[[int], State]  # the state after a chunk's first k elements
 
-# The acknowledged messages that an element came from: `(source, number, position before it)` for
-# one, or a list of origins. It lets a commit pass the other messages while this element is held.
+# The acknowledged messages that an element came from: `(source, number, partition)` for one,
+# or a list of origins. It lets a commit pass the other messages while this element is held.
 Origin = tuple[int, int, Any] | list["Origin"]
 Origins = Sequence[Origin] | None  # one for each element; `None` if not known, or not needed
+
+
+class SomeOf(list[Origin]):
+    """The origin of a part of an element, which may have come from any of that one's messages."""
+
+
+def origin_of_part(whole: Origin | None) -> Origin | None:
+    return SomeOf(whole) if isinstance(whole, list) else whole
 
 
 class Chunk:

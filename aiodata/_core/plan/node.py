@@ -357,6 +357,11 @@ def is_acknowledged(nodes: Iterable[Node]) -> bool:
     return any(node.traits.acknowledged for node in nodes)
 
 
+def numbers_messages(plan: Node) -> bool:
+    """Whether its elements have origins, for a source that hears which are finished."""
+    return any(node.traits.acknowledged or node.traits.shared for node in plan.walk())
+
+
 def is_live(nodes: Iterable[Node]) -> bool:
     """Whether they take in messages, which a drain must see through to the consumer."""
     return any(node.traits.acknowledged or is_one_pass(node) for node in nodes)

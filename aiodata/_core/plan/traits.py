@@ -48,6 +48,10 @@ class Traits(NamedTuple):
         False  # with `keeps_state`: no element is lost if that starts anew in each run
     )
     aligns_barriers: bool = False  # it waits for a checkpoint's barrier from each of its inputs
+    stacks: bool = False  # row number i of each element is the ith input that went into it
+    # It takes from its inputs in a fixed pattern. So in a drain, those that can be read again go on
+    # until the others have given all that they had accepted.
+    lockstep: bool = False
     opens_datasets: bool = False  # each element of its input becomes an inner dataset
     repeats_input: bool = False  # it reads its input several times over
     stores_pass: bool = False  # it keeps the first pass of its input, and gives it again

@@ -17,6 +17,7 @@ from aiodata._core.monitor.monitor import SourceMeter
 from aiodata._core.plan.chunk import Origin, State
 from aiodata._core.plan.node import Node, is_live
 from aiodata._core.resume.state import SourcePosition, messages_in, sources_in
+from aiodata.errors import AiodataError
 
 Held = dict[int, str]  # a source's unfinished messages by number, each with its partition
 
@@ -108,10 +109,18 @@ class Commits:
 
     def blame(self, error: Exception, origin: Origin | None, stage: Node) -> None:
         """Tell the sources that `stage` has skipped an element."""
-        blamed = _by_source([] if origin is None else [origin])
+        origins = [] if origin is None else [origin]
+        suspects = _by_source(origins)
+        is_one = sum(map(len, suspects.values())) == 1
+        guilty = suspects if is_one else _by_source(origins, certain=True)
+        # The error itself may hold the data of another sender.
+        doubt = AiodataError(f"{stage.label()} skipped an element that may have come from this one")
         for number, (node, account) in list(self._accounts.items()):
-            if number in blamed or (origin is None and node in stage.walk()):
-                account.blame(blamed.get(number), error)
+            if origin is None and node in stage.walk():
+                account.blame(None, doubt)
+            elif number in suspects:
+                account.blame(guilty[number], error)
+                account.blame(suspects[number].keys() - guilty[number], doubt)
 
     async def aclose(self, report: Callable[[BaseException], None]) -> None:
         """Close the sources, after the last commit."""
@@ -134,8 +143,8 @@ class Commits:
                 report(error)
 
 
-def _by_source(origins: list[Origin]) -> dict[object, Held]:
+def _by_source(origins: list[Origin], certain: bool = False) -> dict[object, Held]:
     held: dict[object, Held] = defaultdict(dict)
-    for source, number, partition in messages_in(origins):
+    for source, number, partition in messages_in(origins, certain):
         held[source][number] = partition
     return held

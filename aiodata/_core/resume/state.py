@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from aiodata._core.plan.chunk import LazyState, Origin, State, constant
+from aiodata._core.plan.chunk import LazyState, Origin, SomeOf, State, constant
 from aiodata._core.plan.node import Node
 from aiodata.errors import StateError
 
@@ -149,14 +149,17 @@ def sources_in(state: State, held: list[Origin] | None = None) -> Iterator[Sourc
                     yield from sources_in(part, held)
 
 
-def messages_in(origins: list[Origin]) -> Iterator[tuple[int, int, Any]]:
-    """Each message of these origins. A list that many elements share is opened only once."""
+def messages_in(origins: list[Origin], certain: bool = False) -> Iterator[tuple[int, int, Any]]:
+    """Each message of these origins, or only the `certain` ones, which no `SomeOf` hides.
+
+    A list that many elements share is opened only once.
+    """
     pending, seen = [origins], set()
     while pending:
         for origin in pending.pop():
             if isinstance(origin, tuple):
                 yield origin
-            elif id(origin) not in seen:
+            elif id(origin) not in seen and not (certain and type(origin) is SomeOf):
                 seen.add(id(origin))
                 pending.append(origin)
 

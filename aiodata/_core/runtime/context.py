@@ -18,7 +18,15 @@ from aiodata._core.monitor.meter import Meter
 from aiodata._core.monitor.monitor import Monitor, SourceMeter
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, State
 from aiodata._core.plan.holes import Hole, Vacancy
-from aiodata._core.plan.node import Node, Outline, Shards, is_live, is_rereadable, seeds_to_draw
+from aiodata._core.plan.node import (
+    Node,
+    Outline,
+    Shards,
+    is_live,
+    is_rereadable,
+    numbers_messages,
+    seeds_to_draw,
+)
 from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.checkpoint import FORMAT
 from aiodata._core.resume.checkpointer import Checkpointer
@@ -151,6 +159,9 @@ class Context:
         inputs = self.node.inputs
         number = inputs.index(node) if node in inputs else -1
         meter, site = self.meter.input(number, node), self.site.inputs[number, node.kind]
+        beside_live = len(inputs) > 1 and is_live(self.node.walk()) and not is_live(node.walk())
+        if beside_live and self.node.traits.lockstep:
+            scope["finishes"] = True
         inherited = self.scope._replace(**scope) if scope else self.scope
         ctx = Context(self.resources, self.host, node, meter, inherited, self, limit, site)
         ctx.replay.trail = self._trail_for(ctx, state, rereads)
@@ -159,6 +170,8 @@ class Context:
         if node.kind in inherited.changed:
             for downstream in ctx._downstream():
                 downstream.replay.diverged = True
+        if len(inputs) > 1 and numbers_messages(self.node) and not numbers_messages(node):
+            return self.own(_BesideMessages(ctx, self, state))
         return self.own((_TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
 
     def _trail_for(self, ctx: "Context", state: State, rereads: bool) -> Trail | None:
@@ -521,6 +534,16 @@ class Input:
             return StopAsyncIteration()
         annotate(error, self._ctx.node, self._ctx.meter.elements)
         return error
+
+
+class _BesideMessages(Input):
+    """Its elements say that they come from no message, so that they hold none back."""
+
+    __slots__ = ()
+
+    async def __anext__(self) -> Chunk:
+        chunk = await super().__anext__()
+        return chunk if chunk.origins else chunk.from_origin([])
 
 
 class _TrailedInput(Input):

@@ -35,7 +35,7 @@ _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 @frozen
 class Batch(Stage):
     kind = "batch"
-    traits = SHARDABLE._replace(stateless=True, passes_barriers=True)
+    traits = SHARDABLE._replace(stateless=True, passes_barriers=True, stacks=True)
     copies: ClassVar[bool] = True
 
     batch_size: int

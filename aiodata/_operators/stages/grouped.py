@@ -18,6 +18,7 @@ from aiodata._operators.stages.groups import Grouping
 @frozen
 class FlexibleBatch(Grouping):
     kind = "flexible_batch"
+    traits = Grouping.traits._replace(stacks=True)
     sorts_last_groups = False
 
     batch_size: int

@@ -14,7 +14,7 @@ from aiodata._core.calls.failures import is_end
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.signals import Signal
-from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State, origin_of_part
 from aiodata._core.plan.node import INFINITE, Node, Stage, frozen, is_live, is_one_pass
 from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.identity import held_iterators
@@ -160,7 +160,7 @@ class Inners:
             ctx.exact_limit,
             laps=(*ctx.scope.laps, number),
             inner=(plan, self._entropy),
-            origin=entry.chunk.origin(index),
+            origin=(origin := origin_of_part(entry.chunk.origin(index))),
             shards=self._shards,
             finishes=self.finishes,
             turns=ctx.scope.turns * node.cycle_length,
@@ -172,9 +172,7 @@ class Inners:
             tuned = node.num_parallel_calls == AUTOTUNE
             capacity = node.buffer_output_elements or (AUTOTUNE if tuned else 2 * node.block_length)
             chunks = read_ahead(ctx, source, capacity, self.arrived, self._gate)
-        return Inner(
-            number, entry.state_after(index), state, source, chunks, entry.chunk.origin(index)
-        )
+        return Inner(number, entry.state_after(index), state, source, chunks, origin)
 
     @cached_property
     def _held_iterators(self) -> list[object]:

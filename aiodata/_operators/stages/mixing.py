@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from aiodata._core.plan.node import (
     Partition,
     Stage,
     frozen,
-    is_acknowledged,
+    is_live,
 )
 from aiodata._core.plan.seeds import random_floats
 from aiodata._core.plan.traits import (
@@ -30,7 +29,7 @@ from aiodata._core.plan.traits import (
 )
 from aiodata._core.resume.cursor import Cursors
 from aiodata._core.runtime.channel import read_ahead
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import Items
 from aiodata._elements.spec import common_spec
 from aiodata._operators.sources.numbers import Draws
@@ -47,7 +46,7 @@ class Choose(Junction):
     """The last branch gives the numbers of the others."""
 
     kind = "choose_from_datasets"
-    traits = REPEATABLE._replace(seeks=True, passes_barriers=True)
+    traits = REPEATABLE._replace(seeks=True, passes_barriers=True, lockstep=True)
 
     stop_on_empty_dataset: bool
 
@@ -67,12 +66,16 @@ class Choose(Junction):
         sources = [ctx.open(*pair) for pair in zip(self.branches, positions, strict=True)]
         cursors, last = Cursors.of(sources, positions), len(sources) - 1
         chooser, going = cursors[last], self.reachable()
-        while going:
+        live = {number for number in going if is_live(self.branches[number].walk())}
+        # Beside live inputs the others outlast a drain, so the mix itself has to stop.
+        must_stop = is_live(self.walk()) and not is_live(self.branches[last].walk())
+        while going and not (must_stop and live.isdisjoint(going) and ctx.must_stop()):
             choices, places, blocker = _ready_choices(chooser.peek(), cursors, last, going)
             if places[-1]:
                 chosen = chooser.take(places[-1]).select(places[:-1])
                 woven = cursors.weave(choices)
-                yield Chunk(woven.items, partial(_listed, woven.position, chosen.position))
+                position = partial(_listed, woven.position, chosen.position)
+                yield Chunk(woven.items, position, None, woven.origins)
                 continue
             cursor, failure = chooser if blocker is None else cursors[blocker], None
             if cursor.left:
@@ -80,7 +83,9 @@ class Choose(Junction):
                 if cursor is not chooser:
                     chooser.take(1)
             elif not await cursor.refill():
-                if blocker is None or self.stop_on_empty_dataset or sources[blocker].drained:
+                if blocker is None:
+                    return
+                if blocker not in live if sources[blocker].drained else self.stop_on_empty_dataset:
                     return
                 going.remove(blocker)
             elif cursor.chunk.barrier:
@@ -168,7 +173,7 @@ class Merge(Junction):
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions, arrived = state or [None] * len(self.branches), Signal()
         channels = {
-            number: read_ahead(ctx, self._open(ctx, branch, positions[number]), 1, arrived)
+            number: read_ahead(ctx, ctx.open(branch, positions[number]), 1, arrived)
             for number, branch in enumerate(self.branches)
         }
         cursors = Cursors.of(channels.values(), positions)
@@ -209,25 +214,11 @@ class Merge(Junction):
                     woven.items, partial(_listed, woven.position, None), None, woven.origins
                 )
 
-    def _open(self, ctx: Context, branch: Node, state: State) -> Input | Chunks:
-        """Beside messages, other elements say that they come from none, so they hold none back."""
-        source = ctx.open(branch, state)
-        has_messages = any(node.traits.acknowledged or node.traits.shared for node in branch.walk())
-        if has_messages or not is_acknowledged(self.walk()):
-            return source
-        return _without_messages(source)
-
     def cardinality(self) -> int:
         return total_cardinality(self)
 
     def spec(self) -> Any:
         return common_spec([branch.spec() for branch in self.branches])
-
-
-async def _without_messages(source: Input) -> Chunks:
-    async with aclosing(source):
-        async for chunk in source:
-            yield chunk.from_origin([])
 
 
 def _ready_choices(

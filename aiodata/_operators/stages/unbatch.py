@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from aiodata._checks import require
-from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origins, State, origin_of_part
 from aiodata._core.plan.node import UNKNOWN, Stage, frozen
 from aiodata._core.plan.traits import (
     SHARDABLE,
@@ -58,13 +58,24 @@ class Unbatch(Stage):
                     yield Chunk.at(after)
                 within = partial(_within, source.replay, part.hollow(), len(rows))
                 most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
-                origin = None if part.chunk.origins is None else list(part.chunk.origins)
+                origins = self._origins(part.chunk.origins, len(rows) // part.chunk.size)
                 for start in range(skip, len(rows), most):
-                    chunk = Chunk(rows[start : start + most], partial(within, start))
-                    yield chunk.from_origin(origin)
+                    some = slice(start, start + most)
+                    yield Chunk(rows[some], partial(within, start), None, origins and origins[some])
                 skip = 0
         if skip and not source.drained:
             raise past_the_end(self)
+
+    def _origins(self, batches: Origins, rows: int) -> Origins:
+        """Unless a function has had the batch, each row came from the element in its place."""
+        maker = self.input
+        while isinstance(maker, Stage) and maker.traits.keeps_elements:
+            maker = maker.input
+        origins: list[Any] = []
+        for whole in batches or ():
+            in_place = maker.traits.stacks and type(whole) is list and len(whole) == rows
+            origins += whole if in_place else [origin_of_part(whole)] * rows
+        return origins or None
 
     def _leading_sizes(self) -> dict[int, Path]:
         """The first dimensions that the spec shows, each with a component that has it."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from aiodata._checks import check_integer
-from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State, constant
 from aiodata._core.plan.node import Stage, frozen
 from aiodata._core.plan.traits import (
     REPEATABLE,
@@ -43,7 +43,7 @@ class Windows(Stage):
         position, skip = (state["input"], state["skip"]) if state else (None, 0)
         source = ctx.open(self.input, position, rereads=True)
         passed = constant(source.start)
-        held: deque[tuple[Any, LazyState]] = deque()
+        held: deque[tuple[Any, LazyState, Origin | None]] = deque()
         overlaps = saved = False
 
         def reached() -> LazyState:
@@ -51,12 +51,13 @@ class Windows(Stage):
 
         def next_window() -> Chunk:
             nonlocal passed, skip, overlaps
-            rows = [element for element, _ in islice(held, 0, None, self.stride)]
+            rows, _, origins = zip(*islice(held, 0, None, self.stride), strict=True)
             count = min(self.shift, len(held))
             for _ in range(count):
                 passed = held.popleft()[1]
             skip, overlaps = self.shift - count, bool(held)
-            return Chunk.at(reached(), [self.wrap(rows)])
+            window = Chunk.at(reached(), [self.wrap(list(rows))])
+            return window if None in origins else window.from_origin(list(origins))
 
         end = passed
         async for chunk in source:
@@ -65,14 +66,14 @@ class Windows(Stage):
                 if skip:
                     passed, skip = chunk.state_after(count), skip - 1
                     continue
-                held.append((element, chunk.state_after(count)))
+                held.append((element, chunk.state_after(count), chunk.origin(count - 1)))
                 if len(held) == self.span:
                     yield next_window()
             saved = bool(chunk.barrier and chunk.barrier.saves)
             if not held:
                 passed = chunk.end
             elif saved:
-                passed, overlaps = carrying(chunk.end, [element for element, _ in held]), False
+                passed, overlaps = carrying(chunk.end, [row[0] for row in held]), False
             yield chunk.moved_to(reached())
         if source.drained and (source.replay.repeatable or self.drop_remainder or saved):
             return

@@ -16,13 +16,12 @@ from aiodata._core.plan.node import (
     Partition,
     Stage,
     frozen,
-    is_live,
     is_repeatable,
 )
 from aiodata._core.plan.traits import REPEATABLE
 from aiodata._core.resume.cursor import Cursor, states
 from aiodata._core.resume.state import Deferred, Inexact, is_exact
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import map_leaves
 from aiodata._operators.stages.dealing import DealFiles
@@ -32,7 +31,9 @@ from aiodata._operators.stages.format_1 import Revised, cut_each_input
 @frozen
 class Zip(Junction):
     kind = "zip"
-    traits = REPEATABLE._replace(seeks=True, goes_by_place=True, passes_barriers=True)
+    traits = REPEATABLE._replace(
+        seeks=True, goes_by_place=True, passes_barriers=True, lockstep=True
+    )
     shares_queues = False
 
     structure: Any  # a nest of the branches' numbers
@@ -42,7 +43,7 @@ class Zip(Junction):
         save: Callable[[list[State]], State]
         save = _save if sum(b.cardinality() != INFINITE for b in self.branches) > 1 else list
         cursors = [
-            Cursor(self._open(ctx, branch, position), position)
+            Cursor(ctx.open(branch, position, ctx.exact_limit, paired=True), position)
             for branch, position in zip(self.branches, positions, strict=True)
         ]
 
@@ -61,14 +62,12 @@ class Zip(Junction):
             pieces = [cursor.take(count or 1) for cursor in cursors]
             if count:
                 items = self._join([piece.items for piece in pieces], count)
-                yield Chunk(items, partial(_each, save, [piece.position for piece in pieces]))
+                position = partial(_each, save, [piece.position for piece in pieces])
+                known = [piece.origins for piece in pieces if piece.origins]
+                origins = list(map(list, zip(*known, strict=True)))
+                yield Chunk(items, position, None, origins if len(known) == len(pieces) else None)
             else:
                 yield moved(next(piece.failure for piece in pieces if piece.failure is not None))
-
-    def _open(self, ctx: Context, branch: Node, position: State) -> Input:
-        # In a drain, the messages that a live input has accepted still need their partners.
-        finishes = ctx.scope.finishes or (is_live(self.walk()) and not is_live(branch.walk()))
-        return ctx.open(branch, position, ctx.exact_limit, finishes=finishes, paired=True)
 
     def _join(self, runs: Sequence[Items], count: int) -> Items:
         arrays = [run.arrays for run in runs if isinstance(run, Columns)]

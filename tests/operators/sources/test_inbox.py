@@ -174,3 +174,38 @@ async def test_an_inbox_serves_one_run():
     assert await Dataset.from_source(inbox).to_list() == []
     with pytest.raises(InvalidArgumentError, match="one run"):
         await Dataset.from_source(inbox).to_list()
+
+
+def in_batches(ds):
+    return ds.batch(8, max_wait=0.05, collate=list)
+
+
+@pytest.mark.parametrize(
+    ("between", "is_known"),
+    [
+        (lambda ds: in_batches(ds).prefetch(1).unbatch(), True),
+        (lambda ds: Dataset.zip(ds, Dataset.counter()).map(lambda pair: pair[0]), True),
+        (lambda ds: Dataset.sample_from_datasets([ds, Dataset.range(7, 9)]), True),
+        (lambda ds: in_batches(ds).map(lambda rows: rows[::-1]).unbatch(), False),
+        (lambda ds: in_batches(ds).flat_map(reversed), False),
+    ],
+)
+@on_virtual_clock
+async def test_no_sender_gets_the_error_of_another(between, is_known):
+    inbox = Inbox(10)
+    rows = between(Dataset.from_source(inbox)).map(failing_at(1), on_error=lambda *_: None)
+    senders = asyncio.gather(*map(inbox.submit, range(3)), return_exceptions=True)
+    service = asyncio.create_task(rows.for_each(ignore))
+    answers = await senders
+    inbox.close()
+    await service
+    if is_known:
+        assert [type(answer) for answer in answers] == [type(None), Broken, type(None)]
+    else:
+        assert all("may have come from this one" in str(answer) for answer in answers)
+        assert [answer.__cause__ or answer.__context__ for answer in answers] == [None] * 3
+
+
+def test_pack_would_keep_its_senders_waiting():
+    with pytest.raises(InvalidArgumentError, match="senders wait"):
+        Dataset.from_source(Inbox(1)).pack(8)

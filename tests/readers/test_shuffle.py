@@ -15,6 +15,7 @@ from tests.readers.files import FORMATS, compress
 from tests.readers.test_http import Handler, server  # noqa: F401
 from tests.scale.ranks import ThreadWorkers, global_batches, run_ranks
 
+QUICK = "text", "tar", "parquet"  # one for each way of cutting
 PARTS = range(30), range(30, 33), [], range(33, 60)
 
 
@@ -27,7 +28,9 @@ def in_any_order(records):
     return sorted(map(plain, records), key=str)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in FORMATS]
+)
 def test_each_epoch_has_every_record_in_an_order_of_its_own_and_resumes(name, tmp_path):
     form = FORMATS[name]
     paths = form.shards(tmp_path, *PARTS)

@@ -18,9 +18,11 @@ from typing import (
 
 from aiodata._checks import check_tunable, require
 from aiodata._core.calls.function import UserFunction
+from aiodata._core.plan.seeds import Seed
 from aiodata._elements.sparse import SparseTensor
 from aiodata._operators import building
 from aiodata._operators.stages.batch import PaddedBatch, SparseBatch
+from aiodata._operators.stages.by_length import BatchByLength
 from aiodata._operators.stages.grouped import Buckets, bucket_key, integers
 from aiodata._operators.stages.pack import Pack, PackWhole
 from aiodata._operators.stages.unbatch import Unbatch
@@ -269,6 +271,43 @@ class Batching(ElementWise[T_co]):
                 ),
                 drop_remainder=drop_remainder,
                 name=name,
+            )
+        )
+
+    def batch_by_length(
+        self,
+        length_func: OfElement[T_co, object],
+        max_padded: int,
+        *,
+        buffer_size: int = 1000,
+        seed: int | None = None,
+        padding_values: Any = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Padded batches of elements of similar length, in a random order. It needs no buckets.
+
+        Args:
+            length_func: Gives an element's length.
+            max_padded: The most that a batch's count times its longest length may be. A batch also
+                closes before its padding passes a twentieth of this.
+            buffer_size: How many elements are sorted together. The more batches they fill, the
+                fuller those are.
+            seed: Makes the order the same each time that the program runs.
+            padding_values: As in `padded_batch`.
+            name: The stage's label in errors and statistics.
+
+        Raises:
+            InvalidArgumentError: When read, for an element that is longer than `max_padded`.
+
+        Examples:
+            >>> rows = Dataset.from_iterable([[1], [2, 2], [3], [4, 4], [5]])
+            >>> sorted(batch.tolist() for batch in rows.batch_by_length(len, 4))
+            [[[1], [3], [5]], [[2, 2], [4, 4]]]
+        """
+        length = UserFunction(length_func, "length_func")
+        return self._then(
+            BatchByLength(
+                self._node, length, max_padded, buffer_size, Seed(seed), padding_values, name=name
             )
         )
 

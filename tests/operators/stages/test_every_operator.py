@@ -39,6 +39,11 @@ def ragged(ds):
     return ds.map(lambda x: np.full(x % 3 + 1, x + 1))
 
 
+def by_length(ds, **options):
+    batches = ds.map(lambda x: np.full(1 + x % 3, x)).batch_by_length(len, 4, seed=0, **options)
+    return batches.map(lambda batch: batch[:, 0])
+
+
 def packed(ds, **options):
     """The tokens of each row. Document x has x % 6 of them."""
     rows = ds.map(lambda x: 10 * x + np.arange(x % 6)).pack(4, **options)
@@ -99,6 +104,7 @@ IN_ORDER = {
         FOURS,
     ),
     "buckets": (lambda d: ragged(d).bucket_by_sequence_length(len, [2, 3], [2, 3, 4]), None),
+    "by length": (lambda d: by_length(d, buffer_size=5), None),
     "pack": (packed, None),
     "pack whole": (lambda d: packed(d, keep_whole=True, num_bins=3, truncate=True), None),
     "unbatch": (lambda d: d.batch(4).unbatch(), ALL),
@@ -187,6 +193,7 @@ REPLAYING = {
     "keyed batch": lambda d: d.batch(3, key=lambda x: x % 3),
     "pack": packed,
     "pack whole": lambda d: packed(d.map(lambda x: 6 * x + 1 + x % 2 * 3), keep_whole=True),
+    "by length": lambda d: by_length(d, buffer_size=4),
     "unordered map": lambda d: d.map(uneven, 3, deterministic=False),
     "unique": lambda d: d.unique(),
     "transform": lambda d: d.transform(pairs),

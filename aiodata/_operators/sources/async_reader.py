@@ -10,13 +10,27 @@ from aiodata._core.calls.failures import Ending, ending_of
 from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.host import TURN
 from aiodata._core.concurrency.interrupt import Watch
-from aiodata._core.concurrency.signals import Signal
 from aiodata._core.runtime.context import Context
 from aiodata._elements.size import nbytes
 
 _WEIGHED_EVERY = 8  # elements
 # A step that was begun ahead of the consumer may be the generator's last, which runs its cleanup.
 _GRACE_SECONDS = 0.5
+
+
+class _Wake:
+    """A cheaper `Signal`, for one waiter on one loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._future = loop, loop.create_future()
+
+    def wait(self) -> asyncio.Future[None]:
+        self._future = self._loop.create_future()
+        return self._future
+
+    def notify(self) -> None:
+        if not self._future.done():
+            self._future.set_result(None)
 
 
 class OneByOne(AsyncIterator[list[Any]]):
@@ -43,7 +57,7 @@ class InGroups(AsyncIterator[list[Any]]):
         self._ready: list[Any] = []
         self._asked = 0  # how many the task is to read, until it has done so
         self._ending: Ending | None = None
-        self._changed = Signal()
+        self._news, self._request = _Wake(ctx.host.loop), _Wake(ctx.host.loop)
         self._is_ahead = False  # the step in progress is one that nobody has asked for
         self._closing = False
         self._task_owner = Context(ctx.resources, ctx.host, ctx.node, ctx.meter, ctx.scope)
@@ -55,7 +69,8 @@ class InGroups(AsyncIterator[list[Any]]):
         if self._asked and self._ending is None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_GRACE_SECONDS if self._is_ahead else 0):
-                    await self._changed.until(lambda: self._ending or not self._asked)
+                    while self._asked and self._ending is None:
+                        await self._news.wait()
         await self._task_owner.aclose()
 
     async def __anext__(self) -> list[Any]:
@@ -65,8 +80,12 @@ class InGroups(AsyncIterator[list[Any]]):
             self._is_ahead = False
             if not self._asked:
                 self._asked = self._wanted()
-                self._changed.notify()
-            await self._changed.until(lambda: self._ready or self._ending or not self._asked)
+                self._request.notify()
+            await self._news.wait()
+        count = 0
+        while self._asked and count < len(self._ready):  # more may come in each round of the loop
+            count = len(self._ready)
+            await asyncio.sleep(0)
         elements, self._ready = self._ready, []
         return elements
 
@@ -74,16 +93,17 @@ class InGroups(AsyncIterator[list[Any]]):
         ctx, watch = self._ctx, self._ctx.watch()
         try:
             while True:
-                await self._changed.until(lambda: self._asked)
+                if not self._asked:
+                    await self._request.wait()
                 if not self._closing:
                     await self._read(watch)
                 self._asked = 0
-                self._changed.notify()
+                self._news.notify()
         except BaseException as error:
             self._ending = RuntimeError("the task that read the generator was cancelled")
             self._ending = ending_of(error)
         finally:
-            self._changed.notify()
+            self._news.notify()
             await ctx.host.clean_up(self._close)
 
     async def _read(self, watch: Watch) -> None:
@@ -100,7 +120,7 @@ class InGroups(AsyncIterator[list[Any]]):
                     break
                 if len(self._ready) == 1:
                     self._is_ahead = True
-                    self._changed.notify()  # which takes effect as soon as a step waits
+                    self._news.notify()  # which takes effect as soon as a step waits
                 if not count % _WEIGHED_EVERY:
                     room -= _WEIGHED_EVERY * nbytes(element)
                     if room < 0:

@@ -24,14 +24,14 @@ from aiodata._core.runtime.context import Input
 from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.tasks import Tasks
 
-PAIRS = 100
+PAIRS = 40
 BLOCK = bytes(range(256)) * 400
 EVENT = json.dumps({"user": "user-7", "visit": 12, "page": "/items/7"})
 MONITORED = [
     Input.__anext__,
     Calls.__anext__,
     Calls._call_each,
-    Tasks._tell,
+    Tasks.tell,
     Tasks._call_each,
     Dispatcher._measure,
     Consumer._ask,

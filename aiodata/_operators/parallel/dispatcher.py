@@ -59,6 +59,10 @@ class Dispatcher:
             jobs = [single for job in jobs for single in cut(*job, 1)]
         (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent)
 
+    def catch_up(self) -> None:
+        """Tell now of what has finished in this round of the loop."""
+        self._tasks.tell()
+
     def withdraw(self) -> list[Job]:
         """Take back the jobs that have not begun."""
         return self._threads.withdraw() + self._tasks.queue.withdraw()

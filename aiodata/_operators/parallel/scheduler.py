@@ -142,6 +142,7 @@ class Scheduler(AsyncIterator[Chunk]):
 
     async def __anext__(self) -> Chunk:
         order, window = self._order, self._window
+        self._dispatcher.catch_up()  # the sooner results leave, the fewer workers run out of jobs
         self._resume([])
         await self._progress.until(lambda: order.peek() or self._is_over())
         if (job := order.peek()) is None:

@@ -103,7 +103,7 @@ class Tasks:
             if not self._in_round:
                 self._watch_round()
             if failure:
-                self._tell()
+                self.tell()
                 self._failed(job, failure)
             else:
                 self._untold.append(job)
@@ -122,9 +122,9 @@ class Tasks:
 
     def _end_round(self) -> None:
         self._rounds, self._in_round = self._rounds + 1, False
-        self._tell()
+        self.tell()
 
-    def _tell(self) -> None:
+    def tell(self) -> None:
         if self._timings or self._untold:
             jobs, timings, seconds = self._untold, self._timings, self._loop_seconds
             self._untold, self._timings, self._loop_seconds = [], [], 0.0

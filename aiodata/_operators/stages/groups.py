@@ -156,8 +156,8 @@ class _Collector:
                 start = self._add_run(only, entry, start)
                 if len(only.rows) >= only.capacity:
                     yield self._close(None)
-            if by_size and (only := groups.get(None)):
-                self._source.want(only.capacity - len(only.rows))
+            if by_size and (filling := groups.get(None)):
+                self._source.want(filling.capacity - len(filling.rows))
             for index, element in () if by_size else enumerate(entry.chunk.items):
                 try:
                     label = await node.key.call(element) if node.key else None

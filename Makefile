@@ -6,7 +6,7 @@ CLANG ?= clang
 # each program that a test starts would compile numpy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-kafka lint docs bench fuzz
+.PHONY: demo test test-slow test-kafka test-postgres lint docs bench fuzz
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/digits.py
@@ -16,11 +16,15 @@ test: .venvs/test/ready
 
 test-slow: .venvs/test/ready
 	.venvs/test/bin/python -m pytest -q -n 2 --dist worksteal \
-		-m "slow and not isolated and not kafka" $(ARGS)
+		-m "slow and not isolated and not kafka and not postgres" $(ARGS)
 
 # It needs Java 17 and Maven, which fetches the broker into .venvs/kafka.
 test-kafka: .venvs/test/ready
 	.venvs/test/bin/python -m pytest -q -m kafka $(ARGS)
+
+# It needs the programs of a PostgreSQL server, but none that is running.
+test-postgres: .venvs/test/ready
+	.venvs/test/bin/python -m pytest -q -m "postgres and not kafka" $(ARGS)
 
 lint: .venvs/test/ready
 	.venvs/test/bin/ruff check . .ci

@@ -10,6 +10,7 @@ import redis
 import uvloop
 
 from benchmarks.fixtures.kafka import KafkaBroker
+from benchmarks.fixtures.postgres import PostgresServer
 from benchmarks.redis_soak import RedisServer
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -64,3 +65,10 @@ def kafka(tmp_path_factory):
     """A real broker, for tests with the marker `kafka`. Each makes its own topics and groups."""
     with closing(KafkaBroker(tmp_path_factory.mktemp("kafka"))) as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server, for tests with the marker `postgres`. Each makes its own database."""
+    with closing(PostgresServer()) as server:
+        yield server

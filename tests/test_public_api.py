@@ -19,15 +19,18 @@ MODULES = [
     ".recipes",
     ".image",
     ".connectors.kafka",
+    ".connectors.postgres",
     ".connectors.prometheus",
     ".connectors.ray",
     ".connectors.redis",
+    ".connectors.sqlite",
     ".connectors.torch",
     ".connectors.transformers",
 ]
 EXTRAS = {
     "PIL",
     "aiohttp",
+    "asyncpg",
     "confluent_kafka",
     "lmdb",
     "pyarrow",

@@ -1,0 +1,1 @@
+"""What the sinks for SQLite and PostgreSQL share."""

@@ -10,9 +10,10 @@ LAYERS = [
     ["recipes", "connectors"],
     ["testing"],
     [""],
-    ["readers", "image", "abc"],
+    ["readers", "image"],
     ["dataset", "stream", "queues"],
-    ["_sinks"],
+    ["sinks"],
+    ["abc"],
     ["_operators", "_scale", "_typing"],
     ["_operators.stages"],
     ["_operators.sources"],
@@ -50,7 +51,10 @@ def imports(path, modules):
 
 def may_import(importer, imported):
     above, below = part_of(importer), part_of(imported)
-    if DEPTH[above] == 0:  # these are built on the public names, and on what a source needs
+    if above == "sinks" and DEPTH[below] < DEPTH[above]:
+        return False
+    if DEPTH[above] == 0 or above == "sinks":
+        # these are built on the public names, and on what a source needs
         if imported.removeprefix("aiodata.") in FOR_SOURCES:
             return True
         return below in (above, "_checks", "_typing") or not any(

@@ -29,7 +29,6 @@ from aiodata._operators.sources.generators import Source
 from aiodata._operators.sources.inbox import Inbox
 from aiodata._operators.sources.messages import MessageSource
 from aiodata._scale.workers import Workers
-from aiodata._sinks.sink import FileSink
 from aiodata.dataset import Dataset
 from aiodata.errors import (
     AbortedError,
@@ -53,6 +52,7 @@ from aiodata.readers import (
     read_text_lines,
     read_tfrecord,
 )
+from aiodata.sinks import FileSink
 from aiodata.stream import Stream
 
 __all__ = [

@@ -9,17 +9,25 @@ from aiodata._core.protocols.source import (
     SourceContext,
     SourceSession,
 )
-from aiodata._formats.format import Block, Format, Place
+from aiodata._formats.encoding import Encoder, Encoding
+from aiodata._formats.encodings import encoding_of
+from aiodata._formats.format import Block, Format, Misfit, Place
+from aiodata._formats.parquet.hive import Partition
 from aiodata._io.readable import Readable
+from aiodata._io.store import Store
 from aiodata._operators.progress import state_of
 
 __all__ = [
     "Assigned",
     "Block",
     "Changes",
+    "Encoder",
+    "Encoding",
     "Format",
+    "Misfit",
     "Page",
     "Part",
+    "Partition",
     "PartitionedSource",
     "Place",
     "Readable",
@@ -29,5 +37,7 @@ __all__ = [
     "SinkSession",
     "SourceContext",
     "SourceSession",
+    "Store",
+    "encoding_of",
     "state_of",
 ]

@@ -13,12 +13,12 @@ from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.run import Run
 from aiodata._operators import consuming, writing
 from aiodata._operators.building import optional_function
-from aiodata._sinks.sink import FileSink, check_sink
 from aiodata._typing import OfElement
 
 __all__ = ["Stream"]
 
 T_co = TypeVar("T_co", covariant=True)
+R = TypeVar("R")
 
 
 class Stream(Generic[T_co]):
@@ -177,34 +177,32 @@ class Stream(Generic[T_co]):
             function, by_key = UserFunction(fn, "fn"), optional_function(key, "key")
             await consuming.for_each(self._consumer, function, num_parallel_calls, by_key, retry)
 
-    async def write(self, sink: FileSink | Sink[Any, Any]) -> Any:
-        """Write the elements to a sink, close, and return the paths of all its writer's files.
+    async def write(self, sink: Sink[T_co, R]) -> R:
+        """Write the elements to a sink, going on from its checkpoint, and close.
 
-        A drain publishes the open file, and leaves the writer to go on later. An error or a
-        cancellation discards that file, and leaves its elements uncommitted.
+        A drain commits what has been read, and leaves the sink to go on later. An error or a
+        cancellation discards what is not committed.
 
         Args:
-            sink: The folder, the format and when to start a new file.
+            sink: Such as a `FileSink`.
+
+        Returns:
+            The sink's result, such as the paths of its files. `None` if a drain ran out of time
+            while the sink was at work.
 
         Raises:
-            StateError: The stream was not opened from `sink.state()`, or the sink's files are of
-                another pipeline or format.
-            InvalidArgumentError: An element does not fit the format or the schema.
-            DataLossError: The writer's last manifest is damaged or missing.
-            AiodataError: Another writer of the same name is at work.
+            StateError: The sink's rows are of another pipeline, or do not end at the given state.
+            InvalidArgumentError: An element does not fit the sink.
+            FencedError: Another run has taken over the sink.
 
         Examples:
             >>> import asyncio
             >>> sink = ad.FileSink("streamed", "jsonl")
-            >>> asyncio.run(Dataset.range(3).open(state=sink.state()).write(sink))
+            >>> asyncio.run(Dataset.range(3).open().write(sink))
             ['streamed/part-0-00000000.jsonl']
         """
-        if isinstance(sink, Sink):
-            async with self:
-                return await writing.write(self._consumer, sink)
-        check_sink(sink)
         async with self:
-            return await sink._consume(self._consumer)
+            return await writing.write(self._consumer, sink)
 
     async def aclose(self) -> None:
         """Stop now, and wait for the cleanup. The element in hand stays uncommitted.

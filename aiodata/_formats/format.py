@@ -48,6 +48,11 @@ class Misfit(Exception):
     """An element cannot be stored. The message goes on from "element 7"."""
 
     def of_element(self, number: int) -> InvalidArgumentError:
+        """The error for the user.
+
+        Args:
+            number: The element's place among those that were written.
+        """
         return InvalidArgumentError(f"element {number} {self}")
 
 

@@ -228,8 +228,9 @@ class _Encoder:
             )
         if key == self._last_key:
             raise Misfit(f"has the key {key!r} of the one before it, so the two would read as one")
+        data = b"".join(_member(key, *field) for field in sample.items() if field[0] != "__key__")
         self._last_key = key
-        return b"".join(_member(key, *field) for field in sample.items() if field[0] != "__key__")
+        return data
 
 
 def _member(key: str, extension: Any, content: Any) -> bytes:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from aiodata._core.plan.chunk import State, constant
+from aiodata._core.plan.chunk import LazyState, State, constant
 from aiodata._core.plan.node import INFINITE
 from aiodata._core.protocols.sink import Part, SinkSession
 from aiodata._core.resume import checkpoint
@@ -34,24 +34,17 @@ class WholeProgress:
 
     async def restore(self, session: SinkSession[Any, Any]) -> bool:
         """Start the run where the sink's rows end. False if it has them all."""
-        run = self._run
         stored = await session.load(PIPELINE)
+        self._start_from(stored)  # first, so that a run which is refused fences no other
         if "finished" not in stored:
             await session.claim([PIPELINE])
-            stored = await session.load(PIPELINE)
-        if "plan" in stored or parts_in(run.opened_from):
-            raise StateError("the checkpoint is of an acknowledged source: use another sink")
-        if saved := stored.get("state"):
-            self._saved, state = saved, json.loads(saved)
-            if run.opened_from not in (None, state) and run.resources.commits.restarts == 0:
-                raise StateError(
-                    "the sink has rows, and this stream does not start where they end: open it "
-                    "with no state"
-                )
-            run.start_from(checkpoint.unpack(state, run.plan, run.allow))
+            self._start_from(stored := await session.load(PIPELINE))
         if "finished" in stored:
             await self._check_finished(stored["finished"])
         return "finished" not in stored
+
+    def needs_no_barrier(self, reached: LazyState) -> bool:
+        return True
 
     async def changes(self, position: State, has_rows: bool, finished: bool) -> Changed | None:
         """`None` if there is to be no commit here. With no changes, there is nothing to store."""
@@ -70,6 +63,19 @@ class WholeProgress:
 
     def committed(self, changes: Changed) -> None:
         self._saved = changes[PIPELINE]["state"]
+
+    def _start_from(self, stored: Part) -> None:
+        run = self._run
+        if "plan" in stored or parts_in(run.opened_from):
+            raise StateError("the checkpoint is of an acknowledged source: use another sink")
+        if (saved := stored.get("state")) and saved != self._saved:
+            self._saved, state = saved, json.loads(saved)
+            if run.opened_from not in (None, state) and run.resources.commits.restarts == 0:
+                raise StateError(
+                    "the sink has rows, and this stream does not start where they end: open it "
+                    "with no state"
+                )
+            run.start_from(checkpoint.unpack(state, run.plan, run.allow))
 
     async def _identity(self) -> str:
         return await self._run.resources.threads.run(identity, self._run.plan)
@@ -114,7 +120,7 @@ class PartitionProgress:
         if checkpointer.keepers:  # otherwise the consumers of a group share that part
             await session.claim([PIPELINE])
         stored = await session.load(PIPELINE)
-        if not stored and run.opened_from is not None:
+        if stored.keys().isdisjoint(("plan", "state")) and run.opened_from is not None:
             parts = parts_in(run.opened_from)
             parts = parts or {PIPELINE: {"state": as_text(run.opened_from)}}
             await session.commit(parts, False)
@@ -124,6 +130,10 @@ class PartitionProgress:
         if "state" in stored and "plan" not in stored:
             self._start_from_whole_state(json.loads(stored["state"]))
         return True
+
+    def needs_no_barrier(self, reached: LazyState) -> bool:
+        """So it is where the stages add nothing to the position of their source."""
+        return not self._checkpointer.keepers and isinstance(reached(), SourcePosition)
 
     async def changes(self, position: State, has_rows: bool, finished: bool) -> Changed | None:
         changes = self._checkpointer.changes(position)

@@ -31,10 +31,12 @@ from aiodata._elements.digest import digest
 from aiodata._elements.nest import leaves, map_leaves
 from aiodata._elements.tables import as_indexable
 from aiodata._io.paths import match_files
+from aiodata._io.store import Store
 from aiodata._operators import building
 from aiodata._operators.parallel.executors import ExecutorChoice
 from aiodata._operators.sources.external import FromSource
 from aiodata._operators.sources.files import Files
+from aiodata._operators.sources.follow import FollowFiles
 from aiodata._operators.sources.generators import Source
 from aiodata._operators.sources.iterables import FromGenerator
 from aiodata._operators.sources.memory import Constant, Slices
@@ -44,8 +46,6 @@ from aiodata._operators.sources.queue import FromQueue, QueueAdapter
 from aiodata._operators.stages.load import Load, Loader
 from aiodata._operators.stages.mixing import Choose, Merge
 from aiodata._operators.stages.zip import Zip, check_pairs
-from aiodata._sinks.follow import FollowFiles
-from aiodata._sinks.sink import checked_folder
 from aiodata._typing import (
     A,
     B,
@@ -63,6 +63,7 @@ from aiodata.dataset._nesting import Nesting
 from aiodata.dataset._order import Order
 from aiodata.dataset._pace import Pace
 from aiodata.dataset._running import Running
+from aiodata.sinks._follower import Follower
 
 __all__ = ["Dataset"]
 
@@ -394,6 +395,8 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
     ) -> Dataset[str]:
         """The paths that sinks publish in a folder, as they do, in each writer's order.
 
+        Files that have been deleted are passed over.
+
         Args:
             folder: That of a `FileSink`. It need not exist yet.
             writers: It ends when this many have finished, and by default never. With 1 the order
@@ -412,7 +415,8 @@ class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_
             >>> list(ad.read_jsonl(Dataset.follow_files("growing", writers=1)))
             [0, 1, 2]
         """
-        return Dataset(FollowFiles(checked_folder(folder), writers, storage_options, name=name))
+        store = Store.at(folder, storage_options)
+        return Dataset(FollowFiles(store.location, writers, storage_options, Follower, name=name))
 
     @overload
     @staticmethod

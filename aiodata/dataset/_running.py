@@ -13,6 +13,7 @@ from functools import partial
 from typing import (
     Any,
     Literal,
+    TypeVar,
 )
 
 from aiodata._checks import require
@@ -27,9 +28,7 @@ from aiodata._io.file import File
 from aiodata._io.paths import shard_paths
 from aiodata._operators import consuming, describing
 from aiodata._operators.stages.slicing import Take
-from aiodata._sinks.feed import Feed, Job
-from aiodata._sinks.shards import write_shards
-from aiodata._sinks.sink import FileSink, check_sink
+from aiodata._operators.tfrecord_shards import Shards
 from aiodata._typing import (
     OfElement,
     S,
@@ -38,6 +37,8 @@ from aiodata._typing import (
 from aiodata.dataset._base import Base
 from aiodata.errors import InvalidArgumentError
 from aiodata.stream import Stream
+
+R = TypeVar("R")
 
 
 class Running(Base[T_co]):
@@ -181,30 +182,26 @@ class Running(Base[T_co]):
         """
         await self.open().for_each(fn, num_parallel_calls, key=key, retry=retry)
 
-    async def write(self, sink: FileSink | Sink[Any, Any]) -> Any:
-        """Write the elements to a sink, and return the paths of all its writer's files.
+    async def write(self, sink: Sink[T_co, R]) -> R:
+        """Write the elements to a sink, and return its result, such as the paths of its files.
 
-        After a kill, the same call goes on from the last published file. Once the data has ended,
-        it does nothing. To drain the run or to set its limits, use `Stream.write`.
+        After a kill, the same call goes on from the last commit. Once the data has ended, it does
+        nothing. To drain the run or to set its limits, use `Stream.write`.
 
         Args:
-            sink: The folder, the format and when to start a new file.
+            sink: Such as a `FileSink`.
 
         Raises:
-            StateError: The sink's files are of another pipeline or format.
-            InvalidArgumentError: An element does not fit the format or the schema.
-            DataLossError: The writer's last manifest is damaged or missing.
-            AiodataError: Another writer of the same name is at work.
+            StateError: The sink's rows are of another pipeline.
+            InvalidArgumentError: An element does not fit the sink.
+            FencedError: Another run has taken over the sink.
 
         Examples:
             >>> import asyncio
             >>> asyncio.run(Dataset.range(3).write(ad.FileSink("numbers", "jsonl")))
             ['numbers/part-0-00000000.jsonl']
         """
-        if isinstance(sink, Sink):
-            return await self.open().write(sink)
-        check_sink(sink)
-        return await self.open(state=await Job(sink.state).result()).write(sink)
+        return await self.open().write(sink)
 
     async def write_tfrecord(
         self,
@@ -236,9 +233,7 @@ class Running(Base[T_co]):
         """
         self._require_finite("write_tfrecord")
         files = [File(name, compression, storage_options) for name in shard_paths(path, num_shards)]
-        async with self.open() as stream:
-            await Feed(stream._consumer).into(partial(write_shards, files))
-        return [file.location for file in files]
+        return await self.write(Shards(files))
 
     @property
     def element_spec(self) -> Any:

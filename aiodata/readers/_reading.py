@@ -1,6 +1,7 @@
 """What all readers share: their options, and the stage that reads the files."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from aiodata._checks import AUTOTUNE, check_choice, check_tunable, on_by_default, require
@@ -13,6 +14,7 @@ from aiodata._formats.format import Format
 from aiodata._io.cache.disk_cache import DiskCache, with_cache
 from aiodata._io.file import File, check_compression
 from aiodata._operators.sources.files import checked_path
+from aiodata._operators.sources.follow import FollowFiles
 from aiodata._operators.sources.memory import Elements
 from aiodata._operators.sources.retried_file import RetriedFile
 from aiodata._operators.stages.dealing import can_be_listed
@@ -85,8 +87,9 @@ class Reading:
         ahead = 1 if self._seed else ahead
         if not self._sloppy and any(node.traits.waits for node in self._paths._node.walk()):
             reads, ahead = 1, reads - 1  # taking turns would hold a file's rows for the next file
+        paths = self._paths._node
         node = Read(
-            self._paths._node,
+            replace(paths, with_deleted=True) if isinstance(paths, FollowFiles) else paths,
             UserFunction(lambda path: path, "files"),
             as_node=lambda node: node,
             cycle_length=reads,

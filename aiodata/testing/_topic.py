@@ -1,5 +1,6 @@
 """A partitioned topic in memory, with a consumer group that rebalances on command."""
 
+import secrets
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -34,6 +35,7 @@ class MemoryTopic(Generic[T]):
         self._logs: list[list[T]] = [[] for _ in range(partitions)]
         self._members: list[_Session[T]] = []
         self._owners: dict[int, _Session[T]] = {}
+        self._address = secrets.token_hex(8)
         self._generation = 0
         self._closed = False
         self._changed = Signal()
@@ -99,6 +101,10 @@ class _Source(PartitionedSource[T]):
     @property
     def name(self) -> str:
         return "MemoryTopic"
+
+    @property
+    def address(self) -> str:
+        return self._topic._address
 
     def open(self, context: SourceContext) -> SourceSession[T]:
         session = _Session(self._topic, self.seeks or context.checkpointed)

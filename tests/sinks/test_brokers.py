@@ -48,7 +48,6 @@ def write_and_kill(folder, rows_per_file, steps, *source, **options):
     job = json.dumps([str(folder), rows_per_file, list(steps), source, options])
     done = subprocess.run([sys.executable, "-c", KILLED], input=job, capture_output=True, text=True)
     assert done.stdout.split() == ["-9"] * len(steps), done.stderr
-    return done.stderr
 
 
 async def write_the_rest(rows, count, folder, **options):
@@ -82,8 +81,8 @@ def test_fixed_partitions_give_each_message_once_through_ten_kills(kafka, tmp_pa
     topic = Topic(kafka, kafka.create_topic())
     topic.send(range(200_000))
     config = kafka.config(topic.group, **topic.settings)
-    errors = write_and_kill(tmp_path, 5000, range(10, 20), config, topic.name, partitions=ALL)
-    assert "at least once" not in errors and 100_000 < len(stored(tmp_path)) < 200_000
+    write_and_kill(tmp_path, 5000, range(20, 30), config, topic.name, partitions=ALL)
+    assert 100_000 < len(stored(tmp_path)) < 200_000
     asyncio.run(write_the_rest(from_topic(topic, partitions=ALL), 200_000, tmp_path))
     numbers = stored(tmp_path)
     assert sorted(numbers, key=lambda n: n % 4) == sorted(range(200_000), key=lambda n: n % 4)
@@ -91,38 +90,34 @@ def test_fixed_partitions_give_each_message_once_through_ten_kills(kafka, tmp_pa
 
 
 @pytest.mark.kafka
-def test_a_group_loses_nothing_to_kills(kafka, tmp_path):
+def test_a_group_gives_each_message_once_through_kills(kafka, tmp_path):
     quick = {"session_timeout_ms": 1000, **PROTOCOLS["eager"]}
     topic = Topic(kafka, kafka.create_topic(), **quick)
     topic.send(range(4000))
     config = kafka.config(topic.group, **topic.settings)
-    assert "at least once" in write_and_kill(tmp_path, 300, [11, 13, 14], config, topic.name)
-    with pytest.warns(RuntimeWarning, match="at least once"):
-        asyncio.run(write_the_rest(from_topic(topic), 4000, tmp_path, writer="another"))
-    assert set(stored(tmp_path)) == set(range(4000))
+    write_and_kill(tmp_path, 300, [21, 23, 24], config, topic.name)
+    asyncio.run(write_the_rest(from_topic(topic), 4000, tmp_path))
+    assert sorted(stored(tmp_path)) == list(range(4000))
 
 
 @pytest.mark.kafka
-@pytest.mark.filterwarnings("ignore:.*at least once")
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_revoke_publishes_the_open_file_so_that_no_row_repeats(kafka, tmp_path, protocol):
     topic, seen = Topic(kafka, kafka.create_topic(), **PROTOCOLS[protocol]), set()
 
-    def join(group, writer):
+    def join(group):
         rows = topic.numbers(revoke_timeout=60).map(lambda n: seen.add(n) or {"n": n})
         stream = rows.open()
-        group.create_task(
-            stream.write(ad.FileSink(tmp_path, "jsonl", max_wait=NEVER, writer=writer))
-        )
+        group.create_task(stream.write(ad.FileSink(tmp_path, "jsonl", max_wait=NEVER)))
         return stream
 
     async def main():
         async with asyncio.TaskGroup() as group:
             topic.send(range(100))
-            first = join(group, "first")
+            first = join(group)
             await until(lambda: len(seen) == 100)
             assert (published(tmp_path), topic.committed()) == ([], [0] * 4)
-            second = join(group, "second")
+            second = join(group)
             await until(lambda: topic.committed() == [25] * 4)
             assert sorted(await asyncio.to_thread(numbers_in, tmp_path)) == list(range(100))
             topic.send(range(100, 200))
@@ -144,15 +139,13 @@ def test_redis_loses_nothing_to_kills(redis_server, tmp_path):
                 for n in range(2000):
                     sending.xadd("events", {"n": n})
                 await sending.execute()
-            errors = write_and_kill(tmp_path, 100, range(10, 15), redis_server.url, *where)
-            assert "at least once" in errors
+            write_and_kill(tmp_path, 100, range(15, 20), redis_server.url, *where)
             messages = ad.Dataset.from_source(StreamSource(client, *where))
-            with pytest.warns(RuntimeWarning, match="at least once"):
-                await write_the_rest(
-                    lambda note: messages.map(lambda message: note(int(message.fields[b"n"]))),
-                    2000,
-                    tmp_path,
-                )
+            await write_the_rest(
+                lambda note: messages.map(lambda message: note(int(message.fields[b"n"]))),
+                2000,
+                tmp_path,
+            )
             assert (await client.xpending("events", "group"))["pending"] == 0
 
     asyncio.run(main())

@@ -100,35 +100,49 @@ async def test_a_drain_that_times_out_publishes_what_had_arrived(tmp_path):
     assert numbers_in(await dataset(Gate()).write(sink)) == [0, 1, 2, 3, 4]
 
 
-async def test_a_queue_is_written_with_a_warning_and_goes_on_after_a_restart(tmp_path):
+async def test_a_queue_is_written_and_goes_on_after_a_restart(tmp_path):
     sink = ad.FileSink(tmp_path, "jsonl", max_wait=0.01)
     for n in range(2):
         (queue := asyncio.Queue()).put_nowait({"n": n})
         stream = ad.Dataset.from_queue(queue).open(state=sink.state())
-        with pytest.warns(RuntimeWarning, match="at least once"):
-            writing = asyncio.create_task(stream.write(sink))
-            await queue.join()
+        writing = asyncio.create_task(stream.write(sink))
+        await queue.join()
         assert numbers_in(tmp_path) == list(range(n + 1))
         stream.drain()
         await writing
 
 
-async def test_a_finished_writer_says_that_it_leaves_an_iterator_unread(tmp_path):
+async def test_a_finished_writer_refuses_to_leave_an_iterator_unread(tmp_path):
     sink = ad.FileSink(tmp_path, "jsonl")
-    for message in ("at least once", "has finished, so nothing was read"):
-        with pytest.warns(RuntimeWarning, match=message):
-            assert numbers_in(await ad.Dataset.from_iterable(iter([{"n": 1}])).write(sink)) == [1]
+    assert numbers_in(await ad.Dataset.from_iterable(iter([{"n": 1}])).write(sink)) == [1]
+    with pytest.raises(ad.StateError, match="has finished"):
+        await ad.Dataset.from_iterable(iter([{"n": 2}])).write(sink)
 
 
-async def test_an_inbox_answers_once_published_and_closing_it_finishes_the_writer(tmp_path):
-    inbox, sink = ad.Inbox(1), ad.FileSink(tmp_path, "jsonl", max_wait=0.01)
-    with pytest.warns(RuntimeWarning, match="at least once"):
+async def test_an_inbox_answers_once_published_and_a_later_one_goes_on(tmp_path):
+    for n in range(2):
+        inbox, sink = ad.Inbox(1), ad.FileSink(tmp_path, "jsonl", max_wait=0.01)
         writing = asyncio.create_task(ad.Dataset.from_source(inbox).write(sink))
-        await inbox.submit({"n": 7})
-    assert numbers_in(tmp_path) == [7]
-    inbox.close()
-    await writing
-    with pytest.warns(RuntimeWarning, match="has finished, so nothing was read"):
-        await ad.Dataset.from_source(inbox := ad.Inbox(1)).write(sink)
-    with pytest.raises(ad.QueueClosedError):
+        await inbox.submit({"n": n})
+        assert numbers_in(tmp_path) == list(range(n + 1))
+        inbox.close()
+        await writing
+
+
+@pytest.mark.parametrize(("max_wait", "error"), [(None, "needs max_wait"), (1, "has written")])
+async def test_the_senders_of_an_inbox_hear_that_the_sink_was_refused(tmp_path, max_wait, error):
+    await ad.Dataset.range(1).write(ad.FileSink(tmp_path, "jsonl", compression="gzip"))
+    inbox, sink = ad.Inbox(1), ad.FileSink(tmp_path, "jsonl", max_wait=max_wait)
+    with pytest.raises(ad.AiodataError, match=error):
+        await ad.Dataset.from_source(inbox).write(sink)
+    with pytest.raises(ad.AiodataError):
         await inbox.submit({"n": 8})
+
+
+async def test_tfrecord_shards_acknowledge_only_once_they_are_whole(tmp_path):
+    broker = Broker([b"a", b"b", "no bytes"])
+    with pytest.raises(ad.InvalidArgumentError, match="element 2"):
+        await ad.Dataset.from_source(broker).write_tfrecord(tmp_path / "a")
+    assert (broker.committed, list(tmp_path.iterdir())) == (0, [])
+    paths = await ad.Dataset.from_source(broker).take(2).write_tfrecord(tmp_path / "a")
+    assert (broker.committed, list(ad.read_tfrecord(paths))) == (2, [b"a", b"b"])

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import aiodata as ad
-from aiodata._sinks.store import Disk
+from aiodata._io.store import Disk
 from tests.kit import Broken, failing_at, nothing_left
 from tests.sinks.folders import (
     ELEMENTS,
@@ -53,7 +53,7 @@ def interrupted(tmp_path):
 
 def intercept(patch, before):
     """Call `before(name, *arguments)` ahead of each system call that publishing is made of."""
-    for name in ("fsync", "rename", "replace", "remove"):
+    for name in ("fsync", "rename", "link", "remove"):
 
         def call(*arguments, name=name, real=getattr(os, name)):  # noqa: B008
             before(name, *arguments)
@@ -145,16 +145,16 @@ def test_each_step_is_synced_before_the_next(tmp_path, monkeypatch):
 
     intercept(monkeypatch, record)
     write(rows(1), tmp_path)
-    assert steps[-7:] == [
+    assert steps[-8:] == [
         *("sync file", "sync folder"),
-        *("sync file", "replace", "sync folder"),
+        *("sync file", "link", "remove", "sync folder"),
         *("rename", "sync folder"),
     ]
 
 
 def test_a_file_costs_the_same_however_many_there_are(tmp_path, monkeypatch):
     calls = Counter()
-    for name in ("names", "read", "exists"):
+    for name in ("walk", "names", "read", "exists"):
 
         def counted(*arguments, name=name, real=getattr(Disk, name)):  # noqa: B008
             calls[name] += 1
@@ -163,8 +163,8 @@ def test_a_file_costs_the_same_however_many_there_are(tmp_path, monkeypatch):
         monkeypatch.setattr(Disk, name, counted)
     write(rows(60), tmp_path, rows_per_file=1)
     write(rows(60), tmp_path, rows_per_file=1)
-    assert calls["names"] + calls["read"] < 10 and calls["exists"] < 70
-    sizes = [path.stat().st_size for path in manifests(tmp_path)]
+    assert calls["walk"] + calls["names"] + calls["read"] < 20 and calls["exists"] < 90
+    sizes = [path.stat().st_size for path in manifests(tmp_path)[1:]]
     assert max(sizes) < sizes[0] + 10
 
 
@@ -197,8 +197,13 @@ def test_sigkill_at_every_step(tmp_path):
 
 def test_a_finished_writer_reads_nothing(tmp_path):
     paths = write(failing(), tmp_path, rows_per_file=7)
-    before = manifests(tmp_path)
-    assert write(failing(0), tmp_path) == paths
+    before, sink = manifests(tmp_path), ad.FileSink(tmp_path, "jsonl")
+    assert write(failing(), tmp_path) == paths
+    with pytest.raises(ad.StateError, match="other functions"):
+        write(failing(0), tmp_path)
+    with pytest.raises(ad.StateError, match="another pipeline"):
+        write(rows(8), tmp_path)
+    assert asyncio.run(failing(0).open(allow=["functions"]).write(sink)) == paths
     assert manifests(tmp_path) == before
 
 
@@ -225,8 +230,8 @@ async def test_a_stream_must_start_where_the_files_end(interrupted):
     sink = ad.FileSink(interrupted, "jsonl")
     ahead = failing().open(state=sink.state())
     await anext(ahead)
-    for stream in (failing().open(), ahead, failing().open(state=ahead.state())):
-        with pytest.raises(ad.StateError, match=r"state=sink.state\(\)"):
+    for stream in (failing().open(state=ahead.state()), ahead):
+        with pytest.raises(ad.StateError, match=r"where they end|has not begun"):
             await stream.write(sink)
     await failing().open(state=sink.state()).write(sink)
     assert numbers_in(interrupted) == list(range(7))
@@ -264,42 +269,42 @@ def test_files_that_have_lost_all_manifests_are_not_written_again(interrupted):
 
 
 def test_a_newer_manifest_is_not_called_damaged(interrupted):
-    manifests(interrupted)[-1].write_text(json.dumps({"format": 2}))
+    manifests(interrupted)[-1].write_text(json.dumps({"format": 3}))
     with pytest.raises(ad.StateError, match="newer than this release"):
         write(failing(), interrupted)
 
 
-RIVAL = """
-import asyncio, sys, aiodata as ad
-asyncio.run(ad.Dataset.range(3).write(ad.FileSink(sys.argv[1], "jsonl")))
-"""
+async def test_a_run_that_is_refused_leaves_the_live_one_alone(tmp_path):
+    released, sink = asyncio.Event(), ad.FileSink(tmp_path, "jsonl", rows_per_file=2)
+    first = asyncio.create_task(held_at(5, released).write(sink))
+    await until(lambda: len(published(tmp_path)) == 2 and unfinished(tmp_path))
+    with pytest.raises(ad.StateError, match="another pipeline"):
+        await rows(3).write(sink)
+    others = await rows(3).write(ad.FileSink(tmp_path, "jsonl", writer=1))
+    released.set()
+    assert (numbers_in(await first), numbers_in(others)) == (list(range(7)), [0, 1, 2])
 
 
-def test_a_second_live_writer_of_one_name_is_refused(tmp_path):
-    async def main():
-        released, sink = asyncio.Event(), ad.FileSink(tmp_path, "jsonl")
-        first = asyncio.create_task(held_at(5, released).write(sink))
-        await until(lambda: unfinished(tmp_path))
-        with pytest.raises(ad.AiodataError, match=r"writer '0' .* in use"):
-            await rows(3).write(sink)
-        rival = subprocess.run([sys.executable, "-c", RIVAL, tmp_path], capture_output=True)
-        assert b"is in use" in rival.stderr
-        others = await rows(3).write(ad.FileSink(tmp_path, "jsonl", writer=1))
-        released.set()
-        assert (numbers_in(await first), numbers_in(others)) == (list(range(7)), [0, 1, 2])
+def test_a_disk_with_no_hard_links_is_locked_instead(tmp_path, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
 
-    asyncio.run(main())
+    monkeypatch.setattr(os, "link", link)
+    assert numbers_in(write(rows(3), tmp_path, rows_per_file=2)) == [0, 1, 2]
+    store = ad.abc.Store.at(tmp_path)
+    assert [store.create("a", data, "a.tmp") for data in (b"1", b"2")] == [True, False]
 
 
-async def test_on_an_object_store_the_newer_writer_wins(tmp_path):
-    folder, released = f"memory://{tmp_path}", asyncio.Event()
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+async def test_the_newer_of_two_runs_wins(tmp_path, scheme):
+    folder, released = f"{scheme}{tmp_path}", asyncio.Event()
     sink = ad.FileSink(folder, "jsonl", rows_per_file=2)
     first = asyncio.create_task(held_at(3, released).write(sink))
     async with ad.Dataset.follow_files(folder).open() as paths:
         await anext(paths)
     paths = await held_at(None, released).write(sink)
     released.set()
-    with pytest.raises(ad.AiodataError, match="in use"):
+    with pytest.raises(ad.FencedError, match="in use"):
         await first
     assert numbers_in(paths) == numbers_in(folder) == list(range(7))
 

@@ -127,7 +127,7 @@ async def test_a_file_with_a_manifest_is_given_once_it_has_its_name(tmp_path, mo
     with monkeypatch.context() as patch, pytest.raises(OSError):
         patch.setattr(os, "rename", killed)
         await rows(3).write(sink)
-    assert (len(manifests(tmp_path)), published(tmp_path)) == (1, [])
+    assert (len(manifests(tmp_path)), published(tmp_path)) == (2, [])
     looked, lexists = [], os.path.lexists
     monkeypatch.setattr(os.path, "lexists", lambda path: looked.append(path) or lexists(path))
     following = asyncio.create_task(ad.read_jsonl(follow(tmp_path, writers=1)).to_list())

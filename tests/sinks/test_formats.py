@@ -150,7 +150,7 @@ def test_bad_arguments(tmp_path, options):
 def test_what_could_never_be_published_is_refused(tmp_path):
     with pytest.raises(ad.InvalidArgumentError, match="infinite"):
         write(rows(1).repeat(), tmp_path)
-    with pytest.raises(ad.InvalidArgumentError, match="needs a FileSink"):
+    with pytest.raises(ad.InvalidArgumentError, match="needs a sink"):
         asyncio.run(rows(1).write(tmp_path))
     assert os.listdir(tmp_path) == []
 

@@ -13,7 +13,8 @@ import pytest
 
 import aiodata as ad
 from aiodata._elements.columns import Columns
-from aiodata._sinks import feed, parquet
+from aiodata._formats.parquet import encoding as parquet
+from aiodata._operators import writing
 from tests.arrow_tables import comparable, expected_rows, random_table
 from tests.kit import Broken, failing_at, plain
 from tests.sinks.folders import published, unfinished, write
@@ -141,7 +142,7 @@ def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
 def test_small_files_do_not_convert_their_rows_many_times(tmp_path, monkeypatch):
     converted, real = [], parquet.to_struct
     monkeypatch.setattr(
-        parquet, "to_struct", lambda rows: converted.append(len(rows)) or real(rows)
+        parquet, "to_struct", lambda rows, _: converted.append(len(rows)) or real(rows)
     )
     rows = ad.Dataset.from_tensor_slices({"n": np.arange(4000)})
     assert len(write(rows, tmp_path, "parquet", bytes_per_file=1600)) == 20
@@ -189,13 +190,13 @@ def test_the_first_rows_decide_the_type_together(tmp_path, values, kind):
 
 
 @pytest.mark.parametrize("value", ["a", [1], {"a": {"b": 1}}])
-def test_a_column_may_be_null_for_many_row_groups(tmp_path, monkeypatch, value):
+def test_a_column_that_gets_its_type_late_starts_a_new_file(tmp_path, monkeypatch, value):
     monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 1000)
-    monkeypatch.setattr(feed, "_BACKLOG_ELEMENTS", 1)
+    monkeypatch.setattr(writing, "_BACKLOG_ELEMENTS", 1)
     rows = ad.Dataset.range(9000).map(lambda n: {"n": n, "x": value if n == 8900 else None})
-    [path] = write(rows, tmp_path, "parquet")
-    assert pq.ParquetFile(path).num_row_groups > 1
-    assert pq.read_table(path).to_pylist() == list(rows)
+    first, second = map(pq.read_table, write(rows, tmp_path, "parquet"))
+    assert (first["x"].type, second["x"].type) == (pa.null(), pa.scalar(value).type)
+    assert first.to_pylist() + second.to_pylist() == list(rows)
 
 
 def test_a_file_of_nulls_fixes_no_type_and_a_later_one_keeps_it(tmp_path):

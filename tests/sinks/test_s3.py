@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import aiodata as ad
-from aiodata._sinks.store import ObjectStore
+from aiodata._io.store import ObjectStore
 from tests.connectors.test_s3 import another_client, options, pytestmark  # noqa: F401
 from tests.kit import Broken, read, through_json
 from tests.sinks.folders import READERS, held_at, numbers_in, rows, write
@@ -75,7 +75,7 @@ def test_a_kill_at_every_request(s3):
 
 KILLED = """
 import asyncio, signal, sys, aiodata as ad
-from aiodata._sinks.store import ObjectStore
+from aiodata._io.store import ObjectStore
 
 ObjectStore.move = lambda *_: signal.raise_signal(9)
 options = {"key": "test", "secret": "test", "endpoint_url": sys.argv[1]}

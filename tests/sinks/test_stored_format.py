@@ -9,7 +9,7 @@ import pytest
 
 from tests.fixtures.manifest_1 import write as pinned
 from tests.kit import read
-from tests.sinks.folders import manifests, published, unfinished
+from tests.sinks.folders import published, unfinished
 
 
 @pytest.fixture
@@ -33,12 +33,3 @@ async def test_a_finished_writer_stays_finished(stored):
     paths = await pinned.rows(stop_at=0).write(pinned.sink(stored / "finished", "0"))
     assert paths == published(stored / "finished")
     assert [row["n"] for row in await read(pinned.followed(stored / "finished"))] == list(range(7))
-
-
-async def test_this_release_writes_the_same_format(stored, tmp_path):
-    def contents(folder):
-        unique = dict.fromkeys(("log_id", "run_id", "staged", "schema", "checksum"))
-        return {path.name: json.loads(path.read_text()) | unique for path in manifests(folder)}
-
-    await pinned.rows().write(pinned.sink(tmp_path / "new", "0"))
-    assert contents(tmp_path / "new") == contents(stored / "finished")

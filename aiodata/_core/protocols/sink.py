@@ -21,24 +21,27 @@ class SinkContext:
     Attributes:
         sources: The acknowledged sources, as they were given to `from_source`.
         endless: Whether the data is known to have no end.
-        column_types: The Arrow types that the pipeline's Parquet files have declared so far, by
-            column.
+        column_types: Once rows have come, it gives the Arrow types that the pipeline's Parquet
+            files declare, by column. It may block.
         reject: Await `reject(index, error, on_error)` inside `write`, for the row at that index
             if it does not fit. It calls `on_error(row, error)` and counts the row as skipped. With
             no `on_error` it raises `error`.
         reject_later: Call it inside `write` for a `reject` of those rows that still works during
             the next `commit`. It keeps them in memory.
+        on_thread: Await `on_thread(fn, *args)` for blocking work. The session has one thread, which
+            takes the calls in order, and a stall warning shows its stack.
 
     Examples:
-        >>> ad.abc.SinkContext([], False, {}, print, lambda: print).endless
+        >>> ad.abc.SinkContext([], False, dict, print, lambda: print, print).endless
         False
     """
 
     sources: Sequence[object]
     endless: bool
-    column_types: Mapping[str, Any]
+    column_types: Callable[[], Mapping[str, Any]]
     reject: Reject
     reject_later: Callable[[], Reject]
+    on_thread: Callable[..., Awaitable[Any]]
 
 
 class SinkSession(ABC, Generic[T_contra, R_co]):

@@ -184,6 +184,14 @@ class PartitionedSource(ABC, Generic[T_co]):
         """What it reads. A checkpoint records this, and refuses a source of another name."""
         return type(self).__name__
 
+    @property
+    def address(self) -> str | None:
+        """Where it reads and for whom, such as a cluster and a group, if that can be told.
+
+        The writers of one destination take partitions over from each other if theirs are equal.
+        """
+        return None
+
     @abstractmethod
     def open(self, context: SourceContext) -> SourceSession[T_co]:
         """Make a run's session, on its loop. Connect in the first `read`, which may wait.

@@ -7,6 +7,7 @@ one part for each source partition and one for the pipeline:
     pipeline         format, plan     the version; the sources, and the stages that keep state
                      stage/take 1     the state of such a stage
                      state, finished  with no acknowledged source: the whole of `Stream.state`
+                     state/1          only loaded: such a state, which another writer has left
 """
 
 import json
@@ -100,11 +101,7 @@ class Checkpointer:
         self._unsaved = {"format": str(FORMAT), "plan": as_text(plan)}
         if "plan" in stored:
             self._compare(json.loads(stored["plan"]), plan, allow)
-        if "state" in stored:
-            for found in sources_in(from_json(json.loads(stored["state"])["position"])):
-                if isinstance(found.source, int) and 0 <= found.source < len(self.sources):
-                    for name, at in self.sources[found.source].positions_in(found).items():
-                        self._earlier[part_name(found.source, name)] = at
+        self._earlier = self._positions_in_whole_states(stored)
 
     def load(self, part: str, stored: Part) -> None:
         """Take a partition's part, which the run has just claimed."""
@@ -144,6 +141,22 @@ class Checkpointer:
         for part, values in changes.items():
             stored = self._stored[part]
             stored |= values if part == PIPELINE else {k: values[k] for k in stored if k in values}
+
+    def _positions_in_whole_states(self, stored: Part) -> dict[str, Any]:
+        """By part. An exact state of its own decides, and otherwise the furthest offset of any."""
+        positions: dict[str, Any] = {}
+        decided: dict[str, Any] = {}
+        for key in sorted(key for key in stored if key.partition("/")[0] == "state"):
+            state = json.loads(stored[key])
+            for found in sources_in(from_json(state["position"])):
+                if isinstance(found.source, int) and 0 <= found.source < len(self.sources):
+                    for name, at in self.sources[found.source].positions_in(found).items():
+                        part = part_name(found.source, name)
+                        if positions.get(part) is None or (at or 0) > positions[part]:
+                            positions[part] = at
+            if key == "state" and state["exact"]:
+                decided = {part: at for part, at in positions.items() if at is not None}
+        return positions | decided
 
     def _compare(self, old: dict[str, Any], new: dict[str, Any], allow: Collection[str]) -> None:
         if old["sources"] != new["sources"] and "sources" not in allow:

@@ -48,7 +48,6 @@ class Outlet:
         # Set by a consumer that takes further elements before it has finished the earlier ones.
         self.finished_up_to: LazyState | None = None
         # Such a consumer sets this too, to hear that a source needs them finished now.
-        self.on_flush: Callable[[], object] = lambda: None
         # If this is set, an empty chunk waits in `empty` for `take_chunk`, like any other.
         self.gives_empty = False
         self.empty: Chunk | None = None
@@ -165,6 +164,4 @@ class Outlet:
                 if chunk.barrier and self.finished_up_to is None:
                     self.barriers.append(chunk.barrier)
                 self.request_commit()
-                if chunk.barrier:
-                    self.on_flush()
             del chunk

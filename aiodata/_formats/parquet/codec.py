@@ -1,5 +1,6 @@
 """The format: which columns, and how many rows at a time."""
 
+import json
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,10 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aiodata._checks import check_integer, require
+from aiodata._elements.arrow import pyarrow, to_column
 from aiodata._formats.format import Block, Format, Place
 from aiodata._formats.parquet.fetcher import Fetcher
-from aiodata._formats.parquet.hive import Key, partition_keys
+from aiodata._formats.parquet.hive import RECORDED, Key, partition_keys
 from aiodata._formats.parquet.reader import ParquetReader
+from aiodata._formats.parquet.table import columns_in, schemas_of
 from aiodata._io.file import File
 from aiodata._io.known import Notes
 from aiodata._io.urls import is_url
@@ -23,7 +26,7 @@ _BLOCK_ROWS = 1 << 13
 class Parquet(Format):
     """An offset is a count of rows. No block crosses from one row group into the next."""
 
-    free = ("max_record_bytes", "block_bytes", "keys", "first_file")
+    free = ("max_record_bytes", "block_bytes", "keys", "first_file", "schemas")
 
     columns: Sequence[str] | None = None
     max_record_bytes: int = 1 << 30
@@ -31,6 +34,7 @@ class Parquet(Format):
     hive_partitioning: bool | Mapping[str, type] = True
     keys: tuple[Key, ...] | None = None  # `None` if each file is to go by its own path
     first_file: File | None = None
+    schemas: tuple[bytes, ...] = ()  # of the sinks that wrote the files
 
     def __post_init__(self) -> None:
         check_integer("max_record_bytes", self.max_record_bytes, minimum=1)
@@ -51,8 +55,11 @@ class Parquet(Format):
         )
 
     def for_files(self, files: Sequence[File]) -> "Parquet":
-        """This format with one set of partition columns for all of these files."""
-        return replace(self, keys=self._keys_of(files), first_file=files[0]) if files else self
+        """This format with one set of columns for all of these files."""
+        if not files:
+            return self
+        keys, schemas = self._keys_of(files), schemas_of(files)
+        return replace(self, keys=keys, first_file=files[0], schemas=schemas)
 
     def column_types(self) -> dict[str, Any]:
         """The Arrow types of the first file's columns, if the files are known."""
@@ -72,13 +79,24 @@ class Parquet(Format):
         with _opened(file) as reader:
             keys = self._keys_of([file]) if self.keys is None else self.keys
             partitions = {key.name: key for key in keys if key.name not in reader.names}
-            present = [*reader.names, *partitions]
+            table = columns_in(self.schemas)
+            absent = {n: table[n] for n in table if n not in reader.leaves and n not in partitions}
+            present = [*reader.names, *absent, *partitions]
             names = self.columns or present
             for name in self.columns or ():
                 require(name in present, f"{file.path} has no column {name!r}, only {present}")
-            fixed = {n: partitions[n].value_in(file.path) for n in names if n in partitions}
+            recorded = self._recorded(reader)
+            fixed = {
+                n: key.value_in(file.path, recorded) for n, key in partitions.items() if n in names
+            }
+            absent |= (
+                {name: table[name] for name in reader.untyped if name in table} if table else {}
+            )
+            fixed |= {
+                n: to_column(pyarrow().nulls(1, absent[n]), True) for n in names if n in absent
+            }
             reader.select([name for name in names if name not in fixed])
-            types, end = reader.types(names), 0
+            types, end = reader.types(names) | absent, 0
             for group, size in enumerate(reader.group_rows if names else ()):
                 first, end = end, end + size
                 if end <= max(first, start.offset):
@@ -100,6 +118,12 @@ class Parquet(Format):
         if (hive := self.hive_partitioning) is False:
             return ()
         return partition_keys([file.path for file in files], {} if hive is True else hive)
+
+    def _recorded(self, reader: ParquetReader) -> dict[str, Any]:
+        """The partition values that a sink has put in a file, unless the user chose their types."""
+        values = json.loads((reader.footer.metadata.metadata or {}).get(RECORDED, "{}"))
+        chosen = self.hive_partitioning if isinstance(self.hive_partitioning, Mapping) else ()
+        return {name: value for name, value in values.items() if name not in chosen}
 
     def _check_size(self, row_bytes: int, path: str) -> None:
         if row_bytes > self.max_record_bytes:

@@ -51,14 +51,19 @@ class ParquetReader:
         self.names: list[str] = self._schema.names
         self._groups, self.group_rows = self.footer.groups, self.footer.group_rows
         # Parquet stores a nested column as several flat ones, its leaves.
-        self._leaves: dict[str, list[int]] = {name: [] for name in self.names}
+        self.leaves: dict[str, list[int]] = {name: [] for name in self.names}
         for leaf, (name, *_) in enumerate(self._by_unit["ns"].column_paths):
-            self._leaves[name].append(leaf)
+            self.leaves[name].append(leaf)
         self._units: dict[str, str] = {}
         self._has_nulls: dict[str, bool] = {}
         # The stored bytes for each value, of leaves whose dictionary hid nothing. Later chunks of
         # about that size are not looked into, since that decodes their dictionary twice.
         self._unrepeated: dict[int, int] = {}
+
+    @property
+    def untyped(self) -> list[str]:
+        """The columns of Arrow's null type."""
+        return [field.name for field in self._schema if is_type(field.type, "null")]
 
     def select(self, names: Sequence[str]) -> None:
         """Choose the columns that `blocks` gives."""
@@ -88,7 +93,7 @@ class ParquetReader:
         self._fetcher.expect(map(_span, self._chunks(group, *self._units)))
         total = 0
         for name in self._units:
-            for leaf, chunk in zip(self._leaves[name], self._chunks(group, name), strict=True):
+            for leaf, chunk in zip(self.leaves[name], self._chunks(group, name), strict=True):
                 with self._explaining(f"row {sum(self.group_rows[:group]) + 1}, column {name!r}"):
                     decoded = chunk.num_values * self._value_bytes(group, leaf, chunk)
                 total += max(decoded, chunk.total_uncompressed_size)
@@ -174,12 +179,12 @@ class ParquetReader:
         ).reader
 
     def _chunks(self, group: int, *names: str) -> list[Any]:
-        return [self._groups[group].column(leaf) for name in names for leaf in self._leaves[name]]
+        return [self._groups[group].column(leaf) for name in names for leaf in self.leaves[name]]
 
     def _arrays(
         self, name: str, unit: str, group: int, rows: int, leaf: int | None = None
     ) -> Iterator[Any]:
-        leaves = self._leaves[name] if leaf is None else [leaf]
+        leaves = self.leaves[name] if leaf is None else [leaf]
         for batch in self._by_unit[unit].iter_batches(rows, [group], leaves, use_threads=False):
             yield batch.column(0)
 
@@ -193,7 +198,7 @@ class ParquetReader:
     def _needs_none(self, name: str) -> bool:
         if not lacks_null((field := self._schema.field(name)).type) or not field.nullable:
             return False
-        [leaf] = self._leaves[name]
+        [leaf] = self.leaves[name]
         statistics = [group.column(leaf).statistics for group in self._groups if group.num_rows]
         if all(entry is not None and entry.has_null_count for entry in statistics):
             return any(entry.null_count for entry in statistics)
@@ -201,7 +206,7 @@ class ParquetReader:
 
     def _has_far_dates(self, name: str) -> bool:
         """Whether it has an INT96 time outside the years 1678 to 2261, which nanoseconds span."""
-        for leaf in self._leaves[name]:
+        for leaf in self.leaves[name]:
             if self._metadata.schema.column(leaf).physical_type == "INT96":
                 for array in self._scan(name, leaf):
                     times = to_column(self._innermost(array).drop_null()).view(np.int64)

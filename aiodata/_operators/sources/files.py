@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -25,6 +25,7 @@ from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.format import Block, Format, Place
 from aiodata._io.download import Download
 from aiodata._io.file import File
+from aiodata._io.store import Store
 from aiodata._io.urls import is_url, without_query
 from aiodata._operators.sources.memory import Elements
 from aiodata._operators.sources.retried_file import RetriedFile
@@ -91,6 +92,7 @@ class ReadFile(Node):
     retry: Retry | None
     with_keys: bool
     part: Part | None = None
+    may_be_deleted: bool = False  # as the old files of a followed folder are
 
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
@@ -100,12 +102,25 @@ class ReadFile(Node):
             return replace(self, format=replace(csv, former=True)).run(ctx, state)
         start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
         retry = None if self._retries_bytes else self.retry
-        return retrying(ctx, retry, partial(self._chunks, ctx), start)
+        chunks = self._chunks_unless_deleted if self.may_be_deleted else self._chunks
+        return retrying(ctx, retry, partial(chunks, ctx), start)
 
     @property
     def _retries_bytes(self) -> bool:
         """Opening a compressed URL again would download it from its start."""
         return bool(self.retry and self.file.method) and is_url(self.file.location)
+
+    async def _chunks_unless_deleted(self, ctx: Context, state: State) -> Chunks:
+        try:
+            async with aclosing(self._chunks(ctx, state)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except (FileNotFoundError, StateError):
+            folder, _, name = self.file.location.rpartition("/")
+            if await ctx.resources.threads.run(
+                Store.at(folder, self.file.storage_options).exists, name
+            ):
+                raise
 
     async def _chunks(self, ctx: Context, state: State) -> Chunks:
         download = Download(state["stamp"])

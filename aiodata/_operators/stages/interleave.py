@@ -19,6 +19,7 @@ from aiodata._io.file import File
 from aiodata._io.part import FilePart
 from aiodata._operators.sources.corpus import Corpus
 from aiodata._operators.sources.files import DealtFile, ReadFile, checked_path
+from aiodata._operators.sources.follow import FollowFiles
 from aiodata._operators.sources.retried_file import RetriedFile
 from aiodata._operators.stages.cycle import Cycle
 from aiodata._operators.stages.dealing import DealFiles, can_be_listed, go_round_evenly
@@ -94,7 +95,19 @@ class Read(Interleave):
         path, part = result if type(result) is DealtFile else (checked_path(result), None)
         reopens = self.elastic and os.path.isfile(path) and self.codec.streams
         file = (FilePart if part or reopens else File)(path, self.compression, self.storage_options)
-        return ReadFile(file, self.codec, self.retry, self.with_keys, part, built_at=self.built_at)
+        return ReadFile(
+            file,
+            self.codec,
+            self.retry,
+            self.with_keys,
+            part,
+            self._follows,
+            built_at=self.built_at,
+        )
+
+    @cached_property
+    def _follows(self) -> bool:
+        return isinstance(next(iter(self.input.walk())), FollowFiles)
 
     def dealt(self, shares: tuple[tuple[int, int], ...], seed: Seed | None) -> "Read":
         """This reader, of the blocks of its files."""

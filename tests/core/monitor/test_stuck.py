@@ -206,7 +206,7 @@ def test_the_watchdog_logs_a_step_that_blocks(caplog):
 async def test_a_sink_that_hangs_is_named(tmp_path, caplog):
     class Row(dict):
         def items(self):
-            if threading.current_thread().name == "aiodata-sink":
+            if threading.current_thread().name == "aiodata-worker":
                 look_in_ten_minutes(stream)
             return super().items()
 

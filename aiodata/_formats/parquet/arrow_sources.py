@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from aiodata._formats.format import Misfit
-from aiodata._sinks.arrow_types import (
+from aiodata._formats.parquet.arrow_types import (
     Array,
     Fit,
     Type,

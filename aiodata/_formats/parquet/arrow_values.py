@@ -7,7 +7,7 @@ So it is given values of one kind at a time, and `common_type` decides which kin
 import datetime
 import decimal
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -17,18 +17,29 @@ import pyarrow as pa
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nulls import is_null
 from aiodata._formats.format import Misfit
-from aiodata._sinks.arrow_types import Array, ColumnMisfit, cast, common_type, in_column, offsets
+from aiodata._formats.parquet.arrow_types import (
+    Array,
+    ColumnMisfit,
+    cast,
+    common_type,
+    in_column,
+    offsets,
+)
 
 
-def to_struct(rows: Items) -> Array:
+def to_struct(rows: Items, omitted: Collection[str] = ()) -> Array:
     """Rows as one array of structs, in the types that their values have."""
-    if isinstance(rows, Columns) and isinstance(rows.arrays, Mapping) and rows.arrays:
-        return _from_columns(rows.arrays, len(rows))
+    if isinstance(rows, Columns) and isinstance(rows.arrays, Mapping):
+        arrays = {name: array for name, array in rows.arrays.items() if name not in omitted}
+        if arrays:
+            return _from_columns(arrays, len(rows))
     rows = list(rows)
     for row in rows:
         if not isinstance(row, Mapping) or not row:
             raise Misfit(f"must be a dict by column, not {row!r:.80}")
-    return _from_dicts(rows)
+        if len(row) <= len(omitted) and all(name in omitted for name in row):
+            raise Misfit(f"must have a column besides those of partition_by, not {row!r:.80}")
+    return _from_dicts(rows, omitted)
 
 
 def _from_columns(nest: Any, length: int) -> Array:
@@ -108,8 +119,8 @@ def _from_alike(values: Sequence[Any]) -> Array:
     return array
 
 
-def _from_dicts(rows: Sequence[Mapping[Any, Any]]) -> Array:
-    names = list(dict.fromkeys(chain.from_iterable(rows)))
+def _from_dicts(rows: Sequence[Mapping[Any, Any]], omitted: Collection[str] = ()) -> Array:
+    names = [name for name in dict.fromkeys(chain.from_iterable(rows)) if name not in omitted]
     return _struct(names, lambda name: _from_values([row.get(name) for row in rows]), len(rows))
 
 

@@ -1,1 +1,0 @@
-"""Writing the elements of a run to files."""

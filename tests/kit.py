@@ -416,6 +416,9 @@ async def _check_blame(build, count):
         await dataset.map(refuse, on_error=lambda element, error: None).for_each(print)
     except InvalidArgumentError as error:
         assert "acknowledged source" in str(error)
+        senders.cancel()
+        await asyncio.gather(senders, return_exceptions=True)
+        return
     for x, answer in enumerate(await senders):
         if isinstance(answer, Broken) and x in atoms(alone[x]) - atoms(alone[x - 1]):
             assert x in answer.args[0], f"the sender of {x} got the error of {answer.args[0]}"

@@ -3,6 +3,7 @@
 from aiodata.testing._check_sink import check_sink
 from aiodata.testing._formats import check_format
 from aiodata.testing._sink import MemorySink
+from aiodata.testing._sources import check_source
 from aiodata.testing._topic import MemoryTopic
 
-__all__ = ["MemorySink", "MemoryTopic", "check_format", "check_sink"]
+__all__ = ["MemorySink", "MemoryTopic", "check_format", "check_sink", "check_source"]

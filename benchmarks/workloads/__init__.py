@@ -11,7 +11,7 @@ from benchmarks.workload import Workload
 NAMES = (
     *("cheap", "images", "augment", "records", "features", "csv", "table", "shuffled"),
     *("pack", "fill", "text", "unbatch", "python", "threads", "remote", "stream", "calls"),
-    *("queue", "sink", "ingest", "kafka"),
+    *("queue", "sink", "ingest", "kafka", "postgres"),
     *("latency", "distribute", "heartbeat", "restore", "memory"),
 )
 

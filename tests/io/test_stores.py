@@ -18,9 +18,8 @@ import pytest
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import aiodata as ad
-from aiodata._io import hub, remote
+from aiodata._io import hub, remote, store
 from aiodata._io.file import File
-from aiodata._sinks import store
 from tests.sinks.folders import numbers_in, rows, write
 
 

@@ -9,7 +9,7 @@ import pytest
 import aiodata as ad
 from aiodata import _kernel
 from aiodata._core.calls.reuse import ReuseGuard
-from aiodata._formats.tfrecord import frame, unframe
+from aiodata._formats.tfrecord import TFRecord, frame
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
 from tests.kernel.oracle import check_examples, check_framing, check_reads, plain_code
 
@@ -95,11 +95,11 @@ def test_sound_records_are_read_by_the_kernel_alone(path, monkeypatch):
         records[::-1]
 
 
-def test_unframe():
-    assert unframe(frame(b"one"), "file", 0) == b"one"
+def test_one_record_is_decoded():
+    assert TFRecord().decode(frame(b"one"), "file", 0) == b"one"
     for framed in (b"", frame(b"one")[:-1], frame(b"one") + b"x", frame(b"one") * 2):
         with pytest.raises(ad.DataLossError, match="file, offset 7"):
-            unframe(framed, "file", 7)
+            TFRecord().decode(framed, "file", 7)
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,7 @@ async def test_what_a_stage_counts_or_holds_is_in_the_checkpoint(name):
     assert plain(sink.rows) == plain(await build(Dataset.range(1, 61)).to_list())
 
 
-@pytest.mark.parametrize("name", KEEPING_STATE.keys() - {"take", "random_map"})
+@pytest.mark.parametrize("name", sorted(KEEPING_STATE.keys() - {"take", "random_map"}))
 async def test_state_that_belongs_to_no_partition_is_refused_in_a_group(name):
     dataset = KEEPING_STATE[name](Dataset.from_source(MemoryTopic().source()))
     with pytest.raises(InvalidArgumentError, match="belongs to no partition"):
@@ -257,7 +257,7 @@ async def test_with_fixed_partitions_a_second_copy_replaces_the_first():
     assert await second == ["a"]
 
 
-@pytest.mark.parametrize("name", [*PIPELINES, *KEEPING_STATE.keys() - {"take"}])
+@pytest.mark.parametrize("name", [*PIPELINES, *sorted(KEEPING_STATE.keys() - {"take"})])
 @on_virtual_clock
 async def test_with_no_sink_a_revoke_is_answered_at_once(name):
     build = KEEPING_STATE[name] if name not in PIPELINES else PIPELINES[name][0]

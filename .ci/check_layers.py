@@ -12,7 +12,7 @@ LAYERS = [
     [""],
     ["readers", "image"],
     ["dataset", "stream", "queues"],
-    ["sinks"],
+    ["sinks", "_logics"],
     ["abc"],
     ["_operators", "_scale", "_typing"],
     ["_operators.stages"],
@@ -51,9 +51,9 @@ def imports(path, modules):
 
 def may_import(importer, imported):
     above, below = part_of(importer), part_of(imported)
-    if above == "sinks" and DEPTH[below] < DEPTH[above]:
+    if above in ("sinks", "_logics") and DEPTH[below] < DEPTH[above]:
         return False
-    if DEPTH[above] == 0 or above == "sinks":
+    if DEPTH[above] == 0 or above in ("sinks", "_logics"):
         # these are built on the public names, and on what a source needs
         if imported.removeprefix("aiodata.") in FOR_SOURCES:
             return True

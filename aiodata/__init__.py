@@ -4,7 +4,7 @@ from aiodata import queues
 from aiodata._checks import AUTOTUNE
 from aiodata._core.calls.buffers import no_copy
 from aiodata._core.calls.retry import Retry
-from aiodata._core.monitor.stats import SourceStats, StageStats, Stats
+from aiodata._core.monitor.stats import SourceStats, StageStats, StateStats, Stats
 from aiodata._core.plan.node import INFINITE, UNKNOWN
 from aiodata._core.resume.merging import merge_states
 from aiodata._elements.sparse import SparseTensor
@@ -25,6 +25,7 @@ from aiodata._formats.example.parse import (
 from aiodata._formats.indexed.files import IndexedFiles
 from aiodata._formats.tokens.files import TokenFiles
 from aiodata._io.cache.disk_cache import DiskCache
+from aiodata._logics.windows import Sessions, Sliding, Tumbling, Window
 from aiodata._operators.sources.generators import Source
 from aiodata._operators.sources.inbox import Inbox
 from aiodata._operators.sources.messages import MessageSource
@@ -75,17 +76,22 @@ __all__ = [
     "OutOfRangeError",
     "QueueClosedError",
     "Retry",
+    "Sessions",
+    "Sliding",
     "Source",
     "SourceStats",
     "SparseTensor",
     "SparseTensorSpec",
     "StageStats",
     "StateError",
+    "StateStats",
     "Stats",
     "Stream",
     "TensorSpec",
     "TokenFiles",
+    "Tumbling",
     "VarLenFeature",
+    "Window",
     "WorkerError",
     "Workers",
     "decode_csv",

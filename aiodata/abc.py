@@ -1,5 +1,6 @@
 """The protocols with which to extend aiodata."""
 
+from aiodata._core.protocols.logic import LATE, Logic
 from aiodata._core.protocols.sink import Changes, Part, Sink, SinkContext, SinkSession
 from aiodata._core.protocols.source import (
     Assigned,
@@ -18,12 +19,14 @@ from aiodata._io.store import Store
 from aiodata._operators.progress import state_of
 
 __all__ = [
+    "LATE",
     "Assigned",
     "Block",
     "Changes",
     "Encoder",
     "Encoding",
     "Format",
+    "Logic",
     "Misfit",
     "Page",
     "Part",

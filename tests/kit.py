@@ -166,7 +166,7 @@ async def check_operator(
         await _check_commits(build, count, whole, exact)
         await _check_live_drain(build, count, whole)
         await _check_barriers(build, count, whole)
-        await _check_blame(build, count)
+        await _check_blame(build, count, whole)
         await _check_changed_arguments(dataset, whole, ordered)
     assert dataset.cardinality() in (len(whole), -2)
 
@@ -317,21 +317,20 @@ class _Log:
 
 async def _check_commits(build, count, whole, exact):
     def build_on(log):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "scan: a message is committed")
-            return build(Dataset.from_source(log))
+        return build(Dataset.from_source(log))
 
     for k in range(len(whole) + 1):
         log = _Log(count, replays=exact)
         try:
-            stream = build_on(log).open(epoch=0)
+            stream = build_on(log).open(epoch=0, allow=["state_loss"])
         except InvalidArgumentError as error:
             assert "acknowledged source" in str(error)
             return
         async with stream:  # it crashes at element k
             seen = [plain(x) for x in [await anext(stream, None) for _ in range(k + 1)][:k]]
         state, first = through_json(stream.state(finished=True)), copy.copy(log)
-        assert_resumed(seen, state, await read(build_on(log), state), whole, ordered=False)
+        async with build_on(log).open(state=state, allow=["state_loss"]) as stream:
+            assert_resumed(seen, state, [plain(x) async for x in stream], whole, ordered=False)
     assert first.committed == count or first.reached < count, "commits have stopped"
 
 
@@ -400,7 +399,7 @@ def _read_by(stream):
     return sum(source.read for source in stream.stats().sources)
 
 
-async def _check_blame(build, count):
+async def _check_blame(build, count, whole):
     """A sender gets the error of an element only if that element was made from what it sent."""
 
     def refuse(element):
@@ -421,7 +420,8 @@ async def _check_blame(build, count):
         return
     for x, answer in enumerate(await senders):
         if isinstance(answer, Broken) and x in atoms(alone[x]) - atoms(alone[x - 1]):
-            assert x in answer.args[0], f"the sender of {x} got the error of {answer.args[0]}"
+            is_own = x in answer.args[0] or answer.args[0] == atoms(whole[x : x + 1])  # as a sum is
+            assert is_own, f"the sender of {x} got the error of {answer.args[0]}"
 
 
 async def _check_changed_arguments(dataset, whole, ordered):

@@ -117,7 +117,7 @@ class PartitionProgress:
 
     async def restore(self, session: SinkSession[Any, Any]) -> bool:
         run, checkpointer = self._run, self._checkpointer
-        if checkpointer.keepers:  # otherwise the consumers of a group share that part
+        if checkpointer.has_own_state:
             await session.claim([PIPELINE])
         stored = await session.load(PIPELINE)
         if stored.keys().isdisjoint(("plan", "state")) and run.opened_from is not None:

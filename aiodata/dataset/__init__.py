@@ -63,12 +63,15 @@ from aiodata.dataset._nesting import Nesting
 from aiodata.dataset._order import Order
 from aiodata.dataset._pace import Pace
 from aiodata.dataset._running import Running
+from aiodata.dataset._stateful import Stateful
 from aiodata.sinks._follower import Follower
 
 __all__ = ["Dataset"]
 
 
-class Dataset(Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Running[T_co]):
+class Dataset(
+    Order[T_co], Batching[T_co], Nesting[T_co], Pace[T_co], Stateful[T_co], Running[T_co]
+):
     """A reusable plan for a stream of elements. Building one starts nothing.
 
     Make one with a source such as `Dataset.range`, or with a reader. Each operator returns a new

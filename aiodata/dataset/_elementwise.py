@@ -26,11 +26,10 @@ from aiodata._core.plan.seeds import Seed
 from aiodata._operators import building
 from aiodata._operators.parallel.executors import ExecutorChoice
 from aiodata._operators.parallel.setup import Setup
-from aiodata._operators.stages.filter import Filter, IgnoreErrors, Unique
+from aiodata._operators.stages.filter import Filter, IgnoreErrors
 from aiodata._operators.stages.map import Map
 from aiodata._operators.stages.random_map import Seeded, with_generators
 from aiodata._operators.stages.resample import Resample, distribution
-from aiodata._operators.stages.scan import Scan
 from aiodata._operators.stages.slicing import Enumerate
 from aiodata._operators.stages.transform import Transform
 from aiodata._typing import (
@@ -39,7 +38,6 @@ from aiodata._typing import (
     MapOptions,
     OfElement,
     PlainMapOptions,
-    S,
     T_co,
     Ts,
     U,
@@ -325,66 +323,6 @@ class ElementWise(Base[T_co]):
             [(1, 'a'), (2, 'b')]
         """
         return self._then(Enumerate(self._node, start, name=name))
-
-    @overload
-    def scan(
-        self,
-        initial_state: S,
-        scan_func: Callable[[S, T_co], Awaitable[tuple[Any, U]]],
-        name: str | None = None,
-        *,
-        per_shard: bool = False,
-    ) -> Dataset[U]: ...
-    @overload
-    def scan(
-        self,
-        initial_state: S,
-        scan_func: Callable[[S, T_co], tuple[Any, U]],
-        name: str | None = None,
-        *,
-        per_shard: bool = False,
-    ) -> Dataset[U]: ...
-    def scan(
-        self,
-        initial_state: Any,
-        scan_func: Function,
-        name: str | None = None,
-        *,
-        per_shard: bool = False,
-    ) -> Dataset[Any]:
-        """A `map` that carries a state from each element to the next.
-
-        Args:
-            initial_state: The state for the first element.
-            scan_func: `scan_func(state, element)` returns `(next state, result)`. To be saved, the
-                state must be made of numbers, text, bytes, arrays, lists, sets and nests.
-            name: The stage's label in errors and statistics.
-            per_shard: Under `auto_shard`, `distribute` or `data_parallel`, run a copy on each part
-                of the data, which changes the result. Otherwise the cut comes after this stage.
-
-        Raises:
-            InvalidArgumentError: When read, if `scan_func` returns no pair.
-
-        Examples:
-            >>> list(Dataset.range(1, 5).scan(0, lambda total, n: (total + n, total + n)))
-            [1, 3, 6, 10]
-        """
-        function = UserFunction(scan_func, "scan_func")
-        return self._then(
-            Scan(self._node, initial_state, function, per_shard=per_shard, name=name).checked()
-        )
-
-    def unique(self, name: str | None = None) -> Dataset[T_co]:
-        """Drop each element that equals an earlier one. It keeps all distinct ones in memory.
-
-        Args:
-            name: The stage's label in errors and statistics.
-
-        Examples:
-            >>> list(Dataset.from_iterable([3, 1, 3, 2, 1]).unique())
-            [3, 1, 2]
-        """
-        return self._then(Unique(self._node, name=name))
 
     def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> Dataset[T_co]:
         """Drop the elements that failed upstream, and count them in `Stream.stats`.

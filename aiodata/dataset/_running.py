@@ -50,8 +50,20 @@ class Running(Base[T_co]):
         memory_limit: int | None = None,
         cpu_limit: int | None = None,
         auto_commit: bool = True,
-        allow: Collection[Literal["take", "batch", "weights", "functions", "repeats"]] = (),
+        allow: Collection[
+            Literal[
+                "take",
+                "batch",
+                "weights",
+                "functions",
+                "repeats",
+                "sources",
+                "stages",
+                "state_loss",
+            ]
+        ] = (),
         stall_warning: float | None = 60,
+        state_limit: int | None = None,
     ) -> Stream[T_co]:
         """Start a run, and return its `Stream`, which has the run's state and statistics.
 
@@ -66,9 +78,12 @@ class Running(Base[T_co]):
             allow: What may differ from the plan that saved `state`: the count of a `"take"`, the
                 size of a plain `"batch"`, the `"weights"` of a mix, or what your `"functions"`
                 keep. Each source goes on where it was. `"repeats"` lets a stage that buffers give
-                elements again after such a change.
+                elements again after such a change. `"state_loss"` lets a stage keep state after an
+                acknowledged source with no sink and no store, and so start anew in each run.
             stall_warning: After this many seconds with work to do and no progress, the run logs
                 once where it is stuck, with the stack. `None` turns that off.
+            state_limit: The most bytes of state for each stage that keeps keys. By default it is
+                half of the memory that the process may use.
 
         Raises:
             InvalidArgumentError: There is no `epoch`, and after a peek ranks may disagree on it.
@@ -81,10 +96,13 @@ class Running(Base[T_co]):
             >>> list(numbers.open(state=state))
             [1, 2, 3]
         """
-        options = RunOptions(memory_limit, cpu_limit, auto_commit, stall_warning).checked()
+        options = RunOptions(
+            memory_limit, cpu_limit, auto_commit, stall_warning, state_limit
+        ).checked()
         counter = self._epochs.of(self._node)
         start = counter.begin(self._node, None if parts_in(state) else state, epoch, allow)
         scope = Scope(start.epoch, start.began_in, may_repeat="repeats" in allow)
+        options = options._replace(allows_state_loss="state_loss" in allow)
         run = Run(self._node, scope, start.position, options)
         run.on_end = partial(counter.end, start.epoch)
         counter.inner_nodes = run.resources.inner_nodes

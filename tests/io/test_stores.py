@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
+from aiodata._sinks import store
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import aiodata as ad

@@ -2,14 +2,14 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from time import perf_counter
 
 from aiodata._core.concurrency.signals import current_coroutine
 from aiodata._core.monitor.activity import Activity
-from aiodata._core.monitor.stats import StageStats
+from aiodata._core.monitor.stats import StageStats, StateStats
 from aiodata._core.plan.node import Node
 
 _TIMINGS_KEPT = 1000
@@ -40,6 +40,7 @@ class Meter:
         self.work = "a call"  # how a message speaks of what it does
         self.timings: deque[Timing] = deque(maxlen=_TIMINGS_KEPT)
         self.last_error = ""
+        self.state: Callable[[str], StateStats] | None = None  # given the name to show
         self._skips_in_a_row = self._elements_at_last_skip = 0
 
     def input(self, number: int, node: Node) -> "Meter":

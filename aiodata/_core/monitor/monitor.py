@@ -1,7 +1,7 @@
 """Reading a run's meters, from any thread: its figures, and what is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from aiodata import _kernel
@@ -37,6 +37,12 @@ class SourceMeter(Meter):
         self.work = f"a commit of {stage.name}"
         self.read = self.finished = 0
         self.lag: int | None = None
+        # By partition, or in all under "". `None` while a source that can tell does not know.
+        self.lags: Mapping[str, int] | None = {"": 0}
+
+    def has_lag(self, partition: str) -> bool:
+        lags = self.lags
+        return lags is None or lags.get(partition, lags.get("", 1) if partition else self.lag) != 0
 
 
 class Pace(NamedTuple):
@@ -52,6 +58,7 @@ class Monitor:
         self._root = root
         self.consumer = root  # `for_each` and sinks put a meter of their own here
         self.sources: list[SourceMeter] = []
+        self.checkpointed: float | None = None  # when a sink last held all that had come to it
 
     def running(self, now: float) -> Iterator[Call]:
         """Every running call. One that blocks a loop comes first, since it holds up the others."""
@@ -82,6 +89,8 @@ class Monitor:
                 SourceStats(names[s.stage], s.read, s.finished, s.lag, s.oldest(now))
                 for s in self.sources
             ),
+            tuple(meter.state(name) for meter, name in names.items() if meter.state),
+            self.checkpointed and max(0, now - self.checkpointed),
         )
 
     def _consumer_stats(self, now: float, pace: Pace) -> StageStats:

@@ -1,7 +1,7 @@
 """What `stream.stats()` returns."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +78,33 @@ class SourceStats:
 
 
 @dataclass(frozen=True)
+class StateStats:
+    """What a `scan`, `unique`, `reduce_by_window` or `stateful` keeps.
+
+    Attributes:
+        name: That of the stage.
+        keys: How many have a state.
+        bytes: The size of those states, estimated from a sample.
+        late: How many elements it has given to `on_late`.
+        delays: For each partition, the seconds by which its watermark is behind the clock. That is
+            infinite before its first element. It is empty for a stage with no `time`.
+        held_by: The partition that is furthest behind, and so holds windows open, or `None`.
+
+    Examples:
+        >>> stream = Dataset.from_iterable("aba").unique(key=str).open()
+        >>> list(stream), stream.stats().states[0].keys
+        (['a', 'b'], 2)
+    """
+
+    name: str
+    keys: int
+    bytes: int
+    late: int
+    delays: Mapping[str, float]
+    held_by: str | None
+
+
+@dataclass(frozen=True)
 class Stats:
     """The figures of a run, and what holds it back. It prints as a table.
 
@@ -90,6 +117,8 @@ class Stats:
         consumer: The figures of `for_each`, of a sink or of the loop's body. Its `elements` are
             those that it has finished.
         sources: Each acknowledged source.
+        states: Each stage that keeps state by key.
+        checkpoint_seconds: The age of the last checkpoint in a sink or a store, or `None`.
 
     Examples:
         >>> stream = Dataset.range(3).map(lambda n: 1 / 0, on_error=lambda n, error: None).open()
@@ -105,11 +134,20 @@ class Stats:
     notes: tuple[str, ...] = ()
     consumer: StageStats | None = None
     sources: tuple[SourceStats, ...] = ()
+    states: tuple[StateStats, ...] = ()
+    checkpoint_seconds: float | None = None
 
     def __str__(self) -> str:
         stages = [*self.stages, *filter(None, [self.consumer])]
         verdict = f"bottleneck: {self.bottleneck}; {self.advice}"
-        return "\n".join([*_table(stages), *_table(self.sources), *self.notes, verdict])
+        tables = [*_table(stages), *_table(self.sources), *_table(self.states)]
+        return "\n".join([*tables, *self.notes, verdict])
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, Mapping):
+        return f"up to {max(cell.values()):.3f}" if cell else "None"
+    return f"{cell:.3f}" if type(cell) is float else str(cell)
 
 
 def _table(records: Sequence[Any]) -> list[str]:
@@ -117,6 +155,6 @@ def _table(records: Sequence[Any]) -> list[str]:
         return []
     rows = [[field.name.replace("_seconds", "_s") for field in dataclasses.fields(records[0])]]
     for cells in map(dataclasses.astuple, records):
-        rows.append([f"{cell:.3f}" if type(cell) is float else str(cell) for cell in cells])
+        rows.append(list(map(_text, cells)))
     first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows]

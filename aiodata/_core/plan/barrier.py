@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from aiodata._core.concurrency.clock import wall_clock
 from aiodata._core.concurrency.signals import Signal
 
 
@@ -14,6 +15,8 @@ class Barrier:
     saves: bool
     assigned: Sequence[str] = ()  # the partitions whose messages begin after it
     revoked: Sequence[str] = ()  # those whose messages end before it
+    source: object = None  # the node that those partitions are of
+    time: float = field(default_factory=lambda: wall_clock()())  # when it was asked for
     # Once it is `done`: what the checkpoint holds for each of the assigned partitions.
     loaded: dict[str, Mapping[str, str]] = field(default_factory=dict)
     done: bool = False  # the consumer has dealt with all that came before it

@@ -47,6 +47,7 @@ class Traits(NamedTuple):
     may_forget: bool = (
         False  # with `keeps_state`: no element is lost if that starts anew in each run
     )
+    keeps_keys: bool = False  # it stores its own state, with an entry for each key
     aligns_barriers: bool = False  # it waits for a checkpoint's barrier from each of its inputs
     stacks: bool = False  # row number i of each element is the ith input that went into it
     # It takes from its inputs in a fixed pattern. So in a drain, those that can be read again go on

@@ -15,7 +15,7 @@ from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
 _REPEATS = "repeats"
-_FOR_SINKS = ("sources", "stages")
+_FOR_SINKS = ("sources", "stages", "state_loss")
 _FUNCTIONS = "functions"  # which no fingerprint shows, so any of them may be the one that changed
 
 

@@ -4,15 +4,18 @@ It names no other stage, so those may change between runs. The sink stores it as
 one part for each source partition and one for the pipeline:
 
     kafka/events/0   position         where that partition goes on
+                     keys/...         in a group: the state of each key in that partition
     pipeline         format, plan     the version; the sources, and the stages that keep state
                      stage/take 1     the state of such a stage
+                     keys/...         with no group: the state of each key
                      state, finished  with no acknowledged source: the whole of `Stream.state`
                      state/1          only loaded: such a state, which another writer has left
 """
 
 import json
+import zlib
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from aiodata._checks import require
@@ -38,6 +41,7 @@ from aiodata.errors import StateError
 
 FORMAT = 1
 PIPELINE = "pipeline"  # the part that belongs to no partition
+_KEYS = "keys/"
 
 Changed = dict[str, dict[str, str | None]]
 
@@ -70,15 +74,31 @@ class Checkpointer:
         self.sources: list[Any] = [node for node in plan.walk() if node.traits.acknowledged]
         self.rebalances = any(node.traits.rebalances for node in self.sources)
         self.keepers = dict(self._name_keepers(plan))
+        self._keyed = dict(self._name_keyed(plan))
+        # A stage that is built in another way has other names, and so never gets these entries.
+        self.prefixes = {
+            node: f"{_KEYS}{name}/{zlib.crc32(self._describe(node).encode()):08x}/"
+            for node, name in self._keyed.items()
+        }
+        self.on_commit: list[Callable[[], object]] = []  # for the changes that were last collected
         self.due: dict[Node, deque[Barrier]] = {node: deque() for node in self.sources}
         self.requested = Signal()
         self._stored: Changed = {PIPELINE: {}}  # the keys that `changes` compares
-        self._unsaved: dict[str, str | None] = {}  # of the pipeline's part
+        self._unsaved: Changed = {}
+        self._keys: dict[tuple[str, str], dict[str, str]] = {}  # loaded, by part and prefix
+        self._allow: Collection[str] = ()
         self._earlier: dict[str, Any] = {}  # by part, the positions in a whole state
 
-    def request(self, assigned: Sequence[str] = (), revoked: Sequence[str] = ()) -> Barrier:
+    @property
+    def has_own_state(self) -> bool:
+        """Whether the pipeline's part has the state of a stage. If not, a group may share it."""
+        return bool(self.keepers or (self.prefixes and not self.rebalances))
+
+    def request(
+        self, assigned: Sequence[str] = (), revoked: Sequence[str] = (), source: object = None
+    ) -> Barrier:
         """Have every source send a new barrier."""
-        barrier = Barrier(True, assigned, revoked)
+        barrier = Barrier(True, assigned, revoked, source)
         for due in self.due.values():
             due.append(barrier)
         self.requested.notify()
@@ -93,19 +113,26 @@ class Checkpointer:
                 f"the checkpoint has format {stored['format']}, which is newer than this "
                 f"release's {FORMAT}"
             )
-        self._stored[PIPELINE] = dict(stored)
+        self._allow = allow
+        self._stored[PIPELINE] = {k: v for k, v in stored.items() if not k.startswith(_KEYS)}
         plan = {
             "sources": [node.source_name for node in self.sources],
-            "stages": {name: _describe(node) for node, name in self.keepers.items()},
+            "stages": {name: self._describe(n) for n, name in (self.keepers | self._keyed).items()},
         }
-        self._unsaved = {"format": str(FORMAT), "plan": as_text(plan)}
+        self._unsaved = {PIPELINE: {"format": str(FORMAT), "plan": as_text(plan)}}
         if "plan" in stored:
             self._compare(json.loads(stored["plan"]), plan, allow)
+        self._sort_keys(PIPELINE, stored)
         self._earlier = self._positions_in_whole_states(stored)
 
     def load(self, part: str, stored: Part) -> None:
         """Take a partition's part, which the run has just claimed."""
         self._stored[part] = {"position": stored.get("position")}
+        self._sort_keys(part, stored)
+
+    def take_keys(self, stage: Node, part: str) -> dict[str, str]:
+        """The entries of a stage that keeps keys, in a part that has been loaded."""
+        return self._keys.pop((part, self.prefixes[stage]), {})
 
     def position(self, source: Node, partition: str) -> Any:
         part = part_name(self.sources.index(source), partition)
@@ -115,7 +142,7 @@ class Checkpointer:
     def saved(self, keeper: Node) -> Any:
         """What a stage kept in the checkpoint, or `None`."""
         key = f"stage/{self.keepers[keeper]}"
-        text = None if key in self._unsaved else self._stored[PIPELINE].get(key)
+        text = None if key in self._unsaved.get(PIPELINE, ()) else self._stored[PIPELINE].get(key)
         return text and json.loads(text)
 
     # Saving
@@ -126,7 +153,8 @@ class Checkpointer:
 
     def changes(self, position: State) -> Changed | None:
         """What has changed since the last commit. `None` if the position is not exact."""
-        found: Changed = {PIPELINE: dict(self._unsaved)}
+        found: Changed = {part: dict(values) for part, values in self._unsaved.items()}
+        self.on_commit.clear()
         if not _collect(position, found):
             return None
         changes: Changed = {}
@@ -140,7 +168,23 @@ class Checkpointer:
         self._unsaved = {}
         for part, values in changes.items():
             stored = self._stored[part]
-            stored |= values if part == PIPELINE else {k: values[k] for k in stored if k in values}
+            stored |= {k: v for k, v in values.items() if not k.startswith(_KEYS)}
+        for callback in self.on_commit:
+            callback()
+
+    def _sort_keys(self, part: str, stored: Part) -> None:
+        """Keep each entry for its stage to take. Delete the others, if that is allowed."""
+        entries = {name: text for name, text in stored.items() if name.startswith(_KEYS)}
+        for prefix in self.prefixes.values():
+            own = {name: entries.pop(name) for name in list(entries) if name.startswith(prefix)}
+            self._keys[part, prefix] = own
+        if entries and "stages" not in self._allow:
+            raise StateError(
+                f"the checkpoint of {part} has the state of a {min(entries).split('/')[1]!r} that "
+                "this pipeline lacks: with open(allow=['stages']) that state is deleted"
+            )
+        if entries:
+            self._unsaved.setdefault(part, {}).update(dict.fromkeys(entries))
 
     def _positions_in_whole_states(self, stored: Part) -> dict[str, Any]:
         """By part. An exact state of its own decides, and otherwise the furthest offset of any."""
@@ -175,7 +219,23 @@ class Checkpointer:
                     "open(allow=['stages']) that stage starts with no state, and the sources go on "
                     "where they were"
                 )
-            self._unsaved[f"stage/{name}"] = None
+            self._unsaved[PIPELINE][f"stage/{name}"] = None
+
+    def _name_keyed(self, plan: Node) -> Iterator[tuple[Node, str]]:
+        seen: Counter[str] = Counter()
+        for node in plan.walk(stop=lambda node: not node.has_messages):
+            if node.traits.keeps_keys:
+                seen[node.kind] += 1
+                yield node, f"{node.kind} {seen[node.kind]} by key"
+
+    def _describe(self, node: Node) -> str:
+        if not node.has_messages:
+            return " -> ".join(map(as_call, fingerprint(node)))
+        entry = entry_of(node)
+        if node.traits.keeps_keys:  # its other arguments may change, and the state still holds
+            entry = {k: entry[k] for k in entry if k in ("stage", "key", "time", *node.settings())}
+            entry |= {"state": "by partition"} if self.rebalances else {}
+        return as_call(entry)
 
     def _name_keepers(self, plan: Node) -> Iterator[tuple[Node, str]]:
         """The stages that keep state, and the inputs that join the messages from elsewhere."""
@@ -199,10 +259,6 @@ class Checkpointer:
                 )
                 seen[keeper.kind] += 1
                 yield keeper, f"{keeper.kind} {seen[keeper.kind]}"
-
-
-def _describe(node: Node) -> str:
-    return " -> ".join(map(as_call, [entry_of(node)] if node.has_messages else fingerprint(node)))
 
 
 def _collect(state: State, found: Changed) -> bool:

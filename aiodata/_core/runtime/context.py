@@ -65,6 +65,8 @@ class RunResources:
     threads: Threads = field(default_factory=Threads)
     loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
     inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
+    state_limit: int | None = None  # bytes, for each stage that keeps keys
+    may_lose: bool = False  # such a stage may follow messages though no sink stores its state
     checkpointer: Checkpointer | None = None  # while messages are written to a sink
     column_types: dict[str, Any] = field(default_factory=dict)  # of the blocks read, for a sink
 

@@ -41,10 +41,12 @@ class RunOptions(NamedTuple):
     cpu_limit: int | None = None
     auto_commit: bool = True
     stall_warning: float | None = None
+    state_limit: int | None = None
+    allows_state_loss: bool = False
 
     def checked(self) -> Self:
-        for name, limit in (("memory_limit", self.memory_limit), ("cpu_limit", self.cpu_limit)):
-            if limit is not None:
+        for name in ("memory_limit", "cpu_limit", "state_limit"):
+            if (limit := getattr(self, name)) is not None:
                 check_integer(name, limit, 1)
         if self.stall_warning is not None:
             check_positive("stall_warning", self.stall_warning)
@@ -71,6 +73,8 @@ class Run:
         self.monitor = Monitor(self.meter)
         self._watchdog = Watchdog(self.monitor, options.stall_warning)
         cpus = min(usable_cpus(), options.cpu_limit or usable_cpus())
+        # Whoever commits by hand can save `Stream.state` first, unless partitions move.
+        saves_itself = not (options.auto_commit or any(n.traits.rebalances for n in plan.walk()))
         self.resources = RunResources(
             seeds={seed: seed.value for seed in seeds_to_draw(plan)},
             commits=Commits(plan),
@@ -80,6 +84,8 @@ class Run:
             report=self.abort,
             threads=Threads(self.abort),
             local_reads=threading.Semaphore(cpus),
+            state_limit=options.state_limit,
+            may_lose=options.allows_state_loss or saves_itself,
         )
         self.auto_commit = options.auto_commit and self.resources.commits.expected
         self.aborted = Interrupt()  # cancels the calls of `for_each` too
@@ -175,7 +181,8 @@ class Run:
     def save(self, mark: LazyState) -> dict[str, Any]:
         if node := self.one_pass_source():
             raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
-        if (checkpointer := self.resources.checkpointer) and checkpointer.keepers:
+        checkpointer = self.resources.checkpointer
+        if checkpointer and (checkpointer.keepers or checkpointer.prefixes):
             raise StateError("the state of this stream's stages is in its sink's checkpoint")
         return self.pack(mark)
 

@@ -210,9 +210,9 @@ class _Reading:
         parts = list(map(account.part_of, names))
         assigned, revoked = (parts, []) if isinstance(event, Assigned) else ([], parts)
         if checkpointer:
-            barrier = checkpointer.request(assigned, revoked)
+            barrier = checkpointer.request(assigned, revoked, self._node)
         else:
-            self._due.append(barrier := Barrier(False, assigned, revoked))
+            self._due.append(barrier := Barrier(False, assigned, revoked, self._node))
         if revoked:
             account.release_after(barrier, names)
         while self._due:

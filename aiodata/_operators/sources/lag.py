@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from aiodata._core.concurrency.host import Host
 from aiodata._core.concurrency.interrupt import RECANCEL
@@ -15,9 +15,13 @@ _INTERVAL = 1.0
 
 class LagPoller:
     def __init__(
-        self, host: Host, meter: SourceMeter, lag: Callable[[], Awaitable[int | None]]
+        self,
+        host: Host,
+        meter: SourceMeter,
+        lag: Callable[[], Awaitable[int | Mapping[str, int] | None]],
     ) -> None:
         self._meter, self._lag = meter, lag
+        meter.lags = None
         self._task = host.group.create_task(self._poll())
 
     async def aclose(self) -> None:
@@ -29,9 +33,11 @@ class LagPoller:
         failing = False
         while True:
             try:
-                self._meter.lag, failing = await self._lag(), False
+                lag, failing = await self._lag(), False
             except Exception as error:  # a missing figure must not end the run
                 if not failing:
                     _log.warning("%s: lag() failed: %r", self._meter.stage.name, error)
-                self._meter.lag, failing = None, True
+                lag, failing = None, True
+            lags = self._meter.lags = lag if lag is None or isinstance(lag, Mapping) else {"": lag}
+            self._meter.lag = None if lags is None else sum(lags.values())
             await asyncio.sleep(_INTERVAL)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from aiodata import Dataset
-from aiodata._operators.stages import scan
+from aiodata import Dataset, InvalidArgumentError
+from aiodata._operators.stages.stateful import history
 from tests.kit import check_operator, read, read_with_states
 
 
@@ -16,16 +16,16 @@ def large(ds, size):
 
 
 async def test_a_value_that_is_copied_only_now_and_then(monkeypatch):
-    monkeypatch.setattr(scan, "_COPY_BUDGET", {True: 1, False: 1})
-    # Such a state lags behind automatic commits, which is what scan warns of.
+    monkeypatch.setattr(history, "_COPY_BUDGET", {"usual": 1, "inexact": 1})
+    # Such a state lags behind automatic commits, which only `state_loss` allows.
     monkeypatch.setattr("tests.kit._Log.deletes", False)
     await check_operator(lambda ds: large(ds, 100), np.cumsum(range(14)))
 
 
 async def test_copying_a_growing_dict_is_not_quadratic(monkeypatch):
-    copied, snapshot = [], scan.snapshot
+    copied, snapshot = [], history.snapshot
     monkeypatch.setattr(
-        scan, "snapshot", lambda value: copied.append(len(value)) or snapshot(value)
+        history, "snapshot", lambda value: copied.append(len(value)) or snapshot(value)
     )
     ds = Dataset.range(20_000).scan({}, lambda seen, x: (seen, seen.setdefault(x, x)))
     assert await ds.to_list() == list(range(20_000))
@@ -50,9 +50,11 @@ class Source:
         self.committed = position
 
 
-async def test_an_acknowledged_source_warns_and_commits_whatever_the_value_is():
+async def test_an_acknowledged_source_is_refused_unless_the_state_may_be_lost():
     source = Source()
-    with pytest.warns(RuntimeWarning, match="lost in a crash"):
-        ds = Dataset.from_source(source).scan([object()] * 10_000, lambda held, x: (held, x))
-    await ds.for_each(int)
+    ds = Dataset.from_source(source).scan([object()] * 10_000, lambda held, x: (held, x))
+    with pytest.raises(InvalidArgumentError, match=r"allow=\['state_loss'\]"):
+        await ds.for_each(int)
+    assert source.committed == 0
+    await ds.open(allow=["state_loss"]).for_each(int)
     assert source.committed == 9

@@ -1,0 +1,1 @@
+"""The one stage that runs every `Logic`."""

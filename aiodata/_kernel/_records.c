@@ -71,22 +71,26 @@ typedef struct {
     int64_t slot, file, offset, length;
 } Place;
 
+static const char *path_of(Place place, PyObject *paths) {
+    if (place.file < 0 || place.file >= PyTuple_GET_SIZE(paths)) return NULL;
+    PyObject *path = PyTuple_GET_ITEM(paths, place.file);
+    return PyBytes_Check(path) ? PyBytes_AS_STRING(path) : NULL;
+}
+
 /* Prepare the read of a place, and put the bytes that it will fill in their slot of `records`.
  * Returns false, with an exception set, if the place is out of range or memory runs out. */
 static bool start_read(Read *read, Place place, PyObject *paths, PyObject *records) {
-    bool has_path = place.file >= 0 && place.file < PyTuple_GET_SIZE(paths) &&
-                    PyBytes_Check(PyTuple_GET_ITEM(paths, place.file));
+    const char *path = path_of(place, paths);
     bool has_slot = place.slot >= 0 && place.slot < PyList_GET_SIZE(records) &&
                     !PyList_GET_ITEM(records, place.slot);
-    if (!has_path || !has_slot || place.length < 0 || place.length > PY_SSIZE_T_MAX) {
+    if (!path || !has_slot || place.length < 0 || place.length > PY_SSIZE_T_MAX) {
         PyErr_SetString(PyExc_ValueError, "a place needs a path, a slot of its own and a length");
         return false;
     }
     PyObject *record = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)place.length);
     if (!record) return false;
     PyList_SET_ITEM(records, place.slot, record);
-    *read = (Read){place.file, place.offset, place.length,
-                   .path = PyBytes_AS_STRING(PyTuple_GET_ITEM(paths, place.file)),
+    *read = (Read){place.file, place.offset, place.length, path,
                    .payload = (uint8_t *)PyBytes_AS_STRING(record)};
     return true;
 }
@@ -128,6 +132,38 @@ static PyObject *py_read_records(PyObject *module, PyObject *args) {
 done:
     Py_XDECREF(records);
     PyMem_Free(reads);
+    return result;
+}
+
+static PyObject *read_into(Py_buffer *target, PyObject *paths, const char *places,
+                           Py_ssize_t count, Read *reads) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Place place;
+        memcpy(&place, places + i * sizeof place, sizeof place);
+        const char *path = path_of(place, paths);
+        if (!path || place.slot < 0 || place.length < 0 || place.length > target->len - place.slot)
+            return PyErr_Format(PyExc_ValueError, "a place needs a path, and room in the target");
+        reads[i] = (Read){place.file, place.offset, place.length, path,
+                          (uint8_t *)target->buf + place.slot, .is_bare = true};
+    }
+    PyThreadState *released = release_gil_if(true);
+    bool sound = gather_records(reads, (size_t)count);
+    restore_gil(released);
+    return sound ? stamp_list(reads, count) : Py_NewRef(Py_None);
+}
+
+static PyObject *py_read_into(PyObject *module, PyObject *args) {
+    Py_buffer target;
+    PyObject *paths;
+    const char *places;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "w*O!y#", &target, &PyTuple_Type, &paths, &places, &size))
+        return NULL;
+    Py_ssize_t count = size / (Py_ssize_t)sizeof(Place);
+    Read *reads = PyMem_Calloc((size_t)count, sizeof(Read));
+    PyObject *result = reads ? read_into(&target, paths, places, count, reads) : PyErr_NoMemory();
+    PyMem_Free(reads);
+    PyBuffer_Release(&target);
     return result;
 }
 
@@ -252,6 +288,7 @@ static PyMethodDef functions[] = {
     {"crc32c", py_crc32c, METH_VARARGS, NULL},
     {"split_records", py_split_records, METH_VARARGS, NULL},
     {"read_records", py_read_records, METH_VARARGS, NULL},
+    {"read_into", py_read_into, METH_VARARGS, NULL},
     {"parse_context", py_parse_context, METH_VARARGS, NULL},
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
     {NULL},

@@ -24,6 +24,11 @@ def read_records(
     cannot be read, is damaged or has another length.
     """
 
+def read_into(
+    target: NDArray[Any], paths: tuple[bytes, ...], places: bytes, /
+) -> list[tuple[int, int, int]] | None:
+    """Likewise for bytes with no framing. A place starts with where they go in `target`."""
+
 def parse_context(
     records: tuple[bytes, ...], features: _Features, /
 ) -> list[tuple[NDArray[Any], _Counts | int]] | None:

@@ -17,6 +17,8 @@
 static bool read_record(int descriptor, const Read *read) {
     uint8_t header[HEADER_SIZE], footer[FOOTER_SIZE];
     size_t length = (size_t)read->length;
+    if (read->is_bare)
+        return pread(descriptor, read->payload, length, read->offset) == read->length;
     struct iovec parts[] = {{header, HEADER_SIZE}, {read->payload, length}, {footer, FOOTER_SIZE}};
     ssize_t size = preadv(descriptor, parts, 3, read->offset);
     return size >= 0 && (size_t)size == HEADER_SIZE + length + FOOTER_SIZE &&

@@ -1,4 +1,4 @@
-/* Reading TFRecords from known places in many files. None of this touches a Python object. */
+/* Reading records from known places in many files. None of this touches a Python object. */
 #pragma once
 
 #include "wire.h"
@@ -14,6 +14,7 @@ typedef struct {
     int64_t offset, length;
     const char *path;
     uint8_t *payload; /* room for `length` bytes */
+    bool is_bare;     /* or else it is framed as a TFRecord */
     Stamp stamp;      /* set in the first read of each run */
 } Read;
 

@@ -72,4 +72,9 @@ def check_reads(path, data, offsets, lengths):
     places = np.column_stack([slots[::-1], numbers, starts, lengths]).tobytes()
     found = _kernel.records.read_records((bytes(path),) * len(stamps), places)
     assert found == ((expected[::-1], stamps) if isinstance(expected, list) else None)
+    bare = b"".join(data[at : at + size] for at, size in zip(offsets, lengths, strict=True))
+    target = np.zeros(lengths.sum(), np.uint8)
+    places = np.column_stack([lengths.cumsum() - lengths, numbers, starts, lengths]).tobytes()
+    found = _kernel.records.read_into(target, (bytes(path),) * len(stamps), places)
+    assert (found, bytes(target)) == (stamps, bare) if len(bare) == len(target) else found is None
     return expected

@@ -3,17 +3,16 @@
 import hashlib
 import os
 import platform
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import accumulate, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from aiodata import _kernel
 from aiodata._checks import check_integer, require
 from aiodata._formats.indexed.sequence import ChangedFileError, FileSequence
 from aiodata._formats.tokens.headers import beside, find_tokens, version_of
@@ -26,7 +25,7 @@ from aiodata.errors import InvalidArgumentError
 
 _LOOKUPS_AT_ONCE = 16
 
-_Read = tuple[int, NDArray[Any]]  # a place in a file, in tokens, and the array to fill from there
+_Part = tuple[int, NDArray[np.uint8]]  # an offset in a file, and the bytes to fill from there
 
 
 class TokenFiles(FileSequence):
@@ -84,7 +83,10 @@ class TokenFiles(FileSequence):
         of_dtype = {each.dtype.name: file.path for each, file in found if each.length}
         require(len(of_dtype) < 2, f"the files must have one dtype, but have these: {of_dtype}")
         self._dtype = np.dtype(next(iter(of_dtype), "int32"))
-        self._firsts = [0, *accumulate(tokens.length for tokens in self._tokens)]
+        self._firsts = np.cumsum([0, *(tokens.length for tokens in self._tokens)])
+        self._offsets = np.array([tokens.offset for tokens in self._tokens], np.int64)
+        suits_kernel = all(t.dtype.isnative for t in self._tokens) and not any(map(is_url, paths))
+        self._paths = tuple(map(os.fsencode, paths)) if suits_kernel else ()
         require(
             len(self), f"the files have {self._firsts[-1]} tokens, too few for a row of {length}"
         )
@@ -94,49 +96,64 @@ class TokenFiles(FileSequence):
         ]
 
     def __len__(self) -> int:
-        return self._firsts[-1] // self._length
+        return int(self._firsts[-1]) // self._length
 
     def __repr__(self) -> str:
         rows = f"{len(self)} rows of {self._length} {self._dtype}"
         return f"<TokenFiles of {rows} in {len(self._files)} files>"
 
     def _records_at(self, places: NDArray[np.int64]) -> list[Any]:
-        length, firsts = self._length, self._firsts
         # Views of one array would keep all of it alive, for as long as a shuffle holds one row.
-        rows = [np.empty(length, self._dtype) for _ in range(len(places))]
-        reads: defaultdict[int, list[_Read]] = defaultdict(list)
-        order = places.argsort()
-        for index, start in zip(order.tolist(), (places[order] * length).tolist(), strict=True):
-            row, number = rows[index], bisect_right(firsts, start) - 1
-            while (left := firsts[number + 1] - start) < len(row):
-                if left:
-                    reads[number].append((start - firsts[number], row[:left]))
-                row, start, number = row[left:], start + left, number + 1
-            reads[number].append((start - firsts[number], row))
-        for number, of_file in reads.items():
-            fill = self._fetch if is_url(self._files[number].location) else self._read
-            fill(number, of_file)
-            if not self._tokens[number].dtype.isnative:
-                for _, part in of_file:
-                    part.byteswap(inplace=True)
+        return [row.copy() for row in self._stacked(places)]
+
+    def _stacked(self, places: NDArray[np.int64]) -> NDArray[Any]:
+        """The rows at these places, as one array."""
+        rows = np.empty((len(places), self._length), self._dtype)
+        target, reads = rows.reshape(-1).view(np.uint8), self._reads(places)
+        if not self._read_in_kernel(target, reads):
+            for of_file in np.split(reads, np.flatnonzero(np.diff(reads[:, 1])) + 1):
+                number = int(of_file[0, 1])
+                parts = [(at, target[to : to + size]) for to, _, at, size in of_file.tolist()]
+                (self._fetch if is_url(self._files[number].location) else self._read)(number, parts)
+                if not self._tokens[number].dtype.isnative:
+                    for _, part in parts:
+                        part.view(self._dtype).byteswap(inplace=True)
         return rows
 
-    def _fetch(self, number: int, reads: list[_Read]) -> None:
-        download = Download(self._versions[number], has_ranges=True)
-        file, offset = replace(self._files[number], download=download), self._tokens[number].offset
-        for start, part in reads:
-            data = file.read_at(part.nbytes, offset + start * part.itemsize)
-            part[:] = np.frombuffer(data, self._dtype)
+    def _reads(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """In the files' order, for each read: its place in the rows, file, offset and size."""
+        order, firsts, width = places.argsort(), self._firsts, self._dtype.itemsize
+        targets, starts = order * self._length, places[order] * self._length
+        stops, rounds = starts + self._length, []
+        while len(starts):  # once more for each border between files that a row crosses
+            numbers = firsts.searchsorted(starts, "right") - 1
+            sizes = np.minimum(stops, firsts[numbers + 1]) - starts
+            offsets = self._offsets[numbers] + (starts - firsts[numbers]) * width
+            rounds.append(np.array([targets * width, numbers, offsets, sizes * width]))
+            left = starts + sizes < stops
+            targets, starts, stops = (targets + sizes)[left], (starts + sizes)[left], stops[left]
+        reads = np.hstack(rounds).T
+        return reads[reads[:, 1].argsort(kind="stable")] if len(rounds) > 1 else reads
 
-    def _read(self, number: int, reads: list[_Read]) -> None:
+    def _read_in_kernel(self, target: NDArray[np.uint8], reads: NDArray[np.int64]) -> bool:
+        """The kernel does not say what is wrong, but `_read` does."""
+        if not (self._paths and _kernel.records):
+            return False
+        stamps = _kernel.records.read_into(target, self._paths, reads.tobytes())
+        return stamps is not None and all(self._versions[n] == version for n, *version in stamps)
+
+    def _fetch(self, number: int, parts: list[_Part]) -> None:
+        download = Download(self._versions[number], has_ranges=True)
+        file = replace(self._files[number], download=download)
+        for offset, part in parts:
+            part[:] = np.frombuffer(file.read_at(len(part), offset), np.uint8)
+
+    def _read(self, number: int, parts: list[_Part]) -> None:
         """A memory map would end the process with SIGBUS if the file were cut short."""
-        file, offset = self._files[number], self._tokens[number].offset
-        descriptor, missing = os.open(file.location, os.O_RDONLY), 0
+        file = self._files[number]
+        descriptor = os.open(file.location, os.O_RDONLY)
         try:
-            for start, part in reads:
-                missing += part.nbytes - os.preadv(
-                    descriptor, [part.data], offset + start * part.itemsize
-                )
+            missing = sum(len(part) - os.preadv(descriptor, [part.data], at) for at, part in parts)
             status = os.fstat(descriptor)  # only now, so that a write during the reads shows
         finally:
             os.close(descriptor)

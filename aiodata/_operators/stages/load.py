@@ -7,16 +7,20 @@ from functools import partial
 from time import perf_counter
 from typing import Any, Self
 
+import numpy as np
+
 from aiodata._checks import require
 from aiodata._core.calls.function import Outcome, UserFunction
 from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.plan.chunk import Chunks, State
 from aiodata._core.plan.node import frozen
 from aiodata._core.runtime.context import Context
-from aiodata._elements.columns import PLAIN_ARRAYS, Items
+from aiodata._elements.columns import PLAIN_ARRAYS, Columns, Items
 from aiodata._elements.digest import digest
 from aiodata._elements.tables import Table
 from aiodata._formats.indexed.sequence import ChangedFileError, FileSequence
+from aiodata._formats.tokens.files import TokenFiles
+from aiodata._operators.stages.batch import Batch
 from aiodata._operators.stages.map import Map
 from aiodata.errors import StateError
 
@@ -26,6 +30,8 @@ _FILE_IS_LOST = (ChangedFileError, FileNotFoundError, StateError)  # the last is
 
 class Loader(UserFunction):
     """`obj[index]`, or `obj.__getitems__(indices)` for a group if the object has that."""
+
+    stacks = False  # whether the rows of a group may be views of one array
 
     def __init__(self, obj: Any) -> None:
         self.has_groups = bool(getattr(obj, "__getitems__", None))
@@ -71,8 +77,10 @@ class Loader(UserFunction):
             outcome.fatal = True  # or `ignore_errors` would drop the whole file
         return outcome
 
-    def _load_group(self, indices: Items, began: float | None) -> list[Any] | None:
+    def _load_group(self, indices: Items, began: float | None) -> Any:
         try:
+            if self.stacks:
+                return Columns(self.obj._stacked(np.array(indices, np.int64)), len(indices))
             if isinstance(self.obj, FileSequence):  # whose rows are always new
                 return self.obj.__getitems__(indices)
             rows = self.guard.unshared(self.obj.__getitems__(list(indices)), None, began)
@@ -93,6 +101,16 @@ def _load_one(obj: Any, index: int) -> Any:
     return row
 
 
+def _is_copied_soon(ctx: Context) -> bool:
+    """Whether a batch copies the elements before any stage could hold a few of them for long."""
+    if ctx.consumer is None:
+        return False
+    if isinstance(node := ctx.consumer.node, Batch):
+        return node.copies
+    holds = node.traits.filters or node.traits.permutes or node.traits.stores_pass
+    return node.traits.keeps_elements and not holds and _is_copied_soon(ctx.consumer)
+
+
 @frozen
 class Load(Map):
     """A map from indices to elements. An element that is skipped need not be loaded."""
@@ -109,6 +127,9 @@ class Load(Map):
         node = self
         if hasattr(self.function.obj, "set_epoch") and ctx.scope.began_in > 1:
             node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
+        elif type(self.function.obj) is TokenFiles and _is_copied_soon(ctx):
+            node = replace(self, function=copy.copy(self.function))
+            node.function.stacks = True
         chunks = ctx.own(Map.run(node, ctx, state))
         with suppress(StopAsyncIteration):
             while True:

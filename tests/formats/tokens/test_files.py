@@ -150,3 +150,23 @@ def test_an_edit_fails_the_run_but_another_machines_copy_does_not(tmp_path, monk
     as_npy(path, np.append(TOKENS[:-1], 0))
     with pytest.raises(ad.DataLossError, match="has changed"):
         list(ad.Dataset.from_indexable(rows).ignore_errors())
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+@pytest.mark.parametrize("kernel", [True, False])
+def test_batches_are_the_rows_stacked(tmp_path, monkeypatch, calls, kernel):
+    if not kernel:
+        monkeypatch.setattr("aiodata._kernel.records", None)
+    tokens = np.arange(7_003, dtype=np.uint16)
+    for number, part in enumerate(np.split(tokens, [3, 3, 5, 700, 4_001])):
+        np.save(tmp_path / f"{number}.npy", part)
+    files = ad.TokenFiles(tmp_path, 7)
+    rows = ad.Dataset.from_indexable(files, shuffle=True, seed=0, num_parallel_calls=calls)
+    singly = list(rows.open(epoch=0))
+    assert all(row.base is None for row in singly)  # so that none keeps others in memory
+    assert np.array_equal(np.sort(singly, 0).ravel(), tokens[:7_000])
+    assert np.array_equal(np.concatenate(list(rows.batch(32).open(epoch=0))), singly)
+
+    os.truncate(tmp_path / "5.npy", 1_000)
+    with pytest.raises(ad.DataLossError, match="has changed"):
+        list(rows.batch(32).ignore_errors())

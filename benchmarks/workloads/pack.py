@@ -22,6 +22,10 @@ def documents(count: int) -> list[np.ndarray]:
     return np.split(tokens, ends[:-1])
 
 
+def rows(count: int) -> list[dict[str, np.ndarray]]:
+    return [{"input_ids": tokens} for tokens in documents(count)]
+
+
 JOB = Job(
     size=60_000,
     digest=digest,
@@ -29,8 +33,9 @@ JOB = Job(
 )
 
 workload = Workload(
-    "Documents of log-normal length into rows of 2,048 with segment ids and positions, in batches "
-    "of 8. Documents are joined and cut, or placed whole over 64 open rows.",
+    "A list of dicts with tokens of log-normal length, read by index, into rows of 2,048 with "
+    "segment ids and positions, in batches of 8. Documents are joined and cut, or placed whole "
+    "over 64 open rows.",
     [Target("aiodata", ["Grain"], at_least=8)],
     jobs=[JOB],
     unit="documents/s",
@@ -41,10 +46,10 @@ workload = Workload(
 async def aiodata(trial: Trial, keep_whole: bool = False):
     import aiodata as ad
 
-    source = documents(trial.size)
+    source = rows(trial.size)
     trial.start()
-    rows = ad.Dataset.from_iterable(source).pack(LENGTH, keep_whole=keep_whole, num_bins=BINS)
-    await trial.aconsume(rows.batch(BATCH))
+    packed = ad.Dataset.from_indexable(source).pack(LENGTH, keep_whole=keep_whole, num_bins=BINS)
+    await trial.aconsume(packed.batch(BATCH))
 
 
 @workload.contestant("aiodata whole", "aiodata")
@@ -57,7 +62,7 @@ def grain(trial: Trial, packer: str = "ConcatThenSplit", **options):
     import grain
 
     pack = getattr(grain.experimental, f"{packer}IterDataset")
-    source = [{"input_ids": tokens} for tokens in documents(trial.size)]
+    source = rows(trial.size)
     trial.start()
     # Grain advises no threads for data in memory.
     each = grain.MapDataset.source(source).to_iter_dataset(grain.ReadOptions(0, 0))
@@ -71,7 +76,7 @@ def grain_whole(trial: Trial):
 
 @workload.contestant("numpy loop", "reference")
 def numpy_loop(trial: Trial):
-    source, counting = documents(trial.size), np.arange(LENGTH, dtype=np.int32)
+    source, counting = rows(trial.size), np.arange(LENGTH, dtype=np.int32)
 
     def empty() -> dict[str, np.ndarray]:
         keys = ("input_ids", "segment_ids", "positions")
@@ -79,7 +84,8 @@ def numpy_loop(trial: Trial):
 
     trial.start()
     batch, row, at, segment = empty(), 0, 0, 1
-    for tokens in source:
+    for document in source:
+        tokens = document["input_ids"]
         while size := min(len(tokens), LENGTH - at):
             batch["input_ids"][row, at : at + size] = tokens[:size]
             batch["segment_ids"][row, at : at + size] = segment

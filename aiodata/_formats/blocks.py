@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from aiodata._formats.format import Block, Place
 
-_OVERHEAD_BYTES = 128  # of a record's Python objects, so that tiny records fill a block too
+OVERHEAD_BYTES = 128  # of a record's Python objects, so that tiny records fill a block too
 
 
 class Found(NamedTuple):
@@ -27,7 +27,7 @@ def in_blocks(
                 if not records:
                     start = Place(offset, start.record)
                 records.append(record)
-                filled += size + _OVERHEAD_BYTES
+                filled += size + OVERHEAD_BYTES
                 if filled >= block_bytes:
                     block, records, filled = Block(start, records), [], 0
                     start = Place(offset, start.record + len(block.records))

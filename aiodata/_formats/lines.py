@@ -5,25 +5,32 @@ import json
 import math
 from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
+import jiter
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aiodata._checks import check_integer
 from aiodata._elements.nulls import is_null
-from aiodata._formats.blocks import Found, in_blocks
+from aiodata._formats.blocks import OVERHEAD_BYTES
 from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata._io.text import check_encoding, excerpt, is_utf8, open_text, undecodable
 from aiodata.errors import DataLossError
 
-_DECODER = json.JSONDecoder()
 _RUN_BYTES = 1 << 20
 _SEARCH_BYTES = 1 << 12  # are read at first for a cut, or less of a small file
 _UTF8_ADVICE = "IndexedFiles reads UTF-8, so convert the file, for example with iconv -t UTF-8"
+
+
+class _Run(NamedTuple):
+    offset: int
+    data: bytes
+    text: str
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,8 @@ class _Lines(Format):
                 at += len(piece)
         return None
 
-    def _texts(self, file: File, offset: int) -> Generator[tuple[int, str], None, None]:
-        """Yield runs of whole lines, each with its offset. Raise `_BadLine` after the good ones."""
+    def _runs(self, file: File, offset: int) -> Generator[_Run, None, None]:
+        """Yield runs of whole lines. Raise `_BadLine` after the good ones."""
         with open_text(file, self.encoding, offset, self.block_bytes) as buffer:
             while buffer.data or not buffer.ended:
                 offset, size = buffer.offset, buffer.data.rfind(b"\n") + 1
@@ -70,7 +77,7 @@ class _Lines(Format):
                 else:
                     buffer.fill()
 
-    def _decode(self, offset: int, data: bytes) -> Generator[tuple[int, str], None, None]:
+    def _decode(self, offset: int, data: bytes) -> Generator[_Run, None, None]:
         good, cause = self._short_lines(data), None
         if good < len(data):
             cause = f"it is longer than max_line_bytes={self.max_line_bytes}"
@@ -80,7 +87,7 @@ class _Lines(Format):
             good, cause = data.rfind(b"\n", 0, error.start) + 1, undecodable(error)
             text = data[:good].decode()
         if text:
-            yield offset, text
+            yield _Run(offset, data[:good], text)
         if cause:
             raise _BadLine(cause, offset + good)
 
@@ -118,8 +125,8 @@ class TextLines(_Lines):
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         count = start.record
         try:
-            with closing(self._texts(file, start.offset)) as texts:
-                for offset, text in texts:
+            with closing(self._runs(file, start.offset)) as runs:
+                for offset, _, text in runs:
                     # A CR within a line is data, unless the file has no other line ending.
                     if not (count or start.offset > len(BOM_UTF8) or text.endswith("\n")):
                         text = text.replace("\r", "\n")
@@ -150,40 +157,56 @@ class JsonLines(_Lines):
 
     def decode(self, data: bytes, path: str, offset: int) -> object:
         line = data.partition(b"\n")[0].partition(b"\r")[0]
+        with suppress(ValueError):
+            return jiter.from_json(line)
         try:
             return _parse_json(_text_line(line, path, offset), offset)
         except _BadLine as bad:
             raise DataLossError(bad.cause, path, offset) from None
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
-        return in_blocks(self._values(file, start), start, self.block_bytes)
-
-    def encoder(self) -> Callable[[Any], bytes]:
-        return _json_line
-
-    def _values(self, file: File, start: Place) -> Generator[Found, None, None]:
-        count = start.record
+        count, most = start.record, self.block_bytes // OVERHEAD_BYTES + 1
         try:
-            with closing(self._texts(file, start.offset)) as texts:
-                for offset, text in texts:
-                    for line in text.replace("\r", "\n").split("\n"):
-                        size = len(line if line.isascii() else line.encode()) + 1
-                        if line.strip():
-                            yield Found(offset, size, _parse_json(line, offset))
-                            count += 1
-                        offset += size
+            with closing(self._runs(file, start.offset)) as runs:
+                for offset, data, _ in runs:
+                    unread = io.BytesIO(data.replace(b"\r", b"\n"))
+                    while lines := list(islice(unread, most)):
+                        values, bad = _parse_lines(lines, offset)
+                        if values:
+                            yield Block(Place(offset, count), values)
+                        count, offset = count + len(values), offset + sum(map(len, lines))
+                        if bad:
+                            raise bad
         except _BadLine as bad:
             message = f"line {count + 1} (not counting blank ones): {bad.cause}"
             raise DataLossError(message, file.path, bad.offset) from None
 
+    def encoder(self) -> Callable[[Any], bytes]:
+        return _json_line
+
+
+def _parse_lines(lines: list[bytes], offset: int) -> tuple[list[Any], _BadLine | None]:
+    """The values up to the first bad line.
+
+    jiter gives the values of `json`, long integers and NaN included, in a third of the time. It
+    refuses lone surrogates and more than 200 levels, so `json` has the last word on a line.
+    """
+    values = []
+    for line in lines:
+        try:
+            if line != b"\n":
+                values.append(jiter.from_json(line))
+        except ValueError:
+            if (text := line.decode().removesuffix("\n")).strip():
+                try:
+                    values.append(_parse_json(text, offset))
+                except _BadLine as bad:
+                    return values, bad
+        offset += len(line)
+    return values, None
+
 
 def _parse_json(line: str, offset: int) -> object:
-    try:  # `json.loads` does this too, but takes longer than a short line to look for spaces
-        value, end = _DECODER.raw_decode(line)
-        if end == len(line):
-            return value
-    except (ValueError, RecursionError):
-        pass
     try:
         # Files that were joined end to end have byte order marks between them.
         return json.loads(line.removeprefix("\ufeff"))

@@ -1,9 +1,12 @@
 import gzip
+import json
+import random
 import zlib
 
 import pytest
 import zstandard
 
+from aiodata._formats.format import Place
 from aiodata._formats.lines import JsonLines, TextLines
 from aiodata._io.file import File
 from aiodata.errors import DataLossError, InvalidArgumentError
@@ -99,3 +102,33 @@ def test_json_lines(tmp_path):
 def test_bad_json(tmp_path, content, good, message):
     file = saved(tmp_path / "a", content)
     assert read_until_error(JsonLines(), file, DataLossError, message) == good
+
+
+ODD_JSON = [
+    *["1" * 30, str(2**64), str(-(2**63) - 1), "-0", "-0.0", "1e400", "1e-400", "1" * 5000],
+    *["NaN", "-NaN", "-Infinity", '"\\ud800"', '"\\udc00\\ud83d\\ude00"', '"\t"', '"\\u0000"'],
+    *['{"a": 1, "b": 2, "a": 3}', "[" * 300 + "]" * 300, "[" * 10**5 + "]" * 10**5, "1 2", "[1,]"],
+]
+
+
+@pytest.mark.parametrize("line", ODD_JSON, ids=lambda line: f"{line[:12]}-{len(line)}")
+def test_a_line_is_what_json_makes_of_it(tmp_path, line):
+    file = saved(tmp_path / "a", f"0\r\n\n{line}\n")
+    try:
+        expected = json.loads(line)
+    except (ValueError, RecursionError):
+        assert read_until_error(JsonLines(), file, DataLossError, "line 2 .* is not JSON") == [0]
+        with pytest.raises(DataLossError, match="is not JSON"):
+            JsonLines().decode(line.encode(), "a", 0)
+    else:
+        [block] = JsonLines().read(file, Place())
+        assert repr(block.records) == repr([0, expected])
+        assert repr(JsonLines().decode(line.encode(), "a", 0)) == repr(expected)
+
+
+def test_floats_are_rounded_as_json_rounds_them(tmp_path):
+    rng = random.Random(0)
+    digits = [rng.getrandbits(rng.randint(1, 150)) for _ in range(2000)]
+    lines = [f"0.{number}e{rng.randint(-330, 310)}" for number in digits]
+    [block] = JsonLines().read(saved(tmp_path / "a", "\n".join(lines) + "\n"), Place())
+    assert block.records == list(map(json.loads, lines))

@@ -1,7 +1,8 @@
 """A Kafka consumer, for `Dataset.from_source`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
 from aiodata._checks import import_extra
 from aiodata.abc import PartitionedSource, SourceContext, SourceSession
@@ -15,19 +16,25 @@ class TopicSource(PartitionedSource[Message]):
     """The messages of Kafka topics. Each partition is committed up to its first unfinished one.
 
     In a group, a revoke flushes batches and sinks, and commits what was read. A restore goes on
-    from the later of the state's offsets and the committed ones. With fixed `partitions` it seeks
+    from the later of the state's offsets and the committed ones. With `partitions` it seeks
     to the state's offsets.
 
     A partition with no offset yet starts at its oldest message. If retention has removed the next
-    message, the run fails with `DataLossError`. Setting `auto.offset.reset` chooses otherwise for
-    both. Outages are waited out, and other errors are raised as `KafkaException`.
+    message, or the topic was made anew, the run fails with `DataLossError`. Setting
+    `auto.offset.reset` chooses otherwise. Outages are waited out, and other errors, such as a
+    refused login, are raised as `KafkaException`.
 
     Args:
         config: That of a `confluent_kafka.Consumer`, which each run makes. Finished messages are
             committed to its `group.id` every `auto.commit.interval.ms`, by default 100.
         topics: A name, or a list of names. In a group, one that starts with `^` is a pattern.
-        partitions: What to read in place of joining the group: numbers for every topic, or a dict
-            of them by topic. With no `group.id`, nothing is committed.
+        partitions: What to read in place of joining the group: `"all"`, which follows new ones,
+            numbers for every topic, or a dict of them by topic. With no `group.id`, nothing is
+            committed.
+        start: A past time, as an aware `datetime` or in seconds since 1970. Each partition begins
+            at its first message from then, unless its saved or committed offset is later.
+        stop: A past time, or `"end"` for where the run finds the end. Each partition ends before
+            its first message from then, and the data ends with the last. It needs `partitions`.
         revoke_timeout: The seconds that a revoke waits for the messages in flight, and that
             closing waits for the last commit. After that, nothing more is committed.
 
@@ -46,19 +53,26 @@ class TopicSource(PartitionedSource[Message]):
         config: Mapping[str, Any],
         topics: str | Iterable[str],
         *,
-        partitions: Iterable[int] | Mapping[str, Iterable[int]] | None = None,
+        partitions: Iterable[int] | Mapping[str, Iterable[int]] | Literal["all"] | None = None,
+        start: datetime | float | None = None,
+        stop: datetime | float | Literal["end"] | None = None,
         revoke_timeout: float = 10,
     ) -> None:
         import_extra("confluent_kafka", "TopicSource")
-        self._settings = Settings(config, topics, partitions, revoke_timeout)
-
-        self.seeks = self._settings.fixed is not None
-        self.rebalances = not self.seeks
+        self._settings = Settings(config, topics, partitions, start, stop, revoke_timeout)
+        self.rebalances = self._settings.joins
+        self.seeks = not self.rebalances
 
     @property
     def name(self) -> str:
         """The names of its topics."""
         return f"Kafka {', '.join(sorted(self._settings.topics))}"
+
+    @property
+    def address(self) -> str:
+        """Its bootstrap servers and its group."""
+        servers = str(self._settings.config.get("bootstrap.servers", "")).replace(",", " ").split()
+        return f"{','.join(sorted(servers))} {self._settings.group or ''}"
 
     def open(self, context: SourceContext) -> SourceSession[Message]:
         """Make a run's consumer. `Dataset.from_source` calls this.

@@ -1,150 +1,194 @@
-"""The thread that polls Kafka."""
+"""The thread that polls Kafka. Only a revoke makes it wait for the pipeline."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import filterfalse, repeat
+from contextlib import suppress
+from functools import partial
+from itertools import filterfalse, groupby, repeat
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
 from aiodata.abc import SourceContext
 from aiodata.connectors.kafka._committer import Committer
-from aiodata.connectors.kafka._errors import explained, is_temporary, log
-from aiodata.connectors.kafka._membership import Closing, Membership
-from aiodata.connectors.kafka._partitions import Assignment, Message, total_bytes
+from aiodata.connectors.kafka._errors import (
+    OFFSET_GONE,
+    Outages,
+    explained,
+    is_temporary,
+    log,
+)
+from aiodata.connectors.kafka._partitions import NO_EPOCH, Assignment, Key, Message, Partition
 from aiodata.connectors.kafka._settings import Settings
 
 _PAGE = 2000  # messages in one poll
 _MOST_FETCHED, _MOST_FETCHED_BYTES = 2 * _PAGE, 16 << 20
-_POLL_SECONDS = 0.05
-_WATERMARK_SECONDS = 1.0
+_POLL_SECONDS, _METADATA_SECONDS = 0.05, 1.0
 _PAUSE_AFTER = 0.5  # seconds of a full pipeline; not at once, as a pause drops what was prefetched
 
 
 class Client:
     """A consumer that fills `assignment`, until that is closing."""
 
-    def __init__(self, settings: Settings, assignment: Assignment, context: SourceContext) -> None:
-        self._settings, self._assignment = settings, assignment
-        self._consumer = consumer = Consumer(settings.config)
+    def __init__(
+        self, settings: Settings, assignment: Assignment, outages: Outages, context: SourceContext
+    ) -> None:
+        self._settings, self._assignment, self._outages = settings, assignment, outages
+        self._committing = context.committing
         self._pause_after = min(_PAUSE_AFTER, settings.max_poll_interval / 4)
         self._page = 1  # messages in the next poll, which is fewer where they are large
-        self._watermarks_due = 0.0
-        self._committer = Committer(consumer, settings, assignment, context.committing)
-        self._membership = Membership(consumer, settings, assignment, self._committer)
 
-    def start(self) -> None:
-        threading.Thread(target=self._serve, name="aiodata-kafka", daemon=True).start()
-
-    def _serve(self) -> None:
-        assignment = self._assignment
-        with self._reporting():
-            self._membership.join()
-            while not assignment.closing:
-                self._pause(not self._committer.wait(self._has_room, self._pause_after))
-                self._poll()
-                self._update_watermarks()
-        with assignment.changed:
-            assignment.changed.wait_for(lambda: assignment.closing)
-        with self._reporting():
-            self._committer.commit_all(self._settings.revoke_timeout)
-        with self._reporting():
+    def serve(self) -> None:
+        settings, assignment = self._settings, self._assignment
+        with assignment.reporting():
+            self._consumer = Consumer({**settings.config, "error_cb": self._outages.hear})
+            self._committer = Committer(self._consumer, settings, assignment, self._committing)
+            with assignment.reporting():
+                self._consume()
+            with assignment.changed:
+                assignment.changed.wait_for(lambda: assignment.closing)
+            with assignment.reporting():
+                self._committer.commit_all(settings.revoke_timeout)
             self._consumer.close()
         assignment.closed = True
-        assignment.news.notify()
+        assignment.wake_run()
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except Closing:
-            pass
-        except Exception as error:
-            self._assignment.error = self._assignment.error or error
-            self._assignment.news.notify()
+    def _consume(self) -> None:
+        settings = self._settings
+        if settings.joins:
+            revoke = partial(self._give_up, settings.revoke_timeout)
+            lose = partial(self._give_up, 0)
+            self._consumer.subscribe(settings.subscription, self._take_on, revoke, lose)
+        while not self._assignment.closing:
+            self._steer(self._committer.wait(self._has_room, self._pause_after))
+            self._poll()
 
     def _has_room(self) -> bool:
         assignment = self._assignment
-        few = len(assignment.fetched) < _MOST_FETCHED
+        few = assignment.fetched_count < _MOST_FETCHED
         return assignment.closing or (few and assignment.fetched_bytes < _MOST_FETCHED_BYTES)
 
-    def _pause(self, paused: bool) -> None:
-        """A paused consumer can go on polling, which keeps it in its group."""
-        changing = [p for p in self._assignment.partitions.values() if p.paused != paused]
-        if changing:
-            change = self._consumer.pause if paused else self._consumer.resume
-            change([TopicPartition(*partition.key) for partition in changing])
-        for partition in changing:
-            partition.paused = paused
-            if paused and partition.has_ended:
-                # librdkafka counts the event at an end as a message, and would skip the next one.
-                offset = self._assignment.next_to_fetch(partition)
-                self._consumer.seek(TopicPartition(*partition.key, offset))
+    def _steer(self, has_room: bool) -> None:
+        """Start and pause partitions. A paused consumer goes on polling, and stays in its group."""
+        placed = [p for p in self._assignment.partitions.values() if p.start is not None]
+        # The client would learn of these partitions only when it next refreshes its metadata.
+        unknown = (p for p in placed if p.is_new or not self._settings.joins)
+        for topic in {p.key[0] for p in unknown if not (p.has_fetched or p.has_stopped)}:
+            with suppress(KafkaException):
+                self._consumer.list_topics(topic, _METADATA_SECONDS)
+        for partition in placed:
+            if (wanted := has_room and not partition.has_stopped) != partition.is_fetching:
+                with self._outages.endured():
+                    self._set_fetching(partition, wanted)
+
+    def _set_fetching(self, partition: Partition, fetching: bool) -> None:
+        with self._assignment.changed:
+            epoch = partition.epoch_at(partition.fetched)
+            place = TopicPartition(*partition.key, partition.fetched, leader_epoch=epoch)
+        if not fetching:
+            self._consumer.pause([place])
+        elif self._settings.joins or partition.has_fetched:
+            self._consumer.resume([place])
+            self._consumer.seek(place)  # also since librdkafka counts an end's event as a message
+        else:
+            self._consumer.incremental_assign([place])
+        partition.is_fetching, partition.has_fetched = fetching, True
+
+    # Messages
 
     def _poll(self) -> None:
         assignment = self._assignment
-        self._membership.revoked.clear()
         # Asked for many, the client would wait until it has them all.
         records = self._consumer.consume(self._page, 0) or self._consumer.consume(1, _POLL_SECONDS)
-        if self._membership.revoked:
-            records = self._without_revoked(records)
+        if not records:
+            return
         events = list(filter(Record.error, records))
-        failure = next((event for event in events if _is_failure(event)), None)
+        failure = next(filter(self._is_failure, events), None)
         if failure is not None:  # what follows it must not be committed
             records, events = records[: records.index(failure)], []
-        messages = _messages(list(filterfalse(Record.error, records)))
-        size = total_bytes(messages)
-        if messages:
-            self._page = max(1, min(_PAGE, _MOST_FETCHED_BYTES * len(messages) // (size + 1)))
+        runs = _runs(list(filterfalse(Record.error, records)))
         with assignment.changed:
-            assignment.fetched += messages
-            assignment.fetched_bytes += size
+            before = assignment.fetched_bytes
+            for key, epoch, messages in runs:
+                if partition := self._fetching(key):
+                    assignment.receive(partition, messages, epoch)
+            size = assignment.fetched_bytes - before
             for event in events:
-                self._handle(event)
-            assignment.polls += bool(records)
+                if event.error().code() != KafkaError._PARTITION_EOF:
+                    self._outages.warn(event.error())
+                elif partition := self._fetching(_key_of(event)):
+                    assignment.skip_to(partition, event.offset())
+        if runs:
+            self._page = max(1, min(_PAGE, _MOST_FETCHED_BYTES * len(records) // (size + 1)))
         if failure is not None:
             raise explained(failure)
-        if records:
-            assignment.news.notify()
+        assignment.wake_run()
 
-    def _handle(self, event: Any) -> None:
-        if event.error().code() != KafkaError._PARTITION_EOF:
-            log.warning("waiting for Kafka: %s", event.error().str())
-        elif partition := self._assignment.partitions.get((event.topic(), event.partition())):
-            partition.end, partition.has_ended = event.offset(), True
+    def _fetching(self, key: Key) -> Partition | None:
+        """Other records are from before a pause or a revoke, even if the partition is back."""
+        partition = self._assignment.partitions.get(key)
+        return partition if partition and partition.is_fetching else None
 
-    def _update_watermarks(self) -> None:
-        """Every fetch brings them along. So only a paused partition needs a request."""
-        if monotonic() >= self._watermarks_due:
-            with suppress(KafkaException):  # in an outage, the last ones stand
-                for partition in self._assignment.partitions.values():
-                    _, partition.high_watermark = self._consumer.get_watermark_offsets(
-                        TopicPartition(*partition.key), _WATERMARK_SECONDS, not partition.paused
-                    )
-            self._watermarks_due = monotonic() + _WATERMARK_SECONDS
+    def _is_failure(self, event: Any) -> bool:
+        error = event.error()
+        if error.code() in OFFSET_GONE:
+            return self._fetching(_key_of(event)) is not None
+        return error.code() != KafkaError._PARTITION_EOF and not is_temporary(error)
 
-    def _without_revoked(self, records: list[Any]) -> list[Any]:
-        """Such a record may be from before the revoke, even if its partition has come back."""
-        revoked = self._membership.revoked
-        keys = [(record.topic(), record.partition()) for record in records]
-        for key in revoked.intersection(keys):
-            if partition := self._assignment.partitions.get(key):
-                self._consumer.seek(TopicPartition(*key, partition.delivered))
-        return [record for record, key in zip(records, keys, strict=True) if key not in revoked]
+    # Rebalances, which run inside a poll
+
+    def _take_on(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
+        """The partitions stay paused until it is known where they start."""
+        if not (self._assignment.closing or self._assignment.error):
+            keys = [(p.topic, p.partition) for p in assigned]
+            idle = [TopicPartition(*key, OFFSET_END) for key in keys]
+            (consumer.incremental_assign if self._settings.incremental else consumer.assign)(idle)
+            consumer.pause(idle)
+            self._assignment.add(keys)
+
+    def _give_up(self, timeout: float, consumer: Consumer, revoked: list[TopicPartition]) -> None:
+        """The group waits for this, so the next owner starts after all that is committed here."""
+        assignment, deadline = self._assignment, monotonic() + timeout
+        with assignment.changed:
+            leaving = assignment.revoke((p.topic, p.partition) for p in revoked)
+        assignment.wake_run()
+        try:
+            if timeout and not (assignment.closing or assignment.error):
+                self._committer.wait(partial(self._may_leave, leaving), timeout)
+                self._committer.commit_all(deadline - monotonic())
+        finally:
+            with assignment.changed:
+                assignment.remove_leaving()
+            assignment.wake_run()
+        behind = [p.key for p in leaving if p.start and p.committed != p.delivered]
+        if behind and not (assignment.closing or assignment.checkpointed):
+            log.warning(
+                "the partitions %s were %s before all their messages were committed, so some will "
+                "come again",
+                *(behind, "revoked" if timeout else "lost"),
+            )
+
+    def _may_leave(self, leaving: list[Partition]) -> bool:
+        assignment = self._assignment
+        finished = not (assignment.checkpointed or any(p.unfinished for p in leaving))
+        return assignment.closing or not assignment.releases_due or finished
 
 
-def _is_failure(event: Any) -> bool:
-    error = event.error()
-    return error.code() != KafkaError._PARTITION_EOF and not is_temporary(error)
+def _key_of(record: Any) -> Key:
+    return record.topic(), record.partition()
 
 
-def _messages(records: list[Any]) -> list[Message]:
-    """Built a field at a time, so that the loops run in C."""
-    plain = Record.topic, Record.partition, Record.offset, Record.key, Record.value
+def _runs(records: list[Any]) -> list[tuple[Key, int, list[Message]]]:
+    """The messages, by partition and epoch. They are built a field at a time, by loops in C."""
+    topics, numbers = list(map(Record.topic, records)), list(map(Record.partition, records))
+    plain = (map(field, records) for field in (Record.offset, Record.key, Record.value))
     headers = [tuple(pairs) if pairs else () for pairs in map(Record.headers, records)]
     stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
-    rows = zip(*(map(field, records) for field in plain), headers, stamps, strict=True)
-    return list(map(tuple.__new__, repeat(Message), rows))
+    rows = zip(topics, numbers, *plain, headers, stamps, strict=True)
+    messages, runs, start = list(map(tuple.__new__, repeat(Message), rows)), [], 0
+    places = zip(topics, numbers, map(Record.leader_epoch, records), strict=True)
+    for (topic, number, epoch), run in groupby(places):
+        stop = start + len(list(run))
+        runs.append(((topic, number), NO_EPOCH if epoch is None else epoch, messages[start:stop]))
+        start = stop
+    return runs

@@ -39,19 +39,23 @@ class Committer:
 
     def commit_all(self, timeout: float) -> None:
         """Commit what is finished, trying for up to `timeout` seconds."""
-        self._due = 0
-        self.wait(lambda: not self._assignment.uncommitted(), timeout)
+        assignment, self._due = self._assignment, 0
+        # Where a sink has the offsets, the group's only show how far it has come.
+        self.wait(lambda: assignment.checkpointed or not assignment.uncommitted(), timeout)
 
     def _commit(self) -> None:
         assignment = self._assignment
         with assignment.changed:
             assignment.commit_wanted = False
             offsets = assignment.uncommitted()
+            asked = [
+                TopicPartition(*p.key, offset, leader_epoch=p.epoch_at(offset))
+                for p, offset in offsets.items()
+            ]
         if assignment.commit_error is None:
             self._attempts.enter_context(self._committing())
         try:
-            if offsets and self._settings.has_group:
-                asked = [TopicPartition(*p.key, offset) for p, offset in offsets.items()]
+            if offsets and self._settings.group is not None:
                 for answer in self._consumer.commit(offsets=asked, asynchronous=False):
                     if answer.error:
                         raise KafkaException(answer.error)
@@ -62,10 +66,10 @@ class Committer:
             partition.committed = offset
         self._attempts.close()
         assignment.commit_error, self._due = None, monotonic() + self._settings.commit_interval
-        assignment.news.notify()
+        assignment.wake_run()
 
     def _note_failure(self, error: KafkaException) -> None:
-        if self._settings.fixed and error.args[0].code() == KafkaError.UNKNOWN_MEMBER_ID:
+        if not self._settings.joins and error.args[0].code() == KafkaError.UNKNOWN_MEMBER_ID:
             error.add_note("the group has members: give fixed partitions a group.id of their own")
             raise error
         if not is_temporary(error.args[0]):

@@ -1,17 +1,22 @@
 """What has been fetched, delivered, finished and committed of each partition."""
 
+import asyncio
 import threading
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import groupby, islice, repeat
+from functools import partial
+from itertools import repeat
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from aiodata._core.concurrency.signals import Signal
-from aiodata.abc import Assigned, Page, Revoked
+from aiodata.abc import Page
 
 Key = tuple[str, int]  # a topic, and the number of a partition
+NO_EPOCH = -1
+_OFFSET, _VALUE = attrgetter("offset"), attrgetter("value")
 
 
 class Message(NamedTuple):
@@ -41,107 +46,211 @@ class Message(NamedTuple):
     timestamp: int | None
 
 
+class Position(NamedTuple):
+    """Where a partition goes on. States and checkpoints store it as a dict."""
+
+    offset: int
+    epoch: int = NO_EPOCH  # of the leader, by which the client finds that the log was cut short
+    # These tell a topic from an earlier one of its name. Where the broker has no ids, the
+    # timestamp of the message before `offset` serves.
+    topic_id: str | None = None
+    timestamp: int | None = None
+
+    @classmethod
+    def read(cls, stored: Any) -> "Position":
+        """Formats 1 and 2 stored only the offset."""
+        return cls(**stored) if isinstance(stored, dict) else cls(stored)
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+
 @dataclass(eq=False, slots=True)
 class Partition:
-    """A partition for as long as it is assigned. If it is assigned again, that is another one."""
+    """A partition for as long as it is assigned. If it is assigned again, that is another one.
+
+    The run is told of it and answers with what is `saved`. The surveyor then finds its `start`,
+    and the client fetches from there.
+    """
 
     key: Key
-    delivered: int  # the offset after the last message that the pipeline has taken
-    committed: int
+    is_told: bool = False
+    is_answered: bool = False
+    saved: Position | None = None
+    start: Position | None = None
+    stop: int | None = None
+    is_new: bool = False  # it was made after the run began
+    is_fetching: bool = False
+    has_fetched: bool = False
+    is_leaving: bool = False
+    fetched: int = -1  # the offset after the last message that the client has given
+    delivered: int = -1  # and that the pipeline has taken
+    committed: int = -1
     unfinished: dict[int, None] = field(default_factory=dict)  # offsets, in the order delivered
-    paused: bool = False
-    high_watermark: int = -1  # as last heard
-    end: int = -1  # where the fetches found that nothing more was written, until `skip_gaps`
-    has_ended: bool = False  # they have done so at some time
+    epochs: list[tuple[int, int]] = field(default_factory=list)  # each with its first offset
+
+    @property
+    def name(self) -> str:
+        """Checkpoints store this."""
+        return f"kafka/{self.key[0]}/{self.key[1]}"
 
     @property
     def finished(self) -> int:
         """The offset to commit."""
         return next(iter(self.unfinished), self.delivered)
 
+    @property
+    def has_stopped(self) -> bool:
+        return self.stop is not None and self.fetched >= self.stop
+
+    def epoch_at(self, offset: int) -> int:
+        return next((epoch for first, epoch in reversed(self.epochs) if first <= offset), NO_EPOCH)
+
+
+@dataclass(slots=True)
+class Fetched:
+    """Consecutive messages of one partition and one leader. With none, it only moves a position."""
+
+    partition: Partition
+    messages: list[Message]
+    end: Position
+    size: int = 0  # in bytes
+    taken: int = 0
+
 
 Token = tuple[Partition, int]
 
 
 class Assignment:
-    """What the run and the client's thread share. Each holds `changed` while it uses this."""
+    """What the run and the two threads share. Each holds `changed` while it changes this."""
 
     def __init__(self, checkpointed: bool) -> None:
-        self.changed = threading.Condition()  # wakes the thread
-        self.news = Signal()  # wakes the run
+        self.changed = threading.Condition()  # wakes the client
+        self.survey_wanted = threading.Event()  # wakes the surveyor
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()  # wakes the run
         self.checkpointed = checkpointed  # a sink keeps the offsets
-        self.events: deque[Page[Message] | Assigned | Revoked] = deque()  # before any message
-        self.saved: Mapping[str, int | None] | None = None  # the answer to an `Assigned`
         self.partitions: dict[Key, Partition] = {}
-        self.fetched: deque[Message] = deque()
-        self.fetched_bytes = 0
-        self.polls = 0  # those that brought something
-        self.revoking = self.commit_wanted = self.closing = self.closed = False
+        self.untold: list[Partition] = []
+        self.revoked: deque[list[Partition]] = deque()  # which the run has yet to be told of
+        self.releases_due = 0
+        self.fetched: deque[Fetched] = deque()
+        self.fetched_count = self.fetched_bytes = 0
+        self.commit_wanted = self.closing = self.closed = False
         self.error: Exception | None = None  # which ends the run
         self.commit_error: Exception | None = None  # of a commit that will be tried again
 
-    def add(self, partition: Partition) -> None:
-        self.partitions[partition.key] = partition
-        self._announce(partition)
+    def wake_run(self) -> None:
+        with suppress(RuntimeError):  # its loop has closed
+            self._loop.call_soon_threadsafe(self._news.set)
 
-    def stop_delivering(self, keys: Iterable[Key]) -> list[Partition]:
-        """Drop what was fetched of these partitions, and return those that are assigned."""
-        leaving = {key: self.partitions[key] for key in keys if key in self.partitions}
-        self.fetched = deque(message for message in self.fetched if message[:2] not in leaving)
-        self.fetched_bytes = total_bytes(self.fetched)
-        for partition in leaving.values():
-            partition.end = -1  # or what was dropped would pass for a gap
-        return list(leaving.values())
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._news.clear()
+            await self._news.wait()
 
-    def next_to_fetch(self, partition: Partition) -> int:
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Hand a thread's exception to the run."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+            self.wake_run()
+
+    def add(self, keys: Iterable[Key]) -> None:
         with self.changed:
-            after = (m.offset + 1 for m in reversed(self.fetched) if m[:2] == partition.key)
-            return next(after, partition.delivered)
+            added = [Partition(key) for key in keys if key not in self.partitions]
+            self.partitions = self.partitions | {partition.key: partition for partition in added}
+            self.untold += added
+        self.wake_run()
 
-    def skip_gaps(self) -> None:
-        """With nothing fetched, pass over offsets that hold no message, as transactions leave."""
-        for partition in self.partitions.values():
-            if partition.delivered < partition.end:
-                partition.delivered = partition.end
-                self._announce(partition)
-            partition.end = -1
+    def begin(self, partition: Partition, start: Position) -> None:
+        if not partition.is_leaving:
+            partition.start, partition.delivered = start, start.offset
+            self._append(Fetched(partition, [], start), start.offset)
+
+    def receive(self, partition: Partition, messages: list[Message], epoch: int) -> None:
+        assert partition.start is not None
+        end = messages[-1].offset + 1
+        if partition.stop is not None:
+            messages = messages[: bisect_left(messages, partition.stop, key=_OFFSET)]
+        if messages:
+            position = Position(messages[-1].offset + 1, epoch, partition.start.topic_id)
+            size = sum(map(len, filter(None, map(_VALUE, messages))))
+            self._append(Fetched(partition, messages, position, size), messages[0].offset)
+        self.skip_to(partition, end)
+
+    def skip_to(self, partition: Partition, end: int) -> None:
+        """Pass over offsets that hold no message, as transactions leave. Their epoch is unknown."""
+        assert partition.start is not None
+        end = end if partition.stop is None else min(end, partition.stop)
+        if end > partition.fetched:
+            position = Position(end, NO_EPOCH, partition.start.topic_id)
+            self._append(Fetched(partition, [], position), end)
 
     def take(self, most: int) -> Page[Message]:
-        """The next messages, as far as they are of one partition."""
-        self.changed.notify_all()
-        key, run = next(groupby(islice(self.fetched, most), attrgetter("topic", "partition")))
-        messages = [self.fetched.popleft() for _ in list(run)]
-        self.fetched_bytes -= total_bytes(messages)
-        partition, offsets = self.partitions[key], [message.offset for message in messages]
+        run = self.fetched[0]
+        partition, messages = run.partition, run.messages[run.taken : run.taken + most]
+        run.taken += len(messages)
+        if run.taken == len(run.messages):
+            self._forget(self.fetched.popleft())
+        if not messages:
+            partition.delivered = run.end.offset
+            return Page((), (), partition.name, lambda _: run.end.stored())
+        offsets = list(map(_OFFSET, messages))
+        stamps = None if run.end.topic_id else [message.timestamp for message in messages]
+        position = partial(_position_after, run.end, offsets, stamps)
         partition.unfinished.update(zip(offsets, repeat(None)))
         partition.delivered = offsets[-1] + 1
-        tokens = list(zip(repeat(partition), offsets))
-        return Page(messages, tokens, name_of(key), lambda k: offsets[k - 1] + 1)
+        return Page(messages, list(zip(repeat(partition), offsets)), partition.name, position)
 
-    def _announce(self, partition: Partition) -> None:
-        """Tell the run where a partition stands, though it has no message to give."""
-        offset = partition.delivered
-        self.events.append(Page((), (), name_of(partition.key), lambda _: offset))
+    def revoke(self, keys: Iterable[Key]) -> list[Partition]:
+        """Drop what was fetched of these partitions, and return those that are assigned."""
+        leaving = [self.partitions[key] for key in keys if key in self.partitions]
+        for partition in leaving:
+            partition.is_leaving = True
+        for run in self.fetched:
+            if run.partition.is_leaving:
+                self._forget(run)
+        self.fetched = deque(run for run in self.fetched if not run.partition.is_leaving)
+        self.untold = [partition for partition in self.untold if not partition.is_leaving]
+        if told := [partition for partition in leaving if partition.is_told]:
+            self.revoked.append(told)
+            self.releases_due += 1
+        return leaving
+
+    def remove_leaving(self) -> None:
+        self.partitions = {key: p for key, p in self.partitions.items() if not p.is_leaving}
 
     def uncommitted(self) -> dict[Partition, int]:
-        return {p: p.finished for p in self.partitions.values() if p.finished != p.committed}
+        begun = (p for p in self.partitions.values() if p.start is not None)
+        return {p: offset for p in begun if (offset := p.finished) != p.committed}
 
     def has_committed(self, offsets: dict[Partition, int]) -> bool:
         """A partition that has been given up meanwhile is no longer ours to commit."""
         given_up = () if self.closing else offsets.keys() - list(self.partitions.values())
         return all(p.committed >= offset or p in given_up for p, offset in offsets.items())
 
-    def lag(self) -> int | None:
-        partitions = list(self.partitions.values())
-        if any(p.high_watermark < 0 for p in partitions):
-            return None
-        return sum(max(0, p.high_watermark - p.delivered) for p in partitions)
+    def _append(self, run: Fetched, first: int) -> None:
+        partition = run.partition
+        partition.fetched = run.end.offset
+        if partition.epoch_at(first) != run.end.epoch:
+            needed = [entry for entry in partition.epochs if entry[0] > partition.committed]
+            partition.epochs = [*partition.epochs[-len(needed) - 1 :], (first, run.end.epoch)]
+        self.fetched.append(run)
+        self.fetched_count += len(run.messages)
+        self.fetched_bytes += run.size
+
+    def _forget(self, run: Fetched) -> None:
+        self.fetched_count -= len(run.messages)
+        self.fetched_bytes -= run.size
+        self.changed.notify_all()
 
 
-def total_bytes(messages: Iterable[Message]) -> int:
-    return sum(map(len, filter(None, map(attrgetter("value"), messages))))
-
-
-def name_of(key: Key) -> str:
-    """Checkpoints store this."""
-    return f"kafka/{key[0]}/{key[1]}"
+def _position_after(
+    end: Position, offsets: list[int], stamps: list[int | None] | None, k: int
+) -> dict[str, Any]:
+    if k == 0:
+        return end._replace(offset=offsets[0]).stored()
+    timestamp = stamps[k - 1] if stamps else None
+    return end._replace(offset=offsets[k - 1] + 1, timestamp=timestamp).stored()

@@ -1,7 +1,10 @@
 """The arguments of a `TopicSource`, checked, and what follows from its `config`."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping
+from datetime import datetime
+from numbers import Real
 from typing import Any
 
 from aiodata._checks import check_integer, check_positive, require
@@ -13,17 +16,39 @@ _DEFAULTS = {
     "auto.commit.interval.ms": 100,
     "max.poll.interval.ms": 300_000,
     "fetch.queue.backoff.ms": 10,  # or the client rests for a second each time that it is ahead
+    "isolation.level": "read_committed",
+    "topic.metadata.refresh.interval.ms": 10_000,  # by which a classic group finds new partitions
 }
 _REQUIRED = {"enable.auto.commit": False, "enable.partition.eof": True}
+OF_CONSUMERS = (
+    *("group.", "auto.", "fetch.", "queued.", "session.", "heartbeat.", "coordinator.", "consume"),
+    *("max.poll.", "max.partition.", "partition.assignment.", "isolation.", "check.crcs"),
+    *("enable.auto.", "enable.partition.", "on_commit"),
+)
+_OF_PRODUCERS = (
+    *("transaction", "enable.idempotence", "enable.gapless.", "acks", "request.", "retries"),
+    *("linger.", "batch.", "compression.", "queue.buffering.", "partitioner", "sticky."),
+    *("delivery.", "message.timeout.", "message.send.", "on_delivery"),
+)
 
 
 class Settings:
-    def __init__(self, config: Any, topics: Any, partitions: Any, revoke_timeout: float) -> None:
+    def __init__(
+        self,
+        config: Any,
+        topics: Any,
+        partitions: Any,
+        start: Any,
+        stop: Any,
+        revoke_timeout: float,
+    ) -> None:
         require(isinstance(config, Mapping), "config must be a dict of the consumer's settings")
-        self.has_group = bool(config.get("group.id"))
+        self.group: str | None = str(config["group.id"]) if config.get("group.id") else None
+        self.joins = partitions is None
+        self.reads_all = isinstance(partitions, str) and partitions == "all"
         require(
-            self.has_group or partitions is not None,
-            "config needs a group.id, unless the source has fixed partitions",
+            self.group or not self.joins,
+            'config needs a group.id, unless the source has partitions, such as "all"',
         )
         require(
             str(config.get("enable.auto.commit", False)).lower() in ("false", "f", "0"),
@@ -32,14 +57,33 @@ class Settings:
         check_positive("revoke_timeout", revoke_timeout)
         require(math.isfinite(revoke_timeout), "revoke_timeout must be finite")
         self.revoke_timeout = revoke_timeout
+
         self.topics = _names(topics)
-        self.fixed = None if partitions is None else _fixed_partitions(self.topics, partitions)
+        self.patterns = [topic for topic in self.topics if topic.startswith("^")]
+        self.names = [topic for topic in self.topics if topic not in self.patterns]
+        require(
+            self.joins or not self.patterns, "a pattern of topics needs a group, not partitions"
+        )
+        is_fixed = not (self.joins or self.reads_all)
+        self.fixed = _fixed_partitions(self.topics, partitions) if is_fixed else None
+
+        self.start = _milliseconds("start", start)
+        self.stop = stop if stop == "end" else _milliseconds("stop", stop)
+        require(stop is None or not self.joins, 'stop needs partitions, such as "all"')
+        if self.start is not None and isinstance(self.stop, int):
+            require(self.start <= self.stop, "stop must not be before start")
+
         self.config: dict[str, Any] = {**_DEFAULTS, **config, **_REQUIRED}
         self.commit_interval = self._seconds("auto.commit.interval.ms")
         self.max_poll_interval = self._seconds("max.poll.interval.ms")
-        self.from_latest = self._text("auto.offset.reset") in ("latest", "largest", "end")
-        cooperative = "cooperative" in self._text("partition.assignment.strategy")
-        self.incremental = cooperative or self._text("group.protocol") == "consumer"
+        self.isolation = self._text("isolation.level")
+        self.resets = self._text("auto.offset.reset") != "error"
+        self.latest = self._text("auto.offset.reset") in ("latest", "largest", "end")
+        on_broker = self._text("group.protocol") == "consumer"
+        self.incremental = on_broker or "cooperative" in self._text("partition.assignment.strategy")
+        # The client takes a name that starts with a match, but a broker wants all of it matched.
+        patterns = [f"^({pattern[1:]}).*" if on_broker else pattern for pattern in self.patterns]
+        self.subscription = self.names + patterns
 
     def _seconds(self, name: str) -> float:
         valid = self._text(name).isdecimal() and int(self.config[name]) > 0
@@ -48,6 +92,28 @@ class Settings:
 
     def _text(self, name: str) -> str:
         return str(self.config.get(name)).lower()
+
+
+def without(config: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if not name.startswith(prefixes)}
+
+
+def connection(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings for a further client, which would warn of those of another kind of client."""
+    return without(config, (*OF_CONSUMERS, *_OF_PRODUCERS, "stat", "error_cb", "default.topic."))
+
+
+def _milliseconds(name: str, moment: Any) -> int | None:
+    if moment is None:
+        return None
+    if isinstance(moment, datetime):
+        require(moment.utcoffset() is not None, f"{name} needs a time zone")
+        moment = moment.timestamp()
+    require(
+        isinstance(moment, Real) and 0 <= float(moment) <= time.time(),
+        f"{name} must be a past time, as a datetime or in seconds since 1970, not {moment!r}",
+    )
+    return round(float(moment) * 1000)
 
 
 def _names(topics: Any) -> list[str]:
@@ -70,8 +136,9 @@ def _fixed_partitions(topics: list[str], partitions: Any) -> list[Key]:
 
 
 def _numbers(partitions: Any) -> list[int]:
-    numbers = list(partitions) if isinstance(partitions, Iterable) else []
-    require(numbers, f"partitions must be a list of one or more numbers, not {partitions!r}")
+    many = isinstance(partitions, Iterable) and not isinstance(partitions, str)
+    numbers = list(partitions) if many else []
+    require(numbers, f'partitions must be "all" or a list of numbers, not {partitions!r}')
     for number in numbers:
         check_integer("each of partitions", number, 0)
     return sorted(set(map(int, numbers)))

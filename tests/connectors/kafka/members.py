@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from aiodata import Dataset
 from aiodata.connectors.kafka import TopicSource
 
+OPTIONS = "partitions", "start", "stop", "revoke_timeout"
 PROTOCOLS = {
     "eager": {"heartbeat_interval_ms": 100},
     "cooperative": {
@@ -37,12 +38,10 @@ class Topic:
     def committed(self):
         return self.cluster.committed(self.group, self.name)
 
-    def messages(self, *, partitions=None, revoke_timeout=10, group=True, **settings):
+    def messages(self, *, group=True, topics=None, **settings):
+        options = {name: settings.pop(name) for name in OPTIONS if name in settings}
         config = self.cluster.config(group and self.group, **{**self.settings, **settings})
-        source = TopicSource(
-            config, self.name, partitions=partitions, revoke_timeout=revoke_timeout
-        )
-        return Dataset.from_source(source)
+        return Dataset.from_source(TopicSource(config, topics or self.name, **options))
 
     def numbers(self, **options):
         return self.messages(**options).map(lambda message: int(message.value))

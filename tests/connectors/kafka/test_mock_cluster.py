@@ -1,14 +1,18 @@
 import asyncio
+import json
 import threading
 import uuid
+from datetime import datetime
+from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka import Message as Record
+from confluent_kafka.admin import AdminClient
 
-from aiodata import InvalidArgumentError, StateError
-from aiodata.connectors.kafka import Message, TopicSource, _client
-from aiodata.connectors.kafka._partitions import Assignment, Partition
+from aiodata import DataLossError, Dataset, InvalidArgumentError, StateError
+from aiodata.connectors.kafka import Message, TopicSource, _client, _surveyor
+from aiodata.connectors.kafka._partitions import Assignment, Position
 from benchmarks.fixtures.kafka import Cluster
 from tests.broker import Gate, ignore
 from tests.connectors.kafka.members import Topic, running, until
@@ -17,12 +21,17 @@ from tests.kit import Broken, failing_at, through_json
 ALL = [0, 1, 2, 3]
 
 
+def mock_cluster():
+    cluster = Cluster("")
+    cluster.owner = Producer({"test.mock.num.brokers": 1, "log_level": 2})  # it ends with this
+    [broker] = cluster.owner.list_topics().brokers.values()
+    cluster.address = f"{broker.host}:{broker.port}"
+    return cluster
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    owner = Producer({"test.mock.num.brokers": 1, "log_level": 2})
-    [broker] = owner.list_topics().brokers.values()
-    yield Cluster(f"{broker.host}:{broker.port}")
-    del owner
+    return mock_cluster()
 
 
 @pytest.fixture
@@ -59,9 +68,8 @@ async def test_a_partition_that_is_paused_at_its_end_skips_nothing(topic):
         taken = [await anext(stream) for _ in range(4)]
         [(_, account)] = stream._run.resources.commits.accounts()
         partitions = account.session._assignment.partitions.values()
-        await until(lambda: all(partition.end == 1 for partition in partitions))
         topic.cluster.send(topic.name, [b"-1"] * 7000, partitions=1)
-        await until(lambda: all(partition.paused for partition in partitions))
+        await until(lambda: not any(partition.is_fetching for partition in partitions))
         topic.send(range(4, 12))
         while taken[-1] != 11:
             taken.append(await anext(stream))
@@ -181,13 +189,93 @@ async def test_a_partition_that_does_not_exist_is_an_error(topic):
         await topic.messages(partitions=[3, 4]).to_list()
 
 
-def test_messages_that_a_revoke_drops_do_not_pass_for_a_gap():
-    assignment, partition = Assignment({}), Partition(("t", 0), 5, 5, end=6)
-    assignment.add(partition)
-    assignment.fetched.append(Message("t", 0, 5, None, b"", (), None))
-    assignment.stop_delivering([partition.key])
-    assert not assignment.skip_gaps()
-    assert not assignment.uncommitted()
+async def test_messages_that_a_revoke_drops_do_not_pass_for_a_gap():
+    assignment = Assignment(False)
+    assignment.add([("t", 0)])
+    [partition] = assignment.partitions.values()
+    with assignment.changed:
+        assignment.begin(partition, Position(5))
+        assignment.receive(partition, [Message("t", 0, 5, None, b"", (), None)], 0)
+        assignment.skip_to(partition, 7)
+        assignment.revoke([partition.key])
+    assert (list(assignment.fetched), assignment.uncommitted()) == ([], {partition: 5})
+
+
+async def test_the_plain_offsets_of_format_2_go_on(cluster):
+    pinned = json.loads((Path(__file__).parents[2] / "fixtures/format_2/kafka.json").read_text())
+    topic = Topic(cluster, "pinned")
+    topic.send(range(40))
+    messages = topic.messages(partitions=[0, 1], group=False, stop="end")
+    async with messages.open(state=pinned["state"]) as stream:
+        rest = [int(message.value) async for message in stream]
+    assert sorted(pinned["taken"] + rest) == [n for n in range(40) if n % 4 < 2]
+
+
+async def test_with_no_topic_ids_a_topic_that_was_made_anew_shows_in_its_messages(cluster):
+    old, new = (Topic(c, "anew") for c in (cluster, mock_cluster()))
+    old.send(range(40))
+    async with old.numbers(partitions=[0], group=False).open() as stream:
+        await anext(stream)
+        state = through_json(stream.state())
+    new.send(range(100, 140))
+    with pytest.raises(DataLossError, match="made anew"):
+        async with new.numbers(partitions=[0]).open(state=state) as stream:
+            await anext(stream)
+    chosen = new.numbers(partitions=[0], auto_offset_reset="earliest")
+    async with chosen.open(state=state) as stream:
+        assert await anext(stream) == 100
+
+
+async def test_a_retriable_answer_is_waited_out(topic, monkeypatch):
+    codes = [KafkaError.OFFSET_NOT_AVAILABLE, KafkaError.UNKNOWN_TOPIC_OR_PART]
+
+    class AfterAnElection(AdminClient):
+        def list_offsets(self, *arguments, **options):
+            if codes:
+                raise KafkaException(KafkaError(codes.pop()))
+            return super().list_offsets(*arguments, **options)
+
+    monkeypatch.setattr(_surveyor, "AdminClient", AfterAnElection)
+    monkeypatch.setattr(_surveyor, "RETRY_SECONDS", 0)
+    topic.send([0])
+    assert (await topic.numbers(partitions="all", stop="end").to_list(), codes) == ([0], [])
+
+
+async def test_a_refused_login_is_an_error(topic, monkeypatch):
+    monkeypatch.setattr(_surveyor, "REQUEST_SECONDS", 0.2)
+    login = {"sasl_mechanism": "PLAIN", "sasl_username": "ada", "sasl_password": "wrong"}
+    messages = topic.messages(partitions="all", security_protocol="SASL_PLAINTEXT", **login)
+    with pytest.raises(KafkaException, match="_AUTHENTICATION"):  # the mock has no SASL
+        await messages.to_list()
+
+
+async def test_an_oauth_token_is_not_fetched_on_the_loop(topic):
+    threads = []
+
+    def token(_):
+        threads.append(threading.current_thread())
+        return "token", 4e9
+
+    login = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "OAUTHBEARER"}
+    config = topic.cluster.config(**login) | {"oauth_cb": token}
+    stream = Dataset.from_source(TopicSource(config, topic.name, partitions="all")).open()
+    reading = asyncio.create_task(stream.for_each(ignore))
+    await until(lambda: threads or reading.done())
+    stream.drain()
+    await reading
+    assert threading.current_thread() not in threads
+
+
+async def test_a_dead_broker_does_not_look_idle(monkeypatch):
+    monkeypatch.setattr(_surveyor, "_STALE_SECONDS", 0.2)
+    topic = Topic(mock_cluster(), "events")
+    topic.send([0])
+    async with running(topic.messages(partitions="all", group=False), ignore) as stream:
+        await until(lambda: stream.stats().sources)
+        [(_, account)] = stream._run.resources.commits.accounts()
+        await until(lambda: asyncio.run(account.session.lag()) == 0)
+        del topic.cluster.owner
+        await until(lambda: asyncio.run(account.session.lag()) is None)
 
 
 @pytest.mark.parametrize(
@@ -202,6 +290,12 @@ def test_messages_that_a_revoke_drops_do_not_pass_for_a_gap():
         ({"partitions": 3}, "list"),
         ({"partitions": [-1]}, "partitions"),
         ({"partitions": {"other": [0]}}, "one entry for each"),
+        ({"partitions": "every"}, '"all"'),
+        ({"partitions": "all", "topics": "^t"}, "pattern"),
+        ({"stop": "end"}, "needs partitions"),
+        ({"start": datetime(2020, 1, 1)}, "time zone"),
+        ({"start": 1_700_000_000_000}, "past time"),
+        ({"partitions": "all", "start": 2, "stop": 1}, "before start"),
         ({"revoke_timeout": float("inf")}, "finite"),
     ],
     ids=str,

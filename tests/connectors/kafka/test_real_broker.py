@@ -1,14 +1,17 @@
 import asyncio
 import itertools
 import time
+import uuid
 from collections import defaultdict
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from aiodata import DataLossError
+from aiodata.testing import MemorySink
 from tests.broker import Gate, ignore
 from tests.connectors.kafka.members import PROTOCOLS, Topic, running, until
 
@@ -155,6 +158,99 @@ async def test_offsets_that_retention_removed_are_an_error(topic, partitions):
     assert topic.committed()[0] == 2
     chosen = topic.numbers(partitions=partitions, auto_offset_reset="earliest")
     assert await chosen.filter(lambda n: n % 4 == 0).take(1).to_list() == [24]
+
+
+async def test_a_topic_that_was_made_anew_is_an_error(topic):
+    admin, sink = AdminClient(topic.cluster.config()), MemorySink()
+
+    def write(**settings):
+        return topic.numbers(partitions="all", stop="end", **settings).write(sink)
+
+    topic.send(range(8))
+    await write()
+    async with topic.messages(partitions="all", group=False).open() as stream:
+        await anext(stream)
+        admin.delete_topics([topic.name])[topic.name].result()
+        await until(lambda: topic.name not in admin.list_topics().topics)
+        admin.create_topics([NewTopic(topic.name, 4)])[topic.name].result()
+        topic.send(range(100, 120))
+        with pytest.raises(DataLossError):
+            await stream.for_each(ignore)
+    with pytest.raises(DataLossError, match="made anew"):
+        await write()
+    assert sorted(await write(auto_offset_reset="earliest")) == [*range(8), *range(100, 120)]
+
+
+async def test_a_commit_has_the_epoch_of_the_leader(topic):
+    topic.send([0])
+    await topic.messages(partitions=[0]).take(1).to_list()
+    with closing(Consumer(topic.cluster.config(topic.group))) as consumer:
+        [found] = consumer.committed([TopicPartition(topic.name, 0)], 10)
+    assert (found.offset, found.leader_epoch) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"partitions": "all"},
+        PROTOCOLS["KIP-848"],
+        {**PROTOCOLS["eager"], "topic_metadata_refresh_interval_ms": 500},
+    ],
+    ids=["all", "KIP-848", "eager"],
+)
+async def test_new_partitions_are_read_from_their_start(topic, options):
+    admin, seen = AdminClient(topic.cluster.config()), []
+    topic.send(range(4))
+    async with running(topic.numbers(auto_offset_reset="latest", **options), seen.append):
+        await until(lambda: topic.committed() == [1] * 4)
+        admin.create_partitions([NewPartitions(topic.name, 6)])[topic.name].result()
+        await until(lambda: len(admin.list_topics(topic.name).topics[topic.name].partitions) == 6)
+        topic.cluster.send(topic.name, [b"%d" % n for n in range(10, 16)], partitions=6)
+        await until(lambda: len(seen) == 6)
+    assert sorted(seen) == list(range(10, 16))
+
+
+async def test_a_pattern_matches_the_start_of_a_name_and_may_match_none_at_first(shared_topic):
+    topic, admin, seen = shared_topic, AdminClient(shared_topic.cluster.config()), []
+    prefix = uuid.uuid4().hex
+    numbers = topic.numbers(topics=f"^{prefix}", topic_metadata_refresh_interval_ms=500)
+    async with running(numbers, seen.append) as stream:
+        await until(lambda: [source.lag for source in stream.stats().sources] == [0])
+        for created in admin.create_topics([NewTopic(f"{prefix}-eu", 1)]).values():
+            created.result()
+        topic.cluster.send(f"{prefix}-eu", [b"7"], partitions=1)
+        await until(lambda: seen == [7])
+
+
+async def test_backfills_that_meet_give_each_message_once(topic):
+    producer, began = Producer(topic.cluster.config()), int(time.time()) - 100
+    for number, second in enumerate([0, 1, 2, 3, 5, 4, 12, 6, 7, 11, 13, 14]):
+        stamp = (began + second) * 1000
+        producer.produce(topic.name, b"%d" % number, partition=number % 2, timestamp=stamp)
+    producer.flush()
+    bounds = [None, began + 2, datetime.fromtimestamp(began + 10, UTC), began + 50, "end"]
+    found = [
+        sorted(await topic.numbers(partitions="all", group=False, start=a, stop=b).to_list())
+        for a, b in itertools.pairwise(bounds)
+    ]
+    assert found == [[0, 1], [2, 3, 4, 5, 7], [6, 8, 9, 10, 11], []]
+
+
+async def test_a_member_that_is_assigned_partitions_behind_a_stalled_stage_stays(topic, caplog):
+    quick = {"max_poll_interval_ms": 2000, "session_timeout_ms": 2000, **PROTOCOLS["eager"]}
+    numbers, stored = topic.numbers(revoke_timeout=0.5, **quick), []
+    topic.send(range(400))
+
+    async def store(number):
+        if not stored:
+            async with running(topic.numbers(**quick), ignore) as visitor:
+                await until(lambda: any(source.read for source in visitor.stats().sources))
+            await asyncio.sleep(4)
+        stored.append(number)
+
+    async with running(numbers, store):
+        await until(lambda: topic.committed() == [100] * 4)
+    assert "poll interval" not in caplog.text
 
 
 async def test_a_topic_that_does_not_exist_is_an_error(kafka):

@@ -27,9 +27,6 @@ LAYERS = [
     ["_elements"],
     ["_checks", "_kernel", "errors"],
 ]
-FOR_SOURCES = {
-    "_core.concurrency.signals",
-}
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 
@@ -54,9 +51,7 @@ def may_import(importer, imported):
     if above in ("sinks", "_logics") and DEPTH[below] < DEPTH[above]:
         return False
     if DEPTH[above] == 0 or above in ("sinks", "_logics"):
-        # these are built on the public names, and on what a source needs
-        if imported.removeprefix("aiodata.") in FOR_SOURCES:
-            return True
+        # these are built on the public names
         return below in (above, "_checks", "_typing") or not any(
             p[0] == "_" for p in imported.split(".")
         )

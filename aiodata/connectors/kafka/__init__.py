@@ -1,4 +1,4 @@
-"""A Kafka consumer, for `Dataset.from_source`."""
+"""Kafka topics, for `Dataset.from_source` and `Dataset.write`."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -7,9 +7,11 @@ from typing import Any, Literal
 from aiodata._checks import import_extra
 from aiodata.abc import PartitionedSource, SourceContext, SourceSession
 from aiodata.connectors.kafka._partitions import Message
+from aiodata.connectors.kafka._records import Record
 from aiodata.connectors.kafka._settings import Settings
+from aiodata.connectors.kafka._sink import TopicSink
 
-__all__ = ["Message", "TopicSource"]
+__all__ = ["Message", "Record", "TopicSink", "TopicSource"]
 
 
 class TopicSource(PartitionedSource[Message]):
@@ -69,10 +71,11 @@ class TopicSource(PartitionedSource[Message]):
         return f"Kafka {', '.join(sorted(self._settings.topics))}"
 
     @property
-    def address(self) -> str:
-        """Its bootstrap servers and its group."""
+    def address(self) -> tuple[str, ...]:
+        """Its bootstrap servers and its group if it has one."""
         servers = str(self._settings.config.get("bootstrap.servers", "")).replace(",", " ").split()
-        return f"{','.join(sorted(servers))} {self._settings.group or ''}"
+        cluster, group = ",".join(sorted(servers)), self._settings.group
+        return (cluster,) if group is None else (cluster, group)
 
     def open(self, context: SourceContext) -> SourceSession[Message]:
         """Make a run's consumer. `Dataset.from_source` calls this.

@@ -1,5 +1,6 @@
 """The thread that polls Kafka. Only a revoke makes it wait for the pipeline."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import filterfalse, groupby, repeat
@@ -99,10 +100,11 @@ class Client:
     def _poll(self) -> None:
         assignment = self._assignment
         # Asked for many, the client would wait until it has them all.
-        records = self._consumer.consume(self._page, 0) or self._consumer.consume(1, _POLL_SECONDS)
+        consume = self._consumer.consume
+        records: list[Any] = consume(self._page, 0) or consume(1, _POLL_SECONDS)
         if not records:
             return
-        events = list(filter(Record.error, records))
+        events: list[Any] = list(filter(Record.error, records))
         failure = next(filter(self._is_failure, events), None)
         if failure is not None:  # what follows it must not be committed
             records, events = records[: records.index(failure)], []
@@ -186,6 +188,7 @@ def _runs(records: list[Any]) -> list[tuple[Key, int, list[Message]]]:
     stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
     rows = zip(topics, numbers, *plain, headers, stamps, strict=True)
     messages, runs, start = list(map(tuple.__new__, repeat(Message), rows)), [], 0
+    places: Iterable[Any]
     places = zip(topics, numbers, map(Record.leader_epoch, records), strict=True)
     for (topic, number, epoch), run in groupby(places):
         stop = start + len(list(run))

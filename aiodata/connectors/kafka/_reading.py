@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from aiodata.connectors.kafka._errors import REQUEST_SECONDS
 from aiodata.connectors.kafka._partitions import Key
@@ -26,7 +26,7 @@ def reader_config(config: Mapping[str, Any], isolation: str = "read_committed") 
 
 
 def read_between(
-    consumer: Consumer, spans: Mapping[Key, range], patience: float = REQUEST_SECONDS
+    consumer: Any, spans: Mapping[Key, range], patience: float = REQUEST_SECONDS
 ) -> Iterator[Any]:
     """The records at these offsets. It times out after `patience` seconds with no progress."""
     stops = {key: span.stop for key, span in spans.items() if span}

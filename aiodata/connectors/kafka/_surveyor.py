@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicPartition,
     Uuid,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from aiodata._checks import require
 from aiodata.connectors.kafka._errors import (
@@ -34,6 +34,7 @@ from aiodata.errors import DataLossError
 _SURVEY_SECONDS = 1.0
 _STALE_SECONDS = 3.0  # after which the ends of the partitions count as unknown
 _MISSING_SURVEYS = 120  # a broker that has just started may not know of a topic yet
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _NO_ID = str(Uuid(0, 0))
 
 
@@ -50,8 +51,12 @@ class Surveyor:
     def serve(self) -> None:
         assignment = self._assignment
         with assignment.reporting():
-            config = {"allow.auto.create.topics": False, **connection(self._settings.config)}
-            self._admin = AdminClient(config | {"error_cb": self._outages.hear})
+            config: dict[str, Any] = {
+                "allow.auto.create.topics": False,
+                **connection(self._settings.config),
+            }
+            config["error_cb"] = self._outages.hear
+            self._admin = AdminClient(config)
             try:
                 while not assignment.closing:
                     assignment.survey_wanted.clear()
@@ -80,7 +85,7 @@ class Surveyor:
         self._check_ids(partitions)
         if waiting := [p for p in partitions if p.is_answered and p.start is None]:
             self._place(waiting)
-        self._ends = self._offsets(partitions, OffsetSpec.latest())
+        self._ends = self._offsets(partitions, _LATEST)
         self._ends_expire = monotonic() + _STALE_SECONDS
 
     # Topics
@@ -155,8 +160,8 @@ class Surveyor:
         settings, assignment = self._settings, self._assignment
         assert self._first_sizes is not None
         committed = self._committed(partitions)
-        oldest = self._offsets(partitions, OffsetSpec.earliest())
-        ends = self._offsets(partitions, OffsetSpec.latest())
+        oldest = self._offsets(partitions, _EARLIEST)
+        ends = self._offsets(partitions, _LATEST)
         floors = self._offsets_at(partitions, settings.start, ends)
         stops = (
             ends if settings.stop == "end" else self._offsets_at(partitions, settings.stop, ends)

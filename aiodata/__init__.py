@@ -53,7 +53,7 @@ from aiodata.readers import (
     read_text_lines,
     read_tfrecord,
 )
-from aiodata.sinks import FileSink
+from aiodata.sinks import FileSink, Tee
 from aiodata.stream import Stream
 
 __all__ = [
@@ -87,6 +87,7 @@ __all__ = [
     "StateStats",
     "Stats",
     "Stream",
+    "Tee",
     "TensorSpec",
     "TokenFiles",
     "Tumbling",

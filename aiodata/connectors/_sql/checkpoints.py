@@ -45,10 +45,13 @@ class Checkpoints:
         sql = "SELECT key, value FROM aiodata_checkpoints WHERE sink = ? AND part = ?"
         return dict(await self._db.run(sql, self.sink, part))
 
-    async def get(self, part: str, key: str) -> str | None:
-        sql = "SELECT value FROM aiodata_checkpoints WHERE sink = ? AND part = ? AND digest = ?"
-        found = await self._db.run(sql, self.sink, part, _digest(key))
-        return found[0][0] if found else None
+    async def by_sink(self, part: str, key: str) -> dict[str, str]:
+        """One key's value in each checkpoint of the database that has it."""
+        sql = (
+            "SELECT sink, value FROM aiodata_checkpoints "
+            "WHERE sink IN (SELECT sink FROM aiodata_sinks) AND part = ? AND digest = ?"
+        )
+        return dict(await self._db.run(sql, part, _digest(key)))
 
     async def claim(self, parts: Iterable[str]) -> None:
         self._claimed.update(parts)

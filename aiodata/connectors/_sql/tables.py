@@ -59,7 +59,7 @@ class TableSession(SqlSession):
         table = self._table
         if (
             isinstance(table, str)
-            and await self._origin(table)
+            and await self._has_written(table)
             and not await self._db.columns(table)
         ):
             raise StateError(
@@ -67,8 +67,8 @@ class TableSession(SqlSession):
                 "again, give the sink another name="
             )
 
-    async def _origin(self, table: str) -> str | None:
-        return await self._checkpoints.get(_WRITTEN, table)
+    async def _has_written(self, table: str) -> bool:
+        return self._checkpoints.sink in await self._checkpoints.by_sink(_WRITTEN, table)
 
     async def _send(self, rows: list[Any]) -> None:
         errors: Errors = {}
@@ -128,12 +128,12 @@ class TableSession(SqlSession):
         """
         db = self._db
         columns = await db.columns(table)
+        if columns and table == self._table and not await self._has_written(table):
+            await self._checkpoints.store({_WRITTEN: {table: "found"}})
         names = dict.fromkeys(name for names, _ in shapes for name in names)
         if all(isinstance(name, str) and db.fold(name) in columns for name in names):
-            if columns and table == self._table and not await self._origin(table):
-                await self._checkpoints.store({_WRITTEN: {table: "found"}})
             return dict(columns)
-        if columns and await self._origin(table) != "made":
+        if columns and "made" not in (await self._checkpoints.by_sink(_WRITTEN, table)).values():
             return dict(columns)
 
         kinds: dict[str, str | None] = {}

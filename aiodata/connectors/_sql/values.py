@@ -52,8 +52,11 @@ def common_kind(values: Iterable[Any]) -> str | None:
     """The kind of a new column. Most values decide, so that one bad row does not."""
     kinds: Counter[str | None] = Counter()
     for value in values:
+        if type(value) in _KINDS and type(value) is not datetime:
+            kinds[_KINDS[type(value)]] += 1
+            continue
         try:
-            kinds[kind_of(plain(value))] += 1
+            kinds[None if value is None else kind_of(plain(value))] += 1
         except ValueError:
             kinds["datetime"] += 1
     del kinds[None]

@@ -15,10 +15,10 @@ __all__ = ["TableSink", "TransactionSink"]
 class TableSink(SqlTableSink):
     """Stores rows that are dicts in a table, each exactly once, with the checkpoint beside them.
 
-    It makes a missing table, and gives that a new column when a row first has a value for one. It
-    alters no other table. It waits out an outage, and logs each try. If another writer of this
-    `name` has held a lock for seconds while the server waits for it, as when it is paused, the
-    sink ends that writer's connection.
+    It makes a missing table. One that a sink has made gains a column when a row first has a value
+    for it, and no other table is altered. It waits out an outage, and logs each try. If another
+    writer of this `name` has held a lock for seconds while the server waits for it, as when it is
+    paused, the sink ends that writer's connection.
 
     Args:
         dsn: A `postgresql://` URL. Choose a schema with `?search_path=...`.

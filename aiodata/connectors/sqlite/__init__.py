@@ -15,9 +15,10 @@ __all__ = ["TableSink"]
 class TableSink(SqlTableSink):
     """Stores rows that are dicts in a table, each exactly once, with the checkpoint beside them.
 
-    It makes a missing table, and gives that a new column when a row first has a value for one. It
-    alters no other table. Lists and dicts are stored as JSON, and times as ISO text. Several
-    processes may share the file, but one that is paused inside a commit makes the others wait.
+    It makes a missing table. One that a sink has made gains a column when a row first has a value
+    for it, and no other table is altered. Lists and dicts are stored as JSON, and times as ISO
+    text. Several processes may share the file, but one that is paused inside a commit makes the
+    others wait.
 
     Args:
         path: The database's file, which is made if it is missing.
@@ -64,4 +65,4 @@ class TableSink(SqlTableSink):
         Args:
             context: Facts about the run.
         """
-        return TableSession(Sqlite(self._path), self, context)
+        return TableSession(Sqlite(self._path, context.on_thread), self, context)

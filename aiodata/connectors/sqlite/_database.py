@@ -1,11 +1,9 @@
-"""A connection to SQLite, on a thread of its own."""
+"""A connection to SQLite, used from the session's thread."""
 
-import asyncio
 import os
 import sqlite3
 import string
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -21,8 +19,8 @@ class Sqlite(Database):
     types = TYPES
     most_columns = 2000
 
-    def __init__(self, path: str) -> None:
-        self._path, self._thread = path, ThreadPoolExecutor(1, "aiodata-sqlite")
+    def __init__(self, path: str, on_thread: Callable[..., Awaitable[Any]]) -> None:
+        self._path, self._on_thread = path, on_thread
         self._connection: sqlite3.Connection | None = None
 
     @asynccontextmanager
@@ -32,7 +30,7 @@ class Sqlite(Database):
             yield
             await self.run("COMMIT")
         except Exception:
-            await self._on_thread(self._close)  # which rolls back
+            await self.aclose()  # which rolls back
             raise
 
     async def run(self, sql: str, *values: Any) -> Any:
@@ -67,12 +65,7 @@ class Sqlite(Database):
         """A transaction already has the whole file to itself."""
 
     async def aclose(self) -> None:
-        closing = self._on_thread(self._close)
-        self._thread.shutdown(wait=False)
-        await asyncio.shield(closing)
-
-    def _on_thread(self, work: Callable[[], Any]) -> Awaitable[Any]:
-        return asyncio.wrap_future(self._thread.submit(work))
+        await self._on_thread(self._close)
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:

@@ -55,6 +55,15 @@ async def test_a_table_that_it_made_gains_columns(db):
     assert found == [(1, None, None), (2.5, None, None), (3, "x", b"y")]
 
 
+async def test_writers_that_start_together_make_one_table_and_may_share_keys(db):
+    def rows(name, step):
+        return [{"n": n, name: n} for n in range(200)][::step]
+
+    writers = [write(db, rows(*each), key="n", name=each[0]) for each in [("a", 1), ("b", -1)]]
+    assert await asyncio.gather(*writers) == [[], []]
+    assert await db.run("SELECT n, a, b FROM t ORDER BY n") == [(n, n, n) for n in range(200)]
+
+
 async def test_one_bad_row_does_not_choose_a_new_columns_type(db):
     [(row, _)] = await write(db, [{"n": "x"}, {"n": 1}, {"n": np.int8(2)}])
     assert (row, await numbers(db)) == ({"n": "x"}, [1, 2])

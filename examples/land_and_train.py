@@ -15,7 +15,6 @@ import asyncio
 import json
 import os
 import signal
-import warnings
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,7 +32,7 @@ def drain_on_signals(stream):
 
 
 def parse(body):
-    """A row that did not fit the schema would stop the service, so the request is refused."""
+    """A request with one bad event is refused whole, before any of it is stored."""
     try:
         events = [{name: float(event[name]) for name in SCHEMA.names} for event in json.loads(body)]
         if all(abs(value) <= LIMIT for event in events for value in event.values()):
@@ -44,13 +43,12 @@ def parse(body):
 
 
 async def land(options):
-    # A client that gets no answer sends its events again, and they may then be there twice.
-    warnings.filterwarnings("ignore", ".* at least once")
+    """A client that gets no answer sends its events again, and they may then be there twice."""
     inbox = ad.Inbox[dict[str, float]](capacity=10_000)
     sink = ad.FileSink(
         options.folder, "parquet", rows_per_file=100_000, max_wait=options.max_wait, schema=SCHEMA
     )
-    stream = ad.Dataset.from_source(inbox).open(state=sink.state())
+    stream = ad.Dataset.from_source(inbox).open()
     drain_on_signals(stream)
 
     async def post_events(request):

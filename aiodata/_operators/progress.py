@@ -1,5 +1,6 @@
 """How far a run has written, as a sink keeps it: a whole state, or a checkpoint by partition."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +17,7 @@ from aiodata._core.resume.checkpointer import (
     as_text,
     parts_in,
 )
-from aiodata._core.resume.identity import identity
+from aiodata._core.resume.identity import identity, identity_later
 from aiodata._core.resume.state import Inexact, SourcePosition, from_json
 from aiodata._core.runtime.run import Run
 from aiodata.errors import StateError
@@ -27,8 +28,9 @@ _PATIENCE = 50  # commits in a row that find no exact position
 class WholeProgress:
     """With no acknowledged source, any exact `Stream.state` will do as a checkpoint."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, resumes: bool) -> None:
+        self._run, self._resumes = run, resumes
+        self._identity: asyncio.Future[str] | None = None  # of the plan, as it was before it ran
         self._saved: str | None = None
         self._misses = 0
 
@@ -41,7 +43,11 @@ class WholeProgress:
             self._start_from(stored := await session.load(PIPELINE))
         if "finished" in stored:
             await self._check_finished(stored["finished"])
-        return "finished" not in stored
+            return False
+        plan, on_thread = self._run.plan, self._run.resources.threads.run
+        if self._resumes and plan.cardinality() != INFINITE and not self._run.one_pass_source():
+            self._identity = on_thread(await on_thread(identity_later, plan))
+        return True
 
     def needs_no_barrier(self, reached: LazyState) -> bool:
         return True
@@ -57,7 +63,8 @@ class WholeProgress:
             return None
         self._misses, text = 0, as_text(state)
         if finished:
-            return {PIPELINE: {"state": text, "finished": await self._identity()}}
+            writer = await self._identity if self._identity else ""
+            return {PIPELINE: {"state": text, "finished": writer}}
         has_moved = state["position"] is not None and text != self._saved
         return {PIPELINE: {"state": text}} if has_rows or has_moved else {}
 
@@ -77,9 +84,6 @@ class WholeProgress:
                 )
             run.start_from(checkpoint.unpack(state, run.plan, run.allow))
 
-    async def _identity(self) -> str:
-        return await self._run.resources.threads.run(identity, self._run.plan)
-
     async def _check_finished(self, writer: str) -> None:
         """`writer` is the identity of the pipeline that finished, or empty if none was stored."""
         if node := self._run.one_pass_source():
@@ -87,7 +91,9 @@ class WholeProgress:
                 f"the sink has finished, so nothing of {node.label()} would be read: use another "
                 "sink or writer"
             )
-        if writer and "functions" not in self._run.allow and writer != await self._identity():
+        if not writer or "functions" in self._run.allow:
+            return
+        if writer != await self._run.resources.threads.run(identity, self._run.plan):
             raise StateError(
                 "the sink was finished by a pipeline with other functions or data, or on another "
                 "version of Python: write to another, or accept its rows with "

@@ -16,6 +16,7 @@ class Shards(Sink[Any, list[str]], SinkSession[Any, list[str]]):
     """For one run. The files appear, and the sources are acknowledged, when all is written."""
 
     max_wait = math.inf
+    resumes = False
 
     def __init__(self, files: list[File]) -> None:
         self._files, self._stack = files, ExitStack()

@@ -98,7 +98,9 @@ class _Writer(Generic[R]):
         checkpointer = Checkpointer(run.plan) if run.plan.has_messages else None
         self._checkpointer = run.resources.checkpointer = checkpointer
         self._progress: Progress = (
-            PartitionProgress(run, checkpointer) if checkpointer else WholeProgress(run)
+            PartitionProgress(run, checkpointer)
+            if checkpointer
+            else WholeProgress(run, sink.resumes)
         )
         self._writing = Chunk.at(constant(None))  # the rows that the sink has been given
         self._has_rows = False  # in the open transaction

@@ -140,7 +140,8 @@ class _Session(SinkSession[Any, list[str]]):
     def __init__(self, sink: FileSink, context: SinkContext) -> None:
         store, encoding = sink._store(), sink._encoding(column_types=context.column_types)
         self._context, self._on_error = context, sink._on_error
-        self._journal = Journal(store, sink._writer, encoding, _address(context.sources))
+        addresses = [s.address if isinstance(s, PartitionedSource) else () for s in context.sources]
+        self._journal = Journal(store, sink._writer, encoding, addresses)
         self._files = RollingFiles(store, encoding, sink._limits, self._journal.stage)
         self._has_recovered = False
 
@@ -185,10 +186,3 @@ class _Session(SinkSession[Any, list[str]]):
     def _discard(self) -> None:
         self._files.close()
         self._journal.discard()
-
-
-def _address(sources: Sequence[object]) -> str | None:
-    """Where all of the sources read, if each says."""
-    found = [each.address for each in sources if isinstance(each, PartitionedSource)]
-    known = sorted(filter(None, found))
-    return repr(known) if known and len(known) == len(sources) else None

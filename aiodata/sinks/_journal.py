@@ -35,10 +35,12 @@ class StagedFile(NamedTuple):
 class Journal:
     """One run's steps in a writer's log. Its methods block. Call `recover` first."""
 
-    def __init__(self, store: Store, writer: str, encoding: Encoding, address: str | None) -> None:
+    def __init__(
+        self, store: Store, writer: str, encoding: Encoding, addresses: Sequence[Sequence[str]]
+    ) -> None:
         self.log = Log(store, writer)
         self._store, self._encoding = store, encoding
-        self._address = address and _hash(address)
+        self._addresses = [list(map(_hash, address)) for address in addresses]
         self._run_id, self._numbers = secrets.token_hex(8), count()
         self._claimed: set[str] = set()
         self._staged: set[str] = set()  # the files that no manifest names
@@ -90,7 +92,7 @@ class Journal:
                 if name in moved and moved[name].claims > part.claims:
                     part = moved[name]
                 parts[name] = part._replace(owner=self._run_id, claims=part.claims + 1)
-            return last._replace(parts=parts, address=self._address, finished=False)
+            return last._replace(parts=parts, addresses=self._addresses, finished=False)
 
         self._step(self.log, claimed, self.catch_up)
         self._claimed.update(names)
@@ -208,14 +210,14 @@ class Journal:
 
     def _other_writers(self) -> list[Log]:
         """Those that read the same sources, or may: format 1 did not say."""
-        if self._address is None:
+        if not (self._addresses and all(self._addresses)):
             return []
         for writer in set(writers_in(self._store)) - {self.log.writer, *self._others}:
             self._others[writer] = Log(self._store, writer)
         return [
             log
             for log in self._others.values()
-            if log.refresh().address == self._address
+            if _agree(log.refresh().addresses, self._addresses)
             or not any(part.claims for part in log.last.parts.values())
         ]
 
@@ -258,6 +260,12 @@ class Journal:
         with self._store.open(name) as stream:
             stream.write(data)
         return name
+
+
+def _agree(these: Sequence[Sequence[str]], those: Sequence[Sequence[str]]) -> bool:
+    """Whether the sources are as many, and of each two addresses one starts with the other."""
+    pairs = zip(these, those, strict=False)
+    return len(these) == len(those) and all(a and a[: len(b)] == b[: len(a)] for a, b in pairs)
 
 
 def _claims(log: Log, part: str) -> int:

@@ -35,7 +35,7 @@ class Manifest(NamedTuple):
     rows: int = 0  # likewise
     moves: Sequence[Sequence[str]] = ()  # this step's files: the hidden name, and the public one
     schema: str | None = None
-    address: str | None = None  # a hash of where the sources read, if they say
+    addresses: Sequence[Sequence[str]] = ()  # of the sources, hashed
     parts: Mapping[str, StoredPart] = {}  # the checkpoint after those rows
     finished: bool = False
 

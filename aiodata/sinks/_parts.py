@@ -75,7 +75,7 @@ def _how_many_to_keep(segments: Sequence[Segment], weight: int, size: int) -> in
         return 0
     count = len(segments)
     if count >= _MOST_SEGMENTS:
-        while count > 1 and (count == len(segments) or segments[count - 1].size <= 2 * size):
+        while count > 1 and (count == len(segments) or segments[count - 1].size <= size):
             count -= 1
             size += segments[count].size
     return count

@@ -103,8 +103,8 @@ class _Source(PartitionedSource[T]):
         return "MemoryTopic"
 
     @property
-    def address(self) -> str:
-        return self._topic._address
+    def address(self) -> tuple[str, ...]:
+        return (self._topic._address,)
 
     def open(self, context: SourceContext) -> SourceSession[T]:
         session = _Session(self._topic, self.seeks or context.checkpointed)

@@ -15,12 +15,12 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
+from aiodata._sinks import store
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import aiodata as ad
 from aiodata._io import hub, remote, store
 from aiodata._io.file import File
-from aiodata._sinks import store
 from tests.sinks.folders import numbers_in, rows, write
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from contextlib import aclosing
 from pathlib import Path
 
 import aiodata as ad
@@ -38,8 +39,17 @@ def write(dataset, folder, format="jsonl", **options):
     return asyncio.run(dataset.write(ad.FileSink(folder, format, **options)))
 
 
+def session_of(sink):
+    """A session with no run, whose blocking work is done on the loop."""
+
+    async def here(fn, *args):
+        return fn(*args)
+
+    return aclosing(sink.open(ad.abc.SinkContext([], False, dict, None, None, here)))
+
+
 def published(folder):
-    return sorted(map(str, Path(folder).glob("part-*")))
+    return sorted(map(str, Path(folder).rglob("part-*")))
 
 
 def unfinished(folder):

@@ -157,3 +157,33 @@ def test_a_state_fits_a_moved_folder_and_not_one_written_anew(tmp_path):
     write(rows(3), tmp_path / "a", rows_per_file=1)
     with pytest.raises(ad.StateError, match="no longer holds"):
         list(follow(tmp_path / "a", writers=1).open(state=stream.state()))
+
+
+@pytest.mark.parametrize("reads", [None, 3])
+def test_old_files_may_be_deleted(tmp_path, reads):
+    paths = write(rows(8), tmp_path, rows_per_file=2)
+    dataset = ad.read_jsonl(follow(tmp_path, writers=1), num_parallel_reads=reads)
+    elements, states = asyncio.run(read_with_states(dataset))
+    for path in paths[:2]:
+        os.remove(path)
+    assert list(follow(tmp_path, writers=1)) == paths[2:]
+    for k, state in enumerate(states):
+        assert asyncio.run(read(dataset, state)) == elements[max(k, 4) :]
+
+
+def test_a_step_of_several_files_is_resumed_and_divided(tmp_path):
+    write(rows(9).map(lambda row: {**row, "key": row["n"] % 3}), tmp_path, partition_by="key")
+    dataset = ad.read_jsonl(follow(tmp_path, writers=1))
+    elements, states = asyncio.run(read_with_states(dataset))
+    assert [row["n"] for row in elements] == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+    for k, state in enumerate(states):
+        assert asyncio.run(read(dataset, state)) == elements[k:]
+    shards = [list(follow(tmp_path, writers=1).auto_shard(3, rank)) for rank in range(3)]
+    assert shards == [[path] for path in published(tmp_path)]
+
+
+async def test_a_source_that_ended_and_went_on_is_followed_to_its_last_end(tmp_path):
+    for count in (2, 5):
+        messages = ad.Dataset.from_source(Broker(range(count))).map(ELEMENTS["jsonl"])
+        await messages.write(ad.FileSink(tmp_path, "jsonl", max_wait=60))
+    assert await read(ad.read_jsonl(follow(tmp_path, writers=1))) == [{"n": n} for n in range(5)]

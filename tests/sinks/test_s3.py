@@ -13,6 +13,7 @@ from aiodata._io.store import ObjectStore
 from tests.connectors.test_s3 import another_client, options, pytestmark  # noqa: F401
 from tests.kit import Broken, read, through_json
 from tests.sinks.folders import READERS, held_at, numbers_in, rows, write
+from tests.sinks.test_group import fail_at_every_request, through_faults
 
 
 @pytest.fixture
@@ -127,3 +128,18 @@ def test_no_bucket_is_created(s3):
     with pytest.raises(FileNotFoundError):
         write(rows(1), "s3://misspelt/events", **s3)
     assert not another_client(*s3.values()).exists("misspelt")
+
+
+def test_a_group_stores_each_row_once(s3, monkeypatch):
+    asyncio.run(through_faults("s3://bucket/group", 60, monkeypatch, **s3))
+
+
+def test_a_lost_reply_at_each_step_of_a_commit(s3, monkeypatch):
+    failing = fail_at_every_request("s3://bucket/steps", ObjectStore, "after", monkeypatch, **s3)
+    assert asyncio.run(failing) >= 8
+
+
+def test_the_values_of_partitions_stay_text(s3):
+    rows = [{"key": text, "n": n} for n, text in enumerate(["../a", "%2F", "a b+c?#", "", None])]
+    write(ad.Dataset.from_iterable(rows), "s3://bucket/keys", "parquet", partition_by="key", **s3)
+    assert sorted(ad.read_parquet("s3://bucket/keys", **s3), key=lambda row: row["n"]) == rows

@@ -112,6 +112,7 @@ class Sink(ABC, Generic[T_contra, R_co]):
     Attributes:
         max_wait: The seconds from a transaction's first row to its commit. With `None`, only the
             end of the data or `SinkSession.write` brings a commit about.
+        resumes: False if it stores no checkpoint, which saves hashing the pipeline's data.
 
     Examples:
         >>> from aiodata.testing import MemorySink
@@ -120,6 +121,7 @@ class Sink(ABC, Generic[T_contra, R_co]):
     """
 
     max_wait: float | None = 1.0
+    resumes: bool = True
 
     @abstractmethod
     def open(self, context: SinkContext) -> SinkSession[T_contra, R_co]:

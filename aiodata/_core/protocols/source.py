@@ -185,12 +185,13 @@ class PartitionedSource(ABC, Generic[T_co]):
         return type(self).__name__
 
     @property
-    def address(self) -> str | None:
+    def address(self) -> tuple[str, ...]:
         """Where it reads and for whom, such as a cluster and a group, if that can be told.
 
-        The writers of one destination take partitions over from each other if theirs are equal.
+        The writers of one destination take partitions over from each other if their addresses are
+        not empty, and one starts with the other.
         """
-        return None
+        return ()
 
     @abstractmethod
     def open(self, context: SourceContext) -> SourceSession[T_co]:

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from argparse import Namespace
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -95,6 +95,11 @@ def identity(plan: Node) -> str:
     It may look at many files and much data, so call it on a thread.
     """
     return _hash(_Tour(exact=True).through(plan))
+
+
+def identity_later(plan: Node) -> Callable[[], str]:
+    """Looks at the plan now, and leaves the hashing to a call that may overlap its run."""
+    return partial(_hash, list(_Tour(exact=True).through(plan)))
 
 
 def held_iterators(plan: Node) -> list[object]:

@@ -17,7 +17,7 @@ from aiodata._core.resume.checkpointer import (
     as_text,
     parts_in,
 )
-from aiodata._core.resume.identity import identity, identity_later
+from aiodata._core.resume.identity import identity_later
 from aiodata._core.resume.state import Inexact, SourcePosition, from_json
 from aiodata._core.runtime.run import Run
 from aiodata.errors import StateError
@@ -93,7 +93,7 @@ class WholeProgress:
             )
         if not writer or "functions" in self._run.allow:
             return
-        if writer != await self._run.resources.threads.run(identity, self._run.plan):
+        if writer != await self._run.resources.threads.run(lambda: identity_later(self._run.plan)()):
             raise StateError(
                 "the sink was finished by a pipeline with other functions or data, or on another "
                 "version of Python: write to another, or accept its rows with "

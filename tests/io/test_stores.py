@@ -15,7 +15,6 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
-from aiodata._sinks import store
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import aiodata as ad

@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import sysconfig
+import zlib
 from argparse import Namespace
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -98,8 +99,11 @@ def identity(plan: Node) -> str:
 
 
 def identity_later(plan: Node) -> Callable[[], str]:
-    """Looks at the plan now, and leaves the hashing to a call that may overlap its run."""
-    return partial(_hash, list(_Tour(exact=True).through(plan)))
+    """Another such hash, which is quicker over arrays. It looks now, and hashes when called."""
+    leaves = list(_Tour(exact=True).through(plan))
+    return lambda: _hash(
+        zlib.crc32(leaf.tobytes()) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves
+    )
 
 
 def held_iterators(plan: Node) -> list[object]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from aiodata._elements.columns import Columns, Items
+from aiodata._elements.record_views import RecordViews
 from aiodata._elements.sparse import SparseTensor
 
 _SAMPLES = 4
@@ -81,6 +82,8 @@ def _object_nbytes(element: Any, depth: int) -> int:
 def items_nbytes(items: Items, depth: int = _DEEPEST) -> int:
     if type(items) is Columns:  # `isinstance` is slow for a class with an abstract base
         return nbytes(items.arrays)
+    if type(items) is RecordViews:
+        return items.nbytes
     if isinstance(items, range):
         return 8 * len(items)
     others = len(items) - 1

@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
+from aiodata._elements.record_views import RecordViews, lend_buffer
 from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata.errors import DataLossError
@@ -56,12 +57,13 @@ class TFRecord(Format):
     header counts as one skipped record, since nothing tells how many it held.
     """
 
-    free = ("max_record_bytes", "block_bytes")
+    free = ("max_record_bytes", "block_bytes", "as_views")
     suffixes = ("tfrecord", "tfrecords", "tfrec")
 
     on_corrupt: Literal["raise", "skip"] = "raise"
     max_record_bytes: int = 1 << 30
     block_bytes: int = 2 << 20
+    as_views: bool = False  # blocks hold `RecordViews`, if the kernel is there to parse them
 
     def __post_init__(self) -> None:
         check_choice("on_corrupt", self.on_corrupt, "raise", "skip")
@@ -97,7 +99,7 @@ class TFRecord(Format):
                     problem = scanner.load_record()
                     if not problem and (records := scanner.take_records()):
                         count += len(records)
-                        yield Block(start, records)
+                        yield Block(start, records)  # type: ignore[arg-type]
                         continue
                     if start.offset == 0 and scanner.sound_length() is None:
                         file.refuse_compressed(scanner.peek(_BYTES_TO_TELL_COMPRESSION))
@@ -121,7 +123,9 @@ class _Scanner:
         self._stream = stream
         self._block_bytes = format.block_bytes
         self._limit = format.max_record_bytes
-        self._buffer = self._data = memoryview(b"")  # `_data` is the filled front of the buffer
+        self._as_views = format.as_views and _kernel.records
+        self._buffer = np.empty(0, np.uint8)
+        self._data = self._buffer.data  # its filled front, which is never written to again
         self._data_offset = offset
         self._at = 0
 
@@ -132,16 +136,15 @@ class _Scanner:
     def fill(self, size: int) -> bool:
         """Read until `size` bytes lie ahead, or the file ends. Only real bytes take memory."""
         while (ahead := len(self._data) - self._at) < size:
-            # One buffer serves all blocks, since a new one for each costs a copy and page faults.
-            end = ahead + self._block_bytes
-            if self._at or len(self._buffer) < end:
-                if len(self._buffer) < end:
-                    self._buffer = np.empty(end + max(ahead, end // 8), np.uint8).data
-                self._buffer[:ahead] = self._data[self._at :]
-                self._data, self._data_offset, self._at = self._buffer[:ahead], self.offset, 0
-            if not (count := self._stream.readinto1(self._buffer[ahead:end])):
+            if len(self._data) == len(self._buffer):
+                self._buffer = lend_buffer(max(self._block_bytes, 2 * ahead))
+                self._buffer.data[:ahead] = self._data[self._at :]
+                self._data, self._data_offset, self._at = self._buffer.data[:ahead], self.offset, 0
+            filled = len(self._data)
+            room = self._buffer.data[filled : filled + self._block_bytes]
+            if not (count := self._stream.readinto1(room)):
                 return False
-            self._data = self._buffer[: ahead + count]
+            self._data = self._buffer.data[: filled + count]
         return True
 
     def peek(self, size: int) -> bytes:
@@ -168,11 +171,18 @@ class _Scanner:
             return f"the file ends inside a record of {length} bytes"
         return None
 
-    def take_records(self) -> list[bytes]:
+    def take_records(self) -> Sequence[bytes]:
         """Take records up to the first that is damaged or not yet wholly read."""
         limit = min(self._limit, len(self._data))
-        records, self._at = _split_records(self._data, self._at, limit)
-        return records
+        if not self._as_views:
+            records, self._at = _split_records(self._data, self._at, limit)
+            return records
+        start = self._at
+        bounds, self._at = _kernel.records.find_records(self._data, start, limit)
+        block = self._buffer[start : self._at]
+        if 4 * len(block) < len(self._buffer):  # or small files would each keep a whole buffer
+            block = block.copy()
+        return RecordViews([(block, bounds)])
 
     def skip_damage(self) -> None:
         """Move past the record at the cursor if its length is sound, else to the next header."""

@@ -37,7 +37,31 @@ static PyObject *py_crc32c(PyObject *module, PyObject *args) {
     return PyLong_FromUnsignedLong(crc);
 }
 
-static PyObject *split_records(Span data, Py_ssize_t start, Py_ssize_t limit) {
+/* The two forms in which the payloads of sound records are given. */
+typedef PyObject *Payloads(Span sound, size_t count);
+
+static PyObject *payload_list(Span sound, size_t count) {
+    PyObject *records = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; records && i < count; i++) {
+        PyObject *record = bytes_of(take_payload(&sound));
+        if (record) PyList_SET_ITEM(records, i, record);
+        else Py_CLEAR(records);
+    }
+    return records;
+}
+
+static PyObject *payload_bounds(Span sound, size_t count) {
+    const uint8_t *start = sound.at;
+    PyObject *array = PyArray_SimpleNew(2, ((npy_intp[]){(npy_intp)count, 2}), NPY_INT64);
+    for (size_t i = 0; array && i < count; i++) {
+        Span payload = take_payload(&sound);
+        int64_t *bounds = PyArray_GETPTR2((PyArrayObject *)array, i, 0);
+        bounds[0] = payload.at - start, bounds[1] = payload.end - start;
+    }
+    return array;
+}
+
+static PyObject *split(Span data, Py_ssize_t start, Py_ssize_t limit, Payloads *payloads) {
     Span before;
     if (start < 0 || limit < 0 || !take_span(&data, (uint64_t)start, &before))
         return PyErr_Format(PyExc_ValueError, "start or limit is out of range");
@@ -47,24 +71,26 @@ static PyObject *split_records(Span data, Py_ssize_t start, Py_ssize_t limit) {
     Span sound = find_sound_records(data, (uint64_t)limit, &count);
     restore_gil(released);
 
-    Py_ssize_t end = start + (Py_ssize_t)span_size(sound);
-    PyObject *records = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; records && i < count; i++) {
-        PyObject *record = bytes_of(take_payload(&sound));
-        if (record) PyList_SET_ITEM(records, i, record);
-        else Py_CLEAR(records);
-    }
-    return records ? Py_BuildValue("Nn", records, end) : NULL;
+    PyObject *records = payloads(sound, count);
+    return records ? Py_BuildValue("Nn", records, start + (Py_ssize_t)span_size(sound)) : NULL;
 }
 
-static PyObject *py_split_records(PyObject *module, PyObject *args) {
+static PyObject *split_buffer(PyObject *args, Payloads *payloads) {
     Py_buffer buffer;
     Py_ssize_t start, limit;
     if (!PyArg_ParseTuple(args, "y*nn", &buffer, &start, &limit)) return NULL;
     const uint8_t *data = buffer.buf;
-    PyObject *result = split_records((Span){data, data + buffer.len}, start, limit);
+    PyObject *result = split((Span){data, data + buffer.len}, start, limit, payloads);
     PyBuffer_Release(&buffer);
     return result;
+}
+
+static PyObject *py_split_records(PyObject *module, PyObject *args) {
+    return split_buffer(args, payload_list);
+}
+
+static PyObject *py_find_records(PyObject *module, PyObject *args) {
+    return split_buffer(args, payload_bounds);
 }
 
 typedef struct {
@@ -224,32 +250,54 @@ static bool start_column(Column *column, PyObject *feature) {
     return false;
 }
 
-/* The arguments are tuples of bytes, so nothing can change or free them while the GIL is away. */
+/* Add the records of one part, which is bytes or else a block and bounds in it, to `spans`.
+ * Returns false, with an exception set, if it is neither or memory runs out. */
+static bool add_spans(PyObject *part, Buffer *spans) {
+    const char *block, *bounds = NULL;
+    Py_ssize_t size, bounds_size;
+    int64_t pair[2] = {0, 0};
+    if (PyBytes_Check(part)) {
+        block = PyBytes_AS_STRING(part);
+        pair[1] = size = PyBytes_GET_SIZE(part);
+        bounds_size = sizeof pair;
+    } else if (!PyTuple_CheckExact(part)) {
+        return PyErr_Format(PyExc_TypeError, "a record must be bytes");
+    } else if (!PyArg_ParseTuple(part, "y#y#", &block, &size, &bounds, &bounds_size)) {
+        return false;
+    }
+    size_t count = (size_t)bounds_size / sizeof pair;
+    if (!reserve(spans, count * sizeof(Span))) return PyErr_NoMemory();
+    for (size_t i = 0; i < count; i++, spans->size += sizeof(Span)) {
+        if (bounds) memcpy(pair, bounds + i * sizeof pair, sizeof pair);
+        if (pair[0] < 0 || pair[0] > pair[1] || pair[1] > size)
+            return PyErr_Format(PyExc_ValueError, "a record must lie within its block");
+        const uint8_t *start = (const uint8_t *)block;
+        *(Span *)(spans->data + spans->size) = (Span){start + pair[0], start + pair[1]};
+    }
+    return true;
+}
+
+/* The arguments are tuples, so nothing can free their parts while the GIL is away. */
 static PyObject *parse(PyObject *records, PyObject *features, uint32_t section) {
-    Py_ssize_t record_count = PyTuple_GET_SIZE(records), column_count = PyTuple_GET_SIZE(features);
+    Py_ssize_t column_count = PyTuple_GET_SIZE(features);
     PyObject *result = NULL;
-    Span *spans = PyMem_Calloc((size_t)record_count, sizeof(Span));
+    Buffer found = {0};
     Column *columns = PyMem_Calloc((size_t)column_count, sizeof(Column));
-    size_t size = 0;
-    if (!spans || !columns) {
+    if (!columns) {
         PyErr_NoMemory();
         goto done;
     }
     for (Py_ssize_t i = 0; i < column_count; i++)
         if (!start_column(&columns[i], PyTuple_GET_ITEM(features, i))) goto done;
-    for (Py_ssize_t i = 0; i < record_count; i++) {
-        if (!PyBytes_Check(PyTuple_GET_ITEM(records, i))) {
-            PyErr_SetString(PyExc_TypeError, "a record must be bytes");
-            goto done;
-        }
-        spans[i] = span_of(PyTuple_GET_ITEM(records, i));
-        size += span_size(spans[i]);
-    }
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(records); i++)
+        if (!add_spans(PyTuple_GET_ITEM(records, i), &found)) goto done;
+    const Span *spans = (const Span *)found.data;
+    size_t record_count = found.size / sizeof(Span), size = 0;
+    for (size_t i = 0; i < record_count; i++) size += span_size(spans[i]);
 
     PyThreadState *released =
         release_gil_if(record_count >= LONG_JOB_RECORDS || size >= LONG_JOB_BYTES);
-    bool sound =
-        parse_examples(spans, (size_t)record_count, section, columns, (size_t)column_count);
+    bool sound = parse_examples(spans, record_count, section, columns, (size_t)column_count);
     restore_gil(released);
 
     result = sound ? PyList_New(column_count) : Py_NewRef(Py_None);
@@ -261,7 +309,7 @@ static PyObject *parse(PyObject *records, PyObject *features, uint32_t section) 
 done:
     for (Py_ssize_t i = 0; columns && i < column_count; i++) free_column(&columns[i]);
     PyMem_Free(columns);
-    PyMem_Free(spans);
+    free(found.data);
     return result;
 }
 
@@ -287,6 +335,7 @@ static int start_module(PyObject *module) {
 static PyMethodDef functions[] = {
     {"crc32c", py_crc32c, METH_VARARGS, NULL},
     {"split_records", py_split_records, METH_VARARGS, NULL},
+    {"find_records", py_find_records, METH_VARARGS, NULL},
     {"read_records", py_read_records, METH_VARARGS, NULL},
     {"read_into", py_read_into, METH_VARARGS, NULL},
     {"parse_context", py_parse_context, METH_VARARGS, NULL},

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Counts = NDArray[np.int64]
+_Records = tuple[bytes | tuple[NDArray[np.uint8], NDArray[np.int64]], ...]  # or a block and bounds
 _Features = tuple[tuple[bytes, int], ...]  # a name and a kind each; no name may come twice
 
 def crc32c(data: bytes, /) -> int: ...
@@ -13,6 +14,9 @@ def split_records(data: bytes | memoryview, start: int, limit: int, /) -> tuple[
     It stops at the first record that is damaged, cut short or longer than `limit`. No other thread
     may write to `data` meanwhile.
     """
+
+def find_records(data: memoryview, start: int, limit: int, /) -> tuple[NDArray[np.int64], int]:
+    """`split_records`, but each payload is a row of its bounds, counted from `start`."""
 
 def read_records(
     paths: tuple[bytes, ...], places: bytes, /
@@ -30,7 +34,7 @@ def read_into(
     """Likewise for bytes with no framing. A place starts with where they go in `target`."""
 
 def parse_context(
-    records: tuple[bytes, ...], features: _Features, /
+    records: _Records, features: _Features, /
 ) -> list[tuple[NDArray[Any], _Counts | int]] | None:
     """For each feature its values, and each record's count of them, or the one that all have.
 
@@ -38,6 +42,6 @@ def parse_context(
     """
 
 def parse_sequences(
-    records: tuple[bytes, ...], features: _Features, /
+    records: _Records, features: _Features, /
 ) -> list[tuple[NDArray[Any], _Counts, _Counts]] | None:
     """Likewise: the values, each step's count of them, and each record's count of steps."""

@@ -11,7 +11,7 @@
 #error "floats are copied as they are stored, which is little-endian"
 #endif
 
-__attribute__((noinline)) static bool grow(Buffer *buffer, size_t extra) {
+__attribute__((noinline)) bool grow(Buffer *buffer, size_t extra) {
     if (extra > SIZE_MAX / 4 || buffer->size > SIZE_MAX / 4) return false;
     size_t capacity = 2 * buffer->size + extra;
     char *data = realloc(buffer->data, capacity);
@@ -19,10 +19,6 @@ __attribute__((noinline)) static bool grow(Buffer *buffer, size_t extra) {
     buffer->data = data;
     buffer->capacity = capacity;
     return true;
-}
-
-static inline bool reserve(Buffer *buffer, size_t extra) {
-    return extra <= buffer->capacity - buffer->size || grow(buffer, extra);
 }
 
 __attribute__((always_inline))

@@ -15,6 +15,13 @@ typedef struct {
     size_t size, capacity;
 } Buffer;
 
+bool grow(Buffer *buffer, size_t extra);
+
+/* Make room for `extra` more bytes. Returns false if memory runs out. */
+static inline bool reserve(Buffer *buffer, size_t extra) {
+    return extra <= buffer->capacity - buffer->size || grow(buffer, extra);
+}
+
 /* One feature of many records. The caller sets `name` and `kind`, and zeroes the rest. */
 typedef struct {
     Span name;

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from aiodata import _kernel
+from aiodata._elements.record_views import RecordViews
 from aiodata._formats import tfrecord
 from aiodata._formats.example import columns
 from aiodata._formats.indexed.files import decoded
@@ -44,18 +45,25 @@ def check_examples(records, features):
         array = np.full(len(records), array) if isinstance(array, int) else array
         return array.dtype, array.tolist() if array.dtype == object else array.tobytes()
 
-    def read(section):
-        return [list(map(comparable, column)) for column in section(records, features)]
+    def read(section, batch):
+        return [list(map(comparable, column)) for column in section(batch, features)]
 
-    same_outcome(read, columns.read_context)
-    same_outcome(read, columns.read_sequences)
+    sizes = np.array(list(map(len, records)), np.int64)
+    bounds = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])
+    block = np.frombuffer(b"".join(records), np.uint8).copy()
+    views = RecordViews([(block, bounds[:1]), (block, bounds[1:])])
+    for section in columns.read_context, columns.read_sequences:
+        assert outcome(read, section, views) == same_outcome(read, section, records)
     parsers = _kernel.records.parse_context, _kernel.records.parse_sequences
     return all(parse(records, columns._wanted(features)) for parse in parsers)
 
 
 def check_framing(data, start, limit):
     same_outcome(tfrecord.frame, data)
-    return same_outcome(tfrecord._split_records, data, start, limit)
+    expected = same_outcome(tfrecord._split_records, data, start, limit)
+    bounds, end = _kernel.records.find_records(data, start, limit)
+    assert ([data[start:][first:stop] for first, stop in bounds], end) == expected
+    return expected
 
 
 def check_reads(path, data, offsets, lengths):

@@ -123,6 +123,10 @@ def test_one_record_is_decoded():
         ("parse_context", ((bytearray(3),), ((b"a", 10),))),
         ("parse_context", ((b"",), ((b"a", 11),))),
         ("parse_context", ((b"",), (("a", 10),))),
+        ("parse_context", (((b"abc", np.array([-1, 2])),), ((b"a", 10),))),
+        ("parse_context", (((b"abc", np.array([2, 1])),), ((b"a", 10),))),
+        ("parse_context", (((b"abc", np.array([0, 4])),), ((b"a", 10),))),
+        ("parse_context", (((bytearray(3), np.array([0, 3])),), ((b"a", 10),))),
         ("parse_sequences", ([b""], ((b"a", 10),))),
     ],
 )
@@ -149,5 +153,5 @@ def test_the_reuse_guard_copies_no_result(parse):
     }
     results = [parse(records, features)]
     addresses = [array.ctypes.data for array in results[0].values()]
-    ReuseGuard().protect(results)
+    results.append(ReuseGuard().unshared(results.pop()))
     assert [array.ctypes.data for array in results[0].values()] == addresses

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from aiodata import _kernel
+from aiodata._elements.record_views import RecordViews, Run
 from aiodata._formats.example.features import Feature
 from aiodata._formats.example.record import (
     CONTEXT,
@@ -20,12 +21,15 @@ from aiodata._formats.example.record import (
 from aiodata._formats.example.values import Indices, count_rows, join_rows
 from aiodata.errors import DataLossError, InvalidArgumentError
 
+Records = tuple[bytes, ...] | RecordViews
+
 
 def read_context(
-    records: tuple[bytes, ...], features: Mapping[str, Feature]
+    records: Records, features: Mapping[str, Feature]
 ) -> Sequence[tuple[NDArray[Any], Indices | int]]:
     """For each feature its values, and each record's count of them, or the one that all have."""
-    if _kernel.records and (columns := _kernel.records.parse_context(records, _wanted(features))):
+    kernel = _kernel.records
+    if kernel and (columns := kernel.parse_context(_parts(records), _wanted(features))):
         return columns
     rows = [_read(record, i, CONTEXT, features) for i, record in enumerate(records)]
     return [
@@ -34,10 +38,11 @@ def read_context(
 
 
 def read_sequences(
-    records: tuple[bytes, ...], features: Mapping[str, Feature]
+    records: Records, features: Mapping[str, Feature]
 ) -> list[tuple[NDArray[Any], Indices, Indices]]:
     """For each sequence its values, each step's count of them, and each record's count of steps."""
-    if _kernel.records and (columns := _kernel.records.parse_sequences(records, _wanted(features))):
+    kernel = _kernel.records
+    if kernel and (columns := kernel.parse_sequences(_parts(records), _wanted(features))):
         return columns
     rows = [_read(record, i, SEQUENCES, features) for i, record in enumerate(records)]
     columns = []
@@ -50,6 +55,10 @@ def read_sequences(
 
 def locate(name: str | None, index: int) -> str:
     return f"record {index}" if name is None else f"feature {name!r} of record {index}"
+
+
+def _parts(records: Records) -> tuple[bytes | Run, ...]:
+    return records if isinstance(records, tuple) else records.runs
 
 
 def _wanted(features: Mapping[str, Feature]) -> tuple[tuple[bytes, int], ...]:

@@ -8,7 +8,8 @@ from typing import Any, get_args
 import numpy as np
 
 from aiodata._checks import require
-from aiodata._formats.example.columns import locate, read_context, read_sequences
+from aiodata._elements.record_views import RecordViews
+from aiodata._formats.example.columns import Records, locate, read_context, read_sequences
 from aiodata._formats.example.features import (
     Feature,
     FixedLenFeature,
@@ -144,7 +145,7 @@ def parse_single_sequence_example(
     return parse_sequence_example(_as_record(serialized), context_features, sequence_features)[:2]
 
 
-def _parse_context(records: tuple[bytes, ...], features: Features) -> Parsed:
+def _parse_context(records: Records, features: Features) -> Parsed:
     parsed: Parsed = {}
     columns = read_context(records, features)
     for (name, feature), (values, counts) in zip(features.items(), columns, strict=True):
@@ -157,9 +158,7 @@ def _parse_context(records: tuple[bytes, ...], features: Features) -> Parsed:
     return parsed
 
 
-def _parse_sequences(
-    records: tuple[bytes, ...], features: SequenceFeatures
-) -> tuple[Parsed, Parsed]:
+def _parse_sequences(records: Records, features: SequenceFeatures) -> tuple[Parsed, Parsed]:
     sequences, lengths, columns = {}, {}, read_sequences(records, features)
     for (name, feature), (values, counts, steps) in zip(features.items(), columns, strict=True):
         column = Column(values, counts)
@@ -179,7 +178,9 @@ def _check_features(argument: str, features: object, allowed: UnionType) -> None
             raise InvalidArgumentError(f"{argument} {problem}")
 
 
-def _as_records(serialized: Iterable[Any]) -> tuple[bytes, ...]:
+def _as_records(serialized: Iterable[Any]) -> Records:
+    if type(serialized) is RecordViews:
+        return serialized
     # A fixed-width array has already lost the zeros at the end of each record.
     fixed_width = isinstance(serialized, np.ndarray) and serialized.dtype.kind == "S"
     require(not fixed_width, "an array of records must have dtype=object")

@@ -23,11 +23,13 @@ from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.format import Block, Format, Place
+from aiodata._formats.tfrecord import TFRecord
 from aiodata._io.download import Download
 from aiodata._io.file import File
 from aiodata._io.store import Store
 from aiodata._io.urls import is_url, without_query
 from aiodata._operators.sources.memory import Elements
+from aiodata._operators.sources.parsing import records_reach_parser
 from aiodata._operators.sources.retried_file import RetriedFile
 from aiodata._operators.sources.retrying import retrying
 from aiodata.errors import StateError
@@ -100,9 +102,12 @@ class ReadFile(Node):
         if ctx.scope.began_in < 3 and getattr(self.format, "former", None) is False:
             csv: Any = self.format  # see `csv/format_2.py`
             return replace(self, format=replace(csv, former=True)).run(ctx, state)
+        node = self
+        if type(self.format) is TFRecord and not self.with_keys and records_reach_parser(ctx):
+            node = replace(self, format=replace(self.format, as_views=True))
         start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
         retry = None if self._retries_bytes else self.retry
-        chunks = self._chunks_unless_deleted if self.may_be_deleted else self._chunks
+        chunks = node._chunks_unless_deleted if self.may_be_deleted else node._chunks
         return retrying(ctx, retry, partial(chunks, ctx), start)
 
     @property

@@ -28,6 +28,7 @@ from aiodata._elements.nest import zip_leaves
 from aiodata._elements.padding import pad, padded_shape, to_sparse
 from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
+from aiodata._operators.sources.parsing import batches_for_parser
 
 _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 
@@ -83,7 +84,9 @@ class Batch(Stage):
                 count = 1 + (chunk.size - start - missing) // size
                 if count > 1 and in_bulk:
                     first, stop = start + missing, start + missing + (count - 1) * size
-                    batches = self.several([*pieces, chunk.items[start:stop]], count)
+                    whole = [*pieces, chunk.items[start:stop]]
+                    batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)
+                    del whole
                     if in_bulk := batches is not None:
                         pieces, missing, start, passed = [], size, stop, chunk.state_after(stop)
                         yield Chunk(batches or (), partial(_every, chunk.position, first, size))
@@ -109,6 +112,8 @@ class Batch(Stage):
         self, ctx: Context, pieces: list[Items], origins: list[Origin], after: LazyState
     ) -> Chunk:
         count = sum(map(len, pieces))
+        if batches := batches_for_parser(ctx, pieces, count):
+            return Chunk.at(after, batches).from_origin(joined(origins, count))
         size = row_nbytes(pieces[0]) * count if self.copies else 0
         return await assemble(ctx, partial(self.one, pieces), size, after, joined(origins, count))
 

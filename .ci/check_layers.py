@@ -64,6 +64,7 @@ def main():
         for path in ROOT.glob("aiodata/**/*.py")
     }
     graph = {module: set(imports(path, modules)) for module, path in modules.items()}
+    graph["aiodata.dataset._running"].remove("aiodata.connectors.sqlite")  # lazily, for `store`
     # The families of operators name `Dataset`, which inherits from them, in their annotations.
     graphlib.TopologicalSorter(
         {a: b - {"aiodata.dataset"} if part_of(a) == "dataset" else b for a, b in graph.items()}

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, nullcontext, suppress
 from functools import cache, partial
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from aiodata._checks import require
 from aiodata._core.calls.function import resolved
@@ -38,11 +38,17 @@ _RESTART_SECONDS = 0.2
 _CLOSING_SECONDS = 5.0  # for each last step of a sink, which may be inside an fsync
 
 
+class Destination(NamedTuple):
+    sink: Sink[Any, Any]
+    meter: Meter  # of its calls
+    backlog: int = _BACKLOG_ELEMENTS
+
+
 async def write(consumer: Consumer, sink: Sink[Any, R]) -> R:
     run, results = consumer.run, list[R]()
 
     async def consume(root: Context) -> None:
-        await _write_until_done(run, root, sink, results)
+        await write_until_done(run, root, Destination(sink, run.monitor.consumer), results)
 
     try:
         _check(run, sink)
@@ -68,15 +74,16 @@ def _check(run: Run, sink: Sink[Any, Any]) -> None:
         "messages are acknowledged only when the sink commits, so a sink of an acknowledged source "
         "needs max_wait",
     )
+    require(not run.has_store, "a sink holds the checkpoint itself: open the stream with no store")
     if run.runner is not None or run.closed:
         raise StateError("write needs a stream that has not begun: open the dataset again")
 
 
-async def _write_until_done(run: Run, root: Context, sink: Sink[Any, R], results: list[R]) -> None:
+async def write_until_done(run: Run, root: Context, to: Destination, results: list[R]) -> None:
     """A lost transaction takes all that is in flight with it. So the pipeline is opened anew."""
     while True:
         try:
-            return await _Writer(run, root, sink).write_all(results)
+            return await _Writer[R](run, root, to).write_all(results)
         except (FencedError, AbortedError) as error:
             nodes = list(run.plan.walk())
             # With fixed partitions, whoever has fenced this run is meant to replace it.
@@ -92,15 +99,15 @@ async def _write_until_done(run: Run, root: Context, sink: Sink[Any, R], results
 class _Writer(Generic[R]):
     """One session with the sink."""
 
-    def __init__(self, run: Run, root: Context, sink: Sink[Any, R]) -> None:
-        self._run, self._sink, self._meter = run, sink, run.monitor.consumer
+    def __init__(self, run: Run, root: Context, to: Destination) -> None:
+        self._run, (self._sink, self._meter, self._backlog) = run, to
         self._ctx = Context(root.resources, root.host, root.node, root.meter, root.scope)
         checkpointer = Checkpointer(run.plan) if run.plan.has_messages else None
         self._checkpointer = run.resources.checkpointer = checkpointer
         self._progress: Progress = (
             PartitionProgress(run, checkpointer)
             if checkpointer
-            else WholeProgress(run, sink.resumes)
+            else WholeProgress(run, to.sink.resumes)
         )
         self._writing = Chunk.at(constant(None))  # the rows that the sink has been given
         self._has_rows = False  # in the open transaction
@@ -118,7 +125,7 @@ class _Writer(Generic[R]):
             lambda: partial(self._reject, self._writing),
             self._on_thread,
         )
-        self._session: SinkSession[Any, R] = sink.open(context)
+        self._session: SinkSession[Any, R] = to.sink.open(context)
 
     async def write_all(self, results: list[R]) -> None:
         clean_up = self._ctx.host.clean_up
@@ -155,7 +162,7 @@ class _Writer(Generic[R]):
         run, ctx = self._run, self._ctx
         ctx.scope, ctx.wanted = run.scope, CHUNK_ELEMENTS
         source = ctx.open(run.plan, run.start_position)
-        chunks = ctx.own(_Backlog(ctx, _BACKLOG_ELEMENTS, self._changed))
+        chunks = ctx.own(_Backlog(ctx, self._backlog, self._changed))
         ctx.spawn(chunks.feed(source))
         reached = constant(run.start_position)
         self._set_timer()
@@ -218,7 +225,7 @@ class _Writer(Generic[R]):
             if changes:
                 await self._timed(session.commit(changes, finished))
                 self._progress.committed(changes)
-            self._has_rows = False
+            self._has_rows, run.monitor.checkpointed = False, perf_counter()
             # 3. Only then are the sources acknowledged.
             run.outlet.advance(Chunk.at(constant(position)))
             if run.auto_commit:

@@ -30,14 +30,31 @@ _OF_SOURCES = {
     "source_lag": ("lag", "Messages that wait at the broker"),
     "source_commit_seconds": ("commit_seconds", "Age of the commit that is under way"),
 }
-_OF_RUNS = {"bottleneck": ("bottleneck", "What holds the run back")}
+_OF_STATES = {
+    "state_keys": ("keys", "Keys that have a state"),
+    "state_bytes": ("bytes", "Estimated size of the state"),
+    "state_late_total": ("late", "Elements given to on_late"),
+}
+_OF_RUNS = {
+    "bottleneck": ("bottleneck", "What holds the run back"),
+    "watermark_delay_seconds": ("delays", "How far a watermark is behind the clock"),
+    "checkpoint_age_seconds": ("checkpoint_seconds", "Time since the last checkpoint"),
+}
+# The labels after `stream`, where they are not `stage` alone.
+_LABELS = {
+    **{metric: ["source"] for metric in _OF_SOURCES},
+    "watermark_delay_seconds": ["stage", "partition"],
+    "checkpoint_age_seconds": [],
+}
 
 
 class StreamCollector:
     """A collector for `prometheus_client`, which reads `stream.stats()` at each scrape.
 
-    Metrics are named `aiodata_stage_*` and `aiodata_source_*`, after the fields of `StageStats`
-    and `SourceStats`. `aiodata_bottleneck` is 1 for the stage that `Stats.bottleneck` names.
+    Metrics are named `aiodata_stage_*`, `aiodata_source_*` and `aiodata_state_*`, after the fields
+    of `StageStats`, `SourceStats` and `StateStats`. `aiodata_bottleneck` is 1 for the stage that
+    `Stats.bottleneck` names. There are also `aiodata_watermark_delay_seconds`, for each partition,
+    and `aiodata_checkpoint_age_seconds`.
 
     A page may name each metric once, so a registry refuses a second collector. Use `add`.
 
@@ -84,19 +101,25 @@ class StreamCollector:
         for name, stream in self._streams.copy().items():  # A scrape has a thread of its own.
             stats = stream.stats()
             stages = [*stats.stages, *filter(None, [stats.consumer])]
-            for metrics, records in (_OF_STAGES, stages), (_OF_SOURCES, stats.sources):
+            tables = (_OF_STAGES, stages), (_OF_SOURCES, stats.sources), (_OF_STATES, stats.states)
+            for metrics, records in tables:
                 by_name = {record.name: record for record in records}
                 for (metric, (field, _)), record in product(metrics.items(), by_name.values()):
                     if (value := getattr(record, field)) is not None:
                         families[metric].add_metric([name, record.name], value)
             families["bottleneck"].add_metric([name, stats.bottleneck], 1)
+            for state in stats.states:
+                for part, delay in state.delays.items():
+                    families["watermark_delay_seconds"].add_metric([name, state.name, part], delay)
+            if stats.checkpoint_seconds is not None:
+                families["checkpoint_age_seconds"].add_metric([name], stats.checkpoint_seconds)
         return families.values()
 
     def _families(self) -> dict[str, Any]:
         families = {}
-        for metric, (_, text) in (_OF_STAGES | _OF_SOURCES | _OF_RUNS).items():
+        for metric, (_, text) in (_OF_STAGES | _OF_SOURCES | _OF_STATES | _OF_RUNS).items():
             counts = metric.endswith("_total")
             kind = self._core.CounterMetricFamily if counts else self._core.GaugeMetricFamily
-            label = "source" if metric in _OF_SOURCES else "stage"
-            families[metric] = kind(f"aiodata_{metric}", text, labels=["stream", label])
+            labels = ["stream", *_LABELS.get(metric, ["stage"])]
+            families[metric] = kind(f"aiodata_{metric}", text, labels=labels)
         return families

@@ -26,7 +26,7 @@ from aiodata._core.runtime.context import Scope
 from aiodata._core.runtime.run import Run, RunOptions
 from aiodata._io.file import File
 from aiodata._io.paths import shard_paths
-from aiodata._operators import consuming, describing
+from aiodata._operators import consuming, describing, storing
 from aiodata._operators.stages.slicing import Take
 from aiodata._operators.tfrecord_shards import Shards
 from aiodata._typing import (
@@ -63,6 +63,7 @@ class Running(Base[T_co]):
             ]
         ] = (),
         stall_warning: float | None = 60,
+        store: str | os.PathLike[str] | Sink[Any, Any] | None = None,
         state_limit: int | None = None,
     ) -> Stream[T_co]:
         """Start a run, and return its `Stream`, which has the run's state and statistics.
@@ -82,6 +83,10 @@ class Running(Base[T_co]):
                 acknowledged source with no sink and no store, and so start anew in each run.
             stall_warning: After this many seconds with work to do and no progress, the run logs
                 once where it is stuck, with the stack. `None` turns that off.
+            store: For `for_each` and `async for`: a SQLite file in which to keep a checkpoint each
+                second, and from which to go on. The state of stages is then exact, and the elements
+                since the last checkpoint come again after a crash. The consumers of a group need
+                the same file, or else a sink, such as a table of PostgreSQL, which gets no rows.
             state_limit: The most bytes of state for each stage that keeps keys. By default it is
                 half of the memory that the process may use.
 
@@ -107,6 +112,9 @@ class Running(Base[T_co]):
         run.on_end = partial(counter.end, start.epoch)
         counter.inner_nodes = run.resources.inner_nodes
         run.opened_from, run.allow = state, allow
+        if store is not None:
+            require(auto_commit, "a store commits by itself, so it needs auto_commit")
+            storing.use_store(run, store if isinstance(store, Sink) else _in_sqlite(store))
         return Stream(run)
 
     def __aiter__(self) -> Stream[T_co]:
@@ -321,3 +329,12 @@ class Running(Base[T_co]):
     def _require_finite(self, operation: str) -> None:
         finite = self.cardinality() != INFINITE
         require(finite, f"{operation} would never end on an infinite dataset: take(n) first")
+
+
+def _in_sqlite(path: str | os.PathLike[str]) -> Sink[Any, Any]:
+    from aiodata.connectors.sqlite import TableSink  # which is built on this package's public names
+
+    require(
+        isinstance(path, str | os.PathLike), f"store must be a path or a sink, not {path!r:.80}"
+    )
+    return TableSink(path, "store")

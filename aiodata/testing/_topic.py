@@ -17,6 +17,7 @@ class MemoryTopic(Generic[T]):
 
     Args:
         partitions: How many it has.
+        name: Topics that one pipeline reads need different ones.
 
     Attributes:
         committed: For each partition, how many of its messages the group has acknowledged.
@@ -29,10 +30,12 @@ class MemoryTopic(Generic[T]):
         (['a', 'b'], [0, 2])
     """
 
-    def __init__(self, partitions: int = 1) -> None:
+    def __init__(self, partitions: int = 1, *, name: str = "memory") -> None:
         check_integer("partitions", partitions, 1)
         self.committed = [0] * partitions
         self._logs: list[list[T]] = [[] for _ in range(partitions)]
+        self._keys: list[list[Any]] = [[] for _ in range(partitions)]
+        self._name, self._has_keys = name, False
         self._members: list[_Session[T]] = []
         self._owners: dict[int, _Session[T]] = {}
         self._address = secrets.token_hex(8)
@@ -40,14 +43,17 @@ class MemoryTopic(Generic[T]):
         self._closed = False
         self._changed = Signal()
 
-    def send(self, values: Iterable[T], partition: int = 0) -> None:
+    def send(self, values: Iterable[T], partition: int = 0, *, key: Any = None) -> None:
         """Append messages.
 
         Args:
             values: Each is given to the pipeline as it is.
             partition: Where they go.
+            key: What Kafka would have chosen the partition by.
         """
         self._logs[partition] += values
+        self._keys[partition] += [key] * (len(self._logs[partition]) - len(self._keys[partition]))
+        self._has_keys |= key is not None and len(self._logs) > 1
         self._changed.notify()
 
     def close(self) -> None:
@@ -127,13 +133,13 @@ class _Session(SourceSession[T]):
         self._finished: set[tuple[int, int]] = set()
 
     def assign(self, numbers: Iterable[int]) -> None:
-        self._events.append(Assigned([f"memory/{number}" for number in numbers]))
+        self._events.append(Assigned([self._name(number) for number in numbers]))
         self._topic._changed.notify()
 
     def revoke(self, number: int) -> None:
         if number not in self._leaving:
             self._leaving.add(number)
-            self._events.append(Revoked([f"memory/{number}"]))
+            self._events.append(Revoked([self._name(number)]))
             self._topic._changed.notify()
 
     async def read(self, most: int) -> Page[T] | Assigned | Revoked:
@@ -152,7 +158,8 @@ class _Session(SourceSession[T]):
         values = topic._logs[number][start : start + most]
         self._offsets[number] = start + len(values)
         tokens = [(number, offset) for offset in range(start, start + len(values))]
-        return Page(values, tokens, f"memory/{number}", lambda k: start + k)
+        keys = topic._keys[number][start : start + most] if topic._has_keys else None
+        return Page(values, tokens, self._name(number), lambda k: start + k, keys)
 
     async def seek(self, positions: Mapping[str, Any]) -> None:
         for name, saved in positions.items():
@@ -180,10 +187,13 @@ class _Session(SourceSession[T]):
     async def aclose(self) -> None:
         self._topic._leave(self)
 
+    def _name(self, number: int) -> str:
+        return f"{self._topic._name}/{number}"
+
     def _unread(self) -> list[int]:
         logs = self._topic._logs
         return [number for number, offset in self._offsets.items() if offset < len(logs[number])]
 
 
 def _number(partition: str) -> int:
-    return int(partition.removeprefix("memory/"))
+    return int(partition.rpartition("/")[2])

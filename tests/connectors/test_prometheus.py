@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.openmetrics.exposition import generate_latest
@@ -5,6 +7,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import aiodata as ad
 from aiodata.connectors.prometheus import StreamCollector
+from aiodata.testing import MemorySink, MemoryTopic
 
 AWKWARD = 'a"} 1\nforged_metric{b="\\'
 
@@ -54,3 +57,19 @@ def test_names_stay_text_and_streams_share_a_registry():
     assert all(name.startswith("aiodata_") for name, *_ in samples)
     collector.remove(AWKWARD)
     assert {labels[-1] for labels in scrape(collector)} == {("stream", "other")}
+
+
+async def test_a_scrape_has_the_state_the_watermarks_and_the_checkpoint():
+    topic = MemoryTopic()
+    topic.send([100, 1])
+    topic.close()
+    counts = ad.Dataset.from_source(topic.source()).reduce_by_window(
+        0, max, window=ad.Tumbling(10), time=int, on_late=int, name="counts"
+    )
+    await (stream := counts.open()).write(MemorySink())
+    samples, labels = scrape(StreamCollector(stream)), [("stage", "counts"), ("stream", "default")]
+    assert samples["aiodata_state_late_total", *labels] == 1
+    assert samples["aiodata_state_keys", *labels] == samples["aiodata_state_bytes", *labels] == 0
+    delay = samples["aiodata_watermark_delay_seconds", ("partition", "memory/0"), *labels]
+    assert delay == pytest.approx(time.time() - 100, abs=60)
+    assert samples["aiodata_checkpoint_age_seconds", labels[1]] >= 0

@@ -20,7 +20,8 @@ Position = Callable[[int], State]  # the state after a chunk's first k elements
 
 # The acknowledged messages that an element came from: `(source, number, partition)` for one,
 # or a list of origins. It lets a commit pass the other messages while this element is held.
-Origin = tuple[int, int, Any] | list["Origin"]
+# A message from a page with `keys` has its key as a fourth part.
+Origin = tuple[Any, ...] | list["Origin"]
 Origins = Sequence[Origin] | None  # one for each element; `None` if not known, or not needed
 
 

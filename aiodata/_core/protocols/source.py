@@ -19,6 +19,8 @@ class Page(Generic[T_co]):
         partition: The partition's name, which an `Assigned` has announced.
         position: Given k, it returns the JSON value from which `SourceSession.seek` goes on after
             the first k elements. It is called later or never. A source that cannot seek has none.
+        keys: In a group with several partitions: for each element, the key by which its partition
+            was chosen, or `None`. They show when one key of state is spread over partitions.
 
     Examples:
         >>> page = ad.abc.Page(["a", "b"], [40, 41], "events/0", lambda k: 40 + k)
@@ -30,6 +32,7 @@ class Page(Generic[T_co]):
     tokens: Sequence[Any]
     partition: str = ""
     position: Callable[[int], Any] | None = None
+    keys: Sequence[Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,8 +156,8 @@ class SourceSession(ABC, Generic[T_co]):
     async def confirm(self) -> None:
         """Wait until the broker has heard of every `ack`, if those only take note."""
 
-    async def lag(self) -> int | None:
-        """How many messages wait at the broker, or `None` if that is not known now."""
+    async def lag(self) -> int | Mapping[str, int] | None:
+        """How many messages wait at the broker, in all or by partition. `None` if not known now."""
         return None
 
     async def aclose(self) -> None:

@@ -86,6 +86,7 @@ class Checkpointer:
         self._stored: Changed = {PIPELINE: {}}  # the keys that `changes` compares
         self._unsaved: Changed = {}
         self._keys: dict[tuple[str, str], dict[str, str]] = {}  # loaded, by part and prefix
+        self._owners: dict[str, object] = {}  # the source of each part
         self._allow: Collection[str] = ()
         self._earlier: dict[str, Any] = {}  # by part, the positions in a whole state
 
@@ -98,6 +99,12 @@ class Checkpointer:
         self, assigned: Sequence[str] = (), revoked: Sequence[str] = (), source: object = None
     ) -> Barrier:
         """Have every source send a new barrier."""
+        for part in assigned:
+            require(
+                self._owners.setdefault(part, source) is source,
+                f"two sources have a partition named {part!r}, and would overwrite each other's "
+                "checkpoint: read it once, or give the sources different names",
+            )
         barrier = Barrier(True, assigned, revoked, source)
         for due in self.due.values():
             due.append(barrier)

@@ -145,6 +145,6 @@ class Commits:
 
 def _by_source(origins: list[Origin], certain: bool = False) -> dict[object, Held]:
     held: dict[object, Held] = defaultdict(dict)
-    for source, number, partition in messages_in(origins, certain):
+    for source, number, partition, *_ in messages_in(origins, certain):
         held[source][number] = partition
     return held

@@ -61,6 +61,7 @@ class Run:
     on_end: Callable[[], None] | None = None  # called once the consumer has read all of the data
     allow: Collection[str] = ()  # what may differ from the plan of that state, or of a checkpoint
     consume: Callable[[Context], Awaitable[None]] | None = None  # in place of the outlet's pump
+    has_store = False  # `consume` keeps a checkpoint, and also fills the outlet
     forked = False  # this is a child process's copy, which has none of the run's threads
 
     def __init__(self, plan: Node, scope: Scope, position: State, options: RunOptions) -> None:
@@ -182,8 +183,8 @@ class Run:
         if node := self.one_pass_source():
             raise StateError(f"{node.label()} cannot be read again, so it cannot resume")
         checkpointer = self.resources.checkpointer
-        if checkpointer and (checkpointer.keepers or checkpointer.prefixes):
-            raise StateError("the state of this stream's stages is in its sink's checkpoint")
+        if self.has_store or (checkpointer and (checkpointer.keepers or checkpointer.prefixes)):
+            raise StateError("the state of this stream's stages is in its sink or its store")
         return self.pack(mark)
 
     def pack(self, mark: LazyState) -> dict[str, Any]:

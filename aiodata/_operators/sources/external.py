@@ -236,7 +236,8 @@ class _Reading:
             start = SourcePosition(account.number, first, None, account.run)
             account.add(page.tokens)
             part = account.part_of(page.partition)
-            origins = list(zip(repeat(account.number), range(first, first + size), repeat(part)))
+            numbers, keys = range(first, first + size), [] if page.keys is None else [page.keys]
+            origins = list(zip(repeat(account.number), numbers, repeat(part), *keys))
         exact = self._node.seeks or self._checkpointer is not None
         position = partial(_save, start, exact, self._positions, page.partition, page.position)
         self._count += size

@@ -129,6 +129,7 @@ class Assignment:
         self.survey_wanted = threading.Event()  # wakes the surveyor
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()  # wakes the run
         self.checkpointed = checkpointed  # a sink keeps the offsets
+        self.gives_keys = False  # a sink may keep state, and other consumers may have partitions
         self.partitions: dict[Key, Partition] = {}
         self.untold: list[Partition] = []
         self.revoked: deque[list[Partition]] = deque()  # which the run has yet to be told of
@@ -202,7 +203,8 @@ class Assignment:
         position = partial(_position_after, run.end, offsets, stamps)
         partition.unfinished.update(zip(offsets, repeat(None)))
         partition.delivered = offsets[-1] + 1
-        return Page(messages, list(zip(repeat(partition), offsets)), partition.name, position)
+        keys = [message.key for message in messages] if self.gives_keys else None
+        return Page(messages, list(zip(repeat(partition), offsets)), partition.name, position, keys)
 
     def revoke(self, keys: Iterable[Key]) -> list[Partition]:
         """Drop what was fetched of these partitions, and return those that are assigned."""

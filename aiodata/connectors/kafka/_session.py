@@ -84,7 +84,7 @@ class KafkaSession(SourceSession[Message]):
         if assignment.error is not None:
             raise assignment.error
 
-    async def lag(self) -> int | None:
+    async def lag(self) -> dict[str, int] | None:
         return self._surveyor.lag()
 
     async def aclose(self) -> None:

@@ -68,14 +68,14 @@ class Surveyor:
             finally:
                 del self._admin  # which closes it
 
-    def lag(self) -> int | None:
+    def lag(self) -> dict[str, int] | None:
         partitions, ends = self._assignment.partitions.values(), self._ends
         if monotonic() > self._ends_expire or not all(
             p.start and p.key in ends for p in partitions
         ):
             return None
         ends = ends | {p.key: p.stop for p in partitions if p.stop is not None}
-        return sum(max(0, ends[p.key] - p.delivered) for p in partitions)
+        return {p.name: max(0, ends[p.key] - p.delivered) for p in partitions}
 
     def _survey(self) -> None:
         self._admin.poll(0)  # which renews an OAuth token
@@ -103,6 +103,8 @@ class Surveyor:
         for name in settings.names:
             self._check_exists(name, topics[name].error, is_first)
         sizes = {name: len(topic.partitions) for name, topic in topics.items() if not topic.error}
+        is_shared = settings.joins and (bool(settings.patterns) or sum(sizes.values()) > 1)
+        self._assignment.gives_keys = is_shared and self._assignment.checkpointed
         if is_first:
             self._first_sizes = sizes
         if settings.fixed is not None and is_first:

@@ -299,6 +299,7 @@ class Opening:
     def _restore(self, state: Any) -> None:
         whole = self._logics.whole
         whole.restore_progress(state)
+        whole.move_watermark(self._node.max_delay)
         whole.changed |= {
             whole.restore(self._node.make_logic, key) for key in state.get("keys", ())
         }

@@ -13,6 +13,7 @@ from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.format import Format
 from aiodata._io.cache.disk_cache import DiskCache, with_cache
 from aiodata._io.file import File, check_compression
+from aiodata._io.urls import is_url
 from aiodata._operators.sources.files import checked_path
 from aiodata._operators.sources.follow import FollowFiles
 from aiodata._operators.sources.memory import Elements
@@ -84,7 +85,8 @@ class Reading:
         reads = self._reads or (_SHUFFLED_READS if self._seed else 1)
         # The next file is opened ahead, unless that would read ahead in a user's iterator.
         ahead = int(bool(self._known_paths()) and self._paths.cardinality() not in range(reads + 1))
-        ahead = 1 if self._seed else ahead
+        if self._seed:  # Blocks are about one size, so all that are open end at about one time.
+            ahead = reads if any(is_url(checked_path(p)) for p in self._known_paths()[:1]) else 1
         if not self._sloppy and any(node.traits.waits for node in self._paths._node.walk()):
             reads, ahead = 1, reads - 1  # taking turns would hold a file's rows for the next file
         paths = self._paths._node

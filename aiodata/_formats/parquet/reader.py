@@ -34,6 +34,9 @@ class Footer:
         self.group_bytes: list[int] = [group.total_byte_size for group in self.groups]
         self.nbytes = _PARSED_GROWTH * metadata.serialized_size
         self.columns: dict[str, tuple[str, bool]] = {}  # the unit of its times, and if it has nulls
+        # The stored bytes for each value, of leaves whose dictionary hid nothing. Later chunks of
+        # about that size are not looked into, since that decodes their dictionary twice.
+        self.unrepeated: dict[int, int] = {}
 
 
 class ParquetReader:
@@ -56,9 +59,6 @@ class ParquetReader:
             self.leaves[name].append(leaf)
         self._units: dict[str, str] = {}
         self._has_nulls: dict[str, bool] = {}
-        # The stored bytes for each value, of leaves whose dictionary hid nothing. Later chunks of
-        # about that size are not looked into, since that decodes their dictionary twice.
-        self._unrepeated: dict[int, int] = {}
 
     @property
     def untyped(self) -> list[str]:
@@ -120,12 +120,13 @@ class ParquetReader:
                 self._metadata.schema.column(leaf).length
             )
         stored = chunk.total_uncompressed_size // max(1, chunk.num_values)
-        if not chunk.has_dictionary_page or 2 * stored > self._unrepeated.get(leaf, math.inf):
+        unrepeated = self.footer.unrepeated
+        if not chunk.has_dictionary_page or 2 * stored > unrepeated.get(leaf, math.inf):
             return 0
         lengths = self._dictionary_lengths(group, leaf, _PROBED_BYTES // (stored + 8) + 1)
         size = max(int(lengths.mean()), int(lengths.max()) // _MOST_EXCESS)
         if size <= 2 * stored:
-            self._unrepeated[leaf] = stored
+            unrepeated[leaf] = stored
         return size
 
     def _dictionary_lengths(self, group: int, leaf: int, rows: int) -> NDArray[Any]:

@@ -127,11 +127,13 @@ class Read(Interleave):
             return super().partitioned(part)
         if isinstance(paths, DealFiles):
             reads = math.ceil(self.cycle_length / (part.total if self.shares_reads else 1))
+            ahead = min(reads, self.prefetch_input_elements or 0)
             return replace(
                 self,
                 input=part.of(paths),
                 cycle_length=reads,
-                num_parallel_calls=reads + (self.prefetch_input_elements or 0),
+                num_parallel_calls=reads + ahead,
+                prefetch_input_elements=ahead,
                 elastic=True,
             )
         if not go_round_evenly(paths, part.total):

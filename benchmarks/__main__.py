@@ -24,14 +24,14 @@ def run_workload(name: str, contestants: list[str], repeats: int, scale: float) 
     return result
 
 
-def entrants(workload: Workload, only: list[str] | None, ray: bool) -> list[str]:
+def entrants(workload: Workload, only: list[str] | None, isolated: bool) -> list[str]:
     if workload.free_threaded and not sysconfig.get_config_var("Py_GIL_DISABLED"):
         print("skipped a workload that needs a free-threaded Python", file=sys.stderr)
         return []
     return [
         name
         for name, contestant in workload.contestants.items()
-        if (only is None or name in only) and (ray or not contestant.uses_ray)
+        if (only is None or name in only) and (isolated or not contestant.isolated)
     ]
 
 
@@ -47,7 +47,7 @@ def parse_args() -> argparse.Namespace:
     add("--repeats", type=int, default=REPEATS, help="runs of each contestant")
     add("--only", type=lambda names: names.split(","), help="contestants, separated by commas")
     add("--scale", type=float, default=1, help="multiplies the element counts")
-    add("--ray", action="store_true", help="start Ray too; needs a network of loopback alone")
+    add("--isolated", action="store_true", help="add Ray and litdata; needs loopback alone")
     args = parser.parse_args()
 
     args.workload = args.workload or workloads.NAMES
@@ -67,7 +67,7 @@ def main() -> int:
     failed, recorded = False, None
     for name in args.workload:
         workload = workloads.load(name)
-        if not (contestants := entrants(workload, args.only, args.ray)):
+        if not (contestants := entrants(workload, args.only, args.isolated)):
             continue
         for files in workload.files:
             files.prepare()

@@ -25,6 +25,7 @@ LIBRARIES = {  # by the first word of a contestant's name
     "datasets": ("torch.utils.data", "datasets"),
     "FastStream": ("faststream.confluent",),
     "Grain": ("grain",),
+    "litdata": ("litdata", "boto3", "obstore.store"),
     "Quix": ("quixstreams",),
     "tf.data": ("tensorflow",),
     "torchdata": ("torchdata.nodes",),

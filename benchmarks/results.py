@@ -31,7 +31,7 @@ PACKAGES = {
         "torch",
         "torchdata",
     ),
-    *("array-record", "datasets", "tokenizers", "zephon"),
+    *("array-record", "datasets", "litdata", "tokenizers", "zephon"),
 }
 
 

@@ -20,7 +20,7 @@ class Contestant:
     jobs: Sequence[Job]  # done one after another in one process
     share: float = 1  # the part of each job that a contestant far behind the leaders does
     tolerance: float = 0  # the relative error allowed in the checksum, for another decoder
-    uses_ray: bool = False
+    isolated: bool = False  # it may contact cloud metadata addresses, so it runs on request
 
 
 @dataclass

@@ -11,6 +11,7 @@ from benchmarks.workload import Workload
 NAMES = (
     *("cheap", "images", "augment", "records", "features", "csv", "table", "shuffled"),
     *("pack", "fill", "text", "unbatch", "python", "threads", "remote", "stream", "calls"),
+    *("tokens", "corpus", "fetched"),
     *("queue", "sink", "ingest", "kafka", "postgres"),
     *("latency", "distribute", "heartbeat", "restore", "memory"),
 )

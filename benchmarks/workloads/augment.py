@@ -12,15 +12,16 @@ from benchmarks.fixtures.photos import CROP, collate
 from benchmarks.targets import Target
 from benchmarks.trial import CORES, Job, Trial
 from benchmarks.workload import Workload
-from benchmarks.workloads.images import BATCH, record_batches
+from benchmarks.workloads.images import BATCH, on_threads, record_batches
 
 FILES = photos.TFRECORD
 SCALE, RATIO = (0.08, 1), (3 / 4, 4 / 3)
-JOB = Job(size=1_600, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
+JOB = Job(size=3_200, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
 
 workload = Workload(
     "The JPEGs of `images`: parse, random resized crop to 224, flip, batch 64, with no "
-    "antialiasing. tf.data decodes only the crop, and the other peers use OpenCV.",
+    "antialiasing. `aiodata` makes one call for each image, and `no engine` calls its function "
+    "from a bare pool of threads. tf.data decodes only the crop, and the other peers use OpenCV.",
     [Target("aiodata", ["torchdata", "tf.data", "DataLoader", "SPDL"], at_least=1.3)],
     jobs=[JOB],
     files=[FILES],
@@ -29,45 +30,33 @@ workload = Workload(
 contestant = partial(workload.contestant, tolerance=0.1)
 
 
-def features() -> dict:
+def with_aiodata():
     import aiodata as ad
+    from aiodata.image import random_resized_crop
 
-    return {"image": ad.FixedLenFeature([], bytes), "label": ad.FixedLenFeature([], np.int64)}
+    wanted = {"image": ad.FixedLenFeature([], bytes), "label": ad.FixedLenFeature([], np.int64)}
+
+    def augment(record: bytes, rng: np.random.Generator):
+        example = ad.parse_single_example(record, wanted)
+        pixels = random_resized_crop(example["image"], rng, CROP, flip=True, antialias=False)
+        return pixels, example["label"]
+
+    return augment
 
 
 @contestant("aiodata", "aiodata")
 async def aiodata(trial: Trial):
     import aiodata as ad
-    from aiodata.image import random_resized_crop
 
-    wanted = features()
-
-    def augment(records, rng):
-        batch = ad.parse_example(records, wanted)
-        crop = partial(random_resized_crop, rng=rng, size=CROP, flip=True, antialias=False)
-        return np.stack(list(map(crop, batch["image"]))), batch["label"]
-
-    trial.start()
-    # One call for each batch, as torchdata and SPDL have.
-    batches = ad.read_tfrecord(FILES.files(trial.size)).batch(BATCH)
-    await trial.aconsume(batches.random_map(augment, 0, ad.AUTOTUNE).prefetch())
-
-
-@contestant("aiodata by record", "aiodata", share=0.5)
-async def aiodata_by_record(trial: Trial):
-    import aiodata as ad
-    from aiodata.image import random_resized_crop
-
-    wanted = features()
-
-    def augment(record, rng):
-        example = ad.parse_single_example(record, wanted)
-        pixels = random_resized_crop(example["image"], rng, CROP, flip=True, antialias=False)
-        return pixels, example["label"]
-
+    augment = with_aiodata()
     trial.start()
     images = ad.read_tfrecord(FILES.files(trial.size)).random_map(augment, 0, ad.AUTOTUNE)
     await trial.aconsume(images.batch(BATCH).prefetch())
+
+
+@contestant("no engine", "reference")
+def no_engine(trial: Trial):
+    on_threads(trial, partial(with_aiodata(), rng=np.random.default_rng(0)))
 
 
 def random_box(height: int, width: int) -> tuple[slice, slice]:

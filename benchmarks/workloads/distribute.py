@@ -34,7 +34,7 @@ async def two_workers(trial: Trial):
     await distribute(trial, 2)
 
 
-@workload.contestant("2 workers on Ray", "aiodata", uses_ray=True)
+@workload.contestant("2 workers on Ray", "aiodata", isolated=True)
 async def two_workers_on_ray(trial: Trial):
     require_loopback_only()
 

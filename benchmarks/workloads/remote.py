@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 
 import aiohttp
-import numpy as np
 import uvloop
 
 from benchmarks import peers
@@ -15,21 +14,19 @@ from benchmarks.targets import Target
 from benchmarks.trial import Job, Trial
 from benchmarks.workload import Workload
 
-BATCH = 64
 CALLS = 256
 JOB = Job(
     size=19_200,
-    step=BATCH,
-    digest=lambda batch: (len(batch), int(batch.sum())),
+    digest=lambda number: (1, number),
     checksum=lambda size: size * (size - 1) // 2,
 )
 
 workload = Workload(
-    "HTTP requests on loopback with 20 ms of latency, 256 at once, in batches of 64. "
+    "HTTP requests on loopback with 20 ms of latency, 256 at once, taken one by one. "
     "`aiodata AUTOTUNE` finds the number for itself, within the time measured.",
     [
-        Target("aiodata", ["streamable", "aiostream", "SPDL"], at_least=1),
-        Target("aiodata AUTOTUNE", ["hand-written asyncio"], at_least=0.8),
+        Target("aiodata", ["streamable", "aiostream", "SPDL"], at_least=1.1),
+        Target("aiodata AUTOTUNE", ["hand-written asyncio"], at_least=0.9),
     ],
     jobs=[JOB],
 )
@@ -59,7 +56,7 @@ async def aiodata(trial: Trial, calls: int = CALLS):
     async with client() as fetch:
         trial.start()
         numbers = ad.Dataset.range(trial.size).map(fetch, num_parallel_calls=calls)
-        await trial.aconsume(numbers.batch(BATCH))
+        await trial.aconsume(numbers)
 
 
 @workload.contestant("aiodata AUTOTUNE", "aiodata")
@@ -77,18 +74,18 @@ async def streamable(trial: Trial):
         trial.start()
         # In order, which is faster than `as_completed`.
         numbers = stream(range(trial.size)).map(fetch, concurrency=CALLS)
-        await trial.aconsume(numbers.group(BATCH).map(np.array))
+        await trial.aconsume(numbers)
 
 
 @workload.contestant("aiostream", "peer", share=0.3)
 async def aiostream(trial: Trial):
-    from aiostream import pipe, stream
+    from aiostream import stream
 
     async with client() as fetch:
         trial.start()
         # In order, which is no slower than `ordered=False`.
         numbers = stream.map(stream.iterate(range(trial.size)), fetch, task_limit=CALLS)
-        async with (numbers | pipe.chunks(BATCH) | pipe.map(np.array)).stream() as streamer:
+        async with numbers.stream() as streamer:
             await trial.aconsume(streamer)
 
 
@@ -110,20 +107,17 @@ def spdl(trial: Trial):
     with server.running() as url:
         trial.start()
         numbers = PipelineBuilder().add_source(range(trial.size)).pipe(fetch, concurrency=CALLS)
-        trial.consume(peers.spdl_batches(numbers.aggregate(BATCH).pipe(np.array), threads=1))
+        trial.consume(peers.spdl_batches(numbers, threads=1))
 
 
 @workload.contestant("hand-written asyncio", "reference")
 async def hand_written(trial: Trial):
     """Workers that share an iterator: no task for each call, no queue and no order."""
-    numbers, batch = iter(range(trial.size)), []
+    numbers = iter(range(trial.size))
 
     async def work(fetch):
         for number in numbers:
-            batch.append(await fetch(number))
-            if len(batch) == BATCH:
-                trial.add(np.array(batch))
-                batch.clear()
+            trial.add(await fetch(number))
 
     async with client() as fetch:
         trial.start()

@@ -3,9 +3,11 @@
     python examples/batch_inference.py job/
 
 Kill it and run it again: it goes on after its last file, and `job/predictions` ends up with each
-image exactly once, in a folder for each predicted digit. The first run also makes the table and the
-model, from scikit-learn's copy of "Optical Recognition of Handwritten Digits" (E. Alpaydin and
-C. Kaynak, UCI Machine Learning Repository). Needs scikit-learn and pyarrow.
+image exactly once. Once it has finished, it only reports, and an edited `predict` is refused.
+
+The first run also makes the table and the model, from scikit-learn's copy of "Optical Recognition
+of Handwritten Digits" (E. Alpaydin and C. Kaynak, UCI Machine Learning Repository). Needs
+scikit-learn and pyarrow.
 """
 
 import argparse
@@ -59,9 +61,7 @@ async def main(folder, count):
         .map(predict, WORKERS, executor="process", setup=partial(load_model, folder / "model.npy"))
         .unbatch()
     )
-    sink = ad.FileSink(
-        folder / "predictions", "parquet", rows_per_file=10_000, partition_by="predicted"
-    )
+    sink = ad.FileSink(folder / "predictions", "parquet", rows_per_file=10_000)
     paths = await predictions.write(sink)
 
     rows = right = 0

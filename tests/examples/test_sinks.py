@@ -20,7 +20,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 KILLED_AT_THIRD_FILE = """
 import itertools, os, runpy, signal, sys
 files, rename = itertools.count(1), os.rename
-os.rename = lambda *paths: rename(*paths) if next(files) < 3 else signal.raise_signal(9)
+def rename_or_die(path, target):
+    if target.endswith(".parquet") and next(files) == 3:
+        signal.raise_signal(9)
+    rename(path, target)
+os.rename = rename_or_die
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
@@ -40,6 +44,7 @@ def test_batch_inference(tmp_path):
     assert 1 <= len(loads) == len(set(loads)) <= 2, "each worker loads the model once"
     assert summary.startswith("55,000 predictions in 6 files")
     assert {path: path.stat().st_mtime_ns for path in before} == before
+    assert run().stdout.splitlines() == [summary]
     table = pq.read_table(tmp_path / "predictions")
     assert table["id"].to_pylist() == list(range(55_000))
     assert (table["predicted"].to_numpy() == table["label"].to_numpy()).mean() > 0.85

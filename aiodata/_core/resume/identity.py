@@ -320,7 +320,8 @@ class _Numbers:
 
 def _of_array(array: Any) -> Iterable[Any]:
     most = _MOST_ITEMS if array.dtype.hasobject else _MOST_BYTES // max(1, array.itemsize)
-    some = np.asarray(array).flat[:: 1 + array.size // most]
+    plain = np.asarray(array)
+    some = (plain.ravel() if plain.flags.c_contiguous else plain.flat)[:: 1 + array.size // most]
     contents = some.tolist() if array.dtype.hasobject else _Numbers(some)
     return [array.dtype, array.shape, contents, getattr(array, "mask", None)]
 

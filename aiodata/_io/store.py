@@ -79,7 +79,7 @@ class Store(ABC):
 
     @abstractmethod
     def walk(self) -> list[str]:
-        """The names of all files, at any depth."""
+        """The names of what is in the folder itself and in its Hive folders, and perhaps more."""
 
     @abstractmethod
     def exists(self, name: str) -> bool:
@@ -150,10 +150,10 @@ class Disk(Store):
             return []
 
     def walk(self) -> list[str]:
-        found: list[str] = []
-        for folder, _, names in os.walk(self._root, followlinks=True):
-            start = os.path.relpath(folder, self._root).replace(os.sep, "/")
-            found += names if start == "." else (f"{start}/{name}" for name in names)
+        found = self.names("")
+        for name in found:  # which grows
+            if "=" in name.rpartition("/")[2] and os.path.isdir(self._path(name)):
+                found += [f"{name}/{inner}" for inner in self.names(name)]
         return found
 
     def exists(self, name: str) -> bool:
@@ -281,6 +281,9 @@ class ObjectStore(Store):
         return self._filesystem.open(self._fresh(name), "wb")  # type: ignore[no-any-return]
 
     def walk(self) -> list[str]:
+        names = self.names("")
+        if not any("=" in name for name in names):
+            return names
         self._filesystem.invalidate_cache()
         root = self._fresh("").rstrip("/")
         return [path.removeprefix(root).lstrip("/") for path in self._filesystem.find(root)]

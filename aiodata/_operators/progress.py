@@ -93,7 +93,9 @@ class WholeProgress:
             )
         if not writer or "functions" in self._run.allow:
             return
-        if writer != await self._run.resources.threads.run(lambda: identity_later(self._run.plan)()):
+        if writer != await self._run.resources.threads.run(
+            lambda: identity_later(self._run.plan)()
+        ):
             raise StateError(
                 "the sink was finished by a pipeline with other functions or data, or on another "
                 "version of Python: write to another, or accept its rows with "

@@ -45,7 +45,6 @@ class Journal:
         self._claimed: set[str] = set()
         self._staged: set[str] = set()  # the files that no manifest names
         self._others: dict[str, Log] = {}  # the logs of the folder's other writers
-        self._leftovers: list[str] = []  # of a run that wrote format 1
 
     def recover(self) -> None:
         """Check that this run may go on, and finish the step that a killed one was in."""
@@ -55,12 +54,10 @@ class Journal:
         if unknown := [index for index in files if index >= log.last.files]:
             raise DataLossError(  # going on would write their rows a second time
                 f"no manifest of {log} names this file: restore the manifests, or remove it and "
-                "the writer's later files, to have their rows read from the source again",
+                "the writer's later files, to have their rows read from the source again. If it is "
+                "another sink's, choose another writer",
                 self._store.path(files[min(unknown)]),
             )
-        self._leftovers = [
-            n for n in names if n.endswith(".tmp") and n.rpartition("/")[0] == log.hidden()
-        ]
         self._sweep()
 
     def catch_up(self) -> None:
@@ -94,11 +91,13 @@ class Journal:
                 parts[name] = part._replace(owner=self._run_id, claims=part.claims + 1)
             return last._replace(parts=parts, addresses=self._addresses, finished=False)
 
+        is_first = not _was_claimed(self.log)
         self._step(self.log, claimed, self.catch_up)
         self._claimed.update(names)
         self._sweep()
-        while self._leftovers:
-            self._store.remove(self._leftovers.pop())
+        for name in self._store.names(self.log.hidden()) if is_first else ():
+            if name.endswith(".tmp"):  # format 1 had them here
+                self._store.remove(self.log.hidden(name))
 
     def commit(self, files: Sequence[StagedFile], changes: Changes, finished: bool) -> None:
         changed: dict[str, tuple[StoredPart, StoredPart]] = {}  # kept for the next attempt
@@ -121,7 +120,8 @@ class Journal:
 
     def stage(self, ending: str = "tmp", owned: bool = True) -> str:
         """A hidden name for a new file, which `discard` removes unless a step has taken it."""
-        run = self._run_id if owned and self._claimed else f"{_UNOWNED}-{self._run_id}"
+        owned = owned and bool(self._owned(self.log.last))
+        run = self._run_id if owned else f"{_UNOWNED}-{self._run_id}"
         self._staged.add(name := self.log.hidden(f"runs/{run}.{next(self._numbers)}.{ending}"))
         return name
 
@@ -217,8 +217,7 @@ class Journal:
         return [
             log
             for log in self._others.values()
-            if _agree(log.refresh().addresses, self._addresses)
-            or not any(part.claims for part in log.last.parts.values())
+            if _agree(log.refresh().addresses, self._addresses) or not _was_claimed(log)
         ]
 
     def _sweep(self) -> None:
@@ -266,6 +265,11 @@ def _agree(these: Sequence[Sequence[str]], those: Sequence[Sequence[str]]) -> bo
     """Whether the sources are as many, and of each two addresses one starts with the other."""
     pairs = zip(these, those, strict=False)
     return len(these) == len(those) and all(a and a[: len(b)] == b[: len(a)] for a, b in pairs)
+
+
+def _was_claimed(log: Log) -> bool:
+    """No log of format 1 was."""
+    return any(part.claims for part in log.last.parts.values())
 
 
 def _claims(log: Log, part: str) -> int:

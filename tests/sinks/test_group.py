@@ -24,7 +24,8 @@ def folder(request, tmp_path):
 
 
 def hidden_rows(folder, **options):
-    return [name for name in Store.at(folder, *options.values()).walk() if name.endswith(".tmp")]
+    names = Store.at(folder, *options.values()).names("_aiodata/0/runs")
+    return [name for name in names if name.endswith(".tmp")]
 
 
 async def stored(folder, **options):

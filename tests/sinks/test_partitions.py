@@ -225,3 +225,12 @@ def test_many_misfits_cost_no_more_than_their_number(tmp_path, monkeypatch):
 def test_bad_columns(tmp_path, format, columns):
     with pytest.raises(ad.InvalidArgumentError, match="partition_by"):
         ad.FileSink(tmp_path, format, partition_by=columns)
+
+
+def test_folders_that_were_sinks_of_their_own_are_not_overwritten(tmp_path):
+    write(of([{"n": 0}]), tmp_path / "day=1", "parquet")
+    rows = of([{"n": 1, "day": 1}])
+    with pytest.raises(ad.DataLossError, match="choose another writer"):
+        write(rows, tmp_path, "parquet", partition_by="day")
+    write(rows, tmp_path, "parquet", partition_by="day", writer="all")
+    assert list(ad.read_parquet(tmp_path)) == [{"n": 0, "day": 1}, {"n": 1, "day": 1}]

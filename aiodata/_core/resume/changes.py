@@ -10,7 +10,7 @@ from aiodata._core.plan.chunk import State
 from aiodata._core.plan.fingerprint import Entry, as_call, entry_of
 from aiodata._core.plan.node import Node
 from aiodata._core.resume import ranks
-from aiodata._core.resume.state import Outdated, from_json
+from aiodata._core.resume.state import from_json, outdated
 from aiodata.errors import StateError
 
 _SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
@@ -32,7 +32,9 @@ def check_same(saved: list[Any], plan: list[Any]) -> None:
             raise _mismatch(old, new)
 
 
-def adapted(saved: list[Entry], stored: Any, plan: Node, allow: Collection[str]) -> State:
+def adapted(
+    saved: list[Entry], stored: Any, plan: Node, allow: Collection[str], began_in: int
+) -> State:
     """The position that `plan` goes on from, given the fingerprint and the position of a state."""
     nodes = [node for node in plan.walk() if not node.optional]
     entries, saved = list(map(entry_of, nodes)), list(saved)
@@ -53,13 +55,20 @@ def adapted(saved: list[Entry], stored: Any, plan: Node, allow: Collection[str])
     for node in moving:
         _refuse_if_counted(node, plan, moving)
     changed += callers
+
+    def kinds_read_again(partitions: list[State] | None) -> list[str]:
+        found = [n for n in changed if _is_read_again(n, plan, partitions, allow, began_in)]
+        # No plan shows whether a stage of an inner dataset reads its input again.
+        found += [node for node in callers if node.traits.opens_datasets and _REPEATS in allow]
+        return sorted({node.kind for node in found})
+
     if not (before and now):
-        kinds = [node.kind for node in changed if _is_read_again(node, plan, None, allow)]
-        return Outdated(from_json(stored), kinds) if kinds else from_json(stored)
+        kinds = kinds_read_again(None)
+        return outdated(from_json(stored), kinds) if kinds else from_json(stored)
     partitions, counts = now.split(from_json(ranks.share(stored, before, now)))
-    if kinds := [node.kind for node in changed if _is_read_again(node, plan, partitions, allow)]:
+    if kinds := kinds_read_again(partitions):
         partitions = [
-            {**entry, "input": Outdated(entry["input"], kinds), "skip": 0} for entry in partitions
+            {**entry, "input": outdated(entry["input"], kinds), "skip": 0} for entry in partitions
         ]
     return ranks.joined(partitions, counts)
 
@@ -105,15 +114,15 @@ def _goes_by_place(node: Node, changed: Node, all_changed: list[Node]) -> bool:
 
 
 def _is_read_again(
-    changed: Node, plan: Node, partitions: list[State] | None, allow: Collection[str]
+    changed: Node, plan: Node, partitions: list[State] | None, allow: Collection[str], began_in: int
 ) -> bool:
     """Whether a restore reads a changed stage's output again, which the user must allow."""
     rereader = None
     for node in plan.walk():
         if node is changed or changed not in node.walk():
             continue
-        if rereader and len(node.inputs) > 1:
-            # It may not ask that input for a long time, and would save the old state as a new one.
+        if rereader and len(node.inputs) > 1 and began_in < 3:
+            # It may not ask that input for a long time, whose state has no stretch to mark as old.
             raise StateError(
                 f"{changed.label()} cannot change at a restore, since {rereader.label()} reads "
                 f"its output again and is an input of {node.label()}: start a new epoch"

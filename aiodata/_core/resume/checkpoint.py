@@ -58,6 +58,7 @@ def sealed(state: dict[str, Any]) -> dict[str, Any]:
 def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
     """Raise `StateError` unless `pack` made this state, for this plan but for what is allowed."""
     state = checked(state)
+    began_in = state.get("began_in_format", state["format"])
     if state["format"] == 1:
         present = format_1.fingerprint(plan)
         check_same(with_present_types(state["plan"], present), present)
@@ -66,11 +67,10 @@ def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
         saved = state["plan"]
         if state["format"] == 2:
             saved = with_present_types(saved, fingerprint(plan))
-        position = adapted(saved, state["position"], plan, allow)
+        position = adapted(saved, state["position"], plan, allow, began_in)
     if [type(seed) for seed in state["seeds"]] != [int] * len(seeds_to_draw(plan)):
         raise StateError("the state is damaged: its seeds are not those of this pipeline")
     position = position if state["exact"] else Inexact(position)
-    began_in = state.get("began_in_format", state["format"])
     return Checkpoint(state["epoch"], state["seeds"], position, began_in)
 
 

@@ -124,6 +124,34 @@ def nearest_tallies(state: State) -> Iterator[Tally]:
                     yield from nearest_tallies(part)
 
 
+def outdated(state: State, kinds: list[str]) -> Outdated:
+    """Each stretch in it gets the `kinds` too, since parts of it may go on into later states."""
+
+    def marked(data: Any) -> Any:
+        if isinstance(data, list):
+            return list(map(marked, data))
+        if not isinstance(data, dict):
+            return data
+        if _REREAD not in data:
+            return {key: marked(value) for key, value in data.items()}
+        base, stretch = data[_REREAD]
+        return {_REREAD: [marked(base), {**stretch, "changed": sorted({*kinds, *_kinds(stretch)})}]}
+
+    return Outdated(from_json(marked(to_json(state)[0])), kinds)
+
+
+def without_changes(state: State) -> tuple[State, list[str]]:
+    """The state for a stage, and the kinds of stage that have changed since it was saved."""
+    kinds: list[str] = []
+    while type(state) is Outdated:
+        state, kinds = state.state, kinds + state.kinds
+    return state, kinds + (_kinds(state.stretch()) if type(state) is Reread else [])
+
+
+def _kinds(stretch: Stretch) -> list[str]:
+    return list(stretch.get("changed", ()))
+
+
 def reread_as_json(state: Any, stretch: Stretch | None) -> Any:
     """`Reread` for a state that is JSON values. Any stretch that it had is taken off."""
     state = state[_REREAD][0] if isinstance(state, dict) and _REREAD in state else state
@@ -189,7 +217,9 @@ def to_json(state: State) -> tuple[Any, bool]:
                 rest = rest if any(rest) else []
                 return {_TALLY: [convert(part.state), part.name, part.count, *rest]}
             case Reread():
-                return {_REREAD: [convert(part.state), part.stretch()]}
+                stretch = part.stretch()
+                exact = exact and not _kinds(stretch)
+                return {_REREAD: [convert(part.state), stretch]}
             case Outdated():
                 exact = False
                 return {_OUTDATED: [convert(part.state), part.kinds]}

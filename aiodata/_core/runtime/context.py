@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
@@ -32,7 +33,7 @@ from aiodata._core.resume.checkpoint import FORMAT
 from aiodata._core.resume.checkpointer import Checkpointer
 from aiodata._core.resume.commits import Commits
 from aiodata._core.resume.replay import Replay
-from aiodata._core.resume.state import Outdated, Reread, Tally
+from aiodata._core.resume.state import Reread, Tally, without_changes
 from aiodata._core.resume.trail import Trail, base_of
 from aiodata._core.runtime.keeping import is_involved, run_kept
 from aiodata._core.runtime.memory import MemoryBudget
@@ -155,9 +156,9 @@ class Context:
 
         `rereads` says that this stage restores by reading it again: see `Replay.again`.
         """
-        while type(state) is Outdated:
-            scope["changed"] = (*scope.get("changed", self.scope.changed), *state.kinds)
-            state = state.state
+        state, changed = without_changes(state)
+        if changed:
+            scope["changed"] = tuple({*self.scope.changed, *changed})
         inputs = self.node.inputs
         number = inputs.index(node) if node in inputs else -1
         meter, site = self.meter.input(number, node), self.site.inputs[number, node.kind]
@@ -169,12 +170,17 @@ class Context:
         ctx.replay.trail = self._trail_for(ctx, state, rereads)
         if not node.traits.repeatable:
             (ctx._without_trail() if node.traits.drops_failures else ctx).mark_unrepeatable()
-        if node.kind in inherited.changed:
-            for downstream in ctx._downstream():
+        if inherited.changed and ctx._follows_a_change():
+            for downstream in takewhile(lambda each: each.scope.changed, ctx._downstream()):
                 downstream.replay.diverged = True
         if len(inputs) > 1 and numbers_messages(self.node) and not numbers_messages(node):
             return self.own(_BesideMessages(ctx, self, state))
         return self.own((_TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
+
+    def _follows_a_change(self) -> bool:
+        """Any stage of an inner dataset may have changed, since a function has made it."""
+        kinds = self.scope.changed
+        return self.scope.inner is not None or any(node.kind in kinds for node in self.node.walk())
 
     def _trail_for(self, ctx: "Context", state: State, rereads: bool) -> Trail | None:
         """An input has a trail if this stage, or one downstream, may read it again."""

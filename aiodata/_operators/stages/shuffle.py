@@ -176,13 +176,15 @@ class _Buffer:
         if skip > 0:
             skipped, leaving = leaving[:skip], leaving[skip:]
             self._store.take(skipped[skipped >= 0])
-        return _known(leaving)
+        return leaving
 
     def places(self, slots: Places) -> Places:
-        return _known(self._places[slots])
+        return self._places[slots]
 
     def chunks(self, leaving: Places, position: Position) -> Iterator[Chunk]:
-        """Take these elements out of the store."""
+        """Take these elements out of the store. Positions count the `_EARLIER` ones too."""
+        if len(known := np.flatnonzero(leaving != _EARLIER)) < len(leaving):
+            position, leaving = partial(_among, position, known), leaving[known]
         start = 0
         vacant = np.flatnonzero(leaving == _VACANT).tolist() if self._vacancy else []
         for stop in (*vacant, len(leaving)):
@@ -223,8 +225,8 @@ class _Buffer:
                 marks.popleft()
 
 
-def _known(places: Places) -> Places:
-    return np.compress(places != _EARLIER, places)
+def _among(position: Position, known: Places, k: int) -> State:
+    return position(int(known[k - 1]) + 1 if k else 0)
 
 
 def _save(

@@ -163,6 +163,35 @@ async def test_a_filter_may_change_by_name_and_loses_nothing(name):
     assert set(atoms(head + rest)) >= set(range(1, SIZE)) - {5, 9, 30}
 
 
+def mixed(ds):
+    return Dataset.sample_from_datasets([Dataset.range(1000, 1100), shuffled(ds)], seed=0)
+
+
+CHANGING = {
+    **{name: STAGES[name] for name in ["shuffle", "two shuffles", "flat_map", "rows"]},
+    "mix": mixed,
+    "shuffled mix": lambda ds: shuffled(mixed(ds)),
+    "inner": lambda ds: Dataset.range(1).flat_map(lambda _: shuffled(ds)),
+    "flat_map, shuffle": lambda ds: shuffled(ds.flat_map(lambda x: [x])),
+    "partitions": lambda ds: shuffled(shuffled(ds)).data_parallel(1, 0, num_partitions=2),
+}
+
+
+@pytest.mark.parametrize("name", CHANGING)
+async def test_the_states_after_a_change_open_with_no_allow(name):
+    head, state = await cut(CHANGING[name](source({5}, "filter")), 25)
+    changed = CHANGING[name](source({9, 30}, "filter"))
+    rest, states = [], []
+    async with changed.open(state=state, allow=["functions", "repeats"]) as stream:
+        async for element in stream:
+            rest.append(plain(element))
+            states.append(through_json(stream.state()))
+    for count in [1, 2, 7, 20]:
+        tail = await read(changed, states[count - 1])
+        assert set(atoms(head + rest[:count] + tail)) >= set(range(1, SIZE)) - {5, 9, 30}
+        assert tail == rest[count:] or not states[count - 1]["exact"]
+
+
 async def test_a_cache_that_is_filled_again_is_checked():
     def build(ds):
         return ds.cache().repeat(2)

@@ -270,7 +270,12 @@ class Order(Base[T_co]):
         return self._then(check_cuts(self._node, sharded))
 
     def cache(
-        self, filename: str | os.PathLike[str] = "", name: str | None = None, *, trust: bool = False
+        self,
+        filename: str | os.PathLike[str] = "",
+        name: str | None = None,
+        *,
+        trust: bool = False,
+        per_shard: bool = False,
     ) -> Dataset[T_co]:
         """Store the first whole pass, so that later passes do not run the stages upstream.
 
@@ -282,6 +287,8 @@ class Order(Base[T_co]):
                 fill it again.
             name: The stage's label in errors and statistics.
             trust: Read the file even if another pipeline, function or data filled it.
+            per_shard: Under a `repeat` that is sharded, keep one share in every lap. That saves
+                memory, but the records of a small share are seen more often than the others.
 
         Raises:
             InvalidArgumentError: When read, for an element that the file cannot hold.
@@ -295,4 +302,4 @@ class Order(Base[T_co]):
             (6, [0, 1])
         """
         require(isinstance(filename, str | os.PathLike), f"filename must be a path: {filename!r}")
-        return self._then(Cache(self._node, os.fspath(filename), trust, name=name))
+        return self._then(Cache(self._node, os.fspath(filename), trust, per_shard, name=name))

@@ -48,7 +48,6 @@ def test_no_rank_does_the_work_of_another():
         (lambda: Dataset.from_iterable(iter([1])), "only once"),
         (lambda: Dataset.from_iterable({"a", "b"}), "fixed order"),
         (lambda: Dataset.range(0).repeat(), "no element"),
-        (lambda: Dataset.range(3).cache().repeat(), "take the cache out"),
         (lambda: Dataset.range(9).distribute(2), "num_workers"),
         (lambda: Dataset.range(9).shuffle(9, seed=0).cache().repeat(), "shuffle after the cache"),
     ],

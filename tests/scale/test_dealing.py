@@ -218,8 +218,6 @@ def test_compressed_files_go_whole_with_a_warning_if_that_is_uneven(tmp_path):
     paths = [compress(path, "gzip", ".gz") for path in form.shards(tmp_path, *UNEVEN)]
     with pytest.warns(RuntimeWarning, match="some files cannot be cut"):
         assert sorted(shares(form.reader(paths), 4)) == [[], *map(form.records, UNEVEN)]
-    with pytest.raises(ad.InvalidArgumentError, match="take the cache out"):
-        next(iter(form.reader(paths).cache().repeat().data_parallel(4, 0, num_partitions=4)))
     assert shares(form.reader([paths[0]] * 2), 2) == [form.records(UNEVEN[0])] * 2
 
 

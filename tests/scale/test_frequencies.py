@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -67,6 +68,54 @@ def test_records_of_a_skewed_corpus(way, seed, tmp_path):
 @pytest.mark.parametrize("size", [1, 3, 5])
 def test_a_source_that_does_not_go_evenly_into_the_partitions(way, size):
     assert drawn(way(Dataset.range(size).repeat(), 4), 8 * size) == dict.fromkeys(range(size), 8)
+
+
+def uneven_shares(calls):
+    """Six numbers, of which four partitions have four, two, none and none."""
+    return Dataset.range(16).filter(lambda n: n % 4 == 0 or n in (1, 5)).map(partial(noted, calls))
+
+
+def noted(calls, n):
+    calls.append(n)
+    return n
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kept", ["in memory", "in a file", "not, in a finite repeat"])
+def test_uneven_shares_that_are_cached_or_repeated_many_times(way, kept, tmp_path):
+    rows = uneven_shares(calls := [])
+    rows = {
+        "in memory": rows.cache().repeat(),
+        "in a file": rows.cache(tmp_path / "cache").repeat(),
+        "not, in a finite repeat": rows.repeat(100),
+    }[kept]
+    assert drawn(way(rows, 4), 48) == dict.fromkeys([0, 1, 4, 5, 8, 12], 8)
+    assert kept != "in memory" or len(calls) <= 4 * 6
+
+
+def test_cached_shares_resume_exactly_on_other_ranks():
+    def build(world_size, rank):
+        return uneven_shares([]).cache().repeat().data_parallel(world_size, rank, num_partitions=4)
+
+    [whole], _ = run_ranks(build, 1, 60)
+    _, states = run_ranks(build, 2, 18)
+    assert all(state["exact"] for state in states)
+    assert run_ranks(build, 1, 24, ad.merge_states(states))[0] == [whole[36:]]
+
+
+def test_a_cache_keeps_one_share_if_asked_or_if_it_must():
+    rows = uneven_shares([]).cache(per_shard=True).repeat()
+    assert list(rows.auto_shard(4, 1).take(6)) == [1, 5] * 3
+    with pytest.raises(ad.InvalidArgumentError, match="leave out per_shard"):
+        list(rows.auto_shard(4, 2))
+    once = Dataset.from_iterable(iter(range(5))).cache().repeat()
+    assert list(once.auto_shard(2, 1).take(6)) == [1, 3] * 3
+
+
+def test_caching_much_in_every_process_warns(monkeypatch):
+    monkeypatch.setattr("aiodata._operators.stages.repeat._LARGE_CACHE", 1)
+    with pytest.warns(RuntimeWarning, match="per_shard=True"):
+        list(uneven_shares([]).cache().repeat().auto_shard(4, 0).take(6))
 
 
 def test_short_records_get_their_share_from_the_first_lap(tmp_path):

@@ -43,12 +43,17 @@ class Cache(Stage):
 
     kind = "cache"
     traits = PASSES_THROUGH._replace(stores_pass=True)
-    free = ("path", "trust", "memory", "begun")
+    free = ("path", "trust", "per_shard", "memory", "begun", "whole", "parts", "shares")
 
     path: str = ""
     trust: bool = False  # read the file, whatever filled it
+    per_shard: bool = False  # a partition keeps its own share in every lap of a `repeat`
     memory: list["_Filling"] = field(default_factory=list, init=False)
     begun: bool = field(default=False, init=False)  # some run has read from the input
+    whole: "Cache | None" = None  # of which this one has a share
+    parts: str = ""  # which share
+    # The `memory` of each, by `parts`. All laps and partitions of a process have them in common.
+    shares: dict[str, list["_Filling"]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.refuse_acknowledged("a later pass would not read it")
@@ -143,7 +148,8 @@ class Cache(Stage):
 
     @cached_property
     def made_by(self) -> str:
-        return identity(self.input)
+        """A share goes by the whole's, since its lap may begin after the functions have run."""
+        return self.whole.made_by if self.whole else identity(self.input)
 
     def _fill_id(self, ctx: Context, stretch: Stretch | None) -> int:
         seeds = [ctx.resources.seeds.get(seed) for seed in seeds_to_draw(self.input)]
@@ -161,7 +167,16 @@ class Cache(Stage):
                 "the cache, and pass shuffle=False to list_files",
             )
         path = self.path and f"{self.path}-{part.number:05d}-of-{part.total:05d}"
-        return replace(self, input=part.of(self.input), path=path)
+        whole, input = self.whole or self, part.of(self.input)
+        parts = repr((self.parts, part.total, part.number, part.elastic, fingerprint(input)))
+        share = replace(self, input=input, path=path, whole=whole, parts=parts)
+        object.__setattr__(share, "memory", whole.shares.setdefault(parts, []))
+        return share
+
+    @property
+    def nbytes(self) -> int:
+        """Of what it holds in memory."""
+        return sum(items_nbytes(items) for filling in self.memory for items in filling.runs)
 
 
 class _Filling(NamedTuple):

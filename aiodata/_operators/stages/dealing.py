@@ -98,21 +98,12 @@ class DealFiles(Stage):
 
     def _check_even(self, ctx: Context, dealt: Dealt) -> None:
         least, most = dealt.extremes
-        if most <= _FAR_FROM_EVEN * least:
-            return
-        shares = (
-            f"its {len(dealt.shares)} partitions get from {least:.1%} to {most:.1%} of the data"
-        )
-        remedy = "decompress the files, write more of one size, or use fewer partitions"
-        require(
-            ctx.scope.began_in < 3 or not _is_cached_and_repeated(ctx),
-            f"{self.label()}: {shares}, and each would repeat its own from its cache, so some "
-            f"records would be seen more often than others: take the cache out, {remedy}",
-        )
-        if dealt.has_whole_files:
+        if dealt.has_whole_files and most > _FAR_FROM_EVEN * least:
             ctx.warn_once(
                 "uneven",
-                f"some files cannot be cut, so {shares}, and some finish a pass early: {remedy}",
+                f"some files cannot be cut, so its {len(dealt.shares)} partitions get from "
+                f"{least:.1%} to {most:.1%} of the data, and some finish a pass early: decompress "
+                "the files, write more of one size, or use fewer partitions",
             )
 
     def partitioned(self, part: Partition) -> Node:
@@ -190,14 +181,6 @@ def _is_fixed(paths: Node) -> bool:
         (node.inputs or isinstance(node, Elements)) and node.own_seed is None
         for node in paths.walk()
     )
-
-
-def _is_cached_and_repeated(ctx: Context | None) -> bool:
-    while ctx is not None:
-        if ctx.node.traits.stores_pass and any(n == INFINITE for _, n in ctx.scope.repeats):
-            return True
-        ctx = ctx.consumer
-    return False
 
 
 def _save(checksum: int, given: int, k: int) -> State:

@@ -26,10 +26,11 @@ from aiodata._core.runtime.context import Context
 from aiodata._elements.nest import zip_leaves
 from aiodata._elements.spec import common_spec
 from aiodata._operators.sources.memory import Constant
+from aiodata._operators.stages.cache import Cache
 
 _DRAWN_CYCLES = 32  # after which a share that a drawn order may have left empty is surely empty
 _MOST_SHARES_COUNTED = 64
-_FEW_IN_A_SHARE = 4
+_LARGE_CACHE = 1 << 30
 
 
 @frozen
@@ -94,9 +95,7 @@ class Repeat(Stage):
         if self.count == INFINITE and not part.elastic and self.input.has_fewer_than(part.total):
             return part.of_output(self)  # which reads the few elements, in place of empty laps
         whole, parts = self._dealt_from()
-        # As in tf.data, a shard keeps its own files in a finite repeat, which ends even.
-        keeps_files = self.count != INFINITE and not (part.elastic or parts)
-        if self.count in (0, 1) or (keeps_files and not self.input.has_fewer_than(part.total)):
+        if self.count in (0, 1):
             return super().partitioned(part)
         return _RepeatedShares(
             *(part.of(self.input), self.count, whole, (*parts, part)),
@@ -122,20 +121,19 @@ class _RepeatedShares(Repeat):
     parts: tuple[Partition, ...]  # each of the one before it
 
     def __post_init__(self) -> None:
-        if self.count != INFINITE or not self.parts[-1].elastic:
-            return
-        size, total = self.whole.cardinality(), self._period
-        require(size != 0, f"{self.label()} has no element to repeat")
-        require(
-            not (self._is_cached and 0 < size < _FEW_IN_A_SHARE * total and size % total),
-            f"{self.label()} would repeat each partition's own cache, and {size} elements do not "
-            f"go evenly into {total} partitions: take the cache out",
-        )
+        if self.count == INFINITE and self.parts[-1].elastic:
+            require(self.whole.cardinality() != 0, f"{self.label()} has no element to repeat")
 
     def _lap(self, ctx: Context, lap: int) -> Node | None:
         if not self._rotates or ctx.scope.began_in < 3:
             return self.input
         ctx.meter.inputs.pop((0, self.input.kind), None)  # the plans that run are rewritten ones
+        if lap == 1 and sum(c.nbytes for c in _caches(self.input)) * self._period > _LARGE_CACHE:
+            ctx.warn_once(
+                "cache",
+                "each lap has another share, so every process will come to cache all of the data "
+                "in memory: give cache a filename, or pass it per_shard=True",
+            )
         return self._share(lap)
 
     def _share(self, lap: int) -> Node | None:
@@ -156,9 +154,9 @@ class _RepeatedShares(Repeat):
             return False
         # If it just ended, ranks would be left uneven, and a mix would lose this input's weight.
         require(
-            rotates or not self._is_cached or self.whole.cardinality() == 0,
+            rotates or not self._keeps_share or self.whole.cardinality() == 0,
             f"partition {self.parts[-1].number} has no element in its cache for {self.label()} to "
-            "repeat: take the cache out, or use fewer partitions",
+            "repeat: leave out per_shard, or use fewer partitions",
         )
         require(not self.parts[-1].elastic, f"{self.label()} has no element to repeat")
         return True
@@ -192,12 +190,16 @@ class _RepeatedShares(Repeat):
         size = self.whole.cardinality()
         keeps_count = all(node.cardinality() == size for node in self.whole.walk())
         are_equal = size >= 0 and keeps_count and not size % self._period
-        return not (are_equal or self._period == 1 or self._is_cached)
+        return not (are_equal or self._period == 1 or self._keeps_share)
 
     @cached_property
-    def _is_cached(self) -> bool:
-        """Then it keeps its share, or each partition would come to hold all of the data."""
-        return any(node.traits.stores_pass for node in self.whole.walk())
+    def _keeps_share(self) -> bool:
+        """Whether a cache must hold one share alone. An iterator could not fill a second."""
+        none_twice = 0 <= self.count <= self._period  # so a cache would never be read
+        return any(
+            none_twice or node.per_shard or not is_rereadable(node.walk())
+            for node in _caches(self.whole)
+        )
 
     @cached_property
     def _is_drawn(self) -> bool:
@@ -213,6 +215,10 @@ class _RepeatedShares(Repeat):
             for node in stages
         )
         return size if by_place and size >= 0 and self.parts[0].elastic else math.inf
+
+
+def _caches(plan: Node) -> list[Cache]:
+    return [node for node in plan.walk() if isinstance(node, Cache)]
 
 
 @cache

@@ -70,4 +70,4 @@ async def test_a_state_of_format_1_does_not_go_on_with_wrong_pairs(tmp_path):
     saved = json.loads((format_1.FOLDER / "nodes.json").read_text())["auto_shard of a zip"]
     with pytest.raises(ad.StateError, match=r"pairs would be wrong.*open\(epoch=0\)"):
         await read(ds, saved["state"])
-    assert len(await read(ds)) == 34
+    assert len(await read(ds)) == 35

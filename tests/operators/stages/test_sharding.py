@@ -29,7 +29,10 @@ async def test_each_shard_gets_its_own_files(files, count, index):
         .repeat(5)
         .batch(6)
     )
-    assert atoms(await read(ds.auto_shard(count, index))) == records(range(index, 10, count), 5)
+    shards = [await read(ds.auto_shard(count, number)) for number in range(count)]
+    assert atoms(shards) == records(range(10), 5)
+    first_lap, got = records(range(index, 10, count)), [x for batch in shards[index] for x in batch]
+    assert Counter(got[: len(first_lap)]) == first_lap
 
 
 async def test_through_zip_and_concatenate(files):

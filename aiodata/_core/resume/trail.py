@@ -72,7 +72,8 @@ class Trail:
         self._ahead: list[tuple[int, tuple[Outcome, Expected]]] = []
 
     def start(self, node: Node, state: Tally | None) -> None:
-        self._node, self._filters = node, node.traits.filters
+        self._label = node.label()  # The node of an inner dataset may hold its elements.
+        self._filters = node.traits.filters
         # A cache may be filled again. A zip or a mix takes what its inputs' own checks cover.
         is_mix = isinstance(node, Junction) and not node.traits.shardable
         self._checks_inputs = not (node.traits.stores_pass or node.traits.reads_unevenly or is_mix)
@@ -161,7 +162,7 @@ class Trail:
             raise self.changed("ends before the state does, which points past the end of its data")
 
     def changed(self, how: str) -> StateError:
-        return changed(self._node.label(), how)
+        return changed(self._label, how)
 
     def check(self, tally: Tally) -> int:
         """A checksum of where the stage's last element came from, given the tally after it."""

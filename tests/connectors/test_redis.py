@@ -5,7 +5,7 @@ import pytest
 import redis
 import redis.asyncio
 
-from aiodata import Dataset, InvalidArgumentError, Retry
+from aiodata import DataLossError, Dataset, InvalidArgumentError, Retry
 from aiodata.connectors.redis import Message, StreamSource
 from tests.broker import Gate, ignore
 from tests.kit import Broken, nothing_left, through_json
@@ -86,7 +86,7 @@ async def test_own_then_abandoned_then_new_entries_arrive_and_are_acknowledged(c
     await client.abandon("me", 4, 5)
     await client.send(6, 7)
     await client.xdel("s", "1-1", "1-4")
-    source = source_of(client, claim_idle=600)
+    source = source_of(client, claim_idle=600, skip_lost=True)
     messages = await Dataset.from_source(source).take(4).to_list()
     text = str if client.get_encoder().decode_responses else str.encode
     assert messages == [Message(f"1-{n}", {text("n"): text(str(n))}) for n in (5, 2, 6, 7)]
@@ -129,9 +129,60 @@ async def test_backlogs_of_many_pages_arrive_once_each(client):
 async def test_a_page_of_deleted_entries_does_not_hide_the_next(client):
     await client.abandon("me", *range(600))
     await client.xtrim("s", maxlen=1, approximate=False)
-    source = source_of(client)
+    source = source_of(client, skip_lost=True)
     assert await numbers(source).take(1).to_list() == [599]
     assert (await client.pending(), source.deleted) == ([], 599)
+
+
+async def apply_remedy(client, error):
+    await client.execute_command(*str(error.value).split("or run ")[1].split())
+
+
+@pytest.mark.parametrize("client", DIALECTS, indirect=True, ids=str)
+async def test_entries_trimmed_before_their_delivery_are_an_error_until_the_remedy(client):
+    await client.send(1, 2)
+    await numbers(source_of(client)).take(2).to_list()
+    await client.send(*range(3, 10))
+    await client.xtrim("s", maxlen=2, approximate=False)
+    for retry in (None, Retry(10**6, backoff=0)):
+        with pytest.raises(DataLossError, match="5 entries were trimmed") as error:
+            await numbers(source_of(client), retry).to_list()
+    await apply_remedy(client, error)
+    assert await numbers(source_of(client)).take(2).to_list() == [8, 9]
+
+
+async def test_a_trim_of_what_is_finished_and_a_deletion_by_id_lose_nothing(client):
+    for first in (0, 10, 20):
+        await client.send(first + 1, first + 2, first + 3)
+        if first == 10:
+            await client.xdel("s", "1-11")
+        expected = [n for n in range(first + 1, first + 4) if n != 11]
+        assert await numbers(source_of(client)).take(len(expected)).to_list() == expected
+        await client.xtrim("s", maxlen=0, approximate=False)
+
+
+async def test_a_pending_entry_that_was_trimmed_is_an_error_until_the_remedy(client):
+    await client.abandon("me", 1, 2, 3)
+    await client.xtrim("s", maxlen=1, approximate=False)
+    for _ in range(2):
+        with pytest.raises(DataLossError, match="2 pending entries") as error:
+            await numbers(source_of(client)).to_list()
+    await apply_remedy(client, error)
+    assert await numbers(source_of(client)).take(1).to_list() == [3]
+
+
+async def test_a_stream_that_is_deleted_under_its_reader_is_an_error(client):
+    await client.send(1)
+    with pytest.raises(DataLossError, match="group has gone"):
+        await numbers(source_of(client)).for_each(lambda _: client.delete("s"))
+
+
+@pytest.mark.parametrize("client", DIALECTS[3:6], indirect=True, ids=str)
+async def test_a_field_that_cannot_be_decoded_stays_bytes(client):
+    await client.xadd("s", {"bad": b"\xff", "good": "é"}, id="1-1")
+    for _ in ("new", "pending"):
+        async with Dataset.from_source(source_of(client)).open() as stream:
+            assert await anext(stream) == Message("1-1", {"bad": b"\xff", "good": "é"})
 
 
 async def test_a_stalled_consumer_takes_one_page_and_commits_free_its_ids(client):
@@ -216,7 +267,7 @@ async def test_a_retry_outlasts_a_restart_of_the_server(client, redis_server):
 @pytest.mark.parametrize("polling", [False, True])
 async def test_a_group_that_goes_missing_is_created_again(client, polling):
     await client.send(1)
-    async with numbers(source_of(client)).open(auto_commit=False) as stream:
+    async with numbers(source_of(client, skip_lost=True)).open(auto_commit=False) as stream:
         assert await anext(stream) == 1
         before, second = stream.state(), asyncio.ensure_future(anext(stream))
         while polling and not (await client.info("clients"))["blocked_clients"]:

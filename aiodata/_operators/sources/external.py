@@ -30,9 +30,10 @@ from aiodata._operators.sources.account import MessageAccount
 from aiodata._operators.sources.generators import GeneratorSession, LogSession
 from aiodata._operators.sources.inbox import Inbox
 from aiodata._operators.sources.messages import MessageSession, MessageSource
-from aiodata.errors import InvalidArgumentError, StateError
+from aiodata.errors import DataLossError, InvalidArgumentError, StateError
 
 Event = Page[Any] | Assigned | Revoked
+_NOT_RETRIED = DataLossError, InvalidArgumentError, StateError
 
 
 @frozen
@@ -115,7 +116,7 @@ class _Reading:
         self._checkpointer = ctx.resources.checkpointer if node.traits.acknowledged else None
         self._changed = self._checkpointer.requested if self._checkpointer else Signal()
         self._due = self._checkpointer.due[node] if self._checkpointer else deque[Barrier]()
-        self._backoff = Backoff(node.retry, ctx.meter, (StateError, InvalidArgumentError))
+        self._backoff = Backoff(node.retry, ctx.meter, _NOT_RETRIED)
         self._account: MessageAccount | None = None
         self._pending: asyncio.Task[Event] | None = None  # a read that a barrier has interrupted
         self._positions: dict[str, LazyState] = {}  # by partition; positions share it, so copy it

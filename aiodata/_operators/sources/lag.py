@@ -11,6 +11,7 @@ from aiodata._core.monitor.monitor import SourceMeter
 _log = logging.getLogger("aiodata")
 _FIRST_DELAY = 0.05  # seconds, in which the source can connect
 _INTERVAL = 1.0
+_STALE = 2.0  # seconds with no answer, as from a client that keeps reconnecting
 
 
 class LagPoller:
@@ -32,12 +33,20 @@ class LagPoller:
         await asyncio.sleep(_FIRST_DELAY)
         failing = False
         while True:
+            stale = asyncio.get_running_loop().call_later(_STALE, self._note, None)
             try:
                 lag, failing = await self._lag(), False
             except Exception as error:  # a missing figure must not end the run
                 if not failing:
                     _log.warning("%s: lag() failed: %r", self._meter.stage.name, error)
                 lag, failing = None, True
-            lags = self._meter.lags = lag if lag is None or isinstance(lag, Mapping) else {"": lag}
-            self._meter.lag = None if lags is None else sum(lags.values())
+            finally:
+                stale.cancel()
+            if self._task.cancelling():  # the client has swallowed it
+                return
+            self._note(lag)
             await asyncio.sleep(_INTERVAL)
+
+    def _note(self, lag: int | Mapping[str, int] | None) -> None:
+        lags = self._meter.lags = lag if lag is None or isinstance(lag, Mapping) else {"": lag}
+        self._meter.lag = None if lags is None else sum(lags.values())

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from aiodata._checks import check_integer, check_positive, require
 from aiodata.abc import PartitionedSource, SourceContext, SourceSession
 from aiodata.connectors.redis._group import PAGE, Group, Message
-from aiodata.connectors.redis._session import RedisSession, log
+from aiodata.connectors.redis._session import RedisSession
+from aiodata.errors import DataLossError
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -27,9 +28,9 @@ _Pages = AsyncGenerator[list[Message], None]
 class StreamSource(PartitionedSource[Message]):
     """The entries of a Redis stream, each acknowledged once it is finished.
 
-    A missing group is created at the start of the stream. `deleted` counts the pending entries
-    that had left the stream when their turn came. One run reads a source at a time. It needs
-    Redis 6.2 or later.
+    A missing group is created at the start of the stream. If entries leave the stream before they
+    are finished, the run fails with `DataLossError`. One run reads a source at a time. It needs
+    Redis 6.2 or later, and Redis 7 to find entries that were trimmed before any delivery.
 
     Args:
         client: A `redis.asyncio` client, which the source does not close.
@@ -41,6 +42,8 @@ class StreamSource(PartitionedSource[Message]):
             keeps renewing its own claims, so only those of a dead consumer grow that old.
         max_deliveries: A message delivered more often goes to `on_dead`, and is acknowledged.
         on_dead: A function of a `Message`, sync or async. If it raises, the message stays pending.
+        skip_lost: Go on past lost entries, as for a capped stream that may drop them. `deleted`
+            counts those that were pending.
 
     Raises:
         InvalidArgumentError: If only one of `max_deliveries` and `on_dead` is given.
@@ -60,6 +63,7 @@ class StreamSource(PartitionedSource[Message]):
         claim_idle: float | None = None,
         max_deliveries: int | None = None,
         on_dead: Callable[[Message], object] | None = None,
+        skip_lost: bool = False,
     ) -> None:
         require(
             inspect.iscoroutinefunction(getattr(client, "execute_command", None)),
@@ -73,7 +77,7 @@ class StreamSource(PartitionedSource[Message]):
         if max_deliveries is not None or on_dead is not None:
             check_integer("max_deliveries, which goes with on_dead,", max_deliveries, 1)
             require(callable(on_dead), "max_deliveries needs a function on_dead, to keep messages")
-        self.deleted = 0
+        self.deleted, self._skip_lost = 0, skip_lost
         self._group = Group(client, stream, group, consumer)
         self._claim_idle = claim_idle
         self._max_deliveries, self._on_dead = max_deliveries or math.inf, on_dead
@@ -114,13 +118,17 @@ class StreamSource(PartitionedSource[Message]):
                             yield page
                 next_sweep = clock() + min(_SWEEP_SECONDS, self._claim_idle or math.inf)
                 while (left := next_sweep - clock()) > 0:
+                    await self._check_untrimmed()
+                    yield []  # at which the session looks for a cancellation that was swallowed
                     yield await self._group.poll(most, min(left, _POLL_SECONDS))
             except self._group.errors.ResponseError as error:
                 # Only now, since a server that is out of memory refuses to create a group.
                 if not str(error).startswith(("NOGROUP", "UNBLOCKED the")):
                     raise
-                if session.count:
-                    log.warning("the Redis group has gone, and starts again: %s", error)
+                if session.count and not self._skip_lost:
+                    raise self._lost(
+                        "the group has gone, with its entries", "start again"
+                    ) from error
                 session.unacked.clear()
                 await self._group.create()
 
@@ -146,13 +154,23 @@ class StreamSource(PartitionedSource[Message]):
             yield await self._claim([id for id in left if left[id] > 1], idle)
 
     async def _claim(self, ids: list[str], idle: float) -> list[Message]:
-        """Ids that have left the stream are acknowledged. Another consumer may claim some first."""
-        messages = await self._group.claim(ids, idle) if ids else []
-        if missing := set(ids).difference(message.id for message in messages):
-            deleted = await self._group.deleted(list(missing))
+        """Another consumer may claim some first."""
+        # Before the claim, at which Redis 7 forgets an entry that has left the stream.
+        if deleted := await self._group.deleted(ids) if ids else []:
+            if not self._skip_lost:
+                remedy = f"run XACK {self._group.target} {' '.join(deleted)}"
+                raise self._lost(f"{len(deleted)} pending entries have left the stream", remedy)
             self.deleted += len(deleted)
             await self._group.ack(deleted)
-        return messages
+        return await self._group.claim(ids, idle) if len(ids) > len(deleted) else []
+
+    async def _check_untrimmed(self) -> None:
+        if not self._skip_lost and (count := await self._group.trimmed()):
+            remedy = f"run XGROUP SETID {self._group.target} 0"
+            raise self._lost(f"{count} entries were trimmed before they were delivered", remedy)
+
+    def _lost(self, what: str, remedy: str) -> DataLossError:
+        return DataLossError(f"{self.name}: {what}. To go on, pass skip_lost=True, or {remedy}")
 
     async def _give_up(self, message: Message) -> None:
         assert self._on_dead is not None

@@ -10,6 +10,7 @@ CHUNK_ELEMENTS = 4096
 CHUNK_BYTES = 1 << 20
 # How far a stage reads ahead in acknowledged messages, since a drain or a rebalance waits for them.
 MESSAGES_AHEAD = 128
+QUICK_MESSAGES_AHEAD = 512  # for a source whose messages have long been taken quickly
 _ROUND_SECONDS = 0.01
 _QUICK_SECONDS = 250e-6  # for each element
 _SHORTEST_STREAK, _MOST_AHEAD = 16, 256  # elements
@@ -22,8 +23,8 @@ class Streak:
     milliseconds. Such pauses add up.
     """
 
-    def __init__(self) -> None:
-        self.ahead = 1
+    def __init__(self, most: int = _MOST_AHEAD) -> None:
+        self.ahead, self._most = 1, most
         self._count, self._lag = 0, 0.0
 
     def note(self, count: int, seconds: float) -> None:
@@ -32,7 +33,7 @@ class Streak:
         self._lag = max(0, self._lag + seconds - count * _QUICK_SECONDS)
         if self._lag > TURN:
             self._count, self._lag = 0, 0.0
-        self.ahead = min(self._count // 4, _MOST_AHEAD) if self._count >= _SHORTEST_STREAK else 1
+        self.ahead = min(self._count // 4, self._most) if self._count >= _SHORTEST_STREAK else 1
 
 
 def chunk_capacity(element_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> int:

@@ -25,7 +25,7 @@ from aiodata._core.protocols.source import (
 )
 from aiodata._core.resume.state import Inexact, SourcePosition
 from aiodata._core.runtime.context import Context
-from aiodata._core.runtime.pace import MESSAGES_AHEAD, next_size
+from aiodata._core.runtime.pace import MESSAGES_AHEAD, QUICK_MESSAGES_AHEAD, Streak, next_size
 from aiodata._operators.sources.account import MessageAccount
 from aiodata._operators.sources.generators import GeneratorSession, LogSession
 from aiodata._operators.sources.inbox import Inbox
@@ -131,6 +131,7 @@ class _Reading:
         if self._checkpointer is None:
             self._positions = {name: constant(value) for name, value in saved.items()}
         watch, size = ctx.watch(live=node.traits.acknowledged), 1
+        streak = Streak(QUICK_MESSAGES_AHEAD if session.buffered else 1)
         while True:
             while self._due:
                 yield self._chunk(barrier=self._due.popleft())
@@ -143,7 +144,9 @@ class _Reading:
             if isinstance(event, Page):
                 yielded = perf_counter()
                 yield self._chunk(event)
+                streak.note(len(event.elements), perf_counter() - yielded)
                 size = min(next_size(ctx, len(event.elements) or 1, yielded), MESSAGES_AHEAD)
+                size = max(size, streak.ahead)
             elif event is not None:
                 async for chunk in ctx.own(moving := self._move(session, event, saved)):
                     yield chunk

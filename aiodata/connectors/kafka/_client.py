@@ -1,9 +1,9 @@
 """The thread that polls Kafka. Only a revoke makes it wait for the pipeline."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import filterfalse, groupby, repeat
+from itertools import filterfalse, groupby
 from time import monotonic
 from typing import Any
 
@@ -19,7 +19,7 @@ from aiodata.connectors.kafka._errors import (
     is_temporary,
     log,
 )
-from aiodata.connectors.kafka._partitions import NO_EPOCH, Assignment, Key, Message, Partition
+from aiodata.connectors.kafka._partitions import NO_EPOCH, Assignment, Columns, Key, Partition
 from aiodata.connectors.kafka._settings import Settings
 
 _PAGE = 2000  # messages in one poll
@@ -37,6 +37,7 @@ class Client:
         self._settings, self._assignment, self._outages = settings, assignment, outages
         self._committing = context.committing
         self._pause_after = min(_PAUSE_AFTER, settings.max_poll_interval / 4)
+        self._has_one_topic = len(settings.topics) == 1 and not settings.patterns
         self._page = 1  # messages in the next poll, which is fewer where they are large
 
     def serve(self) -> None:
@@ -105,15 +106,16 @@ class Client:
         if not records:
             return
         events: list[Any] = list(filter(Record.error, records))
-        failure = next(filter(self._is_failure, events), None)
+        failure, has_events = next(filter(self._is_failure, events), None), bool(events)
         if failure is not None:  # what follows it must not be committed
             records, events = records[: records.index(failure)], []
-        runs = _runs(list(filterfalse(Record.error, records)))
+        messages = list(filterfalse(Record.error, records)) if has_events else records
+        runs = list(_runs(messages, self._has_one_topic))
         with assignment.changed:
             before = assignment.fetched_bytes
-            for key, epoch, messages in runs:
+            for key, epoch, columns in runs:
                 if partition := self._fetching(key):
-                    assignment.receive(partition, messages, epoch)
+                    assignment.receive(partition, columns, epoch)
             size = assignment.fetched_bytes - before
             for event in events:
                 if event.error().code() != KafkaError._PARTITION_EOF:
@@ -172,7 +174,9 @@ class Client:
 
     def _may_leave(self, leaving: list[Partition]) -> bool:
         assignment = self._assignment
-        finished = not (assignment.checkpointed or any(p.unfinished for p in leaving))
+        finished = not assignment.checkpointed and all(
+            assignment.finished(p) == p.delivered for p in leaving
+        )
         return assignment.closing or not assignment.releases_due or finished
 
 
@@ -180,18 +184,21 @@ def _key_of(record: Any) -> Key:
     return record.topic(), record.partition()
 
 
-def _runs(records: list[Any]) -> list[tuple[Key, int, list[Message]]]:
-    """The messages, by partition and epoch. They are built a field at a time, by loops in C."""
-    topics, numbers = list(map(Record.topic, records)), list(map(Record.partition, records))
-    plain = (map(field, records) for field in (Record.offset, Record.key, Record.value))
+def _runs(records: list[Any], has_one_topic: bool) -> Iterator[tuple[Key, int, Columns]]:
+    """Consecutive records of one partition and one leader's epoch."""
+    for _, group in groupby(records, Record.partition if has_one_topic else _key_of):
+        run = list(group)
+        is_one = run[0].leader_epoch() == run[-1].leader_epoch()
+        for part in [run] if is_one else (list(g) for _, g in groupby(run, Record.leader_epoch)):
+            epoch = part[0].leader_epoch()
+            yield _key_of(part[0]), NO_EPOCH if epoch is None else epoch, _columns(part)
+
+
+def _columns(records: list[Any]) -> Columns:
+    offsets: Any = range(records[0].offset(), records[-1].offset() + 1)
+    if len(offsets) != len(records):
+        offsets = list(map(Record.offset, records))
     headers = [tuple(pairs) if pairs else () for pairs in map(Record.headers, records)]
     stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
-    rows = zip(topics, numbers, *plain, headers, stamps, strict=True)
-    messages, runs, start = list(map(tuple.__new__, repeat(Message), rows)), [], 0
-    places: Iterable[Any]
-    places = zip(topics, numbers, map(Record.leader_epoch, records), strict=True)
-    for (topic, number, epoch), run in groupby(places):
-        stop = start + len(list(run))
-        runs.append(((topic, number), NO_EPOCH if epoch is None else epoch, messages[start:stop]))
-        start = stop
-    return runs
+    keys, values = list(map(Record.key, records)), list(map(Record.value, records))
+    return Columns(offsets, keys, values, headers, stamps)

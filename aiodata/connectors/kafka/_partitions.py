@@ -4,19 +4,17 @@ import asyncio
 import threading
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from aiodata.abc import Page
 
 Key = tuple[str, int]  # a topic, and the number of a partition
 NO_EPOCH = -1
-_OFFSET, _VALUE = attrgetter("offset"), attrgetter("value")
 
 
 class Message(NamedTuple):
@@ -44,6 +42,22 @@ class Message(NamedTuple):
     value: bytes | None
     headers: tuple[tuple[str, bytes | None], ...]
     timestamp: int | None
+
+
+class Columns(NamedTuple):
+    """Messages that wait. As objects, they would give the garbage collector much to do."""
+
+    offsets: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Sequence[Any]
+    timestamps: Sequence[int | None]
+
+    def cut(self, start: int, stop: int) -> "Columns":
+        return Columns._make(column[start:stop] for column in self)
+
+
+_NO_MESSAGES = Columns((), (), (), (), ())
 
 
 class Position(NamedTuple):
@@ -86,18 +100,14 @@ class Partition:
     fetched: int = -1  # the offset after the last message that the client has given
     delivered: int = -1  # and that the pipeline has taken
     committed: int = -1
-    unfinished: dict[int, None] = field(default_factory=dict)  # offsets, in the order delivered
+    # The tokens and offsets of each page that has unfinished messages.
+    pages: list[tuple[range, Sequence[int]]] = field(default_factory=list)
     epochs: list[tuple[int, int]] = field(default_factory=list)  # each with its first offset
 
     @property
     def name(self) -> str:
         """Checkpoints store this."""
         return f"kafka/{self.key[0]}/{self.key[1]}"
-
-    @property
-    def finished(self) -> int:
-        """The offset to commit."""
-        return next(iter(self.unfinished), self.delivered)
 
     @property
     def has_stopped(self) -> bool:
@@ -112,13 +122,10 @@ class Fetched:
     """Consecutive messages of one partition and one leader. With none, it only moves a position."""
 
     partition: Partition
-    messages: list[Message]
+    messages: Columns
     end: Position
     size: int = 0  # in bytes
     taken: int = 0
-
-
-Token = tuple[Partition, int]
 
 
 class Assignment:
@@ -136,6 +143,9 @@ class Assignment:
         self.releases_due = 0
         self.fetched: deque[Fetched] = deque()
         self.fetched_count = self.fetched_bytes = 0
+        self._count = 0  # of the messages delivered, each of which has its number as its token
+        self._unfinished: set[int] = set()
+        self._has_new_acks = False
         self.commit_wanted = self.closing = self.closed = False
         self.error: Exception | None = None  # which ends the run
         self.commit_error: Exception | None = None  # of a commit that will be tried again
@@ -168,17 +178,17 @@ class Assignment:
     def begin(self, partition: Partition, start: Position) -> None:
         if not partition.is_leaving:
             partition.start, partition.delivered = start, start.offset
-            self._append(Fetched(partition, [], start), start.offset)
+            self._append(Fetched(partition, _NO_MESSAGES, start), start.offset)
 
-    def receive(self, partition: Partition, messages: list[Message], epoch: int) -> None:
+    def receive(self, partition: Partition, messages: Columns, epoch: int) -> None:
         assert partition.start is not None
-        end = messages[-1].offset + 1
+        end = messages.offsets[-1] + 1
         if partition.stop is not None:
-            messages = messages[: bisect_left(messages, partition.stop, key=_OFFSET)]
-        if messages:
-            position = Position(messages[-1].offset + 1, epoch, partition.start.topic_id)
-            size = sum(map(len, filter(None, map(_VALUE, messages))))
-            self._append(Fetched(partition, messages, position, size), messages[0].offset)
+            messages = messages.cut(0, bisect_left(messages.offsets, partition.stop))
+        if offsets := messages.offsets:
+            position = Position(offsets[-1] + 1, epoch, partition.start.topic_id)
+            size = sum(map(len, filter(None, messages.values)))
+            self._append(Fetched(partition, messages, position, size), offsets[0])
         self.skip_to(partition, end)
 
     def skip_to(self, partition: Partition, end: int) -> None:
@@ -187,24 +197,28 @@ class Assignment:
         end = end if partition.stop is None else min(end, partition.stop)
         if end > partition.fetched:
             position = Position(end, NO_EPOCH, partition.start.topic_id)
-            self._append(Fetched(partition, [], position), end)
+            self._append(Fetched(partition, _NO_MESSAGES, position), end)
 
     def take(self, most: int) -> Page[Message]:
         run = self.fetched[0]
-        partition, messages = run.partition, run.messages[run.taken : run.taken + most]
-        run.taken += len(messages)
-        if run.taken == len(run.messages):
+        partition, taken = run.partition, run.messages.cut(run.taken, run.taken + most)
+        offsets = taken.offsets
+        run.taken += len(offsets)
+        if run.taken == len(run.messages.offsets):
             self._forget(self.fetched.popleft())
-        if not messages:
+        if not offsets:
             partition.delivered = run.end.offset
             return Page((), (), partition.name, lambda _: run.end.stored())
-        offsets = list(map(_OFFSET, messages))
-        stamps = None if run.end.topic_id else [message.timestamp for message in messages]
+        tokens = range(self._count, self._count + len(offsets))
+        self._count, partition.delivered = tokens.stop, offsets[-1] + 1
+        self._unfinished.update(tokens)
+        partition.pages.append((tokens, offsets))
+        rows = zip(*map(repeat, partition.key), *taken, strict=False)
+        messages = list(map(tuple.__new__, repeat(Message), rows))
+        stamps = None if run.end.topic_id else taken.timestamps
         position = partial(_position_after, run.end, offsets, stamps)
-        partition.unfinished.update(zip(offsets, repeat(None)))
-        partition.delivered = offsets[-1] + 1
-        keys = [message.key for message in messages] if self.gives_keys else None
-        return Page(messages, list(zip(repeat(partition), offsets)), partition.name, position, keys)
+        keys = taken.keys if self.gives_keys else None
+        return Page(messages, tokens, partition.name, position, keys)
 
     def revoke(self, keys: Iterable[Key]) -> list[Partition]:
         """Drop what was fetched of these partitions, and return those that are assigned."""
@@ -225,8 +239,23 @@ class Assignment:
         self.partitions = {key: p for key, p in self.partitions.items() if not p.is_leaving}
 
     def uncommitted(self) -> dict[Partition, int]:
+        """The offset to commit, for each partition that has moved on."""
         begun = (p for p in self.partitions.values() if p.start is not None)
-        return {p: offset for p in begun if (offset := p.finished) != p.committed}
+        return {p: offset for p in begun if (offset := self.finished(p)) != p.committed}
+
+    def finish(self, tokens: list[int]) -> None:
+        self._unfinished.difference_update(tokens)
+        self._has_new_acks = True
+
+    def finished(self, partition: Partition) -> int:
+        """The offset of its first unfinished message."""
+        unfinished = self._unfinished
+        if self._has_new_acks:
+            self._has_new_acks = False
+            for p in self.partitions.values():
+                p.pages = [page for page in p.pages if not unfinished.isdisjoint(page[0])]
+        first = zip(*partition.pages[0], strict=True) if partition.pages else ()
+        return next((at for token, at in first if token in unfinished), partition.delivered)
 
     def has_committed(self, offsets: dict[Partition, int]) -> bool:
         """A partition that has been given up meanwhile is no longer ours to commit."""
@@ -240,17 +269,17 @@ class Assignment:
             needed = [entry for entry in partition.epochs if entry[0] > partition.committed]
             partition.epochs = [*partition.epochs[-len(needed) - 1 :], (first, run.end.epoch)]
         self.fetched.append(run)
-        self.fetched_count += len(run.messages)
+        self.fetched_count += len(run.messages.offsets)
         self.fetched_bytes += run.size
 
     def _forget(self, run: Fetched) -> None:
-        self.fetched_count -= len(run.messages)
+        self.fetched_count -= len(run.messages.offsets)
         self.fetched_bytes -= run.size
         self.changed.notify_all()
 
 
 def _position_after(
-    end: Position, offsets: list[int], stamps: list[int | None] | None, k: int
+    end: Position, offsets: Sequence[int], stamps: Sequence[int | None] | None, k: int
 ) -> dict[str, Any]:
     if k == 0:
         return end._replace(offset=offsets[0]).stored()

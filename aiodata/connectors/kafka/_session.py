@@ -9,7 +9,7 @@ from typing import Any
 from aiodata.abc import Assigned, Page, Revoked, SourceContext, SourceSession
 from aiodata.connectors.kafka._client import Client
 from aiodata.connectors.kafka._errors import Outages
-from aiodata.connectors.kafka._partitions import Assignment, Message, Partition, Position, Token
+from aiodata.connectors.kafka._partitions import Assignment, Message, Partition, Position
 from aiodata.connectors.kafka._settings import Settings
 from aiodata.connectors.kafka._surveyor import Surveyor
 
@@ -66,10 +66,9 @@ class KafkaSession(SourceSession[Message]):
             self._assignment.releases_due -= 1
             self._assignment.changed.notify_all()
 
-    async def ack(self, tokens: list[Token]) -> None:
+    async def ack(self, tokens: list[int]) -> None:
         with self._assignment.changed:
-            for partition, offset in tokens:
-                partition.unfinished.pop(offset, None)
+            self._assignment.finish(tokens)
             if self._assignment.releases_due:
                 self._assignment.changed.notify_all()
 

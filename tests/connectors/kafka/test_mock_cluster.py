@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from aiodata import DataLossError, Dataset, InvalidArgumentError, StateError
 from aiodata.connectors.kafka import Message, TopicSource, _client, _surveyor
-from aiodata.connectors.kafka._partitions import Assignment, Position
+from aiodata.connectors.kafka._partitions import Assignment, Columns, Position
 from benchmarks.fixtures.kafka import Cluster
 from tests.broker import Gate, ignore
 from tests.connectors.kafka.members import Topic, running, until
@@ -37,6 +37,13 @@ def cluster():
 @pytest.fixture
 def topic(cluster):
     return Topic(cluster, uuid.uuid4().hex, group_protocol="consumer")
+
+
+def lag_of(stream):
+    """As of now, where `stats()` would be up to a second behind."""
+    [(_, account)] = stream._run.resources.commits.accounts()
+    lags = asyncio.run(account.session.lag())
+    return None if lags is None else sum(lags.values())
 
 
 async def test_a_message_has_all_that_was_sent(topic):
@@ -163,8 +170,7 @@ async def test_lag_counts_what_the_pipeline_has_not_read(topic):
     topic.send(range(40))
     async with topic.messages(partitions=ALL).open() as stream:
         await anext(stream)
-        [(_, account)] = stream._run.resources.commits.accounts()
-        await until(lambda: asyncio.run(account.session.lag()) == 39)
+        await until(lambda: lag_of(stream) == 39)
 
 
 def test_a_sync_loop_reads_and_commits(topic):
@@ -195,7 +201,7 @@ async def test_messages_that_a_revoke_drops_do_not_pass_for_a_gap():
     [partition] = assignment.partitions.values()
     with assignment.changed:
         assignment.begin(partition, Position(5))
-        assignment.receive(partition, [Message("t", 0, 5, None, b"", (), None)], 0)
+        assignment.receive(partition, Columns([5], [None], [b""], [()], [None]), 0)
         assignment.skip_to(partition, 7)
         assignment.revoke([partition.key])
     assert (list(assignment.fetched), assignment.uncommitted()) == ([], {partition: 5})
@@ -272,10 +278,9 @@ async def test_a_dead_broker_does_not_look_idle(monkeypatch):
     topic.send([0])
     async with running(topic.messages(partitions="all", group=False), ignore) as stream:
         await until(lambda: stream.stats().sources)
-        [(_, account)] = stream._run.resources.commits.accounts()
-        await until(lambda: asyncio.run(account.session.lag()) == 0)
+        await until(lambda: lag_of(stream) == 0)
         del topic.cluster.owner
-        await until(lambda: asyncio.run(account.session.lag()) is None)
+        await until(lambda: lag_of(stream) is None)
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,10 @@ def records_reach_parser(ctx: Context) -> bool:
     if ctx.consumer is None:
         return False
     node = ctx.consumer.node
-    if node.kind == "batch":
+    kind = getattr(node, "kind", None)  # the root has none
+    if kind == "batch":
         return _is_parsed(ctx.consumer)
-    passes_on = node.kind in ("prefetch", "repeat", "take", "skip")
+    passes_on = kind in ("prefetch", "repeat", "take", "skip")
     passes_on |= getattr(node, "cycle_length", None) == 1
     return passes_on and records_reach_parser(ctx.consumer)
 
@@ -35,7 +36,7 @@ def batches_for_parser(ctx: Context, pieces: list[Items], size: int) -> list[Rec
 
 def _is_parsed(batch: Context) -> bool:
     node: Any = batch.consumer and batch.consumer.node
-    if batch.node.kind != "batch" or node is None or node.kind != "map":
+    if batch.node.kind != "batch" or getattr(node, "kind", None) != "map":
         return False
     if node.on_error or node.key or node.setup:  # these functions would see the batch
         return False

@@ -82,3 +82,8 @@ def test_a_buffer_is_lent_again_only_when_no_view_is_left():
     del other, second
     gc.collect()
     assert 4096 not in record_views._SPARES
+
+
+def test_the_consumer_gets_bytes(tmp_path):
+    assert list(read(tmp_path)) == list(read(tmp_path).prefetch()) == RECORDS
+    assert [batch.tolist() for batch in read(tmp_path).batch(600)] == [RECORDS]

@@ -83,6 +83,14 @@ def view_may_change(view: Any, shared: bool) -> bool:
     return not isinstance(view, _NEVER_REUSED)
 
 
+def lies_in(tensor: Any, array: Any) -> bool:
+    """Whether all of a tensor's memory is that of a writable array, as after `torch.from_numpy`."""
+    if type(array) is not np.ndarray or not (array.flags.writeable and array.flags.forc):
+        return False
+    storage = tensor.untyped_storage()
+    return bool(0 <= storage.data_ptr() - array.ctypes.data <= array.nbytes - storage.nbytes())
+
+
 def owns_its_memory(tensor: Any) -> bool:
     """Whether no other tensor or array can reach it. PyTorch has only private ways to tell."""
     try:

@@ -17,6 +17,7 @@ from aiodata._core.calls.buffers import (
     NOT_COPIED,
     ONE_OWNER,
     VIEWS,
+    lies_in,
     memory_id,
     owns_its_memory,
     view_may_change,
@@ -131,6 +132,7 @@ class _Copier:
     def __init__(self, given: Any) -> None:
         self.copied: list[Any] = []  # the originals
         self._given_ids: set[int] = set()
+        self._given_parts: list[Any] = []
         self._given_level: list[Any] = [] if type(given) in PLAIN else [[given]]
 
     def part(self, holder: Any, key: Any, owners: int = ONE_OWNER) -> Any:
@@ -176,6 +178,8 @@ class _Copier:
                 return True
             number = memory_id(value)
             kept = self._was_given(number) or number in NOT_COPIED
+            if not kept and not isinstance(value, VIEWS):
+                kept = any(lies_in(value, part) for part in self._given_parts)
         elif isinstance(value, _CONTAINERS + BUFFERS) or _is_record(value):
             kept = self._was_given(id(value))
         else:
@@ -189,6 +193,7 @@ class _Copier:
         while number not in self._given_ids and self._given_level:
             level = [part for value in self._given_level for part in _parts(value)]
             self._given_level = [part for part in level if id(part) not in self._given_ids]
+            self._given_parts += self._given_level
             self._given_ids.update(map(id, level), map(memory_id, level))
         return number in self._given_ids
 

@@ -32,6 +32,7 @@ class Loader(UserFunction):
     """`obj[index]`, or `obj.__getitems__(indices)` for a group if the object has that."""
 
     stacks = False  # whether the rows of a group may be views of one array
+    lends = False  # whether the elements of a list may go on uncopied
 
     def __init__(self, obj: Any) -> None:
         self.has_groups = bool(getattr(obj, "__getitems__", None))
@@ -68,6 +69,9 @@ class Loader(UserFunction):
             with suppress(Exception):  # as below
                 columns: Any = self.obj.__getitems__(items)
                 return Outcome(columns, seconds=perf_counter() - started)
+        elif self.lends:
+            with suppress(IndexError):
+                return Outcome([self.obj[i] for i in items], seconds=perf_counter() - started)
         elif self.has_groups and len(items) > 1:
             rows = self._load_group(items, started if self.parallel else None)
             if rows is not None:
@@ -111,6 +115,14 @@ def _is_copied_soon(ctx: Context) -> bool:
     return node.traits.keeps_elements and not holds and _is_copied_soon(ctx.consumer)
 
 
+def _is_only_packed(ctx: Context) -> bool:
+    """Whether no function of the user's can change the elements before `pack` copies them."""
+    kind = ctx.consumer and getattr(ctx.consumer.node, "kind", None)  # the root has none
+    if ctx.consumer and kind in ("shard", "shuffle", "repeat", "take", "skip"):
+        return _is_only_packed(ctx.consumer)
+    return kind == "pack"
+
+
 @frozen
 class Load(Map):
     """A map from indices to elements. An element that is skipped need not be loaded."""
@@ -130,6 +142,9 @@ class Load(Map):
         elif type(self.function.obj) is TokenFiles and _is_copied_soon(ctx):
             node = replace(self, function=copy.copy(self.function))
             node.function.stacks = True
+        elif type(self.function.obj) in (list, tuple) and _is_only_packed(ctx):
+            node = replace(self, function=copy.copy(self.function))
+            node.function.lends = True
         chunks = ctx.own(Map.run(node, ctx, state))
         with suppress(StopAsyncIteration):
             while True:

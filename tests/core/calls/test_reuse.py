@@ -11,6 +11,7 @@ import pytest
 
 import aiodata as ad
 from aiodata import Dataset
+from aiodata._core.calls.reuse import unshared
 
 COUNT = 40
 LARGE = 1 << 16
@@ -136,6 +137,17 @@ def test_a_reused_buffer_gives_right_values_from_other_processes(size):
 
     for ds in (NUMBERS.map(fill, 2, executor="process"), NUMBERS.map(fill).distribute(2)):
         assert sorted(map(second, list(ds))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("writable", [True, False])
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_tensor_over_the_input_is_copied_only_if_that_is_read_only(writable):
+    torch = pytest.importorskip("torch")
+    row, other = {"x": np.zeros(8)}, np.zeros(8)
+    row["x"].flags.writeable = writable
+    own, kept = unshared((torch.from_numpy(row["x"][2:]), torch.from_numpy(other)), row)
+    assert np.shares_memory(own.numpy(), row["x"]) == writable
+    assert not np.shares_memory(kept.numpy(), other)
 
 
 @pytest.mark.parametrize("size", [3, LARGE])

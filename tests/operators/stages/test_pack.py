@@ -212,3 +212,17 @@ def test_a_chunk_that_is_cut_at_once_gives_the_rows_and_states_of_single_documen
     for count in range(1, len(alone), 7):
         resumed = rows((40,), at_once[count - 1][2])
         assert [found[:2] for found in resumed] == [found[:2] for found in alone[count:]]
+
+
+@BOTH_WAYS
+def test_no_function_can_change_the_list_that_is_packed(keep_whole):
+    def spoil(row):
+        row["input_ids"][:] = 0
+        return row
+
+    source = [{"input_ids": np.full(8, n)} for n in range(1, 100)]
+    documents = Dataset.from_indexable(source)
+    list(documents.map(spoil).pack(8, keep_whole=keep_whole))
+    list(documents.pack(8, keep_whole=keep_whole).map(spoil))
+    rows = documents.pack(8, keep_whole=keep_whole)
+    assert [row["input_ids"].tolist() for row in rows] == [[n] * 8 for n in range(1, 100)]

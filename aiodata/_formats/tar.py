@@ -1,11 +1,12 @@
 """WebDataset: a tar archive in which neighbouring files of one name make a sample."""
 
 import io
+import os
 import re
 import tarfile
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Set
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from typing import IO, Any, Self
@@ -48,7 +49,11 @@ class Tar(Format):
         check_integer("block_bytes", self.block_bytes, minimum=1)
 
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
-        return in_blocks(self._samples(file, start.offset), start, self.block_bytes)
+        samples = self._samples(file, start.offset)
+        # Parts and single records come from an index, whose making has checked the whole archive.
+        if type(file) is File and os.path.isfile(file.location):
+            samples = _surely_whole(samples, file)
+        return in_blocks(samples, start, self.block_bytes)
 
     def index(self, file: File) -> Iterator[ArrayLike]:
         return ([sample.offset] for sample in self._samples(file, 0))
@@ -75,7 +80,7 @@ class Tar(Format):
                 for member, key, extension in _sample_files(archive):
                     if key != sample.get("__key__"):
                         if sample:
-                            keys.add(sample)
+                            keys.add(sample["__key__"], sample.keys() - {"__key__"})
                             yield Found(offset, size, sample)
                         offset, size, sample = member.offset, 0, {"__key__": key}
                     size += member.size
@@ -86,12 +91,41 @@ class Tar(Format):
                         raise tarfile.ReadError(f"sample {key} is larger than {limit}")
                     sample[extension] = _content(archive, member)
                 if sample:
-                    keys.add(sample)
+                    keys.add(sample["__key__"], sample.keys() - {"__key__"})
                     yield Found(offset, size, sample)
                 offset = stream.tell()
                 _check_padding(stream)
             except tarfile.TarError as error:
                 raise DataLossError(str(error), file.path, offset) from None
+
+
+def _surely_whole(
+    samples: Generator[Found, None, None], file: File
+) -> Generator[Found, None, None]:
+    """Before the first sample that looks like a half, look for halves in the headers ahead."""
+    with closing(samples):
+        usual: Set[str] = frozenset()
+        for found in samples:
+            _, _, sample = found
+            if len(sample) == 2 or not sample.keys() >= usual:
+                _refuse_scattered(file, found.offset)
+                yield found
+                break
+            usual = frozenset(sample)
+            yield found
+        yield from samples
+
+
+def _refuse_scattered(file: File, offset: int) -> None:
+    """Other damage is left to the reader, which gives the good samples before it."""
+    keys = _Keys()
+    with suppress(tarfile.TarError, DataLossError), file.open(offset) as stream:
+        for key, files in groupby(_sample_files(_Archive(stream)), lambda found: found[1]):
+            members, _, extensions = zip(*files, strict=True)
+            offset = members[0].offset
+            keys.add(key, set(extensions))
+    if keys.complaint:
+        raise DataLossError(keys.complaint, file.path, offset)
 
 
 class _Keys:
@@ -100,14 +134,15 @@ class _Keys:
     def __init__(self) -> None:
         self._extensions: dict[int, frozenset[str]] = {}  # by the hash of the key
         self._last: frozenset[str] = frozenset()  # shared by neighbours, to save memory
+        self.complaint = ""
 
-    def add(self, sample: dict[str, Any]) -> None:
-        key, own = sample["__key__"], sample.keys() - {"__key__"}
+    def add(self, key: str, own: set[str]) -> None:
         if own.isdisjoint(self._extensions.get(hash(key), own)):
-            raise tarfile.ReadError(
+            self.complaint = (
                 f"the files of {key!r} are not next to each other, so they make no whole sample: "
                 "make the archive again, with tar --sort=name"
             )
+            raise tarfile.ReadError(self.complaint)
         if len(self._extensions) < _WATCHED_KEYS:
             self._last = self._last if own == self._last else frozenset(own)
             self._extensions[hash(key)] = self._last

@@ -4,6 +4,7 @@ import tarfile
 
 import pytest
 
+from aiodata._formats.format import Place
 from aiodata._formats.tar import Tar
 from aiodata.errors import DataLossError
 from tests.formats.reading import read, read_every_way, read_until_error, saved
@@ -53,6 +54,20 @@ def test_scattered_samples_are_refused(tmp_path, stray):
     members = [*((f"{n}.jpg", b"") for n in range(stray + 2)), (f"{stray}.cls", b"")]
     with pytest.raises(DataLossError, match=f"the files of '{stray}'.*--sort=name"):
         read(Tar(), saved(tmp_path / "a.tar", archive(members)))
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
+@pytest.mark.parametrize("whole", [0, 3])
+@pytest.mark.parametrize("together", [["jpg"], ["jpg", "txt"]])
+def test_no_half_sample_comes_before_that_error(tmp_path, name, whole, together):
+    whole += len(together) > 1  # with no whole one before it, a pair looks like a sample
+    names = [f"w{n}.{extension}" for n in range(whole) for extension in [*together, "cls"]]
+    names += [f"{n}.{extension}" for n in range(4) for extension in together] + ["0.cls"]
+    file, keys = saved(tmp_path / name, archive((name, b"") for name in names)), []
+    with pytest.raises(DataLossError, match="--sort=name"):
+        for block in Tar().read(file, Place()):
+            keys += [sample["__key__"] for sample in block.records]
+    assert keys == [f"w{n}" for n in range(whole)]
 
 
 def header(name="b.txt", format=tarfile.GNU_FORMAT, **fields):

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import logging
+import os
 import random
 import re
 import threading
@@ -264,3 +265,18 @@ def test_a_local_file_may_grow_but_not_be_written_over(tmp_path, partitioned):
         assert read_while("a", "a") == {"a" * 40}
     with pytest.raises(ad.StateError, match="changed"):
         read_while("r+", "b")
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_small_edit_far_from_the_last_read_is_noticed(tmp_path, partitioned):
+    (path := tmp_path / "a.txt").write_text("old\n" * 100_000)
+    os.utime(path, (1, 1))
+    lines = ad.read_text_lines(path)
+    lines = lines.data_parallel(1, 0, num_partitions=1) if partitioned else lines
+    with lines.open(memory_limit=1 << 16) as stream:
+        next(stream)
+        with path.open("r+") as file:
+            file.seek(4 * 90_000)
+            file.write("new")
+        with pytest.raises(ad.StateError, match="changed"):
+            list(stream)

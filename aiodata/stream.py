@@ -7,6 +7,7 @@ from aiodata._checks import require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry
 from aiodata._core.monitor.stats import Stats
+from aiodata._core.plan.records import records_in
 from aiodata._core.protocols.sink import Sink
 from aiodata._core.resume import checkpoint
 from aiodata._core.runtime.consumer import Consumer
@@ -92,6 +93,34 @@ class Stream(Generic[T_co]):
         """
         finished = finished or self._outlet.finished_up_to is not None
         return self._run.save(self._outlet.finished() if finished else self._outlet.received())
+
+    def records(self) -> list[dict[str, Any]]:
+        """The source records that made the last element received. It needs `open(trace=True)`.
+
+        Each is JSON, for `Dataset.look_up` and `open(exclude=)`. It has a `place`, in its `file` if
+        it is a reader's, and its `source`, which names the inputs of mixes that lead to it.
+
+        Raises:
+            InvalidArgumentError: The run is not traced, or is in a `write` or a parallel
+                `for_each`, which have no one element in hand.
+
+        Examples:
+            >>> with Dataset.range(10, 20).batch(2).open(trace=True) as stream:
+            ...     next(stream).tolist(), [record["place"] for record in stream.records()]
+            ([10, 11], [0, 1])
+        """
+        require(self._run.scope.source is not None, "records() needs open(trace=True)")
+        require(
+            self._outlet.finished_up_to is None and self._run.consume is None,
+            "records() needs a consumer that takes one element at a time, as a for loop does",
+        )
+        current = self._outlet.current
+        found = (
+            records_in(current.origins[current.taken - 1])
+            if current.origins and current.taken
+            else []
+        )
+        return [shelf.record(place) for shelf, place, _ in found]
 
     async def commit(self, state: dict[str, Any]) -> None:
         """Tell the acknowledged sources that all messages up to a state are finished.

@@ -20,24 +20,25 @@ ADDED_KEYS = ("segment_ids", "positions")
 class Document:
     arrays: dict[Any, Any]
     size: int
+    origin: Any = None  # in a traced run
 
     @staticmethod
-    def of(element: Any) -> "Document":
+    def of(element: Any, origin: Any = None) -> "Document":
         if type(element) is np.ndarray or not isinstance(element, Mapping):
             array = _as_sequence("input_ids", element)
-            return Document({"input_ids": array}, len(array))
+            return Document({"input_ids": array}, len(array), origin)
         arrays = {key: _as_sequence(key, value) for key, value in element.items()}
         sizes = set(map(len, arrays.values()))
         if len(sizes) != 1:
             found = {key: len(array) for key, array in arrays.items()}
             raise InvalidArgumentError(f"a document needs sequences of one length, not {found}")
-        return Document(arrays, sizes.pop())
+        return Document(arrays, sizes.pop(), origin)
 
     def slice(self, start: int, stop: int) -> "Document":
         if start == 0 and stop >= self.size:
             return self
         arrays = {key: part[start:stop] for key, part in self.arrays.items()}
-        return Document(arrays, min(stop, self.size) - start)
+        return Document(arrays, min(stop, self.size) - start, self.origin)
 
 
 Row = Sequence[Document]  # its segments

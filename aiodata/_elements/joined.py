@@ -1,6 +1,7 @@
 """Many documents that are alike, cut into rows with no Python object for a segment."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -48,6 +49,12 @@ class JoinedDocuments:
         ended = self._starts.searchsorted(stops)
         ended -= self._starts[ended] > stops
         return ended - self._begun, stops - self._starts[ended]
+
+    def by_row(self, values: Sequence[Any]) -> list[list[Any]]:
+        """Given a value for each document, those of each row's segments."""
+        documents = self._starts.searchsorted(self._cuts[: self._firsts[-1]], "right") - 1
+        segments = list(map(values.__getitem__, documents.tolist()))
+        return [segments[first:stop] for first, stop in pairwise(self._firsts.tolist())]
 
     def sample(self) -> Document:
         """One token, with the keys and dtypes of all."""

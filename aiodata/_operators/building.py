@@ -27,6 +27,7 @@ from aiodata._operators.stages.mixing import (
     checked_weights,
     choose_by_weight,
 )
+from aiodata._operators.stages.named_mix import NamedChoices, NamedSample
 from aiodata._operators.stages.unbatch import Unbatch
 from aiodata._operators.stages.zip import Zip
 
@@ -130,13 +131,21 @@ def calls_for(
 
 
 def sample(
-    branches: tuple[Node, ...], weights: Any, seed: Seed, stop_on_empty: bool, name: str | None
+    branches: tuple[Node, ...],
+    weights: Any,
+    seed: Seed,
+    stop_on_empty: bool,
+    name: str | None,
+    names: tuple[str, ...] = (),
 ) -> Node:
     count = len(branches)
     require(count, "sample_from_datasets needs at least one dataset")
+    for key in names:
+        is_name = isinstance(key, str) and key and "/" not in key
+        require(is_name, f"the name of a dataset must be text with no slash, not {key!r:.80}")
 
     def choose(row: Any, bits: int) -> Any:
-        return choose_by_weight(checked_weights(row, count), bits / 2**32)
+        return choose_by_weight(checked_weights(row, count, names), bits / 2**32)
 
     chooser: Node
     shards: Shards = frozenset().union(*(branch.shards for branch in branches))
@@ -145,6 +154,9 @@ def sample(
             Zip((weights, Random(seed, for_shards=shards)), (0, 1)), UserFunction(choose, "weights")
         )
     else:
-        chances = checked_weights([1] * count if weights is None else weights, count)
-        chooser = WeightedChoices(seed, chances, for_shards=shards)
+        chances = checked_weights([1] * count if weights is None else weights, count, names)
+        choices = partial(NamedChoices, names=names) if names else WeightedChoices
+        chooser = choices(seed, chances, for_shards=shards)
+    if names:
+        return NamedSample((*branches, chooser), stop_on_empty, names=names, name=name)
     return Sample((*branches, chooser), stop_on_empty, name=name)

@@ -20,7 +20,7 @@ class Arrival(Chunk):
     __slots__ = ("partition",)
 
     def __init__(self, partition: int, chunk: Chunk) -> None:
-        super().__init__(chunk.items, chunk.position, chunk.failure)
+        super().__init__(chunk.items, chunk.position, chunk.failure, chunk.origins)
         self.partition = partition
 
 
@@ -75,7 +75,7 @@ class Arrivals:
         after = {"input": parcel.after if parcel.exact else Inexact(parcel.after), "skip": 0}
         size, first = len(parcel.items), self._places[number]
         position = partial(_within, before, after, size, parcel.repeatable, parcel.stretch)
-        chunk = Chunk(parcel.items, position, parcel.failure)
+        chunk = Chunk(parcel.items, position, parcel.failure, parcel.origins)
         if self._remote and parcel.stretch:
             tally = self._remote.arrived(parcel.stretch, size)
             chunk = chunk.restate(_with_tally, tally, first + chunk.places - size)
@@ -103,7 +103,9 @@ def _within(
 def _joined(partition: int, chunks: list[Chunk]) -> Arrival:
     starts = list(accumulate((chunk.size for chunk in chunks), initial=0))
     position = partial(_among, [chunk.position for chunk in chunks], starts)
-    return Arrival(partition, Chunk(concatenate([chunk.items for chunk in chunks]), position))
+    items = concatenate([chunk.items for chunk in chunks])
+    origins = [origin for chunk in chunks for origin in chunk.origins or ()]
+    return Arrival(partition, Chunk(items, position, None, origins or None))
 
 
 def _among(positions: list[Position], starts: list[int], k: int) -> State:

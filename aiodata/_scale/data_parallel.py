@@ -1,18 +1,19 @@
 """`data_parallel`: a rank runs its own partitions of the input, here or on workers."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from aiodata._checks import check_integer, require
 from aiodata._core.plan.chunk import Chunks, State
-from aiodata._core.plan.node import INFINITE, UNKNOWN, Node, Stage, frozen, is_one_pass
+from aiodata._core.plan.node import INFINITE, UNKNOWN, Junction, Node, Stage, frozen, is_one_pass
 from aiodata._core.plan.traits import SELECTS
 from aiodata._core.resume import ranks
 from aiodata._core.runtime.context import Context
 from aiodata._operators.sources.indexed import Indexed
 from aiodata._operators.stages.sharding import Shard, elastic_partition
 from aiodata._scale.link import check_on
-from aiodata._scale.partitions import on_workers, run_here
+from aiodata._scale.partitions import caught_up, on_workers, run_here
 from aiodata._scale.rounds import in_rounds
 from aiodata._scale.workers import Workers
 
@@ -22,7 +23,7 @@ class DataParallel(Stage):
     """Its state is a list, with an entry for each of the rank's partitions: see `resume/ranks`."""
 
     kind = ranks.KIND
-    traits = SELECTS
+    traits = SELECTS._replace(ends_partition=True)
     free = ("num_workers", "on")
     has_ranks = True
 
@@ -81,6 +82,13 @@ class DataParallel(Stage):
         require(ctx.scope.inner is None, "data_parallel cannot be part of an inner dataset")
         ctx.meter.inputs.pop((0, self.input.kind), None)  # the plans that run are rewritten ones
         states = state or [ranks.START] * len(self.partitions)
+        states = list(states)
+        for number, entry in enumerate(states):
+            if "was" in entry:
+                plan = self._with_lengths(entry["was"].get("lengths")).partitions[number]
+                if (caught := await caught_up(ctx, plan, entry, len(states))) is None:
+                    return
+                states[number] = caught
         if self.num_workers:
             inputs = on_workers(ctx, self.partitions, states, self.on, self.num_workers)
         else:
@@ -88,6 +96,23 @@ class DataParallel(Stage):
         given = [entry["count"] for entry in states]
         async for chunk in ctx.own(in_rounds(ctx, inputs, states, given, lambda parts, _: parts)):
             yield chunk
+
+    def _with_lengths(self, lengths: dict[str, int] | None) -> "DataParallel":
+        """This plan with other lengths for `pack`, by the places of its nodes in a fingerprint."""
+        if not lengths:
+            return self
+        nodes = [node for node in self.walk() if not node.optional]
+        changed = {nodes[int(place)]: length for place, length in lengths.items()}
+        made: dict[Node, Any] = {}
+        for node in self.walk():
+            fields: dict[str, Any] = {"length": changed[node]} if node in changed else {}
+            inputs = tuple(made[upstream] for upstream in node.inputs)
+            if inputs != node.inputs:
+                fields |= (
+                    {"branches": inputs} if isinstance(node, Junction) else {"input": inputs[0]}
+                )
+            made[node] = replace(node, **fields) if fields else node
+        return made[self]  # type: ignore[no-any-return]
 
     def cardinality(self) -> int:
         sizes = [plan.cardinality() for plan in self.partitions]

@@ -79,7 +79,7 @@ class Dealer:
         return partial(_save, hands, frontier, self._source.replay)
 
     def _open(self, saved: State, workers: list[State]) -> None:
-        self._source = self._ctx.open(self._files, saved["input"], rereads=True)
+        self._source = self._ctx.open(self._files, saved["input"], rereads=True, source=None)
         self._cursor = Cursor(self._source, self._source.start)
         self._read: int = saved["first"]
         self._hands = [_Hand(_oldest_claim(state)) for state in workers]

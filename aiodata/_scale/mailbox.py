@@ -99,7 +99,7 @@ class Export(Node):
     """Posts the chunks of a worker's partitions. Its own output is empty."""
 
     kind = "export"
-    traits = REREADABLE
+    traits = REREADABLE._replace(ends_partition=True)
 
     plans: list[Node]
     bookmarks: list[Bookmark]
@@ -140,7 +140,8 @@ class Export(Node):
                 is_needed = chunk.size > 1 or expected is not None or replay.has_holes
                 stretch = again.stretch() if is_needed and type(again) is Reread else None
                 flags = exact, replay.repeatable, replay.diverged
-                await self._post(ctx, Parcel(number, chunk.items, after, *flags, failure, stretch))
+                rest = failure, stretch, chunk.origins
+                await self._post(ctx, Parcel(number, chunk.items, after, *flags, *rest))
             elif turns:
                 await self._post(ctx, Parcel(number, (), None, True, True, False, ended=True))
 

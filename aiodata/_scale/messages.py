@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from aiodata._core.plan.chunk import State
+from aiodata._core.plan.chunk import Origins, State
 from aiodata._core.plan.node import Node
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.processes import Message, decode_reply, describe, encode_plan
@@ -88,6 +88,7 @@ class Parcel(NamedTuple):
     diverged: bool
     failure: Any = None
     stretch: Stretch | None = None  # from the end of the parcel before, where that is needed
+    origins: Origins = None
     ended: bool = False  # it only says that its partition has ended, before others have
 
 

@@ -97,7 +97,8 @@ class Distribute(Stage):
     def _start(
         self, ctx: Context, index: int, state: State, dealer: Dealer | None, arrived: Signal
     ) -> Channel:
-        workers, assignment = placed(ctx, self.on, [self._shard(index)], ctx.scope)
+        scope = ctx.scope._replace(excluded=None)  # they are taken out downstream
+        workers, assignment = placed(ctx, self.on, [self._shard(index)], scope)
         state = state or {"input": None, "skip": 0}
         places = state["tally"].count if "tally" in state else 0
         bookmark = Bookmark(state["input"], state["skip"], places)

@@ -4,10 +4,17 @@ from collections import deque
 from typing import Literal
 
 from aiodata._checks import AUTOTUNE
-from aiodata._core.plan.chunk import Chunk, Chunks, State
+from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
 from aiodata._core.plan.node import Node
 from aiodata._core.resume.skipping import skipping
-from aiodata._core.resume.state import Inexact, from_json, to_json, unmarked
+from aiodata._core.resume.state import (
+    Inexact,
+    from_json,
+    past_the_end,
+    read_before_excluding,
+    to_json,
+    unmarked,
+)
 from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context, Scope
 from aiodata._scale.arrivals import ENDED, Arrival
@@ -29,6 +36,35 @@ def run_here(ctx: Context, plans: list[Node], states: list[State]) -> list[Chunk
             count += chunk.places
 
     return [ctx.own(run(*pair)) for pair in zip(plans, states, strict=True)]
+
+
+async def caught_up(ctx: Context, plan: Node, state: State, partitions: int) -> State:
+    """A state with nothing to skip, for a partition whose plan has changed. `None` in a drain.
+
+    A worker's state counts the elements since the end of a parcel, and that count holds only for
+    the `plan` and the excluded records as they were.
+    """
+    scope, count = _scope(ctx, partitions), state["was"].get("excluded")
+    if scope.excluded and count is not None:
+        scope = scope._replace(excluded=scope.excluded.first(count))
+    source = ctx.open(plan, state["input"], rereads=True, **scope._asdict())
+    skip, after = state["skip"], None
+    async for chunk in source:
+        if source.replay.diverged:  # so nothing can be skipped
+            after = constant(source.start)
+        elif after is None and skip <= chunk.length:
+            after = chunk.state_after(min(skip, chunk.size))
+        skip -= chunk.length
+        if after and not source.replay.is_catching_up:
+            break
+    await source.aclose()
+    if source.drained:
+        return None
+    if after is None:
+        raise past_the_end(plan)
+    stored, _ = to_json(after())
+    position = from_json(stored if count is None else read_before_excluding(stored, count))
+    return {"input": position, "skip": 0, "count": state["count"]}
 
 
 def on_workers(

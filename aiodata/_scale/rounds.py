@@ -66,7 +66,7 @@ async def _large_as_rows(chunks: AsyncIterator[Chunk]) -> Chunks:
 
 def _woven(cursors: Cursors, choices: list[int], save: Save) -> Chunk:
     chunk = cursors.weave(choices)
-    return Chunk(chunk.items, partial(_after, save, chunk.position, choices))
+    return Chunk(chunk.items, partial(_after, save, chunk.position, choices), None, chunk.origins)
 
 
 def _after(save: Save, position: Position, choices: list[int], k: int) -> State:

@@ -494,8 +494,8 @@ class Dataset(
 
     @staticmethod
     def sample_from_datasets(
-        datasets: Sequence[Dataset[U]],
-        weights: Sequence[float] | Dataset[Any] | None = None,
+        datasets: Sequence[Dataset[U]] | Mapping[str, Dataset[U]],
+        weights: Sequence[float] | Mapping[str, float] | Dataset[Any] | None = None,
         seed: int | None = None,
         stop_on_empty_dataset: bool = False,
         rerandomize_each_iteration: bool | None = None,
@@ -504,9 +504,9 @@ class Dataset(
         """Mix datasets, by taking each element from one that is drawn at random.
 
         Args:
-            datasets: The inputs.
-            weights: The relative chance of each input, by default equal. It may also be a dataset
-                of such lists, one for each draw.
+            datasets: The inputs. Give them names, in a dict, and they may come and go at a restore.
+            weights: The relative chance of each input, as a list or by name. By default they are
+                equal. It may also be a dataset of such weights, with an element for each draw.
             seed: Makes the draws the same each time that the program runs.
             stop_on_empty_dataset: End when an input that has run out is drawn. By default the
                 others go on.
@@ -522,9 +522,12 @@ class Dataset(
         """
         chances = weights._node if isinstance(weights, Dataset) else weights
         drawn = building.stream_seed(seed, rerandomize_each_iteration)
+        names = tuple(datasets) if isinstance(datasets, Mapping) else ()
         return join(
-            datasets,
-            lambda nodes: building.sample(nodes, chances, drawn, stop_on_empty_dataset, name),
+            datasets.values() if isinstance(datasets, Mapping) else datasets,
+            lambda nodes: building.sample(
+                nodes, chances, drawn, stop_on_empty_dataset, name, names
+            ),
         )
 
     @staticmethod

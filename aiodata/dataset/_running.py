@@ -6,6 +6,7 @@ import os
 from collections.abc import (
     Callable,
     Collection,
+    Iterable,
     Iterator,
     Mapping,
 )
@@ -20,8 +21,10 @@ from aiodata._checks import require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.calls.retry import Retry
 from aiodata._core.plan.node import INFINITE, is_rereadable
+from aiodata._core.plan.records import check_traceable, parse
 from aiodata._core.protocols.sink import Sink
 from aiodata._core.resume.checkpointer import parts_in
+from aiodata._core.resume.exclusion import Finder
 from aiodata._core.runtime.context import Scope
 from aiodata._core.runtime.run import Run, RunOptions
 from aiodata._io.file import File
@@ -55,6 +58,7 @@ class Running(Base[T_co]):
                 "take",
                 "batch",
                 "weights",
+                "pack",
                 "functions",
                 "repeats",
                 "sources",
@@ -65,6 +69,8 @@ class Running(Base[T_co]):
         stall_warning: float | None = 60,
         store: str | os.PathLike[str] | Sink[Any, Any] | None = None,
         state_limit: int | None = None,
+        trace: bool = False,
+        exclude: Iterable[Mapping[str, Any]] = (),
     ) -> Stream[T_co]:
         """Start a run, and return its `Stream`, which has the run's state and statistics.
 
@@ -77,10 +83,11 @@ class Running(Base[T_co]):
             cpu_limit: The most cores that a stage with `AUTOTUNE` may fill.
             auto_commit: With `False`, only `Stream.commit` acknowledges a source.
             allow: What may differ from the plan that saved `state`: the count of a `"take"`, the
-                size of a plain `"batch"`, the `"weights"` of a mix, or what your `"functions"`
-                keep. Each source goes on where it was. `"repeats"` lets a stage that buffers give
-                elements again after such a change. `"state_loss"` lets a stage keep state after an
-                acknowledged source with no sink and no store, and so start anew in each run.
+                size of a plain `"batch"`, the `"weights"` of a mix, the `"sources"` of a named
+                one, the length of a `"pack"`, or what your `"functions"` keep. Each source goes on
+                where it was. `"repeats"` lets a stage that buffers give elements again after such
+                a change. `"state_loss"` lets a stage keep state after an acknowledged source with
+                no sink and no store, and so start anew in each run.
             stall_warning: After this many seconds with work to do and no progress, the run logs
                 once where it is stuck, with the stack. `None` turns that off.
             store: For `for_each` and `async for`: a SQLite file in which to keep a checkpoint each
@@ -89,9 +96,14 @@ class Running(Base[T_co]):
                 the same file, or else a sink, such as a table of PostgreSQL, which gets no rows.
             state_limit: The most bytes of state for each stage that keeps keys. By default it is
                 half of the memory that the process may use.
+            trace: Follow each element back to its source records, for `Stream.records`. It changes
+                no output, so it can be turned on at a restore.
+            exclude: Records to leave out from here on, also in later epochs and after later
+                restores. Pass the same ones on every rank.
 
         Raises:
             InvalidArgumentError: There is no `epoch`, and after a peek ranks may disagree on it.
+                Or a stage cannot trace or exclude records, or no source has one of them.
             StateError: `state` is damaged, or its plan differs in a way that `allow` does not name.
 
         Examples:
@@ -104,9 +116,13 @@ class Running(Base[T_co]):
         options = RunOptions(
             memory_limit, cpu_limit, auto_commit, stall_warning, state_limit
         ).checked()
+        if trace:
+            check_traceable(self._node)
         counter = self._epochs.of(self._node)
-        start = counter.begin(self._node, None if parts_in(state) else state, epoch, allow)
+        start = counter.begin(self._node, None if parts_in(state) else state, epoch, allow, exclude)
         scope = Scope(start.epoch, start.began_in, may_repeat="repeats" in allow)
+        if trace or start.excluded:
+            scope = scope._replace(source="", excluded=start.excluded)
         options = options._replace(allows_state_loss="state_loss" in allow)
         run = Run(self._node, scope, start.position, options)
         run.on_end = partial(counter.end, start.epoch)
@@ -116,6 +132,34 @@ class Running(Base[T_co]):
             require(auto_commit, "a store commits by itself, so it needs auto_commit")
             storing.use_store(run, store if isinstance(store, Sink) else _in_sqlite(store))
         return Stream(run)
+
+    def look_up(self, record: Mapping[str, Any]) -> Any:
+        """Read a record again, as its source gave it. It blocks, as a `for` loop does.
+
+        Args:
+            record: One of those from `Stream.records`.
+
+        Raises:
+            InvalidArgumentError: No source of this dataset has it.
+
+        Examples:
+            >>> words = Dataset.from_iterable(["a", "b"]).map(str.upper)
+            >>> with words.open(trace=True) as stream:
+            ...     next(stream), words.look_up(stream.records()[0])
+            ('A', 'a')
+        """
+        shelf, place = parse(record)
+        finder = Finder(self._node)
+        shelf = finder.checked(shelf, place)[0]
+        source = finder.sources.get(shelf.source)
+        if (plan := source and source.one_record(shelf, place)) is None:
+            raise InvalidArgumentError(
+                f"{shelf.file} is read by an inner dataset: call look_up on a reader of that file"
+            )
+        with Stream[Any](Run(Take(plan, 1), Scope(0), None, RunOptions())) as stream:
+            for element in stream:
+                return element
+        raise InvalidArgumentError(f"{shelf.file} has no record at place {place}")
 
     def __aiter__(self) -> Stream[T_co]:
         return self.open()

@@ -196,3 +196,11 @@ def test_a_wrapped_loader_loses_no_batch_in_silence(tmp_path):
     first = fit(Model(remedy, tmp_path, ["on_train_batch_end", "on_train_epoch_end"], [1, 3]))
     for path, steps in zip(first.checkpoints, [1, 3, 3], strict=True):
         assert fit(Model(remedy), path).batches == epochs(3)[steps:], path.name
+
+
+@pytest.mark.parametrize("sized", [True, False], ids=["length", "no length"])
+def test_a_step_gets_the_records_of_its_own_batch(sized):
+    traced, found = Loader(batches(sized), trace=True), []
+    model = Model(lambda _: traced, hooks=())
+    model.on_before_backward = lambda _: found.append([r["place"] for r in traced.records()])
+    assert fit(model, accumulate_grad_batches=2).batches == found == epochs(3)

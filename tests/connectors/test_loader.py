@@ -213,3 +213,22 @@ def test_a_stateful_dataloader_resumes_exactly(workers, persistent):
         assert (lists(restored), lists(restored)) == (epoch[steps:], following)
     (restored := build()).load_state_dict(ended)
     assert lists(restored) == following != epoch
+
+
+@pytest.mark.parametrize("options", [{}, {"overlap_epochs": True}])
+def test_the_records_of_a_batch_are_found_and_stay_out_in_later_epochs(options):
+    loader, steps = Loader(batches(), trace=True, **options), []
+    for batch in loader:
+        assert [record["place"] for record in loader.records()] == batch.tolist()
+        steps.append((loader.records(), through_json(loader.state_dict())))
+    bad = {record["place"] for record in steps[3][0]}
+
+    resumed = Loader(batches(), exclude=steps[3][0], **options)
+    resumed.load_state_dict(steps[1][1])
+    assert lists(resumed) == [batch for batch in epochs(0)[2:] if bad.isdisjoint(batch)]
+    later = Loader(batches(), **options)
+    later.load_state_dict(through_json(resumed.state_dict()))
+    for each in (resumed, later):
+        assert sorted(itertools.chain(*lists(each))) == sorted(set(range(14)) - bad)
+    with pytest.raises(ad.InvalidArgumentError, match="trace=True"):
+        later.records()

@@ -21,6 +21,7 @@ Position = Callable[[int], State]  # the state after a chunk's first k elements
 # The acknowledged messages that an element came from: `(source, number, partition)` for one,
 # or a list of origins. It lets a commit pass the other messages while this element is held.
 # A message from a page with `keys` has its key as a fourth part.
+# In a traced run they are source records: see `records.py`.
 Origin = tuple[Any, ...] | list["Origin"]
 Origins = Sequence[Origin] | None  # one for each element; `None` if not known, or not needed
 

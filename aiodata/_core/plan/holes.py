@@ -6,7 +6,8 @@ from typing import Literal
 #   dropped   nothing, as with `on_error`
 #   failed    a failure, for `ignore_errors`
 #   vacant    a `Vacancy`
-Outcome = Literal["dropped", "failed", "vacant"]
+#   spared    its usual result, although the element is excluded: see `resume/exclusion.py`
+Outcome = Literal["dropped", "failed", "vacant", "spared"]
 
 
 class Placeholder(Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -126,6 +126,15 @@ class Node:
     def picked(self, places: Places, count: int) -> Node | None:
         """A plan that makes only the elements at `places(arange(count))`, if there is one."""
         return None
+
+    def one_record(self, shelf: Any, place: int) -> Node | None:
+        """With `has_records`: a plan that reads just this one, unless it is surely not there."""
+        return None
+
+    @property
+    def file_names(self) -> Collection[str]:
+        """For a reader: its files as records name them, if that shows without running it."""
+        return ()
 
     def check_upstream(self, node: Node) -> None:
         """Refuse a node upstream. Those of inner datasets come here when they are opened."""
@@ -310,6 +319,11 @@ class Junction(Node):
     @property
     def inputs(self) -> tuple[Node, ...]:
         return self.branches
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """Those of the first branches, whose elements come out. Any others only steer."""
+        return tuple(map(str, range(len(self.branches))))
 
     def settings(self) -> dict[str, Any]:
         return {"inputs": len(self.branches)}

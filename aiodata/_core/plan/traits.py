@@ -53,6 +53,10 @@ class Traits(NamedTuple):
     # It takes from its inputs in a fixed pattern. So in a drain, those that can be read again go on
     # until the others have given all that they had accepted.
     lockstep: bool = False
+    # Excluded records are taken out of the input of these two.
+    joins: bool = False  # it makes one element of several
+    ends_partition: bool = False
+    has_records: bool = False  # a source, a reader or a loader: `Node.one_record` reads one again
     opens_datasets: bool = False  # each element of its input becomes an inner dataset
     repeats_input: bool = False  # it reads its input several times over
     stores_pass: bool = False  # it keeps the first pass of its input, and gives it again

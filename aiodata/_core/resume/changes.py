@@ -1,7 +1,7 @@
 """What may differ between the plan that saved a state and the plan that opens it."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from aiodata._checks import check_choice, require
@@ -9,11 +9,12 @@ from aiodata._core.calls.function import UserFunction
 from aiodata._core.plan.chunk import State
 from aiodata._core.plan.fingerprint import Entry, as_call, entry_of
 from aiodata._core.plan.node import Node
-from aiodata._core.resume import ranks
+from aiodata._core.resume import mixes, ranks
 from aiodata._core.resume.state import from_json, outdated
 from aiodata.errors import StateError
 
-_SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights"}  # by `allow`'s words
+# By the words of `allow`.
+_SETTINGS = {"take": "count", "batch": "batch_size", "weights": "weights", "pack": "length"}
 _REPEATS = "repeats"
 _FOR_SINKS = ("sources", "stages", "state_loss")
 _FUNCTIONS = "functions"  # which no fingerprint shows, so any of them may be the one that changed
@@ -33,15 +34,25 @@ def check_same(saved: list[Any], plan: list[Any]) -> None:
 
 
 def adapted(
-    saved: list[Entry], stored: Any, plan: Node, allow: Collection[str], began_in: int
+    saved: list[Entry],
+    stored: Any,
+    plan: Node,
+    allow: Collection[str],
+    began_in: int,
+    remixed: Mapping[Node, bool],
+    was: dict[str, Any],
 ) -> State:
-    """The position that `plan` goes on from, given the fingerprint and the position of a state."""
+    """The position that `plan` goes on from, given the fingerprint and the position of a state.
+
+    `remixed` is `Alignment.changed`. `was` is what a partition needs in order to skip as it would
+    have: see `ranks`.
+    """
     nodes = [node for node in plan.walk() if not node.optional]
     entries, saved = list(map(entry_of, nodes)), list(saved)
     before, now = ranks.Layout.of(saved), ranks.Layout.of(entries)
     if before and now and before.num_partitions == now.num_partitions:
         saved[before.place] = entries[now.place]
-    changed = []
+    changed, lengths = list(remixed), {}
     for place, (old, new, node) in enumerate(zip(saved, entries, nodes, strict=False)):
         if old != new and (word := _word_for(old, new, node)):
             resized = before and now and before.world_size != now.world_size and node.has_ranks
@@ -49,28 +60,75 @@ def adapted(
                 raise _mismatch(old, new, f": to go on all the same, pass allow=[{word!r}]")
             saved[place] = new
             changed.append(node)
+            if word == "pack":
+                lengths[str(place)] = int(old["length"])
     check_same(saved, entries)
     callers = list(filter(_calls_a_function, nodes)) if _FUNCTIONS in allow else []
     moving = [*changed, *(node for node in callers if not node.traits.keeps_places)]
     for node in moving:
         _refuse_if_counted(node, plan, moving)
     changed += callers
+    has_ended = bool(changed) and mixes.has_ended(stored)
 
-    def kinds_read_again(partitions: list[State] | None) -> list[str]:
-        found = [n for n in changed if _is_read_again(n, plan, partitions, allow, began_in)]
+    def kinds_read_again(skips: bool) -> list[str]:
+        found = [
+            node
+            for node in changed
+            if (has_ended or not _draws_again(node, plan, skips, remixed.get(node, False)))
+            and _is_read_again(node, plan, skips and node.kind != "pack", allow, began_in)
+        ]
         # No plan shows whether a stage of an inner dataset reads its input again.
         found += [node for node in callers if node.traits.opens_datasets and _REPEATS in allow]
         return sorted({node.kind for node in found})
 
     if not (before and now):
-        kinds = kinds_read_again(None)
+        kinds = kinds_read_again(False)
         return outdated(from_json(stored), kinds) if kinds else from_json(stored)
     partitions, counts = now.split(from_json(ranks.share(stored, before, now)))
-    if kinds := kinds_read_again(partitions):
+    if kinds := kinds_read_again(any(entry["skip"] for entry in partitions)):
         partitions = [
-            {**entry, "input": outdated(entry["input"], kinds), "skip": 0} for entry in partitions
+            {"input": outdated(entry["input"], kinds), "skip": 0, "count": entry["count"]}
+            for entry in partitions
         ]
+    elif was or any(not node.has_ranks for node in changed):
+        was = was | ({"lengths": lengths} if lengths else {})
+        partitions = [_as_it_was(entry, was, bool(remixed or lengths)) for entry in partitions]
     return ranks.joined(partitions, counts)
+
+
+def _as_it_was(entry: State, was: dict[str, Any], reshapes: bool) -> State:
+    if reshapes and "lengths" in entry.get("was", ()):
+        raise StateError(
+            "the state was saved before any element with the last new row length: read one, and "
+            "save again"
+        )
+    return {**entry, "was": was | entry.get("was", {})} if entry["skip"] else entry
+
+
+def _downstream(changed: Node, plan: Node) -> list[Node]:
+    return [node for node in plan.walk() if node is not changed and changed in node.walk()]
+
+
+def _reads_again(node: Node, skips: bool) -> bool:
+    return skips if node.kind == ranks.KIND else not (node.traits.seeks or node.traits.stateless)
+
+
+def _draws_again(changed: Node, plan: Node, skips: bool, has_lost: bool) -> bool:
+    """Whether a named mix can give what is read again as it was: see `named_mix.py`."""
+    path = [changed, *_downstream(changed, plan)]
+    mix, *path = path[1:] if changed.kind == "choices" else path
+    if mixes.NAMED not in entry_of(mix) or mix.inputs[-1].kind != "choices":
+        return False
+    rereaders = [place for place, node in enumerate(path) if _reads_again(node, skips)]
+    upstream = path[: max(rereaders, default=-1) + 1]
+    if any(
+        n.traits.repeats_input or n.traits.stores_pass or n.kind == "distribute" for n in upstream
+    ):
+        return False
+    # Nobody knows what would have become of the elements of an input that has gone.
+    is_direct = all(node.traits.keeps_places for node in upstream[:-1])
+    skips_errors = any(node.kind == "ignore_errors" for node in path)
+    return not has_lost or (len(rereaders) == 1 and is_direct and not skips_errors)
 
 
 def _calls_a_function(node: Node) -> bool:
@@ -79,9 +137,8 @@ def _calls_a_function(node: Node) -> bool:
 
 def _word_for(old: Entry, new: Entry, node: Node) -> str | None:
     """The word of `allow` that covers all the differences between two entries, if one does."""
-    word = (
-        "batch" if node.traits.stateless else {"take": "take", "choices": "weights"}.get(node.kind)
-    )
+    words = {"take": "take", "choices": "weights", "pack": "pack"}
+    word = "batch" if node.traits.stateless else words.get(node.kind)
     differing = {name for name in {*old, *new} if old.get(name) != new.get(name)}
     return word if word and differing == {_SETTINGS[word]} else None
 
@@ -89,9 +146,7 @@ def _word_for(old: Entry, new: Entry, node: Node) -> str | None:
 def _refuse_if_counted(changed: Node, plan: Node, all_changed: list[Node]) -> None:
     """A change moves elements to other places, so a stage that goes by place would lose some."""
     moves = changed.kind != "take"  # which only moves the end, unless that is read in turn
-    for node in plan.walk():
-        if node is changed or changed not in node.walk():
-            continue
+    for node in _downstream(changed, plan):
         if moves and _goes_by_place(node, changed, all_changed):
             raise StateError(
                 f"{changed.label()} cannot change at a restore, since {node.label()} picks or "
@@ -114,24 +169,18 @@ def _goes_by_place(node: Node, changed: Node, all_changed: list[Node]) -> bool:
 
 
 def _is_read_again(
-    changed: Node, plan: Node, partitions: list[State] | None, allow: Collection[str], began_in: int
+    changed: Node, plan: Node, skips: bool, allow: Collection[str], began_in: int
 ) -> bool:
     """Whether a restore reads a changed stage's output again, which the user must allow."""
     rereader = None
-    for node in plan.walk():
-        if node is changed or changed not in node.walk():
-            continue
+    for node in _downstream(changed, plan):
         if rereader and len(node.inputs) > 1 and began_in < 3:
             # It may not ask that input for a long time, whose state has no stretch to mark as old.
             raise StateError(
                 f"{changed.label()} cannot change at a restore, since {rereader.label()} reads "
                 f"its output again and is an input of {node.label()}: start a new epoch"
             )
-        if node.kind == ranks.KIND:
-            rereads = any(entry["skip"] for entry in partitions or ())
-        else:
-            rereads = not (node.traits.seeks or node.traits.stateless)
-        rereader = rereader or (node if rereads else None)
+        rereader = rereader or (node if _reads_again(node, skips) else None)
     if rereader and _REPEATS not in allow:
         raise StateError(
             f"{rereader.label()} restores by reading its input again, and {changed.label()} has "

@@ -13,7 +13,9 @@ from aiodata._core.plan.node import Node, seeds_to_draw
 from aiodata._core.resume import format_1
 from aiodata._core.resume.changes import adapted, check_same
 from aiodata._core.resume.csv_types import with_present_types
-from aiodata._core.resume.state import Inexact, to_json
+from aiodata._core.resume.exclusion import Exclusion
+from aiodata._core.resume.mixes import Alignment
+from aiodata._core.resume.state import Inexact, read_before_excluding, to_json
 from aiodata.errors import StateError
 
 FORMAT = 3
@@ -30,6 +32,7 @@ class Checkpoint(NamedTuple):
     seeds: list[int]  # those of `seeds_to_draw`
     position: State = None
     began_in: int = FORMAT  # the epoch began in a state of this format, and ends as it would have
+    excluded: Exclusion | None = None
 
 
 def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
@@ -42,6 +45,7 @@ def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
         "exact": exact,
         "position": position,
         **({"began_in_format": checkpoint.began_in} if checkpoint.began_in < FORMAT else {}),
+        **({"excluded": checkpoint.excluded.records} if checkpoint.excluded else {}),
     }
     return sealed(state)
 
@@ -55,23 +59,33 @@ def sealed(state: dict[str, Any]) -> dict[str, Any]:
     return {**state, "checksum": _checksum(state)}
 
 
-def unpack(state: Any, plan: Node, allow: Collection[str] = ()) -> Checkpoint:
+def unpack(state: Any, plan: Node, allow: Collection[str] = (), exclude: Any = ()) -> Checkpoint:
     """Raise `StateError` unless `pack` made this state, for this plan but for what is allowed."""
     state = checked(state)
-    began_in = state.get("began_in_format", state["format"])
+    began_in, seeds = state.get("began_in_format", state["format"]), state["seeds"]
+    earlier = state.get("excluded", []) if state["format"] > 2 else []
+    excluded = Exclusion.of(plan, earlier, exclude)
+    if excluded and began_in < 3:
+        raise StateError(
+            "this epoch began in a release whose states do not say what a restore reads again: "
+            "exclude records when the next one begins"
+        )
     if state["format"] == 1:
         present = format_1.fingerprint(plan)
         check_same(with_present_types(state["plan"], present), present)
         position = format_1.upgrade(state["position"])
     else:
-        saved = state["plan"]
+        aligned = Alignment(plan, state, "sources" in allow)
+        saved, seeds, stored, was = aligned.entries, aligned.seeds, state["position"], {}
+        if excluded and len(excluded.records) > len(earlier):
+            stored, was = read_before_excluding(stored, len(earlier)), {"excluded": len(earlier)}
         if state["format"] == 2:
             saved = with_present_types(saved, fingerprint(plan))
-        position = adapted(saved, state["position"], plan, allow, began_in)
-    if [type(seed) for seed in state["seeds"]] != [int] * len(seeds_to_draw(plan)):
+        position = adapted(saved, stored, plan, allow, began_in, aligned.changed, was)
+    if [type(seed) for seed in seeds] != [int] * len(seeds_to_draw(plan)):
         raise StateError("the state is damaged: its seeds are not those of this pipeline")
     position = position if state["exact"] else Inexact(position)
-    return Checkpoint(state["epoch"], state["seeds"], position, began_in)
+    return Checkpoint(state["epoch"], seeds, position, began_in, excluded)
 
 
 def checked(state: Any) -> dict[str, Any]:
@@ -96,8 +110,9 @@ def checked(state: Any) -> dict[str, Any]:
 
 def _checksum(state: dict[str, Any]) -> str:
     """Keys that the user has added do not count, and nor does the order of keys."""
+    keys = (*_CHECKED, "excluded") if "excluded" in state and state["format"] > 2 else _CHECKED
     try:
-        text = json.dumps({key: state.get(key) for key in _CHECKED}, sort_keys=True)
+        text = json.dumps({key: state.get(key) for key in keys}, sort_keys=True)
     except (TypeError, ValueError):
         return "not JSON"
     return f"{zlib.crc32(_WHOLE_FLOAT.sub('', text).encode()):08x}"

@@ -7,9 +7,11 @@ from aiodata._checks import check_integer, require
 from aiodata._core.plan.chance import draws_each_epoch, placed_by_chance, places_by_chance
 from aiodata._core.plan.fingerprint import Entry, fingerprint
 from aiodata._core.plan.node import Node, seeds_to_draw
+from aiodata._core.plan.records import Record, sources_of
 from aiodata._core.resume import ranks
 from aiodata._core.resume.changes import check_allow
 from aiodata._core.resume.checkpoint import Checkpoint, unpack
+from aiodata._core.resume.exclusion import Exclusion
 from aiodata.errors import StateError
 
 
@@ -36,11 +38,17 @@ class Counter:
         self.inner_nodes: Mapping[object, Node] = {}  # those that the latest run has opened
         self._latest: list[Entry] | None = None  # its fingerprint, if it is one of several shards
         self._ended = True
+        self._excluded: dict[object, list[Record]] = {}  # by the sources that have them
 
     def begin(
-        self, plan: Node, state: Any, epoch: int | None, allow: Collection[str] = ()
+        self,
+        plan: Node,
+        state: Any,
+        epoch: int | None,
+        allow: Collection[str] = (),
+        exclude: Any = (),
     ) -> Checkpoint:
-        """Where a new run starts. A state also brings its seeds back, for later epochs too."""
+        """Where a new run starts. A state's seeds and excluded records hold in later epochs too."""
         check_allow(allow)
         if epoch is not None:
             check_integer("epoch", epoch, 0)
@@ -54,13 +62,17 @@ class Counter:
                 "would overlap: iterate over dataset.open(epoch=n), with the same n on every rank",
             )
         if state is None:
-            start = Checkpoint(self.next if epoch is None else int(epoch), [])
+            earlier = self._excluded.get(_sources(plan), []) if self._excluded else []
+            excluded = Exclusion.of(plan, earlier, exclude)
+            start = Checkpoint(self.next if epoch is None else int(epoch), [], excluded=excluded)
         else:
-            start = unpack(state, plan, allow)
+            start = unpack(state, plan, allow, exclude)
             if epoch not in (None, start.epoch):
                 raise StateError(f"epoch={epoch} contradicts the state, of epoch {start.epoch}")
             for seed, value in zip(seeds_to_draw(plan), start.seeds, strict=True):
                 seed.value = value
+        if start.excluded or self._excluded:
+            self._excluded[_sources(plan)] = start.excluded.records if start.excluded else []
         self.next, self._latest, self._ended = start.epoch + 1, entries, False
         return start
 
@@ -76,6 +88,10 @@ class Counter:
                 return True
             chancy += filter(places_by_chance, list(self.inner_nodes.values()))
         return any(map(draws_each_epoch, chancy))
+
+
+def _sources(plan: Node) -> object:
+    return frozenset((name, str(fingerprint(node))) for name, node in sources_of(plan).items())
 
 
 def _is_cut(node: Node) -> bool:

@@ -44,6 +44,11 @@ def merge_states(states: Iterable[dict[str, Any]]) -> dict[str, Any]:
                 f"rank {layout.rank} is in epoch {first['epoch']} and rank {other.rank} in epoch "
                 f"{state['epoch']}: pass the same epoch= to open on every rank"
             )
+        if state.get("excluded") != first.get("excluded"):
+            raise StateError(
+                f"ranks {layout.rank} and {other.rank} exclude different records: gather those of "
+                "all ranks, and pass them to open on every rank"
+            )
     _check_each_once([layout.rank for layout in layouts], layout.world_size)
     positions = {other.rank: s["position"] for s, other in zip(states, layouts, strict=True)}
     parts, takes = zip(*(layout.split(positions[rank]) for rank in range(len(states))), strict=True)
@@ -53,8 +58,7 @@ def merge_states(states: Iterable[dict[str, Any]]) -> dict[str, Any]:
     # No seed that a rank drew reaches a partition, so those of any rank will do.
     seeds = next(s["seeds"] for s, other in zip(states, layouts, strict=True) if other.rank == 0)
     common = {"format": first["format"], "epoch": first["epoch"], "seeds": seeds}
-    if "began_in_format" in first:
-        common["began_in_format"] = first["began_in_format"]
+    common |= {key: first[key] for key in ("began_in_format", "excluded") if key in first}
     return sealed({**common, "plan": plan, "exact": exact, "position": position})
 
 

@@ -2,7 +2,8 @@
 
 It is a list with an entry for each of the rank's partitions: the state of its `input`, how many
 elements to `skip` from there, and the `count` that it has given. Each `take` downstream wraps the
-list with its own count. The other stages that may be downstream add nothing.
+list with its own count. The other stages that may be downstream add nothing. If the plan has
+changed since, an entry with a `skip` says how it `was`: see `_scale/partitions.py`.
 
 A merged state has the entries of all partitions, and its fingerprint names no rank. Where the
 ranks had different counts for a `take`, it has a list of them.

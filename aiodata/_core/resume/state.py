@@ -158,6 +158,18 @@ def reread_as_json(state: Any, stretch: Stretch | None) -> Any:
     return {_REREAD: [state, stretch]} if stretch else state
 
 
+def read_before_excluding(state: Any, count: int) -> Any:
+    """Note in a state of JSON values that its stretches were read with `count` records excluded."""
+    if isinstance(state, list):
+        return [read_before_excluding(part, count) for part in state]
+    if not isinstance(state, dict):
+        return state
+    if _REREAD in state:
+        base, stretch = state[_REREAD]
+        return {_REREAD: [read_before_excluding(base, count), {"excluded": count, **stretch}]}
+    return {key: read_before_excluding(part, count) for key, part in state.items()}
+
+
 def sources_in(state: State, held: list[Origin] | None = None) -> Iterator[SourcePosition]:
     """The sources' positions. What stages still hold of those sources is added to `held`."""
     match state:

@@ -4,21 +4,24 @@ Each opening of such a stage has a `Trail`, and each of its states is a `Tally`.
 in two states, `stretch_between` describes what lies between them. That description is JSON:
 
     stages    for each opening, by its path: its `count`, the `check` after its last element, and
-              how many inner datasets or laps it has `closed`
+              how many inner datasets or laps it has `closed`, and any `eras`
     holes     for each opening, by outcome: the numbers of its elements that the next stage skipped
     workers   for each worker of a `distribute`, by its path: the stretch of its own plan
+    excluded  how many records were excluded when it was read, if more have been since
     failures  how many failures came after the last element
 
 A path names the inputs that lead to an opening: `/0` is a stage's first, and `/#7` is its inner
 dataset or lap number 7.
 """
 
+import math
 import zlib
 from array import array
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from aiodata._core.plan.chunk import Chunk, LazyState, Position, Selected, State
@@ -26,6 +29,8 @@ from aiodata._core.plan.holes import Hole, Outcome, Vacancy
 from aiodata._core.plan.node import Junction, Node
 from aiodata._core.resume.state import Reread, Stretch, Tally, nearest_tallies
 from aiodata.errors import StateError
+
+Era = tuple[float, Any]  # a setting, by which a stage made the elements before this number
 
 
 class Expected(NamedTuple):
@@ -58,6 +63,7 @@ class Trail:
         self.path: str = f"{parent.path if parent else ''}/{name}"
         self.expected: tuple[Expected, ...] = parent.expected if parent else ()
         self.count = 0
+        self.eras: list[Era] = []  # see `begin_era`
         self.holed: list[Trail] = []  # this one and those upstream, if they have holes
         self._parent = parent
         self._holes: dict[Outcome, array[int]] = {}  # each in ascending order
@@ -94,7 +100,8 @@ class Trail:
             if saved := expected.stretch["stages"].get(path):
                 checks.append((saved["count"], saved.get("check"), expected))
             for outcome, numbers in expected.stretch["holes"].get(path, {}).items():
-                holes |= dict.fromkeys(numbers, (outcome, expected))
+                if outcome != "spared":
+                    holes |= dict.fromkeys(numbers, (outcome, expected))
         self._due = sorted((c for c in checks if c[0] > self.count), key=lambda c: -c[0])
         self._ahead = sorted((h for h in holes.items() if h[0] >= self.count), reverse=True)
 
@@ -173,6 +180,38 @@ class Trail:
     def was_read(self, number: int) -> bool:
         """Whether the saving run had got past this element."""
         return any(e.holds() and self._lies_in(e, number) for e in self.expected)
+
+    def spares(self, number: int, record: int) -> bool:
+        """Whether a stage past the next one needs this element, which has that excluded record."""
+        for expected in self.expected:
+            path, stretch = self.path.removeprefix(expected.path), expected.stretch
+            was_spared = number in stretch["holes"].get(path, {}).get("spared", ())
+            is_new = path and record >= stretch.get("excluded", math.inf)
+            if expected.holds() and (was_spared or (is_new and self._lies_in(expected, number))):
+                self.note_hole(number, "spared")
+                return True
+        return False
+
+    def begin_era(self, setting: Any, revised: Callable[[Any], Any]) -> list[Era]:
+        """Note a setting, as JSON, that may change. Returns those of what is to be read again."""
+        saved = [
+            (until, revised(earlier))
+            for own, stretch, holds in self.expected
+            for until, earlier in stretch["stages"]
+            .get(self.path.removeprefix(own), {})
+            .get("eras", ())
+            if holds() and until > self.count
+        ]
+        eras = [*sorted(saved, key=lambda era: era[0]), (math.inf, setting)]
+        self.eras = [era for era, later in pairwise(eras) if era[1] != later[1]] + eras[-1:]
+        return self.eras[:-1]
+
+    def eras_between(self, start: int, stop: int) -> list[Era]:
+        firsts = [0, *(until for until, _ in self.eras)]
+        pairs = zip(firsts, self.eras, strict=False)
+        return [
+            (min(end, stop), era) for first, (end, era) in pairs if first < stop and end > start
+        ]
 
     def _lies_in(self, expected: Expected, number: int) -> bool:
         stages, trail, below = expected.stretch["stages"], self, None
@@ -298,7 +337,7 @@ def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:
     """Describe the output of `trail` between two of its states."""
     before = {path: tally for path, tally in _walk(base) if tally.moment}
     starts = {t.moment.trail: t for t in before.values() if type(t.moment) is _Moment}
-    stages: dict[str, dict[str, int]] = {}
+    stages: dict[str, dict[str, Any]] = {}
     holes, workers, failures = {}, {}, 0
 
     def add_holes(holed: Trail, stop: float) -> None:
@@ -315,6 +354,8 @@ def stretch_between(trail: Trail, base: State, reached: State) -> Stretch:
             own, start = moment.trail, starts.get(moment.trail)
             if tally.count > (start.count if start else 0):
                 stages[path]["check"] = own.check(moment.last() if moment.last else tally)
+            if own.eras:
+                stages[path]["eras"] = own.eras_between(start.count if start else 0, tally.count)
             add_holes(own, tally.count)
             for holed in own._retired[start.moment.retired if start else 0 : moment.retired]:
                 add_holes(holed, float("inf"))

@@ -4,12 +4,15 @@ import asyncio
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from urllib.parse import quote
 
+from aiodata._checks import require
 from aiodata._core.calls.failures import annotate, is_end, unless_cancelled
 from aiodata._core.concurrency.host import Host, LoopThread
 from aiodata._core.concurrency.interrupt import RECANCEL, Interrupt, Watch
@@ -20,6 +23,7 @@ from aiodata._core.monitor.monitor import Monitor, SourceMeter
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, State
 from aiodata._core.plan.holes import Hole, Vacancy
 from aiodata._core.plan.node import (
+    Junction,
     Node,
     Outline,
     Shards,
@@ -28,10 +32,12 @@ from aiodata._core.plan.node import (
     numbers_messages,
     seeds_to_draw,
 )
+from aiodata._core.plan.records import untraceable, within
 from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.checkpoint import FORMAT
 from aiodata._core.resume.checkpointer import Checkpointer
 from aiodata._core.resume.commits import Commits
+from aiodata._core.resume.exclusion import Exclusion
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Reread, Tally, without_changes
 from aiodata._core.resume.trail import Trail, base_of
@@ -107,6 +113,8 @@ class Scope(NamedTuple):
     partitions: int = 1  # how many partitions of `data_parallel` run here, of which this is one
     changed: tuple[str, ...] = ()  # the kinds of stage that had other arguments in the saved state
     may_repeat: bool = False  # the user allows a restore from an exact state to repeat elements
+    source: str | None = None  # if elements are traced to their records: see `Shelf.source`
+    excluded: Exclusion | None = None
 
     @property
     def source_epoch(self) -> int:
@@ -150,11 +158,13 @@ class Context:
         state: State,
         limit: int | None = None,
         rereads: bool = False,
+        key: str | None = None,
         **scope: Any,
     ) -> "Input":
         """Start an input, to be read for at most `limit` elements. `scope` changes its scope.
 
-        `rereads` says that this stage restores by reading it again: see `Replay.again`.
+        `rereads` says that this stage restores by reading it again: see `Replay.again`. A `key`
+        names the input in states and records, in place of its number.
         """
         state, changed = without_changes(state)
         if changed:
@@ -165,9 +175,11 @@ class Context:
         beside_live = len(inputs) > 1 and is_live(self.node.walk()) and not is_live(node.walk())
         if beside_live and self.node.traits.lockstep:
             scope["finishes"] = True
+        if self.scope.source is not None and isinstance(self.node, Junction):
+            scope.setdefault("source", within(self.scope.source, key or str(number)))
         inherited = self.scope._replace(**scope) if scope else self.scope
         ctx = Context(self.resources, self.host, node, meter, inherited, self, limit, site)
-        ctx.replay.trail = self._trail_for(ctx, state, rereads)
+        ctx.replay.trail = self._trail_for(ctx, state, rereads, key)
         if not node.traits.repeatable:
             (ctx._without_trail() if node.traits.drops_failures else ctx).mark_unrepeatable()
         if inherited.changed and ctx._follows_a_change():
@@ -175,14 +187,21 @@ class Context:
                 downstream.replay.diverged = True
         if len(inputs) > 1 and numbers_messages(self.node) and not numbers_messages(node):
             return self.own(_BesideMessages(ctx, self, state))
-        return self.own((_TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
+        source = self.own((_TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
+        if inherited.excluded and inherited.source is not None and not node.has_ranks:
+            traits = self.node.traits
+            if traits.joins or traits.ends_partition or self.consumer is None:
+                return _Sifted(source, inherited.excluded, keeps_places=traits.joins)
+        return source
 
     def _follows_a_change(self) -> bool:
         """Any stage of an inner dataset may have changed, since a function has made it."""
         kinds = self.scope.changed
         return self.scope.inner is not None or any(node.kind in kinds for node in self.node.walk())
 
-    def _trail_for(self, ctx: "Context", state: State, rereads: bool) -> Trail | None:
+    def _trail_for(
+        self, ctx: "Context", state: State, rereads: bool, key: str | None
+    ) -> Trail | None:
         """An input has a trail if this stage, or one downstream, may read it again."""
         if self.node.optional:  # which may be gone at a restore, so it shares that of its input
             return self._trail
@@ -191,6 +210,8 @@ class Context:
             return None
         if len(ctx.scope.laps) > len(self.scope.laps):
             name = f"#{ctx.scope.laps[-1]}"
+        elif key is not None:
+            name = "=" + quote(key)
         else:
             saved = base_of(state)
             name = saved.name if type(saved) is Tally else str(self._next_input)
@@ -250,8 +271,8 @@ class Context:
 
     @property
     def exact_limit(self) -> int | None:
-        """`limit`, if no failed element can be dropped on the way: for a stage to pass it on."""
-        return None if self.scope.skips_errors else self.limit
+        """`limit`, if no element can be dropped on the way: for a stage to pass it on."""
+        return None if self.scope.skips_errors or self.scope.excluded else self.limit
 
     def demand(self, likely: bool = False) -> int:
         """How many elements a source may make at once, without reading ahead of its consumers.
@@ -501,6 +522,8 @@ class Input:
         if ctx.limit is not None:
             chunk = chunk.slice(0, ctx.limit)
             ctx.limit -= chunk.length
+        if ctx.scope.source is not None and chunk.origins is None and chunk.size:
+            require(False, untraceable(ctx.node))
         ctx.meter.elements += chunk.size
         return chunk
 
@@ -552,6 +575,30 @@ class _BesideMessages(Input):
     async def __anext__(self) -> Chunk:
         chunk = await super().__anext__()
         return chunk if chunk.origins else chunk.from_origin([])
+
+
+class _Sifted(Input):
+    """Another input, without its excluded elements."""
+
+    __slots__ = ("_ready", "_sift", "_whole")
+
+    def __init__(self, whole: Input, excluded: Exclusion, keeps_places: bool) -> None:
+        self._whole, self._ctx, self.replay, self.start = (
+            whole,
+            whole._ctx,
+            whole.replay,
+            whole.start,
+        )
+        self._sift = partial(excluded.sift, trail=self.replay.trail, keeps_places=keeps_places)
+        self._ready: Iterator[Chunk] = iter(())
+
+    async def __anext__(self) -> Chunk:
+        while (chunk := next(self._ready, None)) is None:
+            self._ready = self._sift(await anext(self._whole))
+        return chunk
+
+    def aclose(self) -> Coroutine[Any, Any, None]:
+        return self._whole.aclose()
 
 
 class _TrailedInput(Input):

@@ -103,7 +103,12 @@ class Run:
 
     def start_from(self, start: checkpoint.Checkpoint) -> None:
         """Go on from a state that was found after the run was made."""
+        saved = start.excluded.records if start.excluded else []
+        if self.scope.excluded and any(r not in saved for r in self.scope.excluded.records):
+            raise StateError("a write that has begun cannot exclude further records")
         self.scope = self.scope._replace(epoch=start.epoch, began_in=start.began_in)
+        if start.excluded:
+            self.scope = self.scope._replace(source="", excluded=start.excluded)
         self.resources.seeds.update(zip(seeds_to_draw(self.plan), start.seeds, strict=True))
         self.start_position = unmarked(start.position)
         self.outlet.advance(Chunk.at(constant(start.position)))
@@ -188,10 +193,10 @@ class Run:
         return self.pack(mark)
 
     def pack(self, mark: LazyState) -> dict[str, Any]:
-        position = mark()
+        position, scope = mark(), self.scope
         seeds = [self.resources.seeds[seed] for seed in seeds_to_draw(self.plan)]
         return checkpoint.pack(
-            checkpoint.Checkpoint(self.scope.epoch, seeds, position, self.scope.began_in),
+            checkpoint.Checkpoint(scope.epoch, seeds, position, scope.began_in, scope.excluded),
             self.fingerprint,
         )
 

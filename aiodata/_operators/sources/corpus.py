@@ -3,8 +3,9 @@
 import heapq
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 from aiodata._checks import require
 from aiodata._core.plan.seeds import random_floats
 from aiodata._formats.cuts import Span, Way, spans_of, way_to_cut
-from aiodata._formats.format import Format
+from aiodata._formats.format import Block, Format, Place, defines, records_of
 from aiodata._io.download import Download
 from aiodata._io.file import File
 from aiodata._io.known import Known, Notes, local_stamp
@@ -136,6 +137,33 @@ class Corpus:
     def _cut(self, path: str, file: File, way: Way | None, size: int, most: int) -> list[Span]:
         known = self._known[path]
         return spans_of(self.format, replace(file, known=known), known, way, size, most)
+
+
+class OneRecord(NamedTuple):
+    """The part of a file that is the record at `place`, counted within the bytes of `span`."""
+
+    corpus: Callable[[], Corpus]
+    span: tuple[int, int | None] | None
+    place: int
+
+    def read(self, format: Format, file: File, start: Place) -> Generator[Block, None, None]:
+        if self.span:
+            [known] = self.corpus().look_up([file.location])
+            span = Span(known, Place(self.span[0]), self.span[1], 0, rough=True)
+            blocks = span.read(format, file, Place())
+        elif defines(format, "sections"):
+            blocks = format.read_until(file, Place(self.place, self.place), self.place + 1)
+        else:
+            blocks = format.read(file, Place())
+        with closing(blocks):
+            for block in blocks:
+                records, index = block.records, self.place - block.start.record
+                size = len(
+                    next(iter(records.values()), ()) if isinstance(records, dict) else records
+                )
+                if 0 <= index < size:
+                    yield Block(Place(0, self.place), [records_of(block)[index]])
+                    return
 
 
 def _block_sizes(

@@ -15,6 +15,7 @@ from aiodata._checks import require
 from aiodata._core.calls.retry import Retry
 from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import Node, frozen
+from aiodata._core.plan.records import Shelf
 from aiodata._core.plan.traits import REREADABLE
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.memory import MemoryBudget
@@ -22,6 +23,7 @@ from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
+from aiodata._formats.cuts import Span
 from aiodata._formats.format import Block, Format, Place
 from aiodata._formats.tfrecord import TFRecord
 from aiodata._io.download import Download
@@ -137,6 +139,7 @@ class ReadFile(Node):
         ahead, skip = os.path.isfile(file.location), state["skip"]
         read = partial(self._read, file, download, state, gate, ctx.resources.memory)
         blocks = off_loop(ctx, read, ahead=ahead, interrupt=download.cancel)
+        shelf = self._shelf(ctx)
         async for [(block, stamp)] in blocks:
             items = self._items(block)
             ctx.resources.column_types.update(block.types or ())
@@ -144,10 +147,22 @@ class ReadFile(Node):
             if not skip:
                 ctx.meter.skipped += block.skipped
             for start in range(skip, len(items), CHUNK_ELEMENTS):
-                yield Chunk(items[start : start + CHUNK_ELEMENTS], partial(_state, place, start))
+                some, first = items[start : start + CHUNK_ELEMENTS], block.start.record + start
+                origins = shelf and shelf.origins(range(first, first + len(some)))
+                yield Chunk(some, partial(_state, place, start), None, origins)
             skip = max(0, skip - len(items))
         if skip and not ctx.replay.drained:
             raise StateError(f"{self.file.path} has become shorter since it was read")
+
+    def _shelf(self, ctx: Context) -> Shelf | None:
+        if ctx.scope.source is None:
+            return None
+        part = self.part
+        span = (part.start.offset, part.stop) if isinstance(part, Span) and part.rough else None
+        shelf = Shelf(ctx.scope.source, self.file.path, span)
+        if ctx.scope.excluded:
+            ctx.scope.excluded.check_cut(shelf)
+        return shelf
 
     def _read(
         self,

@@ -1,14 +1,16 @@
 """Sources that can make any of their elements, by index."""
 
+from collections.abc import Iterable, Sequence
 from functools import partial
 from operator import add
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import INFINITE, Node, Places, frozen
+from aiodata._core.plan.records import Shelf
 from aiodata._core.plan.traits import REREADABLE
 from aiodata._core.resume.state import past_the_end
 from aiodata._core.runtime.context import Context
@@ -20,10 +22,15 @@ from aiodata._elements.columns import Items
 class Indexed(Node):
     """Its position is an index."""
 
-    traits = REREADABLE
+    traits = REREADABLE._replace(has_records=True)
+    items_are_places: ClassVar[bool] = False
 
     def items(self, ctx: Context, start: int, stop: int) -> Items:
         raise NotImplementedError
+
+    def record_places(self, indices: Sequence[int], items: Items) -> Iterable[int]:
+        """The places that the elements at these indices have as records, in every epoch."""
+        return items if self.items_are_places else indices
 
     def element_bytes(self) -> int:
         return 8
@@ -40,14 +47,18 @@ class Indexed(Node):
         made: Items = ()
         # Inputs that are read in turn, as partitions are, share the memory for it.
         fewest, made_from = self.fewest_at_once() // min(ctx.scope.turns, 64), first
+        shelf = None if ctx.scope.source is None else Shelf(ctx.scope.source)
         for start, stop in spans(ctx, first, end, self.element_bytes()):
             if fewest <= 1:
-                yield Chunk(self.items(ctx, start, stop), partial(add, start))
-                continue
-            if stop > made_from + len(made):
-                made_from = start
-                made = self.items(ctx, start, max(stop, min(start + fewest, size)))
-            yield Chunk(made[start - made_from : stop - made_from], partial(add, start))
+                items = self.items(ctx, start, stop)
+            else:
+                if stop > made_from + len(made):
+                    made_from = start
+                    made = self.items(ctx, start, max(stop, min(start + fewest, size)))
+                items = made[start - made_from : stop - made_from]
+            origins = shelf and shelf.origins(self.record_places(range(start, stop), items))
+            yield Chunk(items, partial(add, start), None, origins)
+            del items
 
 
 @frozen
@@ -59,6 +70,10 @@ class RandomAccess(Indexed):
 
     def picked(self, places: Places, count: int) -> Node | None:
         return _Picked(self, places, count, name=self.name or self.kind, built_at=self.built_at)
+
+    def one_record(self, shelf: Shelf, place: int) -> Node | None:
+        is_there = shelf.file is None and not 0 <= self.cardinality() <= place
+        return self.picked(partial(add, place), 1) if is_there else None
 
 
 @frozen
@@ -76,6 +91,11 @@ class _Picked(Indexed):
         if (np.diff(indices) == 1).all():  # then rows of arrays stay views
             return self.source.items(ctx, int(indices[0]), int(indices[-1]) + 1)
         return self.source.items_at(ctx, indices)
+
+    def record_places(self, indices: Sequence[int], items: Items) -> Iterable[int]:
+        if self.source.items_are_places:
+            return items
+        return self.places(np.array(indices, np.int64)).tolist()  # type: ignore[no-any-return]
 
     def element_bytes(self) -> int:
         return self.source.element_bytes()

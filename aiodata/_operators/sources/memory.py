@@ -109,6 +109,12 @@ class Constant(Indexed):
             return [self.element] * (stop - start)
         return [protected(self.element) for _ in range(start, stop)]
 
+    def record_places(self, indices: Sequence[int], items: Items) -> Sequence[int]:
+        return [0] * len(indices)
+
+    def one_record(self, shelf: Any, place: int) -> "Constant | None":
+        return None if place or shelf.file else Constant(self.element)
+
     def element_bytes(self) -> int:
         return nbytes(self.element)
 

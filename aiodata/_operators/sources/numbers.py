@@ -88,6 +88,7 @@ class Indices(RandomAccess):
     """The numbers of a range, in a random order if there is a seed."""
 
     kind = "indices"
+    items_are_places = True
 
     numbers: range
     seed: Seed | None = None

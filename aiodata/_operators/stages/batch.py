@@ -14,7 +14,6 @@ from aiodata._core.plan.chunk import (
     Position,
     State,
     constant,
-    joined,
 )
 from aiodata._core.plan.node import Stage, frozen, is_live
 from aiodata._core.plan.traits import (
@@ -36,7 +35,7 @@ _LARGE = 4 << 20  # bytes that take about a millisecond to copy
 @frozen
 class Batch(Stage):
     kind = "batch"
-    traits = SHARDABLE._replace(stateless=True, passes_barriers=True, stacks=True)
+    traits = SHARDABLE._replace(stateless=True, passes_barriers=True, stacks=True, joins=True)
     copies: ClassVar[bool] = True
 
     batch_size: int
@@ -59,6 +58,9 @@ class Batch(Stage):
             return None
         return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
 
+    def origin_of(self, rows: list[Origin]) -> Origin:
+        return rows
+
     def keeps_remainder(self, drained: bool) -> bool:
         return not self.drop_remainder
 
@@ -68,6 +70,7 @@ class Batch(Stage):
         pieces: list[Items] = []
         origins: list[Origin] = []
         missing, passed, end = size, constant(state), constant(state)
+        is_traced = ctx.scope.source is not None
         source.want(size)
         async for chunk in source:
             end = chunk.end
@@ -79,7 +82,7 @@ class Batch(Stage):
             if not chunk.size and not (pieces and chunk.only_moves):
                 passed = passed if pieces else end
                 yield chunk.moved_to(passed)
-            start, in_bulk = 0, not (chunk.origins or origins)
+            start, in_bulk = 0, is_traced or not (chunk.origins or origins)
             while start < chunk.size:
                 count = 1 + (chunk.size - start - missing) // size
                 if count > 1 and in_bulk:
@@ -88,8 +91,13 @@ class Batch(Stage):
                     batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)
                     del whole
                     if in_bulk := batches is not None:
-                        pieces, missing, start, passed = [], size, stop, chunk.state_after(stop)
-                        yield Chunk(batches or (), partial(_every, chunk.position, first, size))
+                        origins += chunk.origins_of(start, stop) or ()
+                        starts = range(0, len(origins), size)
+                        each = [self.origin_of(origins[n : n + size]) for n in starts] or None
+                        pieces, origins, missing = [], [], size
+                        start, passed = stop, chunk.state_after(stop)
+                        position = partial(_every, chunk.position, first, size)
+                        yield Chunk(batches or (), position, None, each)
                     continue
                 pieces.append(chunk.items[start : start + missing])
                 origins += chunk.origins_of(start, start + missing) or ()
@@ -112,10 +120,11 @@ class Batch(Stage):
         self, ctx: Context, pieces: list[Items], origins: list[Origin], after: LazyState
     ) -> Chunk:
         count = sum(map(len, pieces))
+        origin = self.origin_of(origins) if len(origins) == count else None
         if batches := batches_for_parser(ctx, pieces, count):
-            return Chunk.at(after, batches).from_origin(joined(origins, count))
+            return Chunk.at(after, batches).from_origin(origin)
         size = row_nbytes(pieces[0]) * count if self.copies else 0
-        return await assemble(ctx, partial(self.one, pieces), size, after, joined(origins, count))
+        return await assemble(ctx, partial(self.one, pieces), size, after, origin)
 
     def cardinality(self) -> int:
         spare = 0 if self.drop_remainder else self.batch_size - 1

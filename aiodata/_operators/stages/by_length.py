@@ -40,7 +40,7 @@ class BatchByLength(Stage):
     """
 
     kind = "batch_by_length"
-    traits = SHARDABLE._replace(permutes=True, passes_barriers=True)
+    traits = SHARDABLE._replace(permutes=True, joins=True, passes_barriers=True)
 
     length: UserFunction
     max_padded: int

@@ -154,7 +154,10 @@ class Cycle:
             demand = self._ctx.demand()
             share = max(demand // len(self._going), self._block - self._taken)
             inner.source.want(min(demand, share))
-        return await cursor.refill()
+        is_filled = await cursor.refill()
+        if self._ctx.scope.source is not None and not inner.has_records:
+            cursor.chunk = cursor.chunk.from_origin(inner.origin)
+        return is_filled
 
     def _stops_for_drain(self) -> bool:
         """Going on without an input that a drain cut short would change the order."""
@@ -187,7 +190,8 @@ class Cycle:
         position = partial(_after_choices, self._saver(), woven.position, choices, taken_before)
         key, self._taken = _turn_after(choices, taken_before, len(choices))
         self._turn = key % self._node.cycle_length
-        return Chunk(woven.items, position, None, self._origins(choices))
+        origins = self._origins(choices) if self._ctx.scope.source is None else woven.origins
+        return Chunk(woven.items, position, None, origins)
 
     def _origins(self, choices: list[int]) -> Origins:
         """An element has the origin of its dataset."""

@@ -30,7 +30,7 @@ _SETTLING_ROUNDS = 4  # of the loop, in which an element that is ready gets thro
 class Grouping(Stage):
     """The base of the stages that group. Their states are a ledger's."""
 
-    traits = SHARDABLE._replace(passes_barriers=True)
+    traits = SHARDABLE._replace(joins=True, passes_barriers=True)
     free: ClassVar[tuple[str, ...]] = ("max_wait",)
     sorts_last_groups: ClassVar[bool] = True  # by key, as tf.data does
 

@@ -16,6 +16,7 @@ from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State, origin_of_part
 from aiodata._core.plan.node import INFINITE, Node, Stage, frozen, is_live, is_one_pass
+from aiodata._core.plan.records import check_traceable, sources_of
 from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.identity import held_iterators
 from aiodata._core.resume.ledger import Entry, Hold, Ledger
@@ -63,6 +64,7 @@ class Inner:
     source: Input
     chunks: Input | Channel
     origin: Origin | None
+    has_records: bool
     hold: Hold | None = None
 
 
@@ -74,9 +76,9 @@ class Inners:
 
     def __init__(self, node: Interleaving, ctx: Context, state: State) -> None:
         self._node, self._ctx = node, ctx
-        self.outer = ctx.open(
-            node.input, Ledger.input_state(state and state["input"]), rereads=True
-        )
+        position = Ledger.input_state(state and state["input"])
+        source = None if node.traits.has_records else ctx.scope.source  # a path is no record
+        self.outer = ctx.open(node.input, position, rereads=True, source=source)
         self.ledger = Ledger(self.outer.replay, state and state["input"])
         self.arrived = Signal()
         # What comes of a message that was accepted must be delivered, even in a drain.
@@ -154,6 +156,13 @@ class Inners:
                 plan = check_cuts(plan, auto_shard(plan, *shard, seeds_shared=node.seeds_shared))
         self._announce(plan)
         state = None if self.outer.replay.diverged else self._saved.pop(number, None)
+        # An element has the record of the one that it was made from, unless it is a file's.
+        reads_files = ctx.scope.source is not None and (
+            node.traits.has_records
+            or any(n.traits.opens_datasets for n in sources_of(plan).values())
+        )
+        if reads_files and not node.traits.has_records:
+            check_traceable(plan)
         source = ctx.open(
             plan,
             state,
@@ -161,6 +170,7 @@ class Inners:
             laps=(*ctx.scope.laps, number),
             inner=(plan, self._entropy),
             origin=(origin := origin_of_part(entry.chunk.origin(index))),
+            source=ctx.scope.source if reads_files else None,
             shards=self._shards,
             finishes=self.finishes,
             turns=ctx.scope.turns * node.cycle_length,
@@ -172,7 +182,7 @@ class Inners:
             tuned = node.num_parallel_calls == AUTOTUNE
             capacity = node.buffer_output_elements or (AUTOTUNE if tuned else 2 * node.block_length)
             chunks = read_ahead(ctx, source, capacity, self.arrived, self._gate)
-        return Inner(number, entry.state_after(index), state, source, chunks, origin)
+        return Inner(number, entry.state_after(index), state, source, chunks, origin, reads_files)
 
     @cached_property
     def _held_iterators(self) -> list[object]:

@@ -11,15 +11,17 @@ from aiodata._checks import check_integer, check_tunable
 from aiodata._core.calls.retry import Retry
 from aiodata._core.plan.chunk import Chunks, State
 from aiodata._core.plan.node import Node, Partition, Shards, frozen
+from aiodata._core.plan.records import Shelf
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.runtime.context import Context
 from aiodata._formats.format import Format, settings_of
 from aiodata._io.file import File
 from aiodata._io.part import FilePart
-from aiodata._operators.sources.corpus import Corpus
+from aiodata._operators.sources.corpus import Corpus, OneRecord
 from aiodata._operators.sources.files import DealtFile, ReadFile, checked_path
 from aiodata._operators.sources.follow import FollowFiles
+from aiodata._operators.sources.memory import Elements
 from aiodata._operators.sources.retried_file import RetriedFile
 from aiodata._operators.stages.cycle import Cycle
 from aiodata._operators.stages.dealing import DealFiles, can_be_listed, go_round_evenly
@@ -73,6 +75,7 @@ class Read(Interleave):
     """The records of the files that its input names."""
 
     kind = "read"
+    traits = Interleave.traits._replace(has_records=True)
     free = (
         *Interleave.free,
         "storage_options",
@@ -108,6 +111,20 @@ class Read(Interleave):
     @cached_property
     def _follows(self) -> bool:
         return isinstance(next(iter(self.input.walk())), FollowFiles)
+
+    def one_record(self, shelf: Shelf, place: int) -> Node | None:
+        if shelf.file is None:
+            return None
+        part = OneRecord(self._corpus, shelf.span, place)
+        return self.inner_plan(DealtFile(self.file_names.get(shelf.file, shelf.file), part))
+
+    @cached_property
+    def file_names(self) -> dict[str, str]:
+        """Each with its location, which may have a password or a signature besides."""
+        source, *stages = self.input.walk()
+        keeps_paths = all(n.traits.keeps_elements or isinstance(n, DealFiles) for n in stages)
+        paths = source.elements if isinstance(source, Elements) and keeps_paths else ()
+        return {File(path).path: path for path in map(checked_path, paths)}
 
     def dealt(self, shares: tuple[tuple[int, int], ...], seed: Seed | None) -> "Read":
         """This reader, of the blocks of its files."""

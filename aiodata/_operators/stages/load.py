@@ -13,13 +13,15 @@ from aiodata._checks import require
 from aiodata._core.calls.function import Outcome, UserFunction
 from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.plan.chunk import Chunks, State
-from aiodata._core.plan.node import frozen
+from aiodata._core.plan.node import Node, frozen
+from aiodata._core.plan.records import Shelf
 from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import PLAIN_ARRAYS, Columns, Items
 from aiodata._elements.digest import digest
 from aiodata._elements.tables import Table
 from aiodata._formats.indexed.sequence import ChangedFileError, FileSequence
 from aiodata._formats.tokens.files import TokenFiles
+from aiodata._operators.sources.numbers import Range
 from aiodata._operators.stages.batch import Batch
 from aiodata._operators.stages.map import Map
 from aiodata.errors import StateError
@@ -127,7 +129,7 @@ def _is_only_packed(ctx: Context) -> bool:
 class Load(Map):
     """A map from indices to elements. An element that is skipped need not be loaded."""
 
-    traits = Map.traits._replace(skippable=True)
+    traits = Map.traits._replace(skippable=True, has_records=True)
 
     function: Loader
 
@@ -149,6 +151,11 @@ class Load(Map):
         with suppress(StopAsyncIteration):
             while True:
                 yield await anext(chunks)
+
+    def one_record(self, shelf: Shelf, place: int) -> Node | None:
+        if shelf.file is not None or place >= len(self.function.obj):
+            return None
+        return replace(self, input=Range(place, place + 1), executor=None)
 
     def settings(self) -> dict[str, Any]:
         if isinstance(self.function.obj, Table):

@@ -1,7 +1,7 @@
 """Stages that make one stream of several: by choice, by chance, or as elements arrive."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,12 +24,11 @@ from aiodata._core.plan.node import (
 from aiodata._core.plan.seeds import random_floats
 from aiodata._core.plan.traits import (
     REPEATABLE,
-    REREADABLE,
     Traits,
 )
-from aiodata._core.resume.cursor import Cursors
+from aiodata._core.resume.cursor import Cursor, Cursors
 from aiodata._core.runtime.channel import read_ahead
-from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.columns import Items
 from aiodata._elements.spec import common_spec
 from aiodata._operators.sources.numbers import Draws
@@ -39,6 +38,19 @@ from aiodata.errors import InvalidArgumentError
 # Rounds of the loop that `merge` waits for an input that had the last turn. Or a busy input whose
 # elements come through one more task would get half as many turns as the others.
 _GRACE_ROUNDS = 2
+
+
+class Going:
+    """The `numbers` of the inputs still to be read. Other choices below `count` give none."""
+
+    def __init__(self, numbers: set[int], count: int) -> None:
+        self.numbers, self.count = numbers, count
+
+    def __bool__(self) -> bool:
+        return bool(self.numbers)
+
+    def end(self, number: int) -> None:
+        self.numbers.remove(number)
 
 
 @frozen
@@ -58,19 +70,30 @@ class Choose(Junction):
     def steering(self) -> tuple[Node, ...]:
         return self.branches[-1:]
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return super().input_names[:-1]
+
     def reachable(self) -> set[int]:
         return set(range(len(self.branches) - 1))
 
+    def open_inputs(self, ctx: Context, positions: list[State]) -> list[Input]:
+        inputs = [ctx.open(*pair) for pair in zip(self.branches[:-1], positions, strict=False)]
+        return [*inputs, ctx.open(self.branches[-1], positions[-1], source=None)]
+
+    def going(self, chooser: Input, cursor: Cursor) -> Going:
+        return Going(self.reachable(), len(self.branches) - 1)
+
     async def run(self, ctx: Context, state: State) -> Chunks:
         positions = state or [None] * len(self.branches)
-        sources = [ctx.open(*pair) for pair in zip(self.branches, positions, strict=True)]
+        sources = self.open_inputs(ctx, positions)
         cursors, last = Cursors.of(sources, positions), len(sources) - 1
-        chooser, going = cursors[last], self.reachable()
-        live = {number for number in going if is_live(self.branches[number].walk())}
+        chooser, going = cursors[last], self.going(sources[last], cursors[last])
+        live = {number for number in going.numbers if is_live(self.branches[number].walk())}
         # Beside live inputs the others outlast a drain, so the mix itself has to stop.
         must_stop = is_live(self.walk()) and not is_live(self.branches[last].walk())
-        while going and not (must_stop and live.isdisjoint(going) and ctx.must_stop()):
-            choices, places, blocker = _ready_choices(chooser.peek(), cursors, last, going)
+        while going and not (must_stop and live.isdisjoint(going.numbers) and ctx.must_stop()):
+            choices, places, blocker = _ready_choices(chooser.peek(), cursors, going)
             if places[-1]:
                 chosen = chooser.take(places[-1]).select(places[:-1])
                 woven = cursors.weave(choices)
@@ -87,7 +110,7 @@ class Choose(Junction):
                     return
                 if blocker not in live if sources[blocker].drained else self.stop_on_empty_dataset:
                     return
-                going.remove(blocker)
+                going.end(blocker)
             elif cursor.chunk.barrier:
                 yield cursor.chunk.moved_to(_moved(cursors, None).end)
                 continue
@@ -138,7 +161,7 @@ def _for_part(draws: Draws, part: Partition) -> Draws:
 @frozen
 class WeightedChoices(Draws):
     kind = "choices"
-    traits = REREADABLE._replace(permutes=True)
+    traits = Draws.traits._replace(permutes=True)
 
     weights: list[float]
 
@@ -147,7 +170,12 @@ class WeightedChoices(Draws):
         return choose_by_weight(self.weights, draws).tolist()  # type: ignore[no-any-return]
 
 
-def checked_weights(weights: Any, count: int) -> list[float]:
+def checked_weights(weights: Any, count: int, names: Sequence[str] = ()) -> list[float]:
+    if isinstance(weights, Mapping):
+        require(names, "weights by name need a dict of datasets")
+        if weights.keys() != set(names):
+            require(False, f"weights must be those of {list(names)}, not of {list(weights)}")
+        weights = [weights[name] for name in names]
     values = np.asarray(weights)
     require(values.shape == (count,), f"weights must be {count} numbers, one for each dataset")
     require(
@@ -222,12 +250,13 @@ class Merge(Junction):
 
 
 def _ready_choices(
-    wanted: Items, cursors: Cursors, count: int, going: set[int]
+    wanted: Items, cursors: Cursors, going: Going
 ) -> tuple[list[int], list[int], int | None]:
     """Take choices while the chosen input has an element ready, passing over those that ended.
 
     Returns the choices, their places followed by the next place, and the input to wait for.
     """
+    count, numbers = going.count, going.numbers
     left: dict[Any, int] = {number: cursors[number].available for number in range(count)}
     choices: list[int] = []
     places: list[int] = []
@@ -236,7 +265,7 @@ def _ready_choices(
             if place:
                 return choices, [*places, place], None
             raise InvalidArgumentError(f"a choice must be from 0 to {count - 1}, not {choice!r}")
-        if choice in going:
+        if choice in numbers:
             if not left[choice]:
                 return choices, [*places, place], int(choice)
             left[choice] -= 1

@@ -34,7 +34,7 @@ class Packing(Stage):
     """What both ways to pack share."""
 
     kind = "pack"
-    traits = SHARDABLE._replace(passes_barriers=True)
+    traits = SHARDABLE._replace(joins=True, passes_barriers=True)
 
     length: int
     pad_value: Any
@@ -69,7 +69,7 @@ class Pack(Packing):
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
         source = ctx.open(self.input, position, rereads=True)
-        finished = FinishedRows(ctx, self.length, self.pad_value)
+        finished = FinishedRows(ctx, self.length, self.pad_value, not self.drop_remainder)
         segments: list[Document] = []
         room, end = self.length, constant(source.start)
         passed: LazyState = constant(state)  # the state before the open row
@@ -78,16 +78,19 @@ class Pack(Packing):
             barrier, first, places = entry.chunk.barrier, 0, entry.hollow()
             if entry.chunk.length > entry.chunk.size:
                 skip = 0  # the open document has failed since
-            if not skip and (joined := finished.join(segments, entry.chunk.items)):
+            if not skip and (
+                joined := finished.join(segments, entry.chunk, source.replay.has_holes)
+            ):
                 counts, offsets = joined.places_after_rows()
                 after_rows = partial(_after_rows, source.replay, places, counts, offsets)
-                for chunk in finished.cut(joined, after_rows):
+                origins = finished.origins(segments, entry.chunk)
+                for chunk in finished.cut(joined, origins, after_rows):
                     yield chunk
                 first, skip = int(counts[-1]), int(offsets[-1])
                 passed, segments, room = partial(after_rows, joined.row_count), [], self.length
             for index, element in enumerate(entry.chunk.items[first:], first):
                 try:
-                    document = Document.of(element)
+                    document = Document.of(element, entry.chunk.origin(index))
                 except InvalidArgumentError as error:
                     for chunk in finished.take():
                         yield chunk
@@ -157,7 +160,7 @@ class PackWhole(Packing):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         source = ctx.open(self.input, Ledger.input_state(state), rereads=True)
-        finished = FinishedRows(ctx, self.length, self.pad_value)
+        finished = FinishedRows(ctx, self.length, self.pad_value, may_pad=True)
         ledger = Ledger(source.replay, state)
         bins: list[_Bin] = []  # the fullest first, and of equally full ones the oldest
 
@@ -168,7 +171,7 @@ class PackWhole(Packing):
             for index, element in enumerate(entry.chunk.items):
                 number, after = entry.number + index, entry.chunk.state_after(index + 1)
                 try:
-                    document = self._fitted(Document.of(element))
+                    document = self._fitted(Document.of(element, entry.chunk.origin(index)))
                 except InvalidArgumentError as error:
                     ledger.frontier = after
                     for chunk in finished.take():
@@ -179,16 +182,17 @@ class PackWhole(Packing):
                     ledger.frontier = after
                     continue
                 best = bisect.bisect_left(bins, (document.size, 0), key=_RANK)
-                if best < len(bins):
+                if fits := best < len(bins):
                     row = bins.pop(best)
                 else:
-                    while leaving := self._pop_leaving(bins, number):
-                        finished.add(leaving.documents, release(leaving))
                     numbers: list[int] = []
                     hold = ledger.hold(entry.state_after(index), numbers)
                     row = _Bin(self.length, number, number, hold, numbers, [])
                 row.add(document, number, _LONGEST_WAIT * self.num_bins)
                 ledger.frontier = after
+                # The state after a row that this document pushes out must say that it was read.
+                while not fits and (leaving := self._pop_leaving(bins, number)):
+                    finished.add(leaving.documents, release(leaving))
                 if row.room:
                     bisect.insort(bins, row, key=_RANK)
                 else:

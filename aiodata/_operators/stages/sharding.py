@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from aiodata._checks import check_choice, check_integer, require
 from aiodata._core.plan.chance import placed_by_chance, places_by_chance
-from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
+from aiodata._core.plan.chunk import Chunk, Chunks, Origin, State, resume_count
 from aiodata._core.plan.node import (
     Node,
     Partition,
@@ -107,6 +107,9 @@ class _Rounds(Batch):
 
     def several(self, pieces: list[Items], count: int) -> Items:
         return concatenate(pieces)[self.index :: self.batch_size]
+
+    def origin_of(self, rows: list[Origin]) -> Origin:
+        return rows[self.index % len(rows)]
 
     def keeps_remainder(self, drained: bool) -> bool:
         return not self.drop_remainder and not drained

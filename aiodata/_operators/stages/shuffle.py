@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from aiodata._checks import check_integer
-from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Position, State, constant, shifted
+from aiodata._core.plan.chunk import (
+    Chunk,
+    Chunks,
+    LazyState,
+    Origin,
+    Position,
+    State,
+    constant,
+    shifted,
+)
 from aiodata._core.plan.holes import Vacancy
 from aiodata._core.plan.node import UNKNOWN, Node, Partition, Shards, Stage, frozen, is_indexed
 from aiodata._core.plan.seeds import Seed, derive_key, permuted, random_bits
@@ -54,6 +63,7 @@ class Shuffle(Stage):
         key = ctx.random_key(self)
         source = ctx.open(self.input, state["input"], rereads=True)
         buffer = _Buffer(size, key, state["first"], constant(source.start))
+        buffer.origins = None if ctx.scope.source is None else {}
         delivered, end = state["count"], constant(source.start)
 
         source.want(min(size, CHUNK_ELEMENTS))
@@ -141,6 +151,7 @@ class _Buffer:
         self._numbers = np.full(self.filled, first, np.intp)
         self._drawn = self._places[:0]  # the slots of the next elements
         self._store = RowStore()
+        self.origins: dict[int, Origin] | None = None  # by place in the store, if traced
         self._vacancy: Vacancy | None = None  # what any vacant slot gives
         self._marks = deque([(first, before)])
         self._next_sweep = size + first
@@ -169,6 +180,8 @@ class _Buffer:
         else:
             self.row_bytes = self.row_bytes or row_nbytes(chunk.items)
             places = self._store.put(chunk.items)
+            if self.origins is not None:
+                self.origins.update(zip(places.tolist(), chunk.origins or (), strict=True))
         if free := min(len(places), self._size - self.filled):
             self._fill(places[:free])
         leaving = self._replace(places[free:])
@@ -189,7 +202,9 @@ class _Buffer:
         vacant = np.flatnonzero(leaving == _VACANT).tolist() if self._vacancy else []
         for stop in (*vacant, len(leaving)):
             if start < stop:
-                yield Chunk(self._store.take(leaving[start:stop]), shifted(position, start))
+                places, known = leaving[start:stop], self.origins
+                origins = list(map(known.pop, places.tolist())) if known else None
+                yield Chunk(self._store.take(places), shifted(position, start), None, origins)
             if (start := stop + 1) <= len(leaving):
                 yield Chunk.at(partial(position, start), failure=self._vacancy)
 

@@ -22,7 +22,7 @@ class Windows(Stage):
     """Its state has the `input` before the next window, or as far before it as `skip` says."""
 
     kind = "window"
-    traits = REPEATABLE._replace(passes_barriers=True, keeps_state=True)
+    traits = REPEATABLE._replace(joins=True, passes_barriers=True, keeps_state=True)
 
     size: int
     shift: int

@@ -12,6 +12,7 @@ from typing import Any
 from aiodata import StateError, Stream
 
 State = dict[str, Any]
+Records = list[dict[str, Any]]
 LateState = Callable[[], State]  # a pipeline that cannot resume raises only when this is called
 
 _COMMIT_EVERY = 1.0  # seconds
@@ -24,15 +25,24 @@ class Epoch:
         move: Puts a batch on its device.
         ahead: How many batches it reads more than are needed, so as to know when the end is near.
         in_background: A thread reads and moves each batch while the one before it is in use.
+        traced: It keeps the `records` of each batch.
     """
 
     def __init__(
-        self, stream: Stream[Any], move: Callable[[Any], Any], ahead: int, in_background: bool
+        self,
+        stream: Stream[Any],
+        move: Callable[[Any], Any],
+        ahead: int,
+        in_background: bool,
+        traced: bool,
     ) -> None:
         self.number = stream.epoch
         self._stream, self._move = stream, move
         self._ahead, self._in_background = ahead, in_background
-        self._waiting: deque[tuple[Any, LateState | None]] = deque()  # with the state after each
+        self._traced = traced
+        self.records: Records = []  # of the batch that was taken last
+        # Each with its records, and the state after it.
+        self._waiting: deque[tuple[Any, Records, LateState | None]] = deque()
         self._state: LateState | None = None  # if the stream has gone past it
         self._error: Exception | None = None  # which is raised after those that wait
         self._reader: threading.Thread | None = None
@@ -58,9 +68,10 @@ class Epoch:
         return self._waiting[0][0] if self._waiting else None
 
     def take(self) -> Any:
+        self.records = []
         if not self._waiting:
             return None
-        batch, self._state = self._waiting.popleft()
+        batch, self.records, self._state = self._waiting.popleft()
         if self._in_background:
             self.read_in_background()
         return batch
@@ -89,7 +100,8 @@ class Epoch:
         try:
             while len(self._waiting) <= self._ahead and not self._error:
                 batch = self._move(next(self._stream))
-                self._waiting.append((batch, self._state and state_now(self._stream)))
+                records = self._stream.records() if self._traced else []
+                self._waiting.append((batch, records, self._state and state_now(self._stream)))
         except StopIteration:
             self._is_open = False
         except Exception as error:

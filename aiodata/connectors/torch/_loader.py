@@ -1,14 +1,14 @@
 """`Loader`: epochs, checkpoints and uneven ranks, as training frameworks expect them."""
 
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
 from aiodata import INFINITE, Dataset, InvalidArgumentError, StateError
 from aiodata.connectors.torch import _lightning
 from aiodata.connectors.torch._arguments import check_count, check_dataset
-from aiodata.connectors.torch._epoch import Epoch, LateState, State, state_now
+from aiodata.connectors.torch._epoch import Epoch, LateState, Records, State, state_now
 from aiodata.connectors.torch._lightning import Fit
 from aiodata.connectors.torch._ranks import Ranks
 from aiodata.connectors.torch._tensors import checked_device, digest, mover
@@ -35,6 +35,7 @@ class Loader:
             state, and the loader has no length. Lightning needs none.
         overlap_epochs: Start to load the next epoch during the last steps of this one.
         allow: What may differ from the pipeline that saved a state, as in `Dataset.open`.
+        trace, exclude: As in `Dataset.open`. `records()` gives those of the batch in use.
         timeout: The seconds for which a rank waits for the others. A `group` has its own.
 
     Raises:
@@ -58,6 +59,8 @@ class Loader:
         lookahead: int = 0,
         overlap_epochs: bool = False,
         allow: Collection[Any] = (),
+        trace: bool = False,
+        exclude: Iterable[Mapping[str, Any]] = (),
         timeout: float = 1800,
     ) -> None:
         check_dataset(ds)
@@ -65,7 +68,9 @@ class Loader:
         if uneven not in ("stop", "pad", None):
             raise InvalidArgumentError(f"uneven must be 'stop', 'pad' or None, not {uneven!r}")
         self._ranks = Ranks(group, timeout)
-        self._ds, self._allow, self._uneven = ds.prefetch(_PREFETCHED), allow, uneven
+        self._ds, self._uneven, self._trace = ds.prefetch(_PREFETCHED), uneven, trace
+        self._changes: dict[str, Any] = {"allow": allow, "exclude": list(exclude)}
+        self._records: deque[Records] = deque(maxlen=lookahead + 2)  # of the latest batches
         self._device = None if device is None else checked_device(device)
         self._lookahead, self._ahead = lookahead, _OVERLAP_STEPS if overlap_epochs else 0
         self._sizes: list[int] | None = None  # of all ranks
@@ -98,6 +103,19 @@ class Loader:
         check_count("epoch", epoch)
         if not (_lightning.on_set_epoch() and self._fit):  # a `Fit` has the epoch already
             self._asked = epoch
+
+    def records(self) -> Records:
+        """This rank's source records of the batch in use, as `Stream.records` gives them.
+
+        Raises:
+            InvalidArgumentError: If the loader was made without `trace=True`.
+        """
+        if not self._trace:
+            raise InvalidArgumentError("records() needs a Loader with trace=True")
+        ahead = self._given - self._fit.processed - 1 if self._fit else self._unused()
+        return (
+            self._records[-1 - max(0, min(ahead, len(self._records) - 1))] if self._records else []
+        )
 
     def state_dict(self) -> State:
         """Where the loader is, as JSON values. All ranks call it, and get one state for them all.
@@ -232,7 +250,10 @@ class Loader:
                 if self._caller_reads_ahead:
                     self._history.append(epoch.state())
                 self._given += 1
-                yield epoch.take()
+                batch = epoch.take()
+                self._records.append(epoch.records)
+                yield batch
+                del batch
                 if self._epoch is not epoch or self._saved:
                     raise InvalidArgumentError("the loader is in another pass")
                 while len(self._history) > self._unused():
@@ -264,10 +285,11 @@ class Loader:
         stream = self._ds.open(
             state=state and self._ranks.own_state(state),
             epoch=number,
-            allow=self._allow,
             auto_commit=self._commits_as_it_reads,
+            trace=self._trace,
+            **self._changes,
         )
-        return Epoch(stream, mover(self._device), self._ahead, self._is_for_gpu)
+        return Epoch(stream, mover(self._device), self._ahead, self._is_for_gpu, self._trace)
 
     def _next_epoch(self) -> int:
         if self._asked is not None:
@@ -278,7 +300,7 @@ class Loader:
         """This rank's part of a loaded state, or else the state at the start of the next epoch."""
         own = None if joint is None else self._ranks.own_state(joint)
         number = self._next_epoch() if joint is None else None
-        with self._ds.open(state=own, epoch=number, allow=self._allow) as stream:
+        with self._ds.open(state=own, epoch=number, **self._changes) as stream:
             return state_now(stream)
 
     def _used_state(self) -> State:

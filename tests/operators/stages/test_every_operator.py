@@ -104,6 +104,10 @@ IN_ORDER = {
         FOURS,
     ),
     "buckets": (lambda d: ragged(d).bucket_by_sequence_length(len, [2, 3], [2, 3, 4]), None),
+    "named mix": (
+        lambda d: Dataset.sample_from_datasets({"a": d, "b": Dataset.range(-5, 0)}, seed=0),
+        None,
+    ),
     "by length": (lambda d: by_length(d, buffer_size=5), None),
     "pack": (packed, None),
     "pack whole": (lambda d: packed(d, keep_whole=True, num_bins=3, truncate=True), None),

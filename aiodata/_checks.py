@@ -2,6 +2,7 @@
 
 import importlib
 import numbers
+from functools import lru_cache
 from types import ModuleType
 
 from aiodata.errors import InvalidArgumentError
@@ -36,6 +37,12 @@ def check_choice(name: str, value: object, *choices: object) -> None:
     if value not in choices:
         listed = ", ".join(map(repr, choices))
         raise InvalidArgumentError(f"{name} must be one of {listed}, not {value!r}")
+
+
+@lru_cache(256)
+def awaits(kind: type) -> bool:
+    """Whether values of this type are awaitable. `hasattr` on a type is slow where it fails."""
+    return hasattr(kind, "__await__")
 
 
 def on_by_default(flag: object) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aiodata._checks import awaits
 from aiodata._logics.windows import Sessions, Sliding, Tumbling, Window
 from aiodata.abc import LATE, Logic
 
@@ -75,7 +76,7 @@ class _Aligned(_Windows):
             end = (time // step + 1) * step
             if end > watermark and (window := self._open.get(end)):  # as most events find
                 value = self._fn(window[1], element)
-                if hasattr(type(value), "__await__"):
+                if type(value) is not int and awaits(type(value)):
                     return _store_later(window, value)
                 window[1] = value
                 return None
@@ -131,7 +132,7 @@ def _run(work: Work) -> Any:
     """Its result, or an awaitable of that as soon as a function turns out to be async."""
     result = None
     try:
-        while not hasattr(type(result := work.send(result)), "__await__"):
+        while not awaits(type(result := work.send(result))):
             pass
     except StopIteration as stop:
         return stop.value
@@ -140,7 +141,7 @@ def _run(work: Work) -> Any:
 
 async def _run_later(work: Work, result: Any) -> Any:
     while True:
-        result = await result if hasattr(type(result), "__await__") else result
+        result = await result if awaits(type(result)) else result
         try:
             result = work.send(result)
         except StopIteration as stop:

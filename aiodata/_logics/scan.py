@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from aiodata._checks import require
+from aiodata._checks import awaits, require
 from aiodata.abc import Logic
 
 
@@ -20,7 +20,10 @@ class Scanning(Logic[Any, Any]):
                 self._value = self._initial()
             self.timer = time + self._ttl
         result = self._fn(self._value, element)
-        return self._later(result) if hasattr(type(result), "__await__") else self._keep(result)
+        if type(result) is tuple and len(result) == 2:
+            self._value = result[0]
+            return result[1:]
+        return self._later(result) if awaits(type(result)) else self._keep(result)
 
     def on_timer(self, time: float) -> None:
         self.done = self._ttl is not None  # a run with no ttl may have restored the timer

@@ -38,7 +38,8 @@ class Distinct(Logic[Any, Any]):
         self._key, self._seen = key, set[Hashable]()
 
     def on_element(self, element: Any, time: float, watermark: float) -> tuple[Any] | None:
-        if (key := self._key(element)) in self._seen:
+        key = element if type(element) is int or type(element) is str else self._key(element)
+        if key in self._seen:
             return None
         self._seen.add(key)
         return (element,)

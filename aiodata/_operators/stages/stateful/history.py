@@ -45,21 +45,32 @@ class History:
         self._usual = _COPY_BUDGET["event time" if node.time else "usual"]
         self._older: dict[Hashable, Copy] = {}
         self._log: Copies = []
-        self._credit = self._logged = 0.0
+        self._credit: float = 0
+        self._logged = 0  # entries
         self.follows_clock = False  # so reading again would give other outputs
 
     def mark_if_cheap(self) -> Mark | None:
         """Called after each element."""
         is_exact = self._replay.repeatable and not self.follows_clock
         self._credit += self._usual if is_exact else _COPY_BUDGET["inexact"]
-        return self.mark(self.copy(self._group.changed)) if self._credit >= 0 else None
+        if self._credit < 0:
+            return None
+        group, log = self._group, self._log
+        if len(group.changed) == 1 and not group.labels and not self._node.time:
+            # One number or text, as most elements change, costs next to nothing.
+            logic = group.logics.get(key := group.last_used)
+            if logic is not None and len(log) < _SHORTEST_LOG and type(state := logic.snapshot()) in PLAIN:
+                log.append((key, (key, state, logic.timer)))
+                group.changed.clear()
+                self._credit, self._logged = 0, self._logged + 1
+                return self._older, log, len(log), None
+        return self.mark(self.copy(group.changed))
 
     def copy(self, keys: set[Hashable]) -> Copies:
         """Copy these keys, which then count as unchanged."""
-        group, cost = self._group, 0
+        group, cost = self._group, len(keys)
         copies: Copies = []
         for key in keys:
-            cost += 1
             if (logic := group.logics.get(key)) is None:
                 copies.append((key, None))
                 continue
@@ -68,7 +79,7 @@ class History:
                 state = snapshot(state)
             copies.append((key, (group.labels.get(key, key), state, logic.timer)))
         group.changed -= keys
-        self._credit = min(0, self._credit - cost)
+        self._credit = 0 if self._credit > cost else self._credit - cost
         self._logged += cost
         return copies
 
@@ -76,7 +87,8 @@ class History:
         self._log += copies
         if self._logged > _SHORTEST_LOG + len(self._older):
             self._older, self._log, self._logged = _merged(self._older, self._log), [], 0
-        return self._older, self._log, len(self._log), self._group.progress()
+        progress = self._group.progress() if self._node.time or self._group.ended else None
+        return self._older, self._log, len(self._log), progress
 
     def state(self, base: Base, reached: State, given: int, ended: bool) -> State:
         """`reached` is the input's state after all that a restore will read again."""
@@ -86,7 +98,7 @@ class History:
             keys = [[encode(label), encode(state), timer] for label, state, timer in copies]
         except InvalidArgumentError as error:
             raise StateError(f"{node.label()} cannot save its state: {error}") from None
-        state = {"input": base.input(), "keys": keys, **progress}
+        state = {"input": base.input(), "keys": keys, **(progress or {})}
         if not base.since and not given:
             return state
         again = self._replay.again(state["input"], reached, ended)

@@ -7,7 +7,7 @@ from math import inf
 from numbers import Real
 from typing import Any
 
-from aiodata._checks import require
+from aiodata._checks import awaits, require
 from aiodata._core.calls.failures import StageFailure
 from aiodata._core.calls.function import resolved, then
 from aiodata._core.calls.reuse import unshared
@@ -32,6 +32,7 @@ from aiodata._operators.stages.stateful.times import in_seconds
 
 Pending = Awaitable[Any] | None  # what is left to do, which is nothing unless a logic is async
 _UNKNOWN = object()
+_NEVER = -inf
 
 
 class Logics:
@@ -53,6 +54,7 @@ class Logics:
         self.is_replaying = False  # `on_late` has had these elements before
         self._joined: tuple[Any, Any] = _UNKNOWN, None
         self._time = node.time and node.time.direct
+        self._max_delay, self._max_ahead, self._idle = node.max_delay, node.max_ahead, node.idle
         self._partition = None if node.has_messages else node.partition
 
     def apply(self, element: Any, label: Any, origin: Origin | None) -> Pending:
@@ -72,14 +74,16 @@ class Logics:
         time = watermark = self.now
         if self._time:
             time = self._time(element)
-            if type(time) is not int and not (type(time) is float and -inf < time < inf):
+            if type(time) is not int and not (type(time) is float and _NEVER < time < inf):
                 time = in_seconds(time)
-            if time > watermark + self.node.max_ahead:
+            if time > watermark + self._max_ahead:
                 return self._report_late(element, f"its time, {time}, is far ahead of the clock")
             if self._partition:
                 partition = str(self._partition(element))
-            largest = group.largest.get(partition, -inf)
-            watermark = (time if time > largest else largest) - self.node.max_delay
+            if self._idle:
+                self.heard[partition] = watermark
+            largest = group.largest.get(partition, _NEVER)
+            watermark = (time if time > largest else largest) - self._max_delay
             if watermark < group.watermark:
                 watermark = group.watermark
 
@@ -92,13 +96,14 @@ class Logics:
             group.routes[key] = route
         if self._is_saved:
             group.changed.add(key)
-        group.last_used, group.ended = key, False
+        group.last_used = key
+        group.ended = False
         try:
             result: Any = logic.on_element(element, time, watermark)
         except Exception:
             self._settle(group, key, logic, timer)
             raise
-        if hasattr(type(result), "__await__"):
+        if result is not None and type(result) is not tuple and awaits(type(result)):
             return self._took_later(result, element, origin, group, key, timer, partition, time)
         return self._took(result, element, origin, group, key, logic, timer, partition, time)
 
@@ -117,18 +122,21 @@ class Logics:
         """The rest of `apply`, once the logic has returned."""
         if logic.done or logic.timer != timer:
             self._settle(group, key, logic, timer)
-        if result is LATE:
+        if result is None:
+            pass
+        elif type(result) is tuple and len(result) == 1:
+            self.outputs.append(result[0])
+            self.origins.append(origin)
+        elif result is LATE:
             return self._report_late(element, "it is late")
-        if result is not None:
+        else:
             self._emit(result, origin)
         if not self._time:
             return None
-        if self.node.idle:
-            self.heard[partition] = self.now
-        if time > (largest := group.largest.get(partition, -inf)):
+        if time > (largest := group.largest.get(partition, _NEVER)):
             group.largest[partition] = time
             if largest <= group.least:
-                group.move_watermark(self.node.max_delay)
+                group.move_watermark(self._max_delay)
         return self.call_timers(group) if group.next_timer <= group.watermark else None
 
     async def _took_later(
@@ -151,6 +159,9 @@ class Logics:
             raise
         if rest := self._took(result, element, origin, group, key, logic, timer, partition, time):
             await rest
+
+    def only_logic(self) -> Logic[Any, Any]:
+        return self.whole.logics.get(None) or self._add(self.whole, None, None)
 
     def call_timers(self, group: KeyGroup) -> Pending:
         """Those that the watermark has reached. A timer's error is no element's, so it is fatal."""

@@ -7,7 +7,7 @@ from itertools import repeat
 from math import inf
 from typing import Any
 
-from aiodata._checks import require
+from aiodata._checks import awaits, require
 from aiodata._core.calls.failures import StageFailure
 from aiodata._core.calls.function import UserFunction, resolved, then
 from aiodata._core.concurrency.signals import Signal
@@ -21,10 +21,11 @@ from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.identity import identity
+from aiodata._elements.snapshot import PLAIN
 from aiodata._operators.stages.stateful.figures import Figures
 from aiodata._operators.stages.stateful.history import Base, History, Mark
-from aiodata._operators.stages.stateful.keys import KeyGroup
-from aiodata._operators.stages.stateful.logics import Logics
+from aiodata._operators.stages.stateful.keys import OWN_IDENTITY, KeyGroup
+from aiodata._operators.stages.stateful.logics import Logics, Pending
 from aiodata._operators.stages.stateful.options import WithLogic
 from aiodata._operators.stages.stateful.parallel import in_parallel
 from aiodata._operators.stages.stateful.positions import Steps
@@ -88,7 +89,8 @@ class Opening:
             pieces = ctx.own(in_parallel(ctx, node, self._inputs(), self._apply_alone))
         else:
             self._source.want(CHUNK_ELEMENTS if node.time else 0)
-            pieces = calls(ctx, ctx.own(self._inputs()), UserFunction(self._step, "logic", False))
+            step = self._step if node.saves_keys else self._plain_step()
+            pieces = calls(ctx, ctx.own(self._inputs()), UserFunction(step, "logic", False))
         try:
             async for piece, results in pieces:
                 if piece.size:
@@ -149,21 +151,42 @@ class Opening:
         """Returns the number of the output after the element's last, or an awaitable of that."""
         origin = next(self._origins)
         label = self._key(element) if self._key else None
-        if hasattr(type(label), "__await__"):
+        if type(label) not in OWN_IDENTITY and awaits(type(label)):
             return self._step_later(element, label, origin)
         if pending := self._logics.apply(element, label, origin):
-            return then(pending, lambda _: self._stepped(element))
+            return self._finish_step(element, pending)
         return self._stepped(element)
 
     async def _step_later(self, element: Any, label: Any, origin: Origin | None) -> int:
-        if pending := self._logics.apply(element, await label, origin):
+        return await self._finish_step(element, self._logics.apply(element, await label, origin))
+
+    async def _finish_step(self, element: Any, pending: Pending) -> int:
+        if pending:
             await pending
         return self._stepped(element)
+
+    def _plain_step(self) -> Callable[[Any], int]:
+        """`_step` for a logic that only keeps or drops each element, and has no keys to save."""
+        on_element = self._logics.only_logic().on_element
+        outputs, origins, count = self._logics.outputs, self._logics.origins, 0
+
+        def step(element: Any) -> int:
+            nonlocal count
+            origin = next(self._origins)
+            if on_element(element, 0, 0):
+                outputs.append(element)
+                origins.append(origin)
+                count += 1
+            return count
+
+        return step
 
     def _stepped(self, element: Any) -> int:
         logics = self._logics
         if (count := len(logics.outputs)) > logics.guarded:
-            logics.guard(element)
+            if count > logics.guarded + 1 or type(logics.outputs[-1]) not in PLAIN:
+                logics.guard(element)
+            logics.guarded = count
         if self._marks_steps:
             self._marks.append(self._history.mark_if_cheap())
         return self._passed + count

@@ -12,7 +12,7 @@ NAMES = (
     *("cheap", "images", "augment", "records", "features", "csv", "table", "shuffled"),
     *("pack", "fill", "text", "unbatch", "python", "threads", "remote", "stream", "calls"),
     *("tokens", "corpus", "fetched"),
-    *("queue", "sink", "ingest", "kafka", "postgres"),
+    *("queue", "sink", "ingest", "kafka", "postgres", "windows", "checkpoint"),
     *("latency", "distribute", "heartbeat", "restore", "memory"),
 )
 

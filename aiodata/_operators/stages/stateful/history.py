@@ -21,7 +21,8 @@ from aiodata._operators.stages.stateful.options import WithLogic
 from aiodata.errors import InvalidArgumentError, StateError
 
 # How many entries may be copied for each element, on average. Fewer do for event time, whose
-# logics are quick. More are allowed where a state that lags would not be exact.
+# logics are quick. More are allowed where a state that lags would not be exact, or would need
+# messages that have been acknowledged.
 _COPY_BUDGET = {"usual": 64, "event time": 0.25, "inexact": 1024}
 _SHORTEST_LOG = 1024  # entries
 
@@ -42,7 +43,8 @@ class Base(NamedTuple):
 class History:
     def __init__(self, node: WithLogic, group: KeyGroup, replay: Replay) -> None:
         self._node, self._group, self._replay = node, group, replay
-        self._usual = _COPY_BUDGET["event time" if node.time else "usual"]
+        kind = "inexact" if node.has_messages else "event time" if node.time else "usual"
+        self._usual = _COPY_BUDGET[kind]
         self._older: dict[Hashable, Copy] = {}
         self._log: Copies = []
         self._credit: float = 0
@@ -59,7 +61,11 @@ class History:
         if len(group.changed) == 1 and not group.labels and not self._node.time:
             # One number or text, as most elements change, costs next to nothing.
             logic = group.logics.get(key := group.last_used)
-            if logic is not None and len(log) < _SHORTEST_LOG and type(state := logic.snapshot()) in PLAIN:
+            if (
+                logic is not None
+                and len(log) < _SHORTEST_LOG
+                and type(state := logic.snapshot()) in PLAIN
+            ):
                 log.append((key, (key, state, logic.timer)))
                 group.changed.clear()
                 self._credit, self._logged = 0, self._logged + 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from aiodata._checks import awaits, require
 from aiodata._core.calls.failures import StageFailure
-from aiodata._core.calls.function import UserFunction, resolved, then
+from aiodata._core.calls.function import UserFunction, resolved
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.barrier import Barrier
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State, constant

@@ -1,13 +1,14 @@
 """Pretrain a tiny language model: stop on four ranks, resume on two, and get the same batches.
 
-Two corpora are shuffled, mixed, tokenized and packed. The text is from the Python that runs this:
-the help topics as prose, and some modules as code.
+Two corpora are tokenized once into token files, whose rows are then shuffled and mixed. The text
+is from the Python that runs this: the help topics as prose, and some modules as code.
 
 Needs torch and transformers. The ranks talk through gloo, on loopback. GPT-2's tokenizer comes
 from the model hub, unless --tokenizer names another, or a folder.
 """
 
 import argparse
+import asyncio
 import dataclasses
 import inspect
 import json
@@ -41,21 +42,26 @@ def write_corpora(folder: Path) -> None:
                 print(json.dumps({"text": paragraph}), file=file)
 
 
-def token_batches(folder: Path, tokenizer: PreTrainedTokenizerBase, world_size: int, rank: int):
-    def documents(corpus: str):
-        records = ad.IndexedFiles(folder / f"{corpus}.jsonl", index_dir=folder / "indexes")
-        return ad.Dataset.from_indexable(records, shuffle=True, seed=0).repeat()
+async def tokenize_once(folder: Path, tokenizer: PreTrainedTokenizerBase) -> None:
+    """After a kill it goes on from the last file, and once it has finished it does nothing."""
 
-    def tokenize(document: dict[str, str]):
-        tokens = tokenizer.encode(document["text"], add_special_tokens=False, verbose=False)
-        return np.array([*tokens, tokenizer.eos_token_id])
+    def tokenize(texts: list[str]) -> list[np.ndarray]:
+        encoded = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        return [np.array([*tokens, tokenizer.eos_token_id], np.int32) for tokens in encoded]
 
-    corpora = [documents(corpus) for corpus in WEIGHTS]
+    for corpus in WEIGHTS:
+        texts = ad.read_jsonl(folder / f"{corpus}.jsonl").map(lambda document: document["text"])
+        groups = texts.filter(lambda text: len(text) > 20).batch(1000, collate=list)
+        await groups.map(tokenize, 1).unbatch().write(ad.FileSink(folder / corpus, "npy"))
+
+
+def token_batches(folder: Path, world_size: int, rank: int):
+    def rows(corpus: str):
+        tokens = ad.TokenFiles(folder / corpus, ROW_LENGTH)
+        return ad.Dataset.from_indexable(tokens, shuffle=True, seed=0).repeat()
+
     return (
-        ad.Dataset.sample_from_datasets(corpora, list(WEIGHTS.values()), seed=0)
-        .filter(lambda document: len(document["text"]) > 20)
-        .map(tokenize)
-        .pack(ROW_LENGTH)
+        ad.Dataset.sample_from_datasets({name: rows(name) for name in WEIGHTS}, WEIGHTS, seed=0)
         .data_parallel(world_size, rank, num_partitions=PARTITIONS)
         .batch(GLOBAL_BATCH // world_size)
         .prefetch(on="thread")
@@ -65,20 +71,24 @@ def token_batches(folder: Path, tokenizer: PreTrainedTokenizerBase, world_size: 
 class Model(nn.Module):
     """One transformer layer. A token sees and predicts only tokens of its own document."""
 
-    def __init__(self, vocabulary: int) -> None:
+    def __init__(self, vocabulary: int, end_of_text: int) -> None:
         super().__init__()
+        self.end_of_text = end_of_text
         self.tokens = nn.Embedding(vocabulary, WIDTH)
-        self.positions = nn.Embedding(ROW_LENGTH, WIDTH)
+        self.positions = nn.Embedding(ROW_LENGTH - 1, WIDTH)
         self.layer = nn.TransformerEncoderLayer(WIDTH, 1, 4 * WIDTH, dropout=0, batch_first=True)
         self.head = nn.Linear(WIDTH, vocabulary)
 
-    def forward(self, input_ids, segment_ids, positions):
-        visible = (segment_ids[:, :, None] == segment_ids[:, None, :]).tril()
-        hidden = self.layer(self.tokens(input_ids) + self.positions(positions), ~visible)
-        goes_on = positions[:, 1:] > 0
-        logits, targets = self.head(hidden[:, :-1][goes_on]), input_ids[:, 1:][goes_on]
+    def forward(self, input_ids):
+        inputs, targets = input_ids[:, :-1], input_ids[:, 1:]
+        goes_on = inputs != self.end_of_text
+        documents = (~goes_on).cumsum(1) - (~goes_on).long()
+        visible = (documents[:, :, None] == documents[:, None, :]).tril()
+        hidden = self.layer(self.tokens(inputs) + self.positions.weight, ~visible)
+        logits = self.head(hidden[goes_on])
+        loss = nn.functional.cross_entropy(logits, targets[goes_on], reduction="sum")
         # A fixed divisor gives the same mean over all ranks, however many there are.
-        return nn.functional.cross_entropy(logits, targets, reduction="sum") / goes_on.numel()
+        return loss / goes_on.numel()
 
 
 def gathered(value) -> list:
@@ -93,7 +103,7 @@ def train(rank: int, world_size: int, folder: Path, tokenizer, last_step: int) -
     torch.manual_seed(0)
     rendezvous = (folder / f"rendezvous-{last_step}").as_uri()
     distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=world_size)
-    model = nn.parallel.DistributedDataParallel(Model(len(tokenizer)))
+    model = nn.parallel.DistributedDataParallel(Model(len(tokenizer), tokenizer.eos_token_id))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     checkpoint, checksums, state = folder / "checkpoint.pt", [], None
     if checkpoint.exists():
@@ -102,11 +112,11 @@ def train(rank: int, world_size: int, folder: Path, tokenizer, last_step: int) -
         optimizer.load_state_dict(saved["optimizer"])
         checksums, state = saved["checksums"], saved["data"]
 
-    with token_batches(folder, tokenizer, world_size, rank).open(state=state) as stream:
+    with token_batches(folder, world_size, rank).open(state=state) as stream:
         for step in range(len(checksums) + 1, last_step + 1):
             batch = next(stream)
             optimizer.zero_grad()
-            loss = model(**{key: torch.from_numpy(rows) for key, rows in batch.items()})
+            loss = model(torch.from_numpy(batch).long())
             loss.backward()
             optimizer.step()
             checksums.append(checksum(gathered(batch)))
@@ -121,21 +131,21 @@ def train(rank: int, world_size: int, folder: Path, tokenizer, last_step: int) -
     distributed.destroy_process_group()
 
 
-def checksum(batches: list[dict]) -> int:
+def checksum(batches: list[np.ndarray]) -> int:
     """Of the global batch that the ranks' batches make up."""
-    rows = [np.concatenate([batch[key] for batch in batches]) for key in batches[0]]
-    return zlib.crc32(np.stack(rows).tobytes())
+    return zlib.crc32(np.concatenate(batches).tobytes())
 
 
 def main(folder: Path, tokenizer: PreTrainedTokenizerBase) -> None:
     write_corpora(folder)
+    asyncio.run(tokenize_once(folder, tokenizer))
     for world_size, last_step in ((4, STOP_AT_STEP), (2, STEPS)):
-        # With a fork, no rank spends seconds on imports. No pipeline has run in this process yet.
+        # With a fork, no rank spends seconds on imports. No pipeline is running in this process.
         arguments = (world_size, folder, tokenizer, last_step)
         start_processes(train, arguments, world_size, start_method="fork")
 
     trained_on = torch.load(folder / "checkpoint.pt", weights_only=True)["checksums"]
-    unbroken = token_batches(folder, tokenizer, world_size=1, rank=0).take(STEPS)
+    unbroken = token_batches(folder, world_size=1, rank=0).take(STEPS)
     assert trained_on == [checksum([batch]) for batch in unbroken]
     print(f"all {STEPS} global batches equal those of an unbroken run on one rank")
 
@@ -144,6 +154,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a name or a folder")
     name = parser.parse_args().tokenizer
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads would not survive the fork
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     with tempfile.TemporaryDirectory() as temporary:
         main(Path(temporary), AutoTokenizer.from_pretrained(name))

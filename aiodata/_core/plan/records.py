@@ -89,8 +89,8 @@ def check_traceable(plan: Node) -> None:
     require(not is_live(plan.walk()), "only data that can be read again can be traced")
     for _, node in carriers(plan):
         traits = node.traits
-        # Such a stage names the element that set a result off, and not those that went into it.
-        aggregates = traits.keeps_keys and not (traits.keeps_places or traits.keeps_elements)
+        # A user's state may carry any earlier element into a result.
+        aggregates = traits.keeps_keys and not traits.keeps_elements
         if aggregates or traits.stores_pass or not (node.inputs or traits.has_records):
             require(False, untraceable(node))
 

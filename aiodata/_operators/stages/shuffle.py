@@ -202,8 +202,8 @@ class _Buffer:
         vacant = np.flatnonzero(leaving == _VACANT).tolist() if self._vacancy else []
         for stop in (*vacant, len(leaving)):
             if start < stop:
-                places, known = leaving[start:stop], self.origins
-                origins = list(map(known.pop, places.tolist())) if known else None
+                places, traced = leaving[start:stop], self.origins
+                origins = list(map(traced.pop, places.tolist())) if traced else None
                 yield Chunk(self._store.take(places), shifted(position, start), None, origins)
             if (start := stop + 1) <= len(leaving):
                 yield Chunk.at(partial(position, start), failure=self._vacancy)

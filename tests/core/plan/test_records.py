@@ -121,6 +121,7 @@ async def passed_on(elements):
         Dataset.from_generator(lambda: iter(range(3))),
         Dataset.from_iterable(iter(range(3))),
         Dataset.range(3).cache(),
+        Dataset.range(3).scan(0, lambda total, x: (total + x, total)),
         Dataset.range(3).transform(passed_on).batch(2),
     ],
 )

@@ -117,6 +117,24 @@ async def test_another_row_length_on_another_number_of_ranks(keep_whole):
     assert sorted(seen) == [10 * n + k for n in range(1, 60) for k in range(n % 7)]
 
 
+@pytest.mark.slow
+async def test_a_state_from_within_a_parcel_of_a_worker_takes_every_change():
+    def rows(length, *names, num_workers=0):
+        documents = mix(*names).batch(12, collate=list).unbatch()
+        ids = documents.map(lambda n: 10 * n + np.arange(7)).pack(length)
+        ids = ids.map(lambda row: row["input_ids"][row["segment_ids"] > 0])
+        return ids.data_parallel(1, 0, num_partitions=1, num_workers=num_workers)
+
+    first, states = await read_with_states(rows(2, "web", num_workers=1))
+    count = next(n for n in range(3, 30) if states[n]["position"][0]["skip"])
+    changed, last = rows(5, "web", "math"), {"source": "web", "place": 11}
+    state = changed.open(state=states[count], allow=["sources", "pack"], exclude=[last]).state()
+    rest = await read(changed, state)
+    assert {len(row) for row in rest[:-1]} == {5}
+    wanted = [10 * n + k for n in all_of("web", "math") if n != 111 for k in range(7)]
+    assert atoms([first[:count], rest]) == Counter(wanted)
+
+
 async def test_changes_that_are_refused():
     def shuffled(ds):
         return ds.filter(bool).shuffle(4, seed=0)

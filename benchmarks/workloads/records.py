@@ -1,7 +1,8 @@
 """Many small Examples, where parsing is nearly all of the work."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -83,6 +84,23 @@ def tfrecord(trial: Trial):
     rows = (row for path in FILES.files(trial.size) for row in example_loader(path, None))
     while batch := list(islice(rows, BATCH)):
         trial.add({name: np.concatenate([row[name] for row in batch]) for name in DTYPES})
+
+
+@workload.contestant("kernel alone", "reference")
+def kernel_alone(trial: Trial):
+    """No engine: a thread for each core reads, checks and parses whole files."""
+    from aiodata._formats.format import Place
+    from aiodata._formats.tfrecord import TFRecord
+    from aiodata._io.file import File
+
+    def read(path: str) -> list[dict]:
+        blocks = TFRecord(as_views=True).read(File(path, None), Place())
+        return [parse(r[i : i + BATCH]) for _, r, *_ in blocks for i in range(0, len(r), BATCH)]
+
+    parse = parser()
+    trial.start()
+    with ThreadPoolExecutor(CORES) as pool:
+        trial.consume(chain.from_iterable(pool.map(read, FILES.files(trial.size))))
 
 
 @workload.contestant("protobuf", "reference", share=0.05)

@@ -1,6 +1,8 @@
 """A global shuffle of small records, where each is read by its index."""
 
 import os
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +57,24 @@ async def aiodata(trial: Trial):
     files = ad.IndexedFiles(paths, index_dir=indexes)
     records = ad.Dataset.from_indexable(files, shuffle=True, seed=0, num_parallel_calls=CORES)
     await trial.aconsume(records.batch(BATCH, collate=list))
+
+
+@workload.contestant("kernel alone", "reference")
+def kernel_alone(trial: Trial):
+    """No engine: a thread for each core reads and checks batches, a few ahead of the consumer."""
+    from aiodata import IndexedFiles
+
+    paths, indexes = FILES.files(trial.size), DATA / "indexes"
+    IndexedFiles(paths, index_dir=indexes)
+    trial.start()
+    files, ahead = IndexedFiles(paths, index_dir=indexes), deque()
+    order = np.random.default_rng(0).permutation(len(files))
+    with ThreadPoolExecutor(CORES) as pool:
+        for start in range(0, len(order), BATCH):
+            ahead.append(pool.submit(files.__getitems__, order[start : start + BATCH]))
+            if len(ahead) > 2 * CORES:
+                trial.add(ahead.popleft().result())
+        trial.consume(job.result() for job in ahead)
 
 
 class Records:

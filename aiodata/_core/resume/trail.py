@@ -95,7 +95,7 @@ class Trail:
     def _load(self) -> None:
         checks: list[tuple[int, int | None, Expected]] = []
         holes: dict[int, tuple[Outcome, Expected]] = {}
-        for expected in self.expected:
+        for expected in filter(lambda each: each.holds(), self.expected):
             path = self.path.removeprefix(expected.path)
             if saved := expected.stretch["stages"].get(path):
                 checks.append((saved["count"], saved.get("check"), expected))

@@ -192,6 +192,19 @@ async def test_the_states_after_a_change_open_with_no_allow(name):
         assert tail == rest[count:] or not states[count - 1]["exact"]
 
 
+@pytest.mark.parametrize("count", [5, 25, 50])
+async def test_the_holes_from_before_a_change_do_not_hide_the_later_ones(count):
+    def build(bad):
+        rows = source(set(range(3, SIZE, 4)), "on_error").filter(lambda x: x not in bad)
+        return shuffled(shuffled(rows)).batch(3, key=lambda x: x % 5).unbatch()
+
+    head, state = await cut(build({5}), count)
+    async with build({9}).open(state=state, allow=["functions", "repeats"]) as stream:
+        head.append(plain(await anext(stream)))
+        state = through_json(stream.state())
+    assert set(head + await read(build({9}), state)) >= set(await read(build({5, 9})))
+
+
 async def test_a_cache_that_is_filled_again_is_checked():
     def build(ds):
         return ds.cache().repeat(2)

@@ -27,11 +27,12 @@ LARGE_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to cop
 class Columns(Sequence[Any]):
     """Elements as one nest of arrays or tensors. Rows are built only when they are needed."""
 
-    __slots__ = ("arrays", "length")
+    __slots__ = ("arrays", "is_new", "length")
 
-    def __init__(self, arrays: Any, length: int) -> None:
+    def __init__(self, arrays: Any, length: int, is_new: bool = False) -> None:
         self.arrays = arrays
         self.length = length
+        self.is_new = is_new  # nothing else has the arrays, so a batch need not copy them
 
     def __len__(self) -> int:
         return self.length
@@ -39,7 +40,7 @@ class Columns(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         picked = map_leaves(lambda array: array[index], self.arrays)
         if isinstance(index, slice):
-            return Columns(picked, len(range(self.length)[index]))
+            return Columns(picked, len(range(self.length)[index]), self.is_new)
         return picked
 
     def __iter__(self) -> Iterator[Any]:
@@ -89,8 +90,14 @@ def take(items: Items, indices: Sequence[int]) -> Items:
     return [items[index] for index in indices]
 
 
+def is_new(items: Items) -> bool:
+    return type(items) is Columns and items.is_new
+
+
 def concatenate(pieces: Sequence[Items]) -> Items:
-    """A copy of the pieces, end to end: as columns if all are columns of one schema."""
+    """The pieces end to end, and shared with nothing: as columns if all have one schema."""
+    if len(pieces) == 1 and is_new(pieces[0]):
+        return pieces[0]
     columns = [piece for piece in pieces if isinstance(piece, Columns)]
     if columns and len(columns) == len(pieces):
         schema = columns[0].schema()

@@ -1,5 +1,7 @@
 """Rows of tokens in a global shuffle, where a row costs little more than its copy."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +50,26 @@ async def aiodata(trial: Trial):
         tokens = ad.TokenFiles(path, LENGTH)
         rows = ad.Dataset.from_indexable(tokens, shuffle=True, seed=seed, num_parallel_calls=CORES)
         await trial.aconsume(rows.batch(BATCH))
+
+
+@workload.contestant("no engine", "reference")
+def no_engine(trial: Trial):
+    """The reads of `TokenFiles`, a system call a row, from bare threads that refill one buffer."""
+    import aiodata as ad
+
+    def work(tokens, places: np.ndarray):
+        buffer = np.empty(32 * BATCH * LENGTH * 2, np.uint8)
+        for group in places.reshape(-1, 32 * BATCH):
+            rows = tokens._stacked(group, buffer)
+            with lock:
+                trial.consume(rows.reshape(-1, BATCH, LENGTH))
+
+    lock = threading.Lock()
+    trial.start()
+    with ThreadPoolExecutor(2) as pool:
+        for seed, path in enumerate(FILES.files(trial.size)):
+            halves = np.random.default_rng(seed).permutation(ROWS).reshape(2, -1)
+            list(pool.map(work, [ad.TokenFiles(path, LENGTH)] * 2, halves))
 
 
 class Rows:

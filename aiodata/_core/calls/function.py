@@ -59,6 +59,7 @@ class UserFunction:
     """A function of one element, sync or async, that may take a tuple's parts as arguments."""
 
     least_group = 0  # elements to ask for at once, where a group costs little more than one
+    largest_group = sys.maxsize  # elements, for one job of a parallel map
 
     def __init__(self, fn: Callable[..., Any], argument: str, spread: bool = True) -> None:
         if not callable(fn):

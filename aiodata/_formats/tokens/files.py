@@ -83,6 +83,7 @@ class TokenFiles(FileSequence):
         of_dtype = {each.dtype.name: file.path for each, file in found if each.length}
         require(len(of_dtype) < 2, f"the files must have one dtype, but have these: {of_dtype}")
         self._dtype = np.dtype(next(iter(of_dtype), "int32"))
+        self._row_bytes = self._length * self._dtype.itemsize
         self._firsts = np.cumsum([0, *(tokens.length for tokens in self._tokens)])
         self._offsets = np.array([tokens.offset for tokens in self._tokens], np.int64)
         suits_kernel = all(t.dtype.isnative for t in self._tokens) and not any(map(is_url, paths))
@@ -104,12 +105,12 @@ class TokenFiles(FileSequence):
 
     def _records_at(self, places: NDArray[np.int64]) -> list[Any]:
         # Views of one array would keep all of it alive, for as long as a shuffle holds one row.
-        return [row.copy() for row in self._stacked(places)]
+        target = np.empty(len(places) * self._row_bytes, np.uint8)
+        return [row.copy() for row in self._stacked(places, target)]
 
-    def _stacked(self, places: NDArray[np.int64]) -> NDArray[Any]:
-        """The rows at these places, as one array."""
-        rows = np.empty((len(places), self._length), self._dtype)
-        target, reads = rows.reshape(-1).view(np.uint8), self._reads(places)
+    def _stacked(self, places: NDArray[np.int64], target: NDArray[np.uint8]) -> NDArray[Any]:
+        """The rows at these places, as one array in the memory of `target`."""
+        reads = self._reads(places)
         if not self._read_in_kernel(target, reads):
             for of_file in np.split(reads, np.flatnonzero(np.diff(reads[:, 1])) + 1):
                 number = int(of_file[0, 1])
@@ -118,7 +119,7 @@ class TokenFiles(FileSequence):
                 if not self._tokens[number].dtype.isnative:
                     for _, part in parts:
                         part.view(self._dtype).byteswap(inplace=True)
-        return rows
+        return target.view(self._dtype).reshape(-1, self._length)
 
     def _reads(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         """In the files' order, for each read: its place in the rows, file, offset and size."""

@@ -149,7 +149,8 @@ class Dispatcher:
         if count and self.work.executor:
             ctx.meter.time(seconds, count, outcome.slow_calls)
             fitting = int(_JOB_SECONDS * count / max(seconds, 1e-9))
-            self.job_size = max(1, min(fitting, max(4 * count, self.job_size), CHUNK_ELEMENTS))
+            most = min(self.work.function.largest_group, CHUNK_ELEMENTS)
+            self.job_size = max(1, min(fitting, max(4 * count, self.job_size), most))
         if tuner is not None:
             tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
             if tuner.width != self.width:

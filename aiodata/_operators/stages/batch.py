@@ -22,7 +22,7 @@ from aiodata._core.plan.traits import (
 from aiodata._core.resume.state import Inexact, carrying
 from aiodata._core.runtime.context import Context, Input
 from aiodata._elements.collate import as_columns, collate
-from aiodata._elements.columns import Items, concatenate
+from aiodata._elements.columns import Items, concatenate, is_new
 from aiodata._elements.nest import zip_leaves
 from aiodata._elements.padding import pad, padded_shape, to_sparse
 from aiodata._elements.size import items_nbytes, row_nbytes
@@ -85,7 +85,7 @@ class Batch(Stage):
             start, in_bulk = 0, is_traced or not (chunk.origins or origins)
             while start < chunk.size:
                 count = 1 + (chunk.size - start - missing) // size
-                if count > 1 and in_bulk:
+                if count > 1 and in_bulk and not (pieces and is_new(chunk.items)):
                     first, stop = start + missing, start + missing + (count - 1) * size
                     whole = [*pieces, chunk.items[start:stop]]
                     batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)

@@ -170,3 +170,12 @@ def test_batches_are_the_rows_stacked(tmp_path, monkeypatch, calls, kernel):
     os.truncate(tmp_path / "5.npy", 1_000)
     with pytest.raises(ad.DataLossError, match="has changed"):
         list(rows.batch(32).ignore_errors())
+
+
+def test_a_batch_that_is_kept_is_not_overwritten(tmp_path, monkeypatch):
+    monkeypatch.setattr("aiodata._operators.stages.load._STACKED_BYTES", 1_024)
+    tokens = np.arange(40_000, dtype=np.uint16).reshape(-1, 8)
+    np.save(tmp_path / "tokens.npy", tokens)
+    rows = ad.Dataset.from_indexable(ad.TokenFiles(tmp_path, 8), num_parallel_calls=2)
+    kept = [batch[0, 1:] for number, batch in enumerate(rows.batch(10)) if number % 20 == 0]
+    assert np.array_equal(kept, tokens[::200, 1:])

@@ -41,7 +41,7 @@ class _ThreadReader(Generic[T]):
         self._iterator = self._iterate(start)
         self._ready: deque[T] = deque()
         self._arrived = Signal()
-        self._stopped = False
+        self._stopped = self._ended = False
 
     async def lists(self, wanted: Callable[[], int], ahead: bool) -> AsyncGenerator[list[T], None]:
         threads, ready = self._ctx.resources.threads, self._ready
@@ -74,10 +74,11 @@ class _ThreadReader(Generic[T]):
             if job is not None and not job.cancel():
                 job.exception()  # or the loop would log it
             self._interrupt()
-            closing = worker.run(self._iterator.close)
+            closing = None if self._ended else worker.run(self._iterator.close)
             if not shares:
                 threads.release(worker)
-            await threads.wait_for(closing)
+            if closing:
+                await threads.wait_for(closing)
 
     async def _wait(self, job: asyncio.Future[bool]) -> None:
         try:
@@ -97,6 +98,7 @@ class _ThreadReader(Generic[T]):
                 if number == count or self._stopped or room < 0:
                     return True
                 self._arrived.notify()
+        self._ended = True
         return False
 
     @staticmethod

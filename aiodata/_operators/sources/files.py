@@ -138,9 +138,12 @@ class ReadFile(Node):
         # A read from a pipe or a server may stall, and closing would have to wait for it.
         ahead, skip = os.path.isfile(file.location), state["skip"]
         read = partial(self._read, file, download, state, gate, ctx.resources.memory)
-        blocks = off_loop(ctx, read, ahead=ahead, interrupt=download.cancel)
+        # Of a part that is one block, the trip that reads it also finds its end.
+        is_short = ahead and type(self.part) is Span and self.part.nbytes < self.format.block_bytes
+        trips = off_loop(ctx, read, lambda: 1 + is_short, ahead, download.cancel)
+        blocks = ctx.own(block async for trip in trips for block in trip)
         shelf = self._shelf(ctx)
-        async for [(block, stamp)] in blocks:
+        async for block, stamp in blocks:
             items = self._items(block)
             ctx.resources.column_types.update(block.types or ())
             place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}

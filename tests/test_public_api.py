@@ -15,6 +15,7 @@ MODULES = [
     "",
     ".abc",
     ".testing",
+    ".sinks",
     ".queues",
     ".recipes",
     ".image",

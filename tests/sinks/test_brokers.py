@@ -81,7 +81,7 @@ def test_fixed_partitions_give_each_message_once_through_ten_kills(kafka, tmp_pa
     topic = Topic(kafka, kafka.create_topic())
     topic.send(range(200_000))
     config = kafka.config(topic.group, **topic.settings)
-    write_and_kill(tmp_path, 5000, range(20, 30), config, topic.name, partitions=ALL)
+    write_and_kill(tmp_path, 5000, range(12, 22), config, topic.name, partitions=ALL)
     assert 100_000 < len(stored(tmp_path)) < 200_000
     asyncio.run(write_the_rest(from_topic(topic, partitions=ALL), 200_000, tmp_path))
     numbers = stored(tmp_path)

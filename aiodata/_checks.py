@@ -2,6 +2,7 @@
 
 import importlib
 import numbers
+from collections.abc import Callable
 from functools import lru_cache
 from types import ModuleType
 
@@ -39,10 +40,8 @@ def check_choice(name: str, value: object, *choices: object) -> None:
         raise InvalidArgumentError(f"{name} must be one of {listed}, not {value!r}")
 
 
-@lru_cache(256)
-def awaits(kind: type) -> bool:
-    """Whether values of this type are awaitable. `hasattr` on a type is slow where it fails."""
-    return hasattr(kind, "__await__")
+# Whether values of a type are awaitable. `hasattr` on a type is slow where it fails.
+awaits: Callable[[type], bool] = lru_cache(256)(lambda kind: hasattr(kind, "__await__"))
 
 
 def on_by_default(flag: object) -> bool:

@@ -37,15 +37,15 @@ def section(result: Result) -> str:
         for name, runs in contestants.items()
     ]
     verdicts = [
-        (case, verdict.claim, verdict.measured, verdict.target, "met" if verdict.met else "MISSED")
-        for case, verdict in result.verdicts()
+        (case, each.claim, each.measured, each.target, "met" if each.met else "MISSED", each.probe)
+        for case, each in result.verdicts()
     ]
     median = f"{workload.unit}, median of {result.repeats}"
     parts = [
         f"## {result.name}\n",
         f"{workload.summary}\n",
         _table(("case", "contestant", "role", median, "range"), figures),
-        _table(("case", "figure", "measured", "target", "verdict"), verdicts),
+        _table(("case", "figure", "measured", "target", "verdict", "probe"), verdicts),
         f"FAILED, so without a figure: {', '.join(result.failed)}.\n" if result.failed else "",
     ]
     return "\n".join(filter(None, parts))

@@ -17,12 +17,13 @@ from benchmarks.workloads.images import BATCH, on_threads, record_batches
 FILES = photos.TFRECORD
 SCALE, RATIO = (0.08, 1), (3 / 4, 4 / 3)
 JOB = Job(size=3_200, step=FILES.length, digest=photos.digest, checksum=FILES.checksum)
+PEERS = ["torchdata", "tf.data", "DataLoader", "SPDL"]
 
 workload = Workload(
     "The JPEGs of `images`: parse, random resized crop to 224, flip, batch 64, with no "
     "antialiasing. `aiodata` makes one call for each image, and `no engine` calls its function "
     "from a bare pool of threads. tf.data decodes only the crop, and the other peers use OpenCV.",
-    [Target("aiodata", ["torchdata", "tf.data", "DataLoader", "SPDL"], at_least=1.3)],
+    [Target("aiodata", PEERS, at_least=1.3, probe="no engine")],
     jobs=[JOB],
     files=[FILES],
 )

@@ -19,7 +19,10 @@ workload = Workload(
     "256,000 documents of about 1.8 kB in 16 Parquet files, from a server on loopback that waits "
     "20 ms: shuffle with a buffer of 10,000, batch 256. litdata reads a copy in its own format "
     "with its S3 client, and shuffles only within chunks.",
-    [Target("aiodata", ["datasets", "litdata", "litdata with workers"], at_least=1.5)],
+    [
+        Target("aiodata", ["datasets"], at_least=1.5),
+        Target("aiodata", ["litdata", "litdata with workers"], at_least=1.5),
+    ],
     jobs=[JOB],
     files=[FILES],
 )
@@ -79,6 +82,6 @@ def litdata(trial: Trial, **options):
         trial.consume(loader)
 
 
-@workload.contestant("litdata with workers", "peer", share=0.5, isolated=True)
+@workload.contestant("litdata with workers", "peer", isolated=True)
 def litdata_with_workers(trial: Trial):
     litdata(trial, num_workers=CORES)

@@ -25,7 +25,7 @@ workload = Workload(
     "same Pillow function as `aiodata`. `aiodata.image` and the partial decode skip what lies "
     "outside the crop, so they do less work than the rest.",
     [
-        Target("aiodata", ["torchdata", "DataLoader", "SPDL"], at_least=1),
+        Target("aiodata", ["torchdata", "DataLoader", "SPDL"], at_least=1, probe="no engine"),
         Target("aiodata.image", ["tf.data partial decode"], at_least=1),
         Target("aiodata", ["one core"], times=CORES, at_least=0.9),
         Target("aiodata", [FIXED], at_least=0.9),

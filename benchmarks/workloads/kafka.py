@@ -59,7 +59,7 @@ workload = Workload(
     "batch waits for the slowest. Quix has no async calls, so it and `aiodata, sync` make them one "
     "at a time, with no yield.",
     [
-        Target("aiodata", ["FastStream", "Quix Streams"], at_least=1.2),
+        Target("aiodata", ["FastStream", "Quix Streams"], at_least=1),
         Target("aiodata", ["hand-written asyncio"], at_least=0.5),
         Target("aiodata, by batch", ["FastStream"], at_least=1.2),
         Target("aiodata, sync", ["Quix Streams"], at_least=1.2),

@@ -20,12 +20,13 @@ JOB = Job(
     digest=lambda number: (1, number),
     checksum=lambda size: size * (size - 1) // 2,
 )
+PEERS = ["streamable", "aiostream", "SPDL"]
 
 workload = Workload(
     "HTTP requests on loopback with 20 ms of latency, 256 at once, taken one by one. "
     "`aiodata AUTOTUNE` finds the number for itself, within the time measured.",
     [
-        Target("aiodata", ["streamable", "aiostream", "SPDL"], at_least=1.1),
+        Target("aiodata", PEERS, at_least=1.1, probe="hand-written asyncio"),
         Target("aiodata AUTOTUNE", ["hand-written asyncio"], at_least=0.9),
     ],
     jobs=[JOB],

@@ -30,12 +30,13 @@ def write(path: Path, index: int) -> int:
 
 FILES = Shards("tokens", "npy", count=1, length=ROWS, write=write)
 JOB = Job(size=8 * ROWS, step=ROWS, digest=digest, checksum=FILES.checksum)
+PEERS = ["DataLoader", "litdata"]
 
 workload = Workload(
     "Shuffled rows of 2,048 tokens from 256 MiB in the page cache, in batches of 32. A training "
     "run reads a row once, so each pass opens the file anew. DataLoader indexes a memory map "
     "with a whole batch. litdata reads a copy in its own format, and shuffles only within chunks.",
-    [Target("aiodata", ["DataLoader", "litdata"], at_least=1.2)],
+    [Target("aiodata", [peer], at_least=1.2, probe="no engine") for peer in PEERS],
     jobs=[JOB],
     files=[FILES],
 )

@@ -13,6 +13,7 @@ from aiodata._elements.digest import digest
 
 Entry = dict[str, str]  # a node's kind under "stage", and its settings as text
 
+CHECKSUM = "checksum"  # a setting that is compared only if both sides have it
 _NOT_SETTINGS = ("name", "built_at", "input", "branches")
 
 
@@ -24,6 +25,21 @@ def entry_of(node: Node) -> Entry:
     settings = _settings(node, *_NOT_SETTINGS, *node.free) | node.settings()
     written = {name: _text(value) for name, value in settings.items() if value is not None}
     return {"stage": node.kind, **written}
+
+
+def comparable(saved: list[Any], present: list[Any]) -> list[Any]:
+    """A stored fingerprint, with `present`'s entry for each that differs in having a checksum.
+
+    Format 2 had none, and nor have files that are now read from a URL.
+    """
+
+    def is_same(old: Any, new: Any) -> bool:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return False
+        return old.keys() ^ new.keys() == {CHECKSUM} and old | new == new | old
+
+    same = [new if is_same(old, new) else old for old, new in zip(saved, present, strict=False)]
+    return same + saved[len(same) :]
 
 
 def as_call(entry: Entry) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from aiodata._checks import check_choice, require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.plan.chunk import State
-from aiodata._core.plan.fingerprint import Entry, as_call, entry_of
+from aiodata._core.plan.fingerprint import Entry, as_call, comparable, entry_of
 from aiodata._core.plan.node import Node
 from aiodata._core.resume import mixes, ranks
 from aiodata._core.resume.state import from_json, outdated
@@ -48,7 +48,8 @@ def adapted(
     have: see `ranks`.
     """
     nodes = [node for node in plan.walk() if not node.optional]
-    entries, saved = list(map(entry_of, nodes)), list(saved)
+    entries = list(map(entry_of, nodes))
+    saved = comparable(saved, entries)
     before, now = ranks.Layout.of(saved), ranks.Layout.of(entries)
     if before and now and before.num_partitions == now.num_partitions:
         saved[before.place] = entries[now.place]

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -118,6 +119,7 @@ class IndexedFiles(FileSequence):
         contents = hashlib.sha256(self._name.encode())
         contents.update(self._numbers.data)
         self._fingerprint = contents.hexdigest()[:16]
+        self._checksum = zlib.crc32(repr(self._contents).encode()) if is_local else None
 
     def __len__(self) -> int:
         return int(self._firsts[-1])

@@ -17,6 +17,7 @@ class ChangedFileError(DataLossError):
 
 class FileSequence(Sequence[Any]):
     _fingerprint: str  # for states. It has no path: files may move.
+    _checksum: int | None  # of the bytes, or of samples of them, if all files are local
 
     @abstractmethod
     def _records_at(self, places: NDArray[np.int64]) -> list[Any]: ...

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -24,6 +25,7 @@ from aiodata._io.urls import is_url, without_query
 from aiodata.errors import InvalidArgumentError
 
 _LOOKUPS_AT_ONCE = 16
+_SAMPLES, _SAMPLE_BYTES = 1024, 1 << 14  # of all files together. States depend on both.
 
 _Part = tuple[int, NDArray[np.uint8]]  # an offset in a file, and the bytes to fill from there
 
@@ -77,6 +79,10 @@ class TokenFiles(FileSequence):
             self._tokens = list(
                 pool.map(find_tokens, uncached, self._versions, repeat(self._given))
             )
+            self._checksum = None
+            if not any(map(is_url, paths)):
+                sums = pool.map(_sampled, paths, repeat(max(1, _SAMPLES // len(paths))))
+                self._checksum = zlib.crc32(repr(list(sums)).encode())
         self._hosts = [platform.node()] * len(paths)  # where each version was seen
         # A file with no tokens may have any dtype.
         found = zip(self._tokens, self._files, strict=True)
@@ -170,6 +176,16 @@ class TokenFiles(FileSequence):
                 self._versions[number] = version
             self._hosts[number] = platform.node()
         return version == self._versions[number]
+
+
+def _sampled(path: str, count: int) -> int:
+    """A checksum of `count` pieces that are spread evenly back from the file's end."""
+    checksum, size = 0, os.path.getsize(path)
+    with open(path, "rb", buffering=0) as stream:
+        for stop in range(size, 0, -max(_SAMPLE_BYTES, -(-size // count))):
+            start = stream.seek(max(0, stop - _SAMPLE_BYTES))
+            checksum = zlib.crc32(stream.read(stop - start), checksum)
+    return checksum
 
 
 def _without_indexes(paths: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from aiodata._checks import require
 from aiodata._core.plan.chunk import Chunk, Chunks, State, constant
-from aiodata._core.plan.fingerprint import fingerprint
+from aiodata._core.plan.fingerprint import comparable, fingerprint
 from aiodata._core.plan.node import Node, Partition, Stage, frozen, is_rereadable, seeds_to_draw
 from aiodata._core.plan.seeds import derive_key
 from aiodata._core.plan.traits import (
@@ -233,7 +233,7 @@ class _FileStore:
             return None
         describe = format_1.fingerprint if contents.format == 1 else fingerprint
         if not node.trust:
-            if contents.plan != describe(node.input):
+            if comparable(contents.plan, plan := describe(node.input)) != plan:
                 self._refuse("another pipeline or shard, or from other files")
             if contents.identity not in (None, node.made_by):
                 self._refuse("other functions or data, or under another version of Python")

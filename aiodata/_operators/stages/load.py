@@ -13,6 +13,7 @@ from aiodata._checks import require
 from aiodata._core.calls.function import Outcome, UserFunction
 from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.plan.chunk import Chunks, State
+from aiodata._core.plan.fingerprint import CHECKSUM
 from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.records import Shelf
 from aiodata._core.runtime.context import Context
@@ -143,6 +144,8 @@ class Load(Map):
 
     async def run(self, ctx: Context, state: State) -> Chunks:
         node = self
+        if isinstance(self.function.obj, Table):
+            ctx.resources.column_types.update(self.function.obj.arrow_types)
         if hasattr(self.function.obj, "set_epoch") and ctx.scope.began_in > 1:
             node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
         elif type(self.function.obj) is TokenFiles and _is_copied_soon(ctx):
@@ -166,5 +169,5 @@ class Load(Map):
         if isinstance(self.function.obj, Table):
             return {"contents": digest(self.function.obj.sample)}
         if isinstance(self.function.obj, FileSequence):
-            return {"files": self.function.obj._fingerprint}
+            return {"files": self.function.obj._fingerprint, CHECKSUM: self.function.obj._checksum}
         return {"contents": digest(self.function.obj, skip_mutable=True)}

@@ -131,6 +131,15 @@ def test_a_state_is_refused_for_other_files_of_the_same_sizes(tmp_path):
         Dataset.from_indexable(IndexedFiles([b, a])).open(state=state)
 
 
+def test_a_state_is_refused_after_an_edit_that_keeps_every_offset(tmp_path):
+    (path := tmp_path / "a.txt").write_text("old\n" * 20_000)
+    with Dataset.from_indexable(IndexedFiles(path)).open() as stream:
+        state = stream.state()
+    path.write_text("old\n" * 19_999 + "new\n")
+    with pytest.raises(StateError, match="data of from_indexable has changed"):
+        Dataset.from_indexable(IndexedFiles(path)).open(state=state)
+
+
 def test_worker_processes_read_it(tmp_path):
     records = IndexedFiles(write(tmp_path, "tfrecord"))
     loaded = Dataset.from_indexable(records, num_parallel_calls=1, executor="process")

@@ -142,6 +142,17 @@ def test_a_state_opens_on_moved_files_and_not_on_others(tmp_path):
             other.open(state=state)
 
 
+@pytest.mark.parametrize("place", [20_000, -1])
+def test_a_state_is_refused_after_an_edit_far_from_the_start(tmp_path, place):
+    tokens = np.tile(TOKENS, 50)
+    path = as_npy(tmp_path / "a", tokens)
+    with ad.Dataset.from_indexable(ad.TokenFiles(path, 8)).open() as stream:
+        state = stream.state()
+    tokens[place] += 1
+    with pytest.raises(ad.StateError, match="has changed"):
+        ad.Dataset.from_indexable(ad.TokenFiles(as_npy(path, tokens), 8)).open(state=state)
+
+
 def test_an_edit_fails_the_run_but_another_machines_copy_does_not(tmp_path, monkeypatch):
     rows = ad.TokenFiles(path := as_npy(tmp_path / "a", TOKENS), 8)
     monkeypatch.setattr(platform, "node", lambda: "another machine")

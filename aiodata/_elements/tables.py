@@ -68,6 +68,26 @@ class Table:
         return Columns({name: take(rows) for name, take in self._takes.items()}, len(rows))
 
     @cached_property
+    def arrow_types(self) -> dict[str, Any]:
+        """For a sink, since rows do not show a zone, or the width of a column with a null."""
+        source, pyarrow = self._source, sys.modules.get("pyarrow")
+        if pyarrow is None:
+            return {}
+        if _is(source, "pandas", "DataFrame"):
+            zoned = [(name, kind) for name, kind in source.dtypes.items() if hasattr(kind, "tz")]
+            return {name: pyarrow.timestamp(kind.unit, kind.tz) for name, kind in zoned}
+        if _is(source, "polars", "DataFrame"):
+            zoned = [pair for pair in source.schema.items() if getattr(pair[1], "time_zone", None)]
+            return {name: pyarrow.timestamp(kind.time_unit, kind.time_zone) for name, kind in zoned}
+        table = source.data if _is(source, "datasets", "Dataset") else source
+        return {
+            field.name: field.type
+            for field in table.schema
+            if not pyarrow.types.is_null(field.type)
+            if table[field.name].null_count or not pyarrow.types.is_integer(field.type)
+        }
+
+    @cached_property
     def sample(self) -> Items:
         """A few rows from the first to the last, to tell the table's contents and size by."""
         rows = np.linspace(0, len(self) - 1, _SAMPLED_ROWS, dtype=np.int64)

@@ -83,6 +83,7 @@ class TableRows(RandomAccess):
         return self.items_at(ctx, np.arange(start, stop))
 
     def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
+        ctx.resources.column_types.update(self.table.arrow_types)
         return self.table.__getitems__(indices)
 
     def element_bytes(self) -> int:

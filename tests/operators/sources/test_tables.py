@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import aiodata as ad
@@ -252,3 +253,11 @@ def test_hugging_face_decodes_its_images_and_keeps_its_files(tmp_path):
     assert row["image"].size == (3, 2)
     datasets.Dataset.from_dict({"n": np.arange(100_000)}).save_to_disk(tmp_path)
     assert len(pickle.dumps(as_indexable(datasets.load_from_disk(tmp_path)))) < 10_000
+
+
+@pytest.mark.parametrize("source", SOURCES)
+async def test_a_sink_keeps_the_zones_and_widths_of_a_table(tmp_path, source):
+    noon = pa.array([0, None], pa.timestamp("us", "Europe/Paris"))
+    table = pa.table({"at": noon, "small": pa.array([1, None], pa.int8())})
+    [path] = await source(table).write(ad.FileSink(tmp_path, "parquet"))
+    assert pq.read_table(path).equals(table)

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -62,7 +62,7 @@ class Threads:
         self._report = report
         self._workers: list[WorkerThread] = []
         self._idle: dict[Role, list[WorkerThread]] = defaultdict(list)
-        self._shared: deque[WorkerThread] = deque()
+        self._shared: dict[WorkerThread, int] = {}  # with the count of each one's users
         self._exited = Signal()
         self._close_timeout = CLOSE_TIMEOUT
 
@@ -78,16 +78,19 @@ class Threads:
         return worker
 
     def shared(self) -> WorkerThread:
-        """One of a fixed number of workers, which others use too. It is not released."""
-        if len(self._shared) < _MOST_SHARED:
-            self._shared.append(self.lease())
-        else:
-            self._shared.rotate(-1)
-        return self._shared[-1]
+        """One of a fixed number of workers, which others use too if all are in use."""
+        if all(self._shared.values()) and len(self._shared) < _MOST_SHARED:
+            self._shared[self.lease()] = 0
+        worker = min(self._shared, key=self._shared.__getitem__)
+        self._shared[worker] += 1
+        return worker
 
     def release(self, worker: WorkerThread) -> None:
         """Take a worker back, once it has done all that it was given."""
-        worker.submit(partial(self._idle[worker.role].append, worker))
+        if worker in self._shared:
+            self._shared[worker] -= 1
+        else:
+            worker.submit(partial(self._idle[worker.role].append, worker))
 
     def submit(self, job: Callable[[], object], role: Role = "call") -> None:
         worker = self.lease(role)

@@ -75,7 +75,7 @@ class _ThreadReader(Generic[T]):
                 job.exception()  # or the loop would log it
             self._interrupt()
             closing = None if self._ended else worker.run(self._iterator.close)
-            if not shares:
+            if self._ended or not shares:  # a shared one that may be stuck stays in use
                 threads.release(worker)
             if closing:
                 await threads.wait_for(closing)

@@ -24,7 +24,10 @@ class FinishedRows:
         self._excluded = ctx.scope.excluded if self.is_traced and may_pad else None
         self._ctx, self._builder = ctx, RowBuilder(length, pad_value)
         self._length = length
-        self._capacity = min(CHUNK_ELEMENTS, max(1, _GROUP_TOKENS // length))
+        tokens = _GROUP_TOKENS
+        if ctx.scope.partitions > 1:  # the end of each partition's chunk cuts a round short
+            tokens = max(tokens, ctx.resources.memory.chunk_bytes() // 8)
+        self._capacity = min(CHUNK_ELEMENTS, max(1, tokens // length))
         self._rows: list[Row] = []
         self._states: list[LazyState] = []
 

@@ -39,7 +39,5 @@ class Target:
             target, met = f"at most {self.at_most:g}", value <= self.at_most
         bare = self.probe and replace(self, subject=self.probe, probe=None)
         probe = bare and bare.judge(medians, figure_unit)
-            medians, figure_unit
-        )
         reach = f"{probe.measured} by {self.probe}" if probe else ""
         return Verdict(claim, f"{value:.3f}{unit}", target + unit, met, reach)

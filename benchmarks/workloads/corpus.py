@@ -22,6 +22,7 @@ workload = Workload(
     [
         Target("aiodata", ["datasets"], at_least=1.5),
         Target("aiodata", ["litdata", "litdata with workers"], at_least=1.5),
+        Target("aiodata, traced", ["aiodata"], at_least=0.9),
     ],
     jobs=[JOB],
     files=[FILES],
@@ -29,7 +30,7 @@ workload = Workload(
 
 
 @workload.contestant("aiodata", "aiodata")
-async def aiodata(trial: Trial):
+async def aiodata(trial: Trial, trace: bool = False):
     import fsspec.implementations.http  # noqa: F401
 
     import aiodata as ad
@@ -38,7 +39,11 @@ async def aiodata(trial: Trial):
     with store.running() as url:
         trial.start()
         rows = ad.read_parquet(store.urls(url, FILES.files(trial.size)), shuffle=True, seed=0)
-        await trial.aconsume(rows.shuffle(BUFFER, seed=0).batch(BATCH))
+        async with rows.shuffle(BUFFER, seed=0).batch(BATCH).open(trace=trace) as batches:
+            await trial.aconsume(batches)
+
+
+workload.contestant("aiodata, traced", "aiodata")(partial(aiodata, trace=True))
 
 
 @workload.contestant("datasets", "peer", share=0.5)

@@ -112,12 +112,10 @@ def bytewax(trial: Trial):
         _, (window, count) = keyed
         if window < trial.size // JOB.step:
             trial.add(count)
-        if trial.count >= trial.size:
-            raise SystemExit  # it has no other way to stop a source that has more
 
     address, topic = ADDRESS.read_text().split()
     parse, flow = parser(trial), Dataflow("counts")
-    source = KafkaSource([address], [topic], add_config=PREFETCH, batch_size=1000)
+    source = KafkaSource([address], [topic], tail=False, add_config=PREFETCH, batch_size=1000)
     events = op.flat_map_batch(
         "parse",
         op.input("read", flow, source),
@@ -134,11 +132,7 @@ def bytewax(trial: Trial):
     with tempfile.TemporaryDirectory() as folder:
         init_db_dir(Path(folder), 1)
         recovery = RecoveryConfig(Path(folder))
-        try:
-            run_main(flow, epoch_interval=timedelta(seconds=1), recovery_config=recovery)
-        except BaseException:  # in which it has wrapped the exit
-            if trial.count < trial.size:
-                raise
+        run_main(flow, epoch_interval=timedelta(seconds=1), recovery_config=recovery)
 
 
 @workload.contestant("Quix Streams", "peer")

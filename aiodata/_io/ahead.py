@@ -1,8 +1,10 @@
 """Parsing the next blocks of a file while the current one is used."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,6 +27,48 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+class SharedPool:
+    """A few threads that parse for many readers, and end when the last of those leaves.
+
+    Allocators keep memory for each thread, so a thread for each reader would take far more.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ThreadPoolExecutor | None = None
+        self._readers = 0
+
+    @contextmanager
+    def joined(self, threads: int) -> Iterator[ThreadPoolExecutor]:
+        with self._lock:
+            pool = self._pool = self._pool or ThreadPoolExecutor(threads, "aiodata-parse")
+            self._readers += 1
+        try:
+            yield pool
+        finally:
+            with self._lock:
+                self._readers -= 1
+                if not self._readers:
+                    self._pool = None
+                    pool.shutdown()
+
+
+def finished(items: Iterable[T]) -> Iterator[T]:
+    """Make all of the items now. An error keeps its place."""
+    made: list[T] = []
+    try:
+        for item in items:
+            made.append(item)
+    except Exception as error:
+        return _then_raise(made, error)
+    return iter(made)
+
+
+def _then_raise(items: list[T], error: Exception) -> Iterator[T]:
+    yield from items
+    raise error
 
 
 def _submit_each(

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from aiodata._io.ahead import SharedPool
 from aiodata._io.download import Stamp
 
 _MOST_NOTED_BYTES = 256 << 20
@@ -18,6 +19,7 @@ class Notes:
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._nbytes = 0
+        self.parsers = SharedPool()
 
     def __reduce__(self) -> tuple[type["Notes"], tuple[()]]:
         """A worker that is sent a block fetches its own."""

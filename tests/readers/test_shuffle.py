@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import threading
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -120,6 +121,16 @@ def test_a_remote_file_is_fetched_about_once(name, server, monkeypatch):  # noqa
     numbers = [row["n"] for row in shuffled]
     assert sorted(numbers) == list(range(2000)) and max(numbers[:20]) > 1500
     assert sum(sent) < 1.1 * path.stat().st_size
+
+
+def test_damage_in_a_remote_row_group_is_an_error(server):  # noqa: F811
+    path = server.folder / "data"
+    table = pa.table({"text": [f"row {n:04}" for n in range(400)]})
+    pq.write_table(table, path, row_group_size=100, compression="none", write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"row 0250", b"row 9999"))
+    with pytest.raises(ad.DataLossError, match="row 201, column 'text'"):
+        list(ad.read_parquet(f"{server.url}/data", shuffle=True, seed=0))
+    assert not [thread for thread in threading.enumerate() if "aiodata-parse" in thread.name]
 
 
 def test_a_remote_file_that_is_replaced_between_two_blocks_is_an_error(server):  # noqa: F811

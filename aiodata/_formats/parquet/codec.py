@@ -3,7 +3,8 @@
 import json
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +15,14 @@ from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._formats.parquet.hive import RECORDED, Key, partition_keys
 from aiodata._formats.parquet.reader import ParquetReader
 from aiodata._formats.parquet.table import columns_in, schemas_of
+from aiodata._io.ahead import finished
 from aiodata._io.file import File
 from aiodata._io.known import Notes
 from aiodata._io.urls import is_url
 from aiodata.errors import DataLossError
 
 _BLOCK_ROWS = 1 << 13
+_BLOCKS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Parquet(Format):
         return self.read_until(file, start, sys.maxsize)
 
     def read_until(self, file: File, start: Place, stop: int) -> Generator[Block, None, None]:
-        with _opened(file) as reader:
+        with _opened(file) as reader, _parsers(file) as pool:
             keys = self._keys_of([file]) if self.keys is None else self.keys
             partitions = {key.name: key for key in keys if key.name not in reader.names}
             table = columns_in(self.schemas)
@@ -102,8 +105,7 @@ class Parquet(Format):
                 if end <= max(first, start.offset):
                     continue
                 self._check_size(reader.group_bytes(group) // size, file.path)
-                rows = min(self.block_bytes // (reader.start(group) // size + 1) + 1, _BLOCK_ROWS)
-                blocks = reader.blocks(group, rows, first)
+                rows, blocks = self._blocks(reader, group, first, pool)
                 for row, block in zip(range(first, end, rows), blocks, strict=True):
                     count, skip = min(rows, end - row), max(0, start.offset - row)
                     if skip < count:
@@ -113,6 +115,21 @@ class Parquet(Format):
                         yield Block(place, columns, types=types)
                     if row + count >= stop:
                         return
+
+    def _blocks(
+        self, reader: ParquetReader, group: int, first_row: int, pool: Executor | None
+    ) -> tuple[int, Iterator[dict[str, Any]]]:
+        """How many rows a block has, and a row group's blocks.
+
+        A decoder holds several copies of a page, so that of a small group is finished at once.
+        """
+        pool = pool if pool and reader.fetch_if_small(group) else None
+        nbytes = pool.submit(reader.start, group).result() if pool else reader.start(group)
+        rows = min(self.block_bytes // (nbytes // reader.group_rows[group] + 1) + 1, _BLOCK_ROWS)
+        blocks = reader.blocks(group, rows, first_row)
+        if pool and nbytes <= _BLOCKS_AT_ONCE * self.block_bytes:
+            blocks = pool.submit(finished, blocks).result()
+        return rows, blocks
 
     def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
         if (hive := self.hive_partitioning) is False:
@@ -129,6 +146,10 @@ class Parquet(Format):
         if row_bytes > self.max_record_bytes:
             limit = f"max_record_bytes={self.max_record_bytes}"
             raise DataLossError(f"rows of about {row_bytes} bytes are larger than {limit}", path)
+
+
+def _parsers(file: File) -> AbstractContextManager[Executor | None]:
+    return file.known.notes.parsers.joined(pyarrow().cpu_count()) if file.known else nullcontext()
 
 
 @contextmanager

@@ -23,12 +23,21 @@ class Fetcher(io.RawIOBase):
 
     def expect(self, chunks: Iterable[range]) -> None:
         """Name the column chunks that are read next. Small neighbours share one request."""
-        self._spans, self._fetched = [], {}
+        self._spans, fetched = [], self._fetched
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
             if chunk not in self._kept and self._joins_last(chunk):
                 self._spans[-1] = range(self._spans[-1].start, chunk.stop)
             elif chunk in self._kept or len(chunk) <= self.request_bytes:
                 self._spans.append(chunk)
+        self._fetched = {span: fetched[span] for span in self._spans if span in fetched}
+
+    def fetch_if_small(self, chunks: list[range]) -> bool:
+        """Expect these chunks, and fetch them now if they are remote and fit one request."""
+        if not self._is_remote or sum(map(len, chunks)) > self.request_bytes:
+            return False
+        self.expect(chunks)
+        self._fetched = {span: self.fetch(span) for span in self._spans if span not in self._kept}
+        return True
 
     def keep(self, chunk: range) -> None:
         """Expect a chunk that will be read twice. A remote one is copied, to be fetched once."""

@@ -88,6 +88,10 @@ class ParquetReader:
         """The uncompressed size of the chosen columns."""
         return sum(chunk.total_uncompressed_size for chunk in self._chunks(group, *self._units))
 
+    def fetch_if_small(self, group: int) -> bool:
+        """If it does, then `start` and `blocks` will not wait for the server."""
+        return self._fetcher.fetch_if_small(list(map(_span, self._chunks(group, *self._units))))
+
     def start(self, group: int) -> int:
         """Prepare for a row group's `blocks`. Give about how many bytes they have, once decoded."""
         self._fetcher.expect(map(_span, self._chunks(group, *self._units)))

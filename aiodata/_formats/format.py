@@ -22,6 +22,10 @@ class Place(NamedTuple):
         offset: Bytes of the decompressed file. A format that has neither `cut` nor `index` may
             count something else. It is 0 only at the start of the file.
         record: How many records come before it.
+
+    Examples:
+        >>> Place()
+        Place(offset=0, record=0)
     """
 
     offset: int = 0
@@ -36,6 +40,10 @@ class Block(NamedTuple):
         records: A list, or a dict of arrays with a row for each record.
         skipped: How many damaged records were passed over, where the user asked for that.
         types: The Arrow types of the columns whose values do not show them.
+
+    Examples:
+        >>> Block(Place(120, 7), ["eighth", "ninth"]).start.record
+        7
     """
 
     start: Place
@@ -68,6 +76,16 @@ class Format(ABC):
         suffixes: Those of its files, without the dot. A sink uses the first.
         ending: The bytes after a file's last record. A file that is cut is read with them.
         streams: False if it opens a local file by its `path`, and not through `File`.
+
+    Examples:
+        >>> class Whole(Format):
+        ...     def read(self, file, start):
+        ...         with file.open() as stream:
+        ...             yield Block(start, [stream.read()])
+        >>> with open("note", "wb") as note:
+        ...     _ = note.write(b"all of it")
+        >>> list(ad.read_files("note", Whole()))
+        [b'all of it']
     """
 
     block_bytes: int = 1 << 20
@@ -78,27 +96,42 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
-        """Yield the records from `start` on, which is `Place()` or the start of a record.
+        """Yield the records from a place on.
+
+        Args:
+            file: The file to read.
+            start: `Place()`, or the start of a record.
 
         Raises:
             DataLossError: For damage, after the good records before it.
         """
 
     def cut(self, file: File, start: int, stop: int) -> int | None:
-        """The first start of a record from byte `start` up to `stop`, or `None` if there is none.
+        """The first start of a record in a range of bytes, or `None` if there is none.
 
-        Define it only if the bytes nearby prove that a record starts there. `start` is above 0.
+        Define it only if the bytes nearby prove that a record starts there.
+
+        Args:
+            file: The file to read.
+            start, stop: The range, which never starts at 0.
         """
         raise NotImplementedError
 
     def index(self, file: File) -> Iterator[ArrayLike]:
-        """Yield the offsets of all records, several at a time and in order."""
+        """Yield the offsets of all records, several at a time and in order.
+
+        Args:
+            file: The file to read.
+        """
         raise NotImplementedError
 
     def sections(self, file: File) -> Sequence[tuple[int, int]]:
         """The records and the bytes of each section, where a file lists them, as Parquet's does.
 
         Such a format's offsets count records, and it needs a `read_until` of its own.
+
+        Args:
+            file: The file to read.
         """
         raise NotImplementedError
 
@@ -107,13 +140,20 @@ class Format(ABC):
         return True
 
     def read_until(self, file: File, start: Place, stop: int) -> Generator[Block, None, None]:
-        """`read`, up to the record at `stop`. By default the file just seems to end there."""
+        """`read`, up to a cut. By default the file just seems to end there.
+
+        Args:
+            file, start: As for `read`.
+            stop: The offset of the first record that is left out.
+        """
         return self.read(FilePart.of(file, stop, self.ending), start)
 
     def decode(self, data: bytes, path: str, offset: int) -> Any:
-        """The record in `data`, which reaches from its `offset` to that of the next record.
+        """One record, for `IndexedFiles`. By default it calls `read`.
 
-        `IndexedFiles` calls it. By default it calls `read`.
+        Args:
+            data: The bytes from the record's offset to that of the next.
+            path, offset: Where they are, for errors.
         """
         alone = _InMemory(path, None, data=data + self.ending, first=offset)
         with closing(self.read(alone, Place(offset))) as blocks:

@@ -82,13 +82,21 @@ class StreamCollector:
         self.add(stream, name)
 
     def add(self, stream: Stream[Any], name: str) -> None:
-        """Show another stream too, or this one in place of the one that has that name."""
+        """Show another stream too, or this one in place of the one that has that name.
+
+        Args:
+            stream, name: As for the collector itself.
+        """
         require(isinstance(stream, Stream), f"stream must come from Dataset.open: {stream!r:.80}")
         require(isinstance(name, str), f"name must be text, not {name!r:.80}")
         self._streams[name] = stream
 
     def remove(self, name: str) -> None:
-        """Stop showing the stream of that name."""
+        """Stop showing a stream.
+
+        Args:
+            name: The one that it was added with.
+        """
         del self._streams[name]
 
     def describe(self) -> Iterable[Any]:

@@ -22,7 +22,7 @@ _AWKWARD = "a '\"/../ é" + "".join(map(str, range(2000)))
 async def check_sink(
     sink: Sink[Any, Any],
     read: Callable[[], Iterable[int] | Awaitable[Iterable[int]]],
-    row: Callable[[int], Any] = lambda n: {"n": n},
+    row: Callable[[int], Any] | None = None,
 ) -> None:
     """Check that a sink keeps the promises on which exactly once rests.
 
@@ -34,7 +34,7 @@ async def check_sink(
     Args:
         sink: One whose destination is empty. It is opened many times, and twice at once.
         read: A function, sync or async, that gives the number of each row that readers can see.
-        row: Makes the row for a number.
+        row: Makes the row for a number. By default that is `{"n": number}`.
 
     Raises:
         AssertionError: It names the promise that was broken.
@@ -44,6 +44,7 @@ async def check_sink(
         >>> sink = MemorySink()
         >>> asyncio.run(check_sink(sink, lambda: [row["n"] for row in sink.rows]))
     """
+    row = row or (lambda n: {"n": n})
 
     async def expect(numbers: Iterable[int], promise: str) -> None:
         found = read()

@@ -13,7 +13,7 @@ async def check_source(
     make_source: Callable[[], Any],
     expected: Sequence[Any],
     *,
-    key: Callable[[Any], Any] = lambda element: element,
+    key: Callable[[Any], Any] | None = None,
     exactly_once: bool = True,
     timeout: float = 10,
 ) -> None:
@@ -24,7 +24,7 @@ async def check_source(
     Args:
         make_source: Makes the source for one run, as a restarted service would.
         expected: The keys of the messages that wait in it, in any order. Give a few dozen.
-        key: What to compare of an element.
+        key: What to compare of an element, if not all of it.
         exactly_once: Whether the source can seek, so that no message may be stored twice.
         timeout: The seconds that a run may wait for the messages.
 
@@ -41,8 +41,8 @@ async def check_source(
 
     async def run(stop_at: int) -> None:
         """Until the sink fails, or has that many rows. The pace spreads them over commits."""
-        rows = Dataset.from_source(make_source()).throttle(len(expected) * 10).map(key)
-        async with rows.open() as stream:
+        rows = Dataset.from_source(make_source()).throttle(len(expected) * 10)
+        async with (rows.map(key) if key else rows).open() as stream:
             writing = asyncio.create_task(stream.write(sink))
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):

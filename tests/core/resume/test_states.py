@@ -49,7 +49,6 @@ async def test_an_unordered_map_with_a_slow_first_element():
     [
         Dataset.range(30).map(int, 2, deterministic=False),
         Dataset.merge(Dataset.range(15), Dataset.range(15, 30)),
-        Dataset.range(-1, 30).map(lambda x: x * (x + 1) // (x + 1)).ignore_errors(),
     ],
 )
 async def test_a_restore_that_may_repeat_says_so(unsteady):
@@ -57,6 +56,13 @@ async def test_a_restore_that_may_repeat_says_so(unsteady):
     elements, states = await read_with_states(ds)
     assert not states[10]["exact"]
     assert set(elements[:10] + await read(ds, states[10])) == set(range(30))
+
+
+async def test_a_skipped_error_leaves_a_restore_exact():
+    ds = Dataset.range(-1, 30).map(lambda x: x * (x + 1) // (x + 1)).ignore_errors().shuffle(5, 0)
+    elements, states = await read_with_states(ds)
+    assert states[10]["exact"]
+    assert await read(ds, states[10]) == elements[10:]
 
 
 async def test_finished_leaves_out_the_element_in_hand():
@@ -79,7 +85,7 @@ async def test_a_restore_of_a_shuffle_reads_a_bounded_part_again():
     async with ds.open(state=state) as stream:
         assert (await anext(stream) == following).all()
     assert len(seen) < 25 * 1000
-    assert len(json.dumps(state)) < 500
+    assert len(json.dumps(state)) < 600  # with a check for each stage that is read again
 
 
 async def test_scan_saves_arrays_and_nests():

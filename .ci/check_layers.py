@@ -35,9 +35,12 @@ def part_of(module):
     return ".".join(names) if ".".join(names) in DEPTH else names[0]
 
 
-def imports(path, modules):
-    """What a module imports from the package anywhere, even for types alone."""
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(path, modules, for_types=True):
+    """What a module imports from the package anywhere, by default even for types alone."""
+    tree = ast.parse(path.read_text())
+    if not for_types:
+        tree.body = [s for s in tree.body if not ast.unparse(s).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name in modules)
         elif isinstance(node, ast.ImportFrom) and node.module in modules:
@@ -64,11 +67,10 @@ def main():
         for path in ROOT.glob("aiodata/**/*.py")
     }
     graph = {module: set(imports(path, modules)) for module, path in modules.items()}
-    graph["aiodata.dataset._running"].remove("aiodata.connectors.sqlite")  # lazily, for `store`
-    # The families of operators name `Dataset`, which inherits from them, in their annotations.
-    graphlib.TopologicalSorter(
-        {a: b - {"aiodata.dataset"} if part_of(a) == "dataset" else b for a, b in graph.items()}
-    ).prepare()
+    at_run_time = {module: set(imports(path, modules, False)) for module, path in modules.items()}
+    for edges in (graph, at_run_time):
+        edges["aiodata.dataset._running"].remove("aiodata.connectors.sqlite")  # lazily, for `store`
+    graphlib.TopologicalSorter(at_run_time).prepare()
     wrong = [f"{a} imports {b}" for a in graph for b in graph[a] if not may_import(a, b)]
     return "\n".join(sorted(wrong)) or None
 

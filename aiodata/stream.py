@@ -9,7 +9,7 @@ from aiodata._core.calls.retry import Retry
 from aiodata._core.monitor.stats import Stats
 from aiodata._core.plan.records import records_in
 from aiodata._core.protocols.sink import Sink
-from aiodata._core.resume import checkpoint
+from aiodata._core.resume.stored import unpack
 from aiodata._core.runtime.consumer import Consumer
 from aiodata._core.runtime.run import Run
 from aiodata._operators import consuming, writing
@@ -148,7 +148,7 @@ class Stream(Generic[T_co]):
             >>> asyncio.run(main())
             committed 1
         """
-        position = checkpoint.unpack(state, self._run.plan).position
+        position = unpack(state, self._run.plan).position
         commits = self._run.resources.commits
         await self._consumer.on_asyncio(lambda: commits.commit(position))
         await self._consumer.on_asyncio(commits.confirm)

@@ -20,7 +20,7 @@ import uvloop
 import aiodata as ad
 from aiodata._core.runtime.calls import Calls
 from aiodata._core.runtime.consumer import Consumer
-from aiodata._core.runtime.context import Input
+from aiodata._core.runtime.inputs import Input
 from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.tasks import Tasks
 

@@ -22,9 +22,10 @@ from aiodata._core.resume.ledger import Hold, entries
 from aiodata._core.resume.state import Deferred, Inexact, unmarked
 from aiodata._core.runtime.calls import GENERATORS, never_ran
 from aiodata._core.runtime.consumer import Consumer
-from aiodata._core.runtime.context import Context, Scope
+from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.outlet import Outlet
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
+from aiodata._core.runtime.resources import Scope
 from aiodata._operators.parallel.order import FinishOrder
 from aiodata._operators.parallel.scheduler import Scheduler
 from aiodata._operators.stages.map import Map

@@ -8,7 +8,6 @@ from typing import Any
 from aiodata._core.plan.chunk import LazyState, State, constant
 from aiodata._core.plan.node import INFINITE
 from aiodata._core.protocols.sink import Part, SinkSession
-from aiodata._core.resume import checkpoint
 from aiodata._core.resume.checkpointer import (
     PIPELINE,
     Changed,
@@ -19,6 +18,7 @@ from aiodata._core.resume.checkpointer import (
 )
 from aiodata._core.resume.identity import identity_later
 from aiodata._core.resume.state import Inexact, SourcePosition, from_json
+from aiodata._core.resume.stored import unpack
 from aiodata._core.runtime.run import Run
 from aiodata.errors import StateError
 
@@ -82,7 +82,7 @@ class WholeProgress:
                     "the sink has rows, and this stream does not start where they end: open it "
                     "with no state"
                 )
-            run.start_from(checkpoint.unpack(state, run.plan, run.allow))
+            run.start_from(unpack(state, run.plan, run.allow))
 
     async def _check_finished(self, writer: str) -> None:
         """`writer` is the identity of the pipeline that finished, or empty if none was stored."""
@@ -163,7 +163,7 @@ class PartitionProgress:
         """The sources find their positions in it by themselves. Stages need the whole of it."""
         position = from_json(state["position"])
         if position is not None and not isinstance(position, SourcePosition):
-            self._run.start_from(checkpoint.unpack(state, self._run.plan, self._run.allow))
+            self._run.start_from(unpack(state, self._run.plan, self._run.allow))
 
 
 Progress = WholeProgress | PartitionProgress

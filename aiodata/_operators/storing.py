@@ -11,7 +11,8 @@ from aiodata._core.plan.barrier import Barrier
 from aiodata._core.plan.chunk import Chunk
 from aiodata._core.protocols.sink import Changes, Part, Sink, SinkContext, SinkSession
 from aiodata._core.resume.state import Inexact
-from aiodata._core.runtime.context import NOT_NOW, Context
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import NOT_NOW
 from aiodata._core.runtime.pace import MESSAGES_AHEAD
 from aiodata._core.runtime.run import Run
 from aiodata._operators.writing import Destination, write_until_done

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from aiodata._checks import require
 from aiodata._core.plan.chunk import Chunk, Chunks, constant
 from aiodata._core.plan.node import Node, seeds_to_draw
-from aiodata._core.runtime.context import Context, Scope
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.resources import Scope
 from aiodata._core.runtime.run import RunOptions
 from aiodata._scale.arrivals import Arrivals
 from aiodata._scale.connection import Connection, Died

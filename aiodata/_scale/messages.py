@@ -14,7 +14,7 @@ from aiodata._core.plan.node import Node
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.processes import Message, decode_reply, describe, encode_plan
 from aiodata._core.resume.state import Stretch
-from aiodata._core.runtime.context import Scope
+from aiodata._core.runtime.resources import Scope
 from aiodata._core.runtime.run import RunOptions
 from aiodata._elements.columns import Items
 from aiodata._scale.figures import Figures

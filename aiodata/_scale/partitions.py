@@ -16,7 +16,8 @@ from aiodata._core.resume.state import (
     unmarked,
 )
 from aiodata._core.runtime.channel import Channel, read_ahead
-from aiodata._core.runtime.context import Context, Scope
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.resources import Scope
 from aiodata._scale.arrivals import ENDED, Arrival
 from aiodata._scale.link import Link, placed
 from aiodata._scale.messages import Bookmark

@@ -25,7 +25,7 @@ from aiodata._core.plan.records import check_traceable, parse
 from aiodata._core.protocols.sink import Sink
 from aiodata._core.resume.checkpointer import parts_in
 from aiodata._core.resume.exclusion import Finder
-from aiodata._core.runtime.context import Scope
+from aiodata._core.runtime.resources import Scope
 from aiodata._core.runtime.run import Run, RunOptions
 from aiodata._io.file import File
 from aiodata._io.paths import shard_paths

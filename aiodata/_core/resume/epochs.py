@@ -10,8 +10,8 @@ from aiodata._core.plan.node import Node, seeds_to_draw
 from aiodata._core.plan.records import Record, sources_of
 from aiodata._core.resume import ranks
 from aiodata._core.resume.changes import check_allow
-from aiodata._core.resume.checkpoint import Checkpoint, unpack
 from aiodata._core.resume.exclusion import Exclusion
+from aiodata._core.resume.stored import Start, unpack
 from aiodata.errors import StateError
 
 
@@ -47,7 +47,7 @@ class Counter:
         epoch: int | None,
         allow: Collection[str] = (),
         exclude: Any = (),
-    ) -> Checkpoint:
+    ) -> Start:
         """Where a new run starts. A state's seeds and excluded records hold in later epochs too."""
         check_allow(allow)
         if epoch is not None:
@@ -64,7 +64,7 @@ class Counter:
         if state is None:
             earlier = self._excluded.get(_sources(plan), []) if self._excluded else []
             excluded = Exclusion.of(plan, earlier, exclude)
-            start = Checkpoint(self.next if epoch is None else int(epoch), [], excluded=excluded)
+            start = Start(self.next if epoch is None else int(epoch), [], excluded=excluded)
         else:
             start = unpack(state, plan, allow, exclude)
             if epoch not in (None, start.epoch):

@@ -7,7 +7,7 @@ from typing import Any
 from aiodata._core.plan.fingerprint import Entry
 from aiodata._core.resume import ranks
 from aiodata._core.resume.changes import check_same
-from aiodata._core.resume.checkpoint import checked, sealed
+from aiodata._core.resume.stored import checked, sealed
 from aiodata.errors import StateError
 
 

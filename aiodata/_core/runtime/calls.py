@@ -12,7 +12,8 @@ from aiodata._core.concurrency.bridge import on_caller
 from aiodata._core.concurrency.host import TURN
 from aiodata._core.plan.chunk import Chunk, Position, shifted
 from aiodata._core.resume.trail import extent
-from aiodata._core.runtime.context import NOT_NOW, Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import NOT_NOW, Input
 from aiodata._core.runtime.pace import chunk_capacity
 from aiodata._elements.size import row_nbytes
 from aiodata._elements.snapshot import PLAIN

@@ -11,7 +11,8 @@ from aiodata._core.calls.failures import Ending, ending_of
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk, Chunks, concatenated
 from aiodata._core.plan.node import is_acknowledged
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._elements.size import items_nbytes
 
 _MOST_TUNED_CHUNKS = 64

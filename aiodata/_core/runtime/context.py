@@ -2,47 +2,35 @@
 
 import asyncio
 import sys
-import threading
-from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import takewhile
-from time import perf_counter
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
-from aiodata._checks import require
-from aiodata._core.calls.failures import annotate, is_end, unless_cancelled
-from aiodata._core.concurrency.host import Host, LoopThread
+from aiodata._core.calls.failures import annotate
+from aiodata._core.concurrency.host import Host
 from aiodata._core.concurrency.interrupt import RECANCEL, Interrupt, Watch
-from aiodata._core.concurrency.threads import Threads
 from aiodata._core.monitor.activity import Activity
 from aiodata._core.monitor.meter import Meter
-from aiodata._core.monitor.monitor import Monitor, SourceMeter
+from aiodata._core.monitor.monitor import SourceMeter
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, State
 from aiodata._core.plan.holes import Hole, Vacancy
 from aiodata._core.plan.node import (
     Junction,
     Node,
     Outline,
-    Shards,
     is_live,
-    is_rereadable,
     numbers_messages,
     seeds_to_draw,
 )
-from aiodata._core.plan.records import untraceable, within
-from aiodata._core.plan.seeds import Seed, derive_key
-from aiodata._core.resume.checkpoint import FORMAT
-from aiodata._core.resume.checkpointer import Checkpointer
-from aiodata._core.resume.commits import Commits
-from aiodata._core.resume.exclusion import Exclusion
+from aiodata._core.plan.records import within
+from aiodata._core.plan.seeds import derive_key
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import Reread, Tally, without_changes
 from aiodata._core.resume.trail import Trail, base_of
-from aiodata._core.runtime.keeping import is_involved, run_kept
-from aiodata._core.runtime.memory import MemoryBudget
+from aiodata._core.runtime.inputs import BesideMessages, Input, Sifted, TrailedInput
+from aiodata._core.runtime.resources import RunResources, Scope, Site
 
 
 class Closable(Protocol):
@@ -53,76 +41,7 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Closable)
 
 
-NOT_NOW = object()  # see `Context.read_now`
 _UNWATCHED = Activity()  # belongs to no meter, so what is written to it is never read
-
-
-@dataclass
-class RunResources:
-    """What all stages of a run share."""
-
-    seeds: dict[Seed, int]
-    commits: Commits
-    monitor: Monitor
-    memory: MemoryBudget
-    cpus: int
-    report: Callable[[BaseException], None]  # takes errors that have no place among the elements
-    local_reads: threading.Semaphore  # more threads than CPUs would only fight for the GIL
-    drain: Interrupt = field(default_factory=Interrupt)
-    threads: Threads = field(default_factory=Threads)
-    loop_threads: dict[Meter, LoopThread] = field(default_factory=dict)
-    inner_nodes: dict[object, Node] = field(default_factory=dict)  # see `add_inner_node`
-    state_limit: int | None = None  # bytes, for each stage that keeps keys
-    may_lose: bool = False  # such a stage may follow messages though no sink stores its state
-    checkpointer: Checkpointer | None = None  # while messages are written to a sink
-    column_types: dict[str, Any] = field(default_factory=dict)  # of the blocks read, for a sink
-
-
-class Site:
-    """A stage's place in the running plan, which each lap, inner dataset or partition opens."""
-
-    def __init__(self) -> None:
-        self.inputs: dict[tuple[int, str], Site] = defaultdict(Site)
-        self._kept: dict[type, Any] = {}
-
-    def kept(self, kind: type[T], *arguments: Any) -> T:
-        """The one object of this class that the openings share. The first to ask makes it."""
-        if kind not in self._kept:
-            self._kept[kind] = kind(*arguments)
-        return self._kept[kind]  # type: ignore[no-any-return]
-
-    def forget(self, kind: type) -> None:
-        del self._kept[kind]
-
-
-class Scope(NamedTuple):
-    """What a stage inherits from those downstream of it."""
-
-    epoch: int
-    began_in: int = FORMAT  # the epoch began in a state of this format, and ends as it would have
-    laps: tuple[int, ...] = ()  # of each enclosing `repeat`, and the element of each `flat_map`
-    repeats: tuple[tuple[int, int], ...] = ()  # the lap and the count of each enclosing `repeat`
-    inner: tuple[Node, int] | None = None  # the plan that a function built, and a seed for it
-    origin: Origin | None = None  # that of the element that this inner plan came from
-    shards: Shards = frozenset()  # those taken of the element that this inner plan came from
-    skips_errors: bool = False  # there is an `ignore_errors` downstream
-    paired: bool = False  # a `zip` downstream pairs the output with that of other stages
-    finishes: bool = False  # this is the rest of an accepted message, which a drain lets through
-    turns: int = 1  # how many inputs are read in turn, of which this is one
-    parallel_copies: int = 1  # how many copies of the stage run at once
-    partitions: int = 1  # how many partitions of `data_parallel` run here, of which this is one
-    changed: tuple[str, ...] = ()  # the kinds of stage that had other arguments in the saved state
-    may_repeat: bool = False  # the user allows a restore from an exact state to repeat elements
-    source: str | None = None  # if elements are traced to their records: see `Shelf.source`
-    excluded: Exclusion | None = None
-
-    @property
-    def source_epoch(self) -> int:
-        """For a source's `set_epoch`, to which each lap of a `repeat` is an epoch too."""
-        epoch = self.epoch
-        for lap, count in self.repeats:
-            epoch = epoch * max(count, 1) + lap
-        return epoch
 
 
 @dataclass(eq=False, slots=True)
@@ -160,7 +79,7 @@ class Context:
         rereads: bool = False,
         key: str | None = None,
         **scope: Any,
-    ) -> "Input":
+    ) -> Input:
         """Start an input, to be read for at most `limit` elements. `scope` changes its scope.
 
         `rereads` says that this stage restores by reading it again: see `Replay.again`. A `key`
@@ -186,12 +105,12 @@ class Context:
             for downstream in takewhile(lambda each: each.scope.changed, ctx._downstream()):
                 downstream.replay.diverged = True
         if len(inputs) > 1 and numbers_messages(self.node) and not numbers_messages(node):
-            return self.own(_BesideMessages(ctx, self, state))
-        source = self.own((_TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
+            return self.own(BesideMessages(ctx, self, state))
+        source = self.own((TrailedInput if ctx.replay.trail else Input)(ctx, self, state))
         if inherited.excluded and inherited.source is not None and not node.has_ranks:
             traits = self.node.traits
             if traits.joins or traits.ends_partition or self.consumer is None:
-                return _Sifted(source, inherited.excluded, keeps_places=traits.joins)
+                return Sifted(source, inherited.excluded, keeps_places=traits.joins)
         return source
 
     def _follows_a_change(self) -> bool:
@@ -222,7 +141,7 @@ class Context:
             trail.expected += (ctx.replay.expect(trail.path, state),)
         return trail
 
-    def open_rewritten(self, plan: Node, state: State, limit: int | None = None) -> "Input":
+    def open_rewritten(self, plan: Node, state: State, limit: int | None = None) -> Input:
         """`open`, for a plan that runs in place of the stage's input."""
         self.meter.inputs.pop((0, self.node.inputs[0].kind), None)
         return self.open(plan, state, limit)
@@ -437,196 +356,3 @@ class Context:
         if topic not in self.meter.warned_of:
             self.meter.warned_of.add(topic)
             self.node.warn(message)
-
-
-class Input:
-    """The chunks of an open node. It closes itself at their end."""
-
-    __slots__ = ("_chunks", "_consumer", "_ctx", "replay", "start")
-
-    def __init__(self, ctx: Context, consumer: Context, state: State) -> None:
-        self._ctx, self._consumer, self.replay = ctx, consumer, ctx.replay
-        self.start = state = base_of(state)  # for a consumer's states before the first chunk
-        if type(state) is Tally and not ctx.node.optional:
-            state = state.state
-        if (checkpointer := ctx.resources.checkpointer) and is_involved(checkpointer, ctx, state):
-            self._chunks = run_kept(checkpointer, ctx, state)
-        else:
-            self._chunks = ctx.node.run(ctx, state)
-        if not ctx.concurrent:
-            ctx.activity = ctx.meter.activity(self._chunks)
-
-    @property
-    def drained(self) -> bool:
-        return self.replay.drained
-
-    @property
-    def inner_nodes(self) -> Iterable[Node]:
-        """One of each sort, of the inner datasets that have been opened upstream."""
-        return list(self._ctx.inner_nodes.values())
-
-    @property
-    def rereadable(self) -> bool:
-        return is_rereadable([*self._ctx.node.walk(), *self.inner_nodes])
-
-    def want(self, count: int, likely: int = 0) -> None:
-        """Say that `count` more elements are going to be read, and `likely` used at once."""
-        self._ctx.wanted, self._ctx.likely = count, likely
-
-    def read_now(self) -> Any:
-        """The next element by the stage's shortcut, or `NOT_NOW`. See `Context.read_now`."""
-        ctx = self._ctx
-        if ctx.read_now is None or ctx.limit == 0 or (element := ctx.read_now()) is NOT_NOW:
-            return NOT_NOW
-        ctx.meter.elements += 1
-        if ctx.limit:
-            ctx.limit -= 1
-        return element
-
-    def retire(self) -> None:
-        """Say that an inner dataset, which a task has read to its end, has left the states."""
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Chunk:
-        ctx, meter, consumer = self._ctx, self._ctx.meter, self._consumer
-        asked = started = perf_counter()
-        waited, consumer.activity.since = ctx.waited, 0.0
-        try:
-            if ctx.limit == 0:
-                raise StopAsyncIteration
-            if asked > ctx.host.turn_ends:
-                await ctx.host.give_way()
-                started = perf_counter()
-            ctx.activity.since = started
-            chunk = await self._chunks.__anext__()
-        except BaseException as error:
-            if not isinstance(error, GeneratorExit):
-                await self.aclose()
-            raise self._explain(error)  # noqa: B904
-        finally:
-            now = perf_counter()
-            busy = 0.0 if ctx.concurrent else now - started - (ctx.waited - waited)
-            meter.busy_seconds += busy
-            meter.saturated_seconds += busy / ctx.scope.parallel_copies
-            meter.waiting_seconds += now - asked - busy
-            consumer.waited += now - asked
-            ctx.activity.since, consumer.activity.since = 0.0, now
-        if chunk.failure is not None and not ctx.node.optional:
-            chunk = self._settled(chunk)
-        return chunk if self.replay.trail else self._counted(chunk)
-
-    def _counted(self, chunk: Chunk) -> Chunk:
-        ctx = self._ctx
-        if ctx.limit is not None:
-            chunk = chunk.slice(0, ctx.limit)
-            ctx.limit -= chunk.length
-        if ctx.scope.source is not None and chunk.origins is None and chunk.size:
-            require(False, untraceable(ctx.node))
-        ctx.meter.elements += chunk.size
-        return chunk
-
-    def _settled(self, chunk: Chunk) -> Chunk:
-        """The chunk, with the failure that the next stage is to get."""
-        ctx, failure = self._ctx, chunk.failure
-        traits, has_trail = ctx.node.traits, self.replay.trail is not None
-        one_for_one = traits.keeps_places or traits.keeps_elements or traits.drops_failures
-        if not (one_for_one or traits.opens_datasets or len(ctx.node.inputs) != 1):
-            failure = ctx.without_vacancy(failure)
-        elif isinstance(failure, Hole):
-            failure = failure.result()
-        if isinstance(failure, Vacancy):
-            failure = failure if has_trail or ctx.scope.skips_errors else None
-        elif failure is not None and not has_trail:
-            # The element may not fail in another run.
-            self.replay.repeatable, self.replay.diverged = False, True
-        return Chunk((), chunk.position, failure)
-
-    def aclose(self) -> Coroutine[Any, Any, None]:
-        return self._ctx.host.clean_up(self._close)
-
-    async def _close(self) -> None:
-        ctx = self._ctx
-        ctx.read_now = None
-        try:
-            await self._chunks.aclose()
-        except Exception as error:
-            ctx.resources.report(error)
-        await ctx.aclose()
-        ctx.meter.activities.discard(ctx.activity)
-        self._consumer.disown(self)
-
-    def _explain(self, error: BaseException) -> BaseException:
-        if type(error) is StopAsyncIteration:
-            return error
-        error = unless_cancelled(error)
-        if is_end(error):
-            return StopAsyncIteration()
-        annotate(error, self._ctx.node, self._ctx.meter.elements)
-        return error
-
-
-class _BesideMessages(Input):
-    """Its elements say that they come from no message, so that they hold none back."""
-
-    __slots__ = ()
-
-    async def __anext__(self) -> Chunk:
-        chunk = await super().__anext__()
-        return chunk if chunk.origins else chunk.from_origin([])
-
-
-class _Sifted(Input):
-    """Another input, without its excluded elements."""
-
-    __slots__ = ("_ready", "_sift", "_whole")
-
-    def __init__(self, whole: Input, excluded: Exclusion, keeps_places: bool) -> None:
-        self._whole, self._ctx, self.replay, self.start = (
-            whole,
-            whole._ctx,
-            whole.replay,
-            whole.start,
-        )
-        self._sift = partial(excluded.sift, trail=self.replay.trail, keeps_places=keeps_places)
-        self._ready: Iterator[Chunk] = iter(())
-
-    async def __anext__(self) -> Chunk:
-        while (chunk := next(self._ready, None)) is None:
-            self._ready = self._sift(await anext(self._whole))
-        return chunk
-
-    def aclose(self) -> Coroutine[Any, Any, None]:
-        return self._whole.aclose()
-
-
-class _TrailedInput(Input):
-    """An input that a restore may read again. All its chunks go through its `Trail`."""
-
-    __slots__ = ("_ready", "_trail")
-
-    def __init__(self, ctx: Context, consumer: Context, state: State) -> None:
-        super().__init__(ctx, consumer, state)
-        self._ready: deque[Chunk] = deque()
-        self._trail = None if ctx.node.optional else self.replay.trail
-        if self._trail:
-            self._trail.start(ctx.node, self.start if type(self.start) is Tally else None)
-
-    def retire(self) -> None:
-        if self.replay.trail and not self._consumer.node.optional:
-            self.replay.trail.retire()
-
-    async def __anext__(self) -> Chunk:
-        if not self._ready or self._ctx.limit == 0:
-            try:
-                chunk = await super().__anext__()
-            except StopAsyncIteration:
-                if self._trail and not self.drained and self._ctx.limit != 0:
-                    self._trail.end()
-                if not self._consumer.concurrent and not self.drained:
-                    self.retire()
-                raise
-            self._ready += self._trail.follow(chunk) if self._trail else [chunk]
-        chunk = self._counted(self._ready.popleft())
-        return self.replay.recognise(chunk) if self.replay.saved else chunk

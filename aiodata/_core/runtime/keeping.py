@@ -1,8 +1,10 @@
 """Keeping a stage's state in checkpoints, so that the stage needs no code for that."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiodata._core.plan.chunk import Chunk, Chunks, State
 from aiodata._core.plan.node import Node, seeds_to_draw
@@ -10,13 +12,16 @@ from aiodata._core.resume.checkpointer import Changed, Checkpointer
 from aiodata._core.resume.state import Carried, Inexact, Kept, from_json, to_json
 from aiodata._elements.encoding import decode, encode
 
+if TYPE_CHECKING:
+    from aiodata._core.runtime.context import Context
 
-def is_involved(checkpointer: Checkpointer, ctx: Any, state: State) -> bool:
-    """Whether this opening of a node needs `run_kept`. `ctx` is its `Context`."""
+
+def is_involved(checkpointer: Checkpointer, ctx: Context, state: State) -> bool:
+    """Whether this opening of a node needs `run_kept`."""
     return isinstance(state, Carried) or _keeps(checkpointer, ctx)
 
 
-async def run_kept(checkpointer: Checkpointer, ctx: Any, state: State) -> Chunks:
+async def run_kept(checkpointer: Checkpointer, ctx: Context, state: State) -> Chunks:
     """`node.run`, from the state in the checkpoint, with positions that say what to keep."""
     node, keep = ctx.node, None
     if isinstance(state, Carried):
@@ -30,7 +35,8 @@ async def run_kept(checkpointer: Checkpointer, ctx: Any, state: State) -> Chunks
         yield chunk.restate(_marked, keep) if keep else chunk
 
 
-def _keeps(checkpointer: Checkpointer, ctx: Any) -> bool:
+def _keeps(checkpointer: Checkpointer, ctx: Context) -> bool:
+    assert ctx.consumer is not None
     joins_messages = ctx.consumer.node.has_messages and ctx.node in ctx.consumer.node.inputs
     return ctx.node in checkpointer.keepers and (ctx.node.has_messages or joins_messages)
 
@@ -39,7 +45,7 @@ def _marked(keep: Callable[[State], Changed], state: State, _: int) -> State:
     return None if state is None else Kept(state, partial(keep, state))
 
 
-def _draws(ctx: Any, saved: Any) -> dict[str, Any]:
+def _draws(ctx: Context, saved: Any) -> dict[str, Any]:
     """All that decides the node's random draws, which stays as it was in the first run."""
     node, values = ctx.node, ctx.resources.seeds
     seeds = [s for s in seeds_to_draw(node) if s is node.own_seed or not node.has_messages]

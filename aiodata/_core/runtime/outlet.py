@@ -9,7 +9,7 @@ from typing import Any
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.barrier import Barrier
 from aiodata._core.plan.chunk import Chunk, LazyState, State, constant, shifted
-from aiodata._core.runtime.context import NOT_NOW, Input
+from aiodata._core.runtime.inputs import NOT_NOW, Input
 from aiodata._core.runtime.pace import Streak
 
 

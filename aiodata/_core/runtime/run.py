@@ -23,13 +23,14 @@ from aiodata._core.monitor.watchdog import Watchdog
 from aiodata._core.plan.chunk import Chunk, LazyState, State, constant
 from aiodata._core.plan.fingerprint import Entry, fingerprint
 from aiodata._core.plan.node import Node, is_one_pass, seeds_to_draw
-from aiodata._core.resume import checkpoint
 from aiodata._core.resume.checkpointer import parts_in
 from aiodata._core.resume.commits import Commits
 from aiodata._core.resume.state import unmarked
-from aiodata._core.runtime.context import Context, RunResources, Scope
+from aiodata._core.resume.stored import Start, pack
+from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.memory import MemoryBudget
 from aiodata._core.runtime.outlet import Outlet
+from aiodata._core.runtime.resources import RunResources, Scope
 from aiodata.errors import AiodataError, StateError
 
 _running: set["Run"] = set()  # a loop keeps no strong reference to its tasks
@@ -101,7 +102,7 @@ class Run:
         self._drain_timeout = math.inf
         self._drain_timers: list[asyncio.TimerHandle] = []
 
-    def start_from(self, start: checkpoint.Checkpoint) -> None:
+    def start_from(self, start: Start) -> None:
         """Go on from a state that was found after the run was made."""
         saved = start.excluded.records if start.excluded else []
         if self.scope.excluded and any(r not in saved for r in self.scope.excluded.records):
@@ -195,8 +196,8 @@ class Run:
     def pack(self, mark: LazyState) -> dict[str, Any]:
         position, scope = mark(), self.scope
         seeds = [self.resources.seeds[seed] for seed in seeds_to_draw(self.plan)]
-        return checkpoint.pack(
-            checkpoint.Checkpoint(scope.epoch, seeds, position, scope.began_in, scope.excluded),
+        return pack(
+            Start(scope.epoch, seeds, position, scope.began_in, scope.excluded),
             self.fingerprint,
         )
 

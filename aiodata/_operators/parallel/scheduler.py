@@ -10,7 +10,8 @@ from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk
 from aiodata._core.resume.ledger import Entries, Entry
 from aiodata._core.runtime.calls import skip_or_raise
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._core.runtime.pace import chunk_capacity
 from aiodata._operators.parallel.backlog import Backlog
 from aiodata._operators.parallel.dispatcher import Dispatcher

@@ -17,7 +17,8 @@ from aiodata._core.plan.traits import (
 )
 from aiodata._core.resume.commits import PrefixAccount
 from aiodata._core.resume.state import SourcePosition
-from aiodata._core.runtime.context import NOT_NOW, Context
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import NOT_NOW
 from aiodata.errors import InvalidArgumentError
 
 _EMPTY = (asyncio.QueueEmpty, anyio.WouldBlock)

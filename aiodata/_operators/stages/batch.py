@@ -20,7 +20,8 @@ from aiodata._core.plan.traits import (
     SHARDABLE,
 )
 from aiodata._core.resume.state import Inexact, carrying
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._elements.collate import as_columns, collate
 from aiodata._elements.columns import Items, concatenate, is_new
 from aiodata._elements.nest import zip_leaves

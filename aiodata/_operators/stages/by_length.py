@@ -14,7 +14,8 @@ from aiodata._core.plan.node import INFINITE, UNKNOWN, Node, Stage, frozen, is_l
 from aiodata._core.plan.seeds import Seed, scramble
 from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.resume.ledger import Hold, Ledger
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.padding import pad
 from aiodata._elements.size import row_nbytes

@@ -20,8 +20,9 @@ from aiodata._core.resume.identity import identity
 from aiodata._core.resume.skipping import skipping
 from aiodata._core.resume.state import Inexact, Reread, Stretch, past_the_end
 from aiodata._core.resume.trail import Remote, unbroken
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.file_writer import FileWriter
+from aiodata._core.runtime.inputs import Input
 from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_BYTES, CHUNK_ELEMENTS
 from aiodata._elements.columns import Items, concatenate, protected_items

@@ -21,7 +21,8 @@ from aiodata._core.plan.seeds import Seed, derive_key
 from aiodata._core.resume.identity import held_iterators
 from aiodata._core.resume.ledger import Entry, Hold, Ledger
 from aiodata._core.runtime.channel import Channel, read_ahead
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._operators.stages.sharding import auto_shard, check_cuts, elastic_partition
 
 _WRAPPERS = (Iterator, AsyncIterator, tuple, CellType)  # `zip` keeps its iterators in a tuple

@@ -28,7 +28,8 @@ from aiodata._core.plan.traits import (
 )
 from aiodata._core.resume.cursor import Cursor, Cursors
 from aiodata._core.runtime.channel import read_ahead
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._elements.columns import Items
 from aiodata._elements.spec import common_spec
 from aiodata._operators.sources.numbers import Draws

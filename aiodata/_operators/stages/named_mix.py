@@ -17,7 +17,8 @@ from aiodata._core.plan.seeds import random_floats
 from aiodata._core.resume import mixes
 from aiodata._core.resume.cursor import Cursor
 from aiodata._core.resume.trail import Era, extent
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._operators.stages.mixing import Going, Sample, WeightedChoices, choose_by_weight
 

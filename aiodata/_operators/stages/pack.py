@@ -17,7 +17,8 @@ from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.resume.ledger import Entry, Hold, Ledger, entries
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import carrying, past_the_end
-from aiodata._core.runtime.context import Context, Input
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import Input
 from aiodata._elements.documents import Document
 from aiodata._elements.joined import Indices
 from aiodata._operators.stages.batch import flusher

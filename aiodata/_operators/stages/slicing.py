@@ -12,7 +12,8 @@ from aiodata._core.plan.chance import draws_each_epoch, placed_by_chance, places
 from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
 from aiodata._core.plan.node import INFINITE, Node, Partition, Places, Stage, frozen, is_live
 from aiodata._core.plan.traits import MAPS, SELECTS
-from aiodata._core.runtime.context import NOT_NOW, Context
+from aiodata._core.runtime.context import Context
+from aiodata._core.runtime.inputs import NOT_NOW
 from aiodata._elements.spec import SCALAR_INT
 from aiodata.errors import InvalidArgumentError
 

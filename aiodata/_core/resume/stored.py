@@ -25,7 +25,7 @@ _CHECKED = (*_CONTENT, "format", "began_in_format")
 _WHOLE_FLOAT = re.compile(r"\.0(?=[,\]}])")  # which some stores of JSON turn into an integer
 
 
-class Checkpoint(NamedTuple):
+class Start(NamedTuple):
     """Where a run starts, or has got to."""
 
     epoch: int
@@ -35,17 +35,17 @@ class Checkpoint(NamedTuple):
     excluded: Exclusion | None = None
 
 
-def pack(checkpoint: Checkpoint, plan: list[Entry]) -> dict[str, Any]:
-    position, exact = to_json(checkpoint.position)
+def pack(start: Start, plan: list[Entry]) -> dict[str, Any]:
+    position, exact = to_json(start.position)
     state = {
         "format": FORMAT,
-        "epoch": checkpoint.epoch,
-        "seeds": checkpoint.seeds,
+        "epoch": start.epoch,
+        "seeds": start.seeds,
         "plan": plan,
         "exact": exact,
         "position": position,
-        **({"began_in_format": checkpoint.began_in} if checkpoint.began_in < FORMAT else {}),
-        **({"excluded": checkpoint.excluded.records} if checkpoint.excluded else {}),
+        **({"began_in_format": start.began_in} if start.began_in < FORMAT else {}),
+        **({"excluded": start.excluded.records} if start.excluded else {}),
     }
     return sealed(state)
 
@@ -59,7 +59,7 @@ def sealed(state: dict[str, Any]) -> dict[str, Any]:
     return {**state, "checksum": _checksum(state)}
 
 
-def unpack(state: Any, plan: Node, allow: Collection[str] = (), exclude: Any = ()) -> Checkpoint:
+def unpack(state: Any, plan: Node, allow: Collection[str] = (), exclude: Any = ()) -> Start:
     """Raise `StateError` unless `pack` made this state, for this plan but for what is allowed."""
     state = checked(state)
     began_in, seeds = state.get("began_in_format", state["format"]), state["seeds"]
@@ -85,7 +85,7 @@ def unpack(state: Any, plan: Node, allow: Collection[str] = (), exclude: Any = (
     if [type(seed) for seed in seeds] != [int] * len(seeds_to_draw(plan)):
         raise StateError("the state is damaged: its seeds are not those of this pipeline")
     position = position if state["exact"] else Inexact(position)
-    return Checkpoint(state["epoch"], seeds, position, began_in, excluded)
+    return Start(state["epoch"], seeds, position, began_in, excluded)
 
 
 def checked(state: Any) -> dict[str, Any]:

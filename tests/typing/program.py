@@ -105,6 +105,10 @@ def maps() -> None:
     assert_type(numbers.random_map(lambda number, rng: number > rng.random()), Dataset[bool])
     assert_type(numbers.scan(0, running_sum), Dataset[str])
     assert_type(texts.scan(0, lambda n, text: (n + 1, [text])), Dataset[list[str]])
+    lengths = texts.reduce_by_window(
+        0, lambda n, text: n + len(text), window=ad.Tumbling(60), time=float, on_late=print
+    )
+    assert_type(lengths, Dataset[ad.Window[int]])
     numbers.map(lambda number: fetch(number), 4).map(len)
 
 

@@ -1,8 +1,12 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 
 from aiodata import Dataset, InvalidArgumentError
 from aiodata._operators.stages.stateful import history
+from tests.fixtures.format_2 import logics as format_2
 from tests.kit import check_operator, read, read_with_states
 
 
@@ -58,3 +62,15 @@ async def test_an_acknowledged_source_is_refused_unless_the_state_may_be_lost():
     assert source.committed == 0
     await ds.open(allow=["state_loss"]).for_each(int)
     assert source.committed == 9
+
+
+async def test_states_of_format_2_go_on():
+    saved = json.loads(format_2.PATH.read_text())
+    for name, dataset in format_2.every_pipeline().items():
+        assert await read(dataset, saved[name]["state"]) == saved[name]["rest"]
+
+
+async def test_the_scan_in_a_sink_of_format_2_goes_on(tmp_path):
+    folder = shutil.copytree(format_2.FOLDER, tmp_path / "totals")
+    for count in (4, 6, 7):
+        assert await format_2.write_totals(count, folder) == np.cumsum(range(count)).tolist()

@@ -232,3 +232,24 @@ async def test_the_keys_of_messages_show_that_another_consumer_may_have_a_part(k
     topic.close()
     with pytest.raises(InvalidArgumentError, match=f"{how}.* repartition"):
         await counted(Dataset.from_source(topic.source()), key=key).write(MemorySink())
+
+
+async def test_a_backfill_from_parquet_gives_the_windows_of_the_service(tmp_path):
+    def by_minute(events):
+        return counted(
+            events,
+            key=lambda event: event["user"],
+            time=lambda event: event["at"],
+            partition=lambda event: event["partition"],
+            on_late=bool,
+        )
+
+    topic = MemoryTopic(3)
+    for user, at, part in random_events(0, 99, 3, shared_keys=True):
+        event = {"user": f"u{user}", "at": NOON + timedelta(seconds=9 * at), "partition": part}
+        topic.send([event], part)
+    topic.close()
+    live = await by_minute(all_of(topic)).write(MemorySink())
+    topic.committed[:] = [0] * 3
+    paths = await all_of(topic).write(ad.FileSink(tmp_path, "parquet", max_wait=60))
+    assert sorted(await by_minute(ad.read_parquet(paths)).to_list()) == sorted(live) != []

@@ -21,7 +21,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic  # type: ignore[attr-defined]
 
 from aiodata.abc import Changes
-from aiodata.connectors.kafka._errors import REQUEST_SECONDS
+from aiodata.connectors.kafka._errors import REQUEST_SECONDS, result_of
 from aiodata.connectors.kafka._reading import read_between, reader_config
 from aiodata.connectors.kafka._settings import connection
 from aiodata.errors import FencedError, StateError
@@ -69,9 +69,11 @@ class CheckpointTopic:
         if topic.error and topic.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             new = NewTopic(self.name, PARTITIONS, config=_TOPIC)
             [answer] = admin.create_topics([new], request_timeout=REQUEST_SECONDS).values()
-            error = answer.exception()
-            if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise error
+            try:
+                result_of(answer)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
             topic = admin.list_topics(self.name, REQUEST_SECONDS).topics[self.name]
         if topic.error:
             raise KafkaException(topic.error)
@@ -79,11 +81,12 @@ class CheckpointTopic:
         [answer] = admin.describe_configs([resource], request_timeout=REQUEST_SECONDS).values()
         if (
             len(topic.partitions) < PARTITIONS
-            or answer.result()["cleanup.policy"].value != "compact"
+            or result_of(answer)["cleanup.policy"].value != "compact"
         ):
             raise StateError(
                 f"the topic {self.name} would not keep a checkpoint: give it "
-                f"cleanup.policy=compact and {PARTITIONS} partitions, or name another with checkpoint="
+                f"cleanup.policy=compact and {PARTITIONS} partitions, or name another with "
+                "checkpoint="
             )
         self._exists = True
 

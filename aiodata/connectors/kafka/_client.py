@@ -7,24 +7,32 @@ from itertools import filterfalse, groupby
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
 from aiodata.abc import SourceContext
 from aiodata.connectors.kafka._committer import Committer
 from aiodata.connectors.kafka._errors import (
     OFFSET_GONE,
+    REQUEST_SECONDS,
     Outages,
     explained,
     is_temporary,
     log,
 )
-from aiodata.connectors.kafka._partitions import NO_EPOCH, Assignment, Columns, Key, Partition
+from aiodata.connectors.kafka._partitions import (
+    NO_EPOCH,
+    Assignment,
+    Columns,
+    Key,
+    Partition,
+    Position,
+)
 from aiodata.connectors.kafka._settings import Settings
 
 _PAGE = 2000  # messages in one poll
 _MOST_FETCHED, _MOST_FETCHED_BYTES = 2 * _PAGE, 16 << 20
-_POLL_SECONDS, _METADATA_SECONDS = 0.05, 1.0
+_POLL_SECONDS, _ASKING_SECONDS = 0.05, 1.0
 _PAUSE_AFTER = 0.5  # seconds of a full pipeline; not at once, as a pause drops what was prefetched
 
 
@@ -37,6 +45,7 @@ class Client:
         self._settings, self._assignment, self._outages = settings, assignment, outages
         self._committing = context.committing
         self._pause_after = min(_PAUSE_AFTER, settings.max_poll_interval / 4)
+        self._look_up_seconds = min(REQUEST_SECONDS, settings.max_poll_interval / 2)
         self._has_one_topic = len(settings.topics) == 1 and not settings.patterns
         self._page = 1  # messages in the next poll, which is fewer where they are large
 
@@ -62,8 +71,28 @@ class Client:
             lose = partial(self._give_up, 0)
             self._consumer.subscribe(settings.subscription, self._take_on, revoke, lose)
         while not self._assignment.closing:
+            self._look_up_commits()
             self._steer(self._committer.wait(self._has_room, self._pause_after))
             self._poll()
+
+    def _look_up_commits(self) -> None:
+        """An admin client could ask too, but may hang or abort when the coordinator goes away."""
+        new = [p for p in self._assignment.partitions.values() if not p.is_looked_up]
+        if not new:
+            return
+        with self._outages.endured():
+            answers = [TopicPartition(*partition.key) for partition in new]
+            if self._settings.group is not None:
+                answers = self._consumer.committed(answers, self._look_up_seconds)
+            found = {(answer.topic, answer.partition): answer for answer in answers}
+            for partition in new:
+                if (answer := found[partition.key]).error:
+                    raise KafkaException(answer.error)
+                if answer.offset >= 0:
+                    epoch = NO_EPOCH if answer.leader_epoch is None else answer.leader_epoch
+                    partition.found = Position(answer.offset, epoch)
+                partition.is_looked_up = True
+            self._assignment.survey_wanted.set()
 
     def _has_room(self) -> bool:
         assignment = self._assignment
@@ -73,28 +102,42 @@ class Client:
     def _steer(self, has_room: bool) -> None:
         """Start and pause partitions. A paused consumer goes on polling, and stays in its group."""
         placed = [p for p in self._assignment.partitions.values() if p.start is not None]
+        new = [p for p in placed if has_room and not (p.has_fetched or p.has_stopped)]
         # The client would learn of these partitions only when it next refreshes its metadata.
-        unknown = (p for p in placed if p.is_new or not self._settings.joins)
-        for topic in {p.key[0] for p in unknown if not (p.has_fetched or p.has_stopped)}:
+        unknown = (p for p in new if p.is_new or not self._settings.joins)
+        for topic in {p.key[0] for p in unknown}:
             with suppress(KafkaException):
-                self._consumer.list_topics(topic, _METADATA_SECONDS)
+                self._consumer.list_topics(topic, _ASKING_SECONDS)
+        if new:
+            with self._outages.endured():
+                self._assign(new)
         for partition in placed:
-            if (wanted := has_room and not partition.has_stopped) != partition.is_fetching:
+            wanted = has_room and not partition.has_stopped
+            if partition.has_fetched and wanted != partition.is_fetching:
                 with self._outages.endured():
                     self._set_fetching(partition, wanted)
 
-    def _set_fetching(self, partition: Partition, fetching: bool) -> None:
-        with self._assignment.changed:
-            epoch = partition.epoch_at(partition.fetched)
-            place = TopicPartition(*partition.key, partition.fetched, leader_epoch=epoch)
-        if not fetching:
-            self._consumer.pause([place])
-        elif self._settings.joins or partition.has_fetched:
-            self._consumer.resume([place])
-            self._consumer.seek(place)  # also since librdkafka counts an end's event as a message
+    def _assign(self, new: list[Partition]) -> None:
+        if self._settings.incremental or not self._settings.joins:
+            self._consumer.incremental_assign(list(map(self._place_of, new)))
         else:
-            self._consumer.incremental_assign([place])
-        partition.is_fetching, partition.has_fetched = fetching, True
+            others = [p for p in self._assignment.partitions.values() if p.has_fetched]
+            self._consumer.assign(list(map(self._place_of, others + new)))
+        for partition in new:
+            partition.is_fetching = partition.has_fetched = True
+
+    def _set_fetching(self, partition: Partition, fetching: bool) -> None:
+        place = self._place_of(partition)
+        if fetching:
+            self._consumer.seek(place)  # librdkafka counts the event at an end as a message
+            self._consumer.resume([place])
+        else:
+            self._consumer.pause([place])
+        partition.is_fetching = fetching
+
+    def _place_of(self, partition: Partition) -> TopicPartition:
+        epoch = partition.epoch_at(partition.fetched)
+        return TopicPartition(*partition.key, partition.fetched, leader_epoch=epoch)
 
     # Messages
 
@@ -142,13 +185,13 @@ class Client:
     # Rebalances, which run inside a poll
 
     def _take_on(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
-        """The partitions stay paused until it is known where they start."""
+        """The client gets a partition only once it is known where that starts.
+
+        It could not start anywhere and seek later: its search for an end can undo a seek.
+        """
+        (consumer.incremental_assign if self._settings.incremental else consumer.assign)([])
         if not (self._assignment.closing or self._assignment.error):
-            keys = [(p.topic, p.partition) for p in assigned]
-            idle = [TopicPartition(*key, OFFSET_END) for key in keys]
-            (consumer.incremental_assign if self._settings.incremental else consumer.assign)(idle)
-            consumer.pause(idle)
-            self._assignment.add(keys)
+            self._assignment.add((p.topic, p.partition) for p in assigned)
 
     def _give_up(self, timeout: float, consumer: Consumer, revoked: list[TopicPartition]) -> None:
         """The group waits for this, so the next owner starts after all that is committed here."""
@@ -164,6 +207,10 @@ class Client:
             with assignment.changed:
                 assignment.remove_leaving()
             assignment.wake_run()
+            begun = [TopicPartition(*p.key) for p in leaving if p.has_fetched]
+            consumer.resume(begun)  # or one would still be paused if it came back
+            if self._settings.incremental:
+                consumer.incremental_unassign(begun)
         behind = [p.key for p in leaving if p.start and p.committed != p.delivered]
         if behind and not (assignment.closing or assignment.checkpointed):
             log.warning(

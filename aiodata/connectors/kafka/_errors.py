@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
@@ -44,6 +45,14 @@ OFFSET_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 
 def is_temporary(error: KafkaError) -> bool:
     return not error.fatal() and (error.retriable() or error.code() in _OUTAGES | REBALANCES)
+
+
+def result_of(answer: "Future[Any]") -> Any:
+    """An admin client does not always keep a request's own timeout."""
+    try:
+        return answer.result(2 * REQUEST_SECONDS)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
 
 def explained(record: Any) -> Exception:

@@ -83,14 +83,16 @@ class Position(NamedTuple):
 class Partition:
     """A partition for as long as it is assigned. If it is assigned again, that is another one.
 
-    The run is told of it and answers with what is `saved`. The surveyor then finds its `start`,
-    and the client fetches from there.
+    The run is told of it and answers with what is `saved`. The client looks up what the group
+    has committed, as `found`. The surveyor then sets the `start`, from which the client fetches.
     """
 
     key: Key
     is_told: bool = False
     is_answered: bool = False
     saved: Position | None = None
+    is_looked_up: bool = False
+    found: Position | None = None
     start: Position | None = None
     stop: int | None = None
     is_new: bool = False  # it was made after the run began

@@ -1,14 +1,13 @@
 """The thread that asks about topics and offsets, so that polling never waits for an answer."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from time import monotonic
 from typing import Any
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -25,8 +24,9 @@ from aiodata.connectors.kafka._errors import (
     RETRY_SECONDS,
     Outages,
     is_temporary,
+    result_of,
 )
-from aiodata.connectors.kafka._partitions import NO_EPOCH, Assignment, Key, Partition, Position
+from aiodata.connectors.kafka._partitions import Assignment, Key, Partition, Position
 from aiodata.connectors.kafka._reading import read_between, reader_config
 from aiodata.connectors.kafka._settings import Settings, connection
 from aiodata.errors import DataLossError
@@ -83,7 +83,7 @@ class Surveyor:
         sizes = self._list_topics({partition.key[0] for partition in partitions})
         partitions = [partition for partition in partitions if partition.key[0] in sizes]
         self._check_ids(partitions)
-        if waiting := [p for p in partitions if p.is_answered and p.start is None]:
+        if waiting := [p for p in partitions if p.is_answered and p.is_looked_up and not p.start]:
             self._place(waiting)
         self._ends = self._offsets(partitions, _LATEST)
         self._ends_expire = monotonic() + _STALE_SECONDS
@@ -132,7 +132,7 @@ class Surveyor:
         if self._has_ids and partitions:
             topics = TopicCollection(list({partition.key[0] for partition in partitions}))
             answers = self._admin.describe_topics(topics, request_timeout=REQUEST_SECONDS)
-            ids = {name: str(answer.result().topic_id) for name, answer in answers.items()}
+            ids = {name: str(result_of(answer).topic_id) for name, answer in answers.items()}
             self._ids = {name: id for name, id in ids.items() if id != _NO_ID}
         for partition in partitions:
             if partition.start and self._has_another_id(partition, partition.start):
@@ -161,7 +161,6 @@ class Surveyor:
         """Find where these partitions start and stop."""
         settings, assignment = self._settings, self._assignment
         assert self._first_sizes is not None
-        committed = self._committed(partitions)
         oldest = self._offsets(partitions, _EARLIEST)
         ends = self._offsets(partitions, _LATEST)
         floors = self._offsets_at(partitions, settings.start, ends)
@@ -171,18 +170,19 @@ class Surveyor:
         for partition in partitions:
             topic, number = key = partition.key
             partition.is_new = number >= self._first_sizes.get(topic, 0)
-            start = self._resumed(partition, committed.get(key))
+            start = self._resumed(partition)
             if key in floors and (start is None or start.offset < floors[key]):
                 start = Position(floors[key])
             elif start is None:  # all messages of a new partition came after the run began
                 start = Position((oldest if partition.is_new or not settings.latest else ends)[key])
             with assignment.changed:
                 partition.stop = stops.get(key)
-                partition.committed = committed[key].offset if key in committed else -1
+                partition.committed = partition.found.offset if partition.found else -1
                 assignment.begin(partition, start._replace(topic_id=self._ids.get(topic)))
         assignment.wake_run()
 
-    def _resumed(self, partition: Partition, committed: Position | None) -> Position | None:
+    def _resumed(self, partition: Partition) -> Position | None:
+        committed = partition.found
         if (saved := partition.saved) is None:
             return committed
         if self._has_another_id(partition, saved) or self._has_another_message(partition, saved):
@@ -193,23 +193,6 @@ class Surveyor:
         return (
             committed if may_be_behind and committed and committed.offset > saved.offset else saved
         )
-
-    def _committed(self, partitions: Iterable[Partition]) -> dict[Key, Position]:
-        if self._settings.group is None:
-            return {}
-        asked = [TopicPartition(*partition.key) for partition in partitions]
-        request = ConsumerGroupTopicPartitions(self._settings.group, asked)
-        [answer] = self._admin.list_consumer_group_offsets(
-            [request], require_stable=True, request_timeout=REQUEST_SECONDS
-        ).values()
-        found = {}
-        for p in answer.result().topic_partitions:
-            if p.error:
-                raise KafkaException(p.error)
-            if p.offset >= 0:
-                epoch = NO_EPOCH if p.leader_epoch is None else p.leader_epoch
-                found[p.topic, p.partition] = Position(p.offset, epoch)
-        return found
 
     def _offsets_at(
         self, partitions: list[Partition], milliseconds: Any, ends: Mapping[Key, int]
@@ -228,7 +211,7 @@ class Surveyor:
         answers = self._admin.list_offsets(
             asked, isolation_level=level, request_timeout=REQUEST_SECONDS
         )
-        return {(p.topic, p.partition): answer.result().offset for p, answer in answers.items()}
+        return {(p.topic, p.partition): result_of(answer).offset for p, answer in answers.items()}
 
 
 def _made_anew(partition: Partition) -> DataLossError:

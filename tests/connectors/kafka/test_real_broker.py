@@ -85,6 +85,24 @@ def by_partition(numbers):
     return [n for part in parts for n in part[:-1]], [n for part in parts for n in part[1:]]
 
 
+async def test_a_partition_that_moves_with_a_backlog_skips_none_of_it(shared_topic):
+    topic, stored, delay = shared_topic, [], 0.01
+    topic.send(range(4000))
+
+    async def store(number):
+        stored.append(number)
+        await asyncio.sleep(delay)
+
+    async with running(topic.numbers(), store):
+        await until(lambda: stored)
+        for _ in range(3):
+            async with running(topic.numbers(), store) as visitor:
+                await until(lambda: any(source.read for source in visitor.stats().sources))
+        delay = 0
+        await until(lambda: topic.committed() == [1000] * 4)
+    assert sorted(stored) == list(range(4000))
+
+
 async def test_a_store_may_stall_for_longer_than_the_poll_interval(shared_topic, caplog):
     topic, stored = shared_topic, []
     topic.send(range(20_000))

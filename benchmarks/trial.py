@@ -20,6 +20,7 @@ class Job:
     step: int = 1  # the size stays a multiple of this, such as a file's length
     case: str = ""  # the name of this point of a sweep
     params: dict[str, int] = field(default_factory=dict)
+    from_first: bool = False  # the clock starts at the first batch, which then does not count
 
 
 class Trial:
@@ -34,6 +35,7 @@ class Trial:
         self.size = max(1, round(job.size * scale / job.step)) * job.step
         self.count = 0
         self.checksum = 0
+        self._untimed = 0  # elements
         self.figure: float | None = None  # set by a contestant that measures anything but a rate
 
     def start(self) -> None:
@@ -43,9 +45,11 @@ class Trial:
 
     def add(self, batch: Any) -> None:
         count, checksum = self.job.digest(batch)
+        self._stopped = time.perf_counter()
+        if self.job.from_first and not self.count and count < self.size:
+            self.started, self._untimed = self._stopped, count
         self.count += count
         self.checksum += checksum
-        self._stopped = time.perf_counter()
 
     def consume(self, batches: Iterable[Any]) -> None:
         for batch in batches:
@@ -62,4 +66,6 @@ class Trial:
             raise AssertionError(f"got {self.count} elements, expected {self.size}")
         if abs(self.checksum - expected) > tolerance * abs(expected):
             raise AssertionError(f"got the checksum {self.checksum}, expected {expected}")
-        return self.size / (self._stopped - self.started) if self.figure is None else self.figure
+        if self.figure is not None:
+            return self.figure
+        return (self.size - self._untimed) / (self._stopped - self.started)

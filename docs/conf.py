@@ -8,7 +8,7 @@ from aiodata import Dataset
 
 project = html_title = "aiodata"
 root_doc = "docs/index"
-include_patterns = ["*.md", "docs/**", "benchmarks/results.md"]
+include_patterns = ["*.md", "docs/**", "benchmarks/*.md"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False

@@ -29,7 +29,7 @@ def hide_private_constructor(app, what, name, obj, options, signature, returns):
     return ("", None) if what == "class" and (signature or "").startswith("(_") else None
 
 
-FAMILIES = ["_elementwise", "_order", "_batching", "_nesting", "_pace", "_running"]
+FAMILIES = ["_elementwise", "_order", "_batching", "_nesting", "_stateful", "_pace", "_running"]
 
 
 def analyzed(module):

@@ -280,7 +280,9 @@ class Dataset(
         Args:
             obj: A sequence, such as a PyTorch or Hugging Face dataset. A pandas, polars or Arrow
                 table gives its rows as dicts. If `obj` has them, `__getitems__(indices)` loads
-                groups of elements, and `set_epoch(epoch)` is called before each pass.
+                groups of elements, and `set_epoch(epoch)` is called before each pass: under
+                `repeat(3)`, epoch 1 passes 3, 4 and 5. Passes that read one object on threads at
+                the same time share its epoch.
             shuffle: Whether to permute all indices in each epoch, which takes constant memory.
             seed: Makes the shuffle the same each time that the program runs.
             num_parallel_calls, executor: How many loads run at once, and where, as in `map`.

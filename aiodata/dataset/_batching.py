@@ -189,7 +189,8 @@ class Batching(ElementWise[T_co]):
             name: The stage's label in errors and statistics.
 
         Raises:
-            InvalidArgumentError: When read, if a leaf is larger than its shape or has another rank.
+            InvalidArgumentError: When read, if a leaf is larger than its shape or has another rank,
+                or for `None` beside lists, or a list of lists of unequal lengths.
 
         Examples:
             >>> [batch.tolist() for batch in Dataset.from_iterable([[1], [2, 3]]).padded_batch(2)]
@@ -333,6 +334,7 @@ class Batching(ElementWise[T_co]):
             length: The length of every row.
             keep_whole: Cut no document. Each goes to the fullest open row that has room for it.
             num_bins: With `keep_whole`, how many rows are open. More of them leave less padding.
+                If none has room, the fullest is padded and delivered.
             truncate: With `keep_whole`, keep the start of a document that is longer than a row.
             pad_value: The padding: a number, or a dict by key, where a missing key gets 0.
             drop_remainder: Leave out the last row if it is not full.

@@ -283,7 +283,9 @@ class Running(Base[T_co]):
     ) -> list[str]:
         """Write elements of `bytes` as TFRecord files, and return the paths.
 
-        Each file appears whole or not at all.
+        Each file is written under a hidden name, and they are renamed one after another at the end.
+        Local shards hold no file open between writes, so they may outnumber `ulimit -n`. But each
+        has its own compressor, of about 0.1 MiB for gzip, 0.8 MiB for zstd and 16 MiB for xz.
 
         Args:
             path: A local path or an fsspec URL.

@@ -72,7 +72,8 @@ def random_resized_crop(
 ) -> Pixels:
     """Decode a random part of an image at one size: the usual ImageNet augmentation.
 
-    If ten draws give no part that fits, it takes the largest central one within `ratio`.
+    It draws as torchvision's `RandomResizedCrop` does: if ten draws give no part that fits, it
+    takes the largest central one within `ratio`.
 
     Args:
         data: The bytes of an image file, or its `Path`, which a `DataLossError` names.

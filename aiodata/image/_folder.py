@@ -20,7 +20,7 @@ class Folder:
     """A sequence of `(bytes, label)`, over a folder that has one folder for each class.
 
     A label is an index into `classes`. Images may lie at any depth in their class's folder, and
-    come in sorted order. Hidden files and folders are left out.
+    come in sorted order. Hidden files and folders are left out, and links are followed.
 
     Args:
         root: A local folder, which is listed once, here.

@@ -137,7 +137,8 @@ def read_lmdb(
     """Read the `(key, value)` pairs of LMDB databases, in key order. It needs lmdb.
 
     Args:
-        files: Local, uncompressed LMDB folders or files, named as for any reader.
+        files: Local, uncompressed LMDB folders or files, named as for any reader. Nothing may
+            write to them while they are read.
         max_record_bytes: The limit on the size of a record, by default 1 GiB.
         **options: The options of every reader, which `aiodata.readers` lists.
 
@@ -172,7 +173,9 @@ def read_tar(
     """Read tar archives as WebDataset samples.
 
     Neighbouring files whose names agree up to the first dot make a sample: `a/1.jpg` and `a/1.cls`
-    give `{"__key__": "a/1", "jpg": ..., "cls": ...}`, with each file's bytes.
+    give `{"__key__": "a/1", "jpg": ..., "cls": ...}`, with each file's bytes. Hidden files, files
+    with no extension and metadata such as `__meta__/` are skipped. A member's headers may take
+    128 KiB.
 
     Args:
         files: A path, a folder, a pattern, a URL, a list of those, or a dataset of paths.
@@ -180,7 +183,9 @@ def read_tar(
         **options: The options of every reader, which `aiodata.readers` lists.
 
     Raises:
-        DataLossError: When read, after the good samples of a damaged archive.
+        DataLossError: When read, after the good samples of a damaged archive. Also if the files of
+            one sample lie apart: make the archive with `tar --sort=name`. In a local archive that
+            comes before any sample that has one file, or lacks one that the sample before it had.
 
     Examples:
         >>> import asyncio

@@ -67,7 +67,7 @@ def make_csv_dataset(
         num_epochs: How many passes to make, or `None` to go on for ever.
         shuffle: Whether to shuffle the files and the rows.
         shuffle_buffer_size, shuffle_seed: As in `Dataset.shuffle`.
-        prefetch_buffer_size: How many batches to make ahead, or 0 for none.
+        prefetch_buffer_size: How many batches to make ahead on a thread, or 0 for none.
         num_parallel_reads: How many files are read at once.
         sloppy: Let the files that are ready go first.
         **options: Further arguments of `read_csv`, such as `skip_rows`.

@@ -23,10 +23,11 @@ WARM_UPS = 2
 PREFETCH = {"fetch.queue.backoff.ms": 10}  # or librdkafka rests for a second when it is ahead
 ADDRESS = DATA / "kafka-broker.txt"  # tells the contestants of the broker and the topic
 JOB = Job(
-    size=50_000,
+    size=400_000,
     step=USERS,
     digest=lambda batch: (len(batch), sum(e["seen"] == e["visit"] for e in batch)),
     checksum=lambda size: size,  # each came once, and in its user's order
+    from_first=True,
 )
 
 
@@ -57,7 +58,7 @@ workload = Workload(
     "in a keyed map, which goes on across batches with 64 calls at once. FastStream, the "
     "hand-written loop and `aiodata, by batch` start a task for each user of a batch, and the next "
     "batch waits for the slowest. Quix has no async calls, so it and `aiodata, sync` make them one "
-    "at a time, with no yield.",
+    "at a time, with no yield. The clock runs from the first batch to the last.",
     [
         Target("aiodata", ["FastStream", "Quix Streams"], at_least=1),
         Target("aiodata", ["hand-written asyncio"], at_least=0.5),

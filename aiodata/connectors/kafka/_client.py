@@ -101,7 +101,8 @@ class Client:
 
     def _steer(self, has_room: bool) -> None:
         """Start and pause partitions. A paused consumer goes on polling, and stays in its group."""
-        placed = [p for p in self._assignment.partitions.values() if p.start is not None]
+        with self._assignment.changed:  # the surveyor may be half way through one
+            placed = [p for p in self._assignment.partitions.values() if p.start is not None]
         new = [p for p in placed if has_room and not (p.has_fetched or p.has_stopped)]
         # The client would learn of these partitions only when it next refreshes its metadata.
         unknown = (p for p in new if p.is_new or not self._settings.joins)

@@ -106,7 +106,8 @@ class Soak:
 
     def _send(self, count: int) -> None:
         numbers, self._sent = range(self._sent, count), count
-        self._broker.send(self._topic, map(self._case.message, numbers), PARTITIONS, numbers.start)
+        values = map(self._case.message, numbers)
+        self._broker.send(self._topic, values, PARTITIONS, numbers.start, keyed=True)
 
     def _committed(self) -> int:
         return sum(self._broker.committed(self._group, self._topic, PARTITIONS))

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import sys
 from collections.abc import Hashable, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,6 +15,7 @@ from benchmarks.fixtures.postgres import PostgresServer
 from benchmarks.fixtures.waiting import PATIENCE
 
 PARTITIONS = 6  # message n is in partition n % 6
+USERS, BURST = 10 * PARTITIONS, 10  # message n is of user n % 60, who sends ten for each window
 MAX_WAIT = 0.1
 QUERY = "SELECT number, copy FROM rows"
 
@@ -135,10 +137,46 @@ class ForEach(SQLite):
         await stream.for_each(lambda rows: asyncio.to_thread(insert, rows))
 
 
+class Windowed(Case):
+    """A row has the sum and the count of the numbers in one window."""
+
+    window: ad.Tumbling | ad.Sessions = ad.Tumbling(2 * BURST)
+
+    def rows(self, messages):
+        windows = messages.map(lambda message: int(message.value)).reduce_by_window(
+            (0, 0),
+            lambda value, number: (value[0] + number, value[1] + 1),
+            merge=lambda earlier, later: (earlier[0] + later[0], earlier[1] + later[1]),
+            window=self.window,
+            key=lambda number: number % USERS,
+            time=lambda number: number // USERS + number // USERS // BURST * BURST,
+            on_late=lambda number: sys.exit(f"message {number} was late"),
+        )
+        return windows.map(lambda window: {"number": window.value[0], "copy": window.value[1]})
+
+    def expect(self, messages):
+        """A window stays open until its partition has had a message of the next."""
+        size = USERS * BURST
+        for start in range(0, messages, size):
+            for user in range(USERS):
+                if start + size + user % PARTITIONS < messages:
+                    yield sum(range(start + user, start + size, USERS)), BURST
+
+
+class WindowsInTopic(Topic, Windowed):
+    pass
+
+
+class SessionsInPostgres(Postgres, Windowed):
+    window = ad.Sessions(3)
+
+
 CASES: dict[str, type[Case]] = {
     "files": Files,
     "sqlite": SQLite,
     "postgres": Postgres,
     "topic": Topic,
+    "windows": WindowsInTopic,
+    "sessions": SessionsInPostgres,
     "for_each": ForEach,
 }

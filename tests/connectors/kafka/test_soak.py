@@ -1,11 +1,11 @@
 import pytest
 
 from benchmarks.kafka_soak import soak
-from benchmarks.soak_cases import CASES
+from benchmarks.soak_cases import CASES, Postgres
 
 pytestmark = pytest.mark.kafka
 EXACT = [
-    pytest.param(name, marks=[pytest.mark.postgres] * (name == "postgres"))
+    pytest.param(name, marks=[pytest.mark.postgres] * issubclass(case, Postgres))
     for name, case in CASES.items()
     if case.is_exact
 ]

@@ -65,7 +65,8 @@ class TrainerMixin:
     `pack` go to the model as `causal_lm_inputs` gives them, unless you wrote the `data_collator`.
 
     Args:
-        *args, **kwargs: Those of the `Trainer`. Its datasets have no `batch` and no shard.
+        *args: Those of the `Trainer`. Its datasets have no `batch` and no shard.
+        **kwargs: Those of the `Trainer` too.
         num_partitions: That of `Dataset.data_parallel`. By default it is the number of ranks. To
             resume on another number, give a multiple of both that divides the global batch size.
         allow: What may differ from the pipeline that saved a checkpoint, as in `Dataset.open`.

@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 from aiodata import DataLossError, Dataset, InvalidArgumentError, StateError
 from aiodata.connectors.kafka import Message, TopicSource, _client, _surveyor
 from aiodata.connectors.kafka._partitions import Assignment, Columns, Position
+from aiodata.testing import MemorySink
 from benchmarks.fixtures.kafka import Cluster
 from tests.broker import Gate, ignore
 from tests.connectors.kafka.members import Topic, running, until
@@ -308,3 +309,13 @@ async def test_a_dead_broker_does_not_look_idle(monkeypatch):
 def test_bad_arguments_are_refused(change, complaint):
     with pytest.raises(InvalidArgumentError, match=complaint):
         TopicSource(**{"config": {"group.id": "g"}, "topics": "t", **change})
+
+
+async def test_state_by_key_needs_kafka_keys_only_in_a_group(topic):
+    def totals(**options):
+        return topic.numbers(**options).take(8).scan(0, lambda s, n: (s + n, s + n), key=int)
+
+    topic.send(range(8))
+    with pytest.raises(InvalidArgumentError, match="a message with no key"):
+        await totals().write(MemorySink())
+    assert sorted(await totals(partitions=ALL).write(MemorySink())) == list(range(8))

@@ -85,6 +85,10 @@ PIPELINES = {
     "on_error": Dataset.range(7).map(lambda x: x + 0 // (6 - x), on_error=recover),
     "filter": SIX.filter(lambda x: echo(True)).take_while(lambda x: echo(True)),
     "scan": SIX.scan(0, lambda n, x: echo((n + 1, n))),
+    "parallel scan": SIX.scan(0, lambda n, x: echo((n, x)), key=echo, num_parallel_calls=2),
+    "windows": SIX.reduce_by_window(
+        0, lambda n, x: echo(n + x), window=ad.Tumbling(2), time=int, key=echo, on_late=echo
+    ).map(lambda window: window.value),
     "interleave": SIX.interleave(lambda x: echo(Dataset.from_tensors(x).map(echo)), 2, 1, 2),
     "generator": Dataset.from_generator(count_to_six),
     "source": Dataset.from_source(Source(9)).take(6),

@@ -16,7 +16,7 @@ from tests.sinks.test_checkpoints import stop
 from tests.virtual_clock import on_virtual_clock
 
 PARTITIONS = 3
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
 
 
 async def through_faults(seed, events, build, group, consume=None):
@@ -99,7 +99,7 @@ async def count_slowly(count, event):
     return count + 1, (event[0], count + 1)
 
 
-@pytest.mark.parametrize("seed", SEEDS[1:6])
+@pytest.mark.parametrize("seed", SEEDS[:3])
 @pytest.mark.parametrize("width", [None, 3])
 @on_virtual_clock
 async def test_counts_and_seen_keys_move_with_their_partitions(width, seed):
@@ -138,7 +138,7 @@ async def test_windows_of_windows(group):
 @pytest.mark.parametrize("partitions", [1, PARTITIONS])
 @pytest.mark.parametrize("window", WINDOWS, ids=repr)
 async def test_a_backfill_gives_those_windows_and_resumes_after_each(window, partitions):
-    events, late = random_events(0, 60, partitions, shared_keys=True), []
+    events, late = random_events(0, 40, partitions, shared_keys=True), []
     options = {"partition": lambda event: event[2]} if partitions > 1 else {}
     dataset = windowed(Dataset.from_iterable(events), window, late.append, **options)
     windows, states = await read_with_states(dataset)

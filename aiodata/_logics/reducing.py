@@ -12,6 +12,8 @@ from aiodata.abc import LATE, Logic
 
 # It yields what a user's function returned, and is sent that, once it has been awaited.
 Work = Generator[Any, Any, Any]
+# Go and .NET write this for a missing time. No `datetime` can show a window that starts before it.
+_FIRST_DATE = datetime.min.replace(tzinfo=UTC).timestamp()
 
 
 class Reduction(NamedTuple):
@@ -91,7 +93,8 @@ class _Aligned(_Windows):
             end = (number + 1) * step if step == size else number * step + size
             if changed and (end <= time or step == size):
                 break
-            if not (missed := end <= watermark):
+            is_too_old = self._unit == "date" and number * step < _FIRST_DATE
+            if not (missed := end <= watermark or is_too_old):
                 value = self._open[end][1] if end in self._open else self._reduction.initial()
                 changed[end] = [number * step, (yield self._fn(value, element))]
             number -= 1
@@ -114,9 +117,9 @@ class _Sessions(_Windows):
         end = time + window.gap
         ends = sorted(e for e, (start, _) in self._open.items() if start < end and time < e)
         start, value = self._open[ends[0]] if ends else (time, initial())
+        value = yield fn(value, element)  # first, so that its failure leaves none half merged
         for later in ends[1:]:
             value = yield merge(value, self._open[later][1])
-        value = yield fn(value, element)
         for joined in ends:
             del self._open[joined]
         self._open[max([end, *ends])] = [min(start, time), value]

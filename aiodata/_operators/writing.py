@@ -247,8 +247,7 @@ class _Writer(Generic[R]):
         require(PIPELINE not in barrier.assigned, f"no partition may be named {PIPELINE!r}")
         await self._session.claim(barrier.assigned)
         for part in barrier.assigned:
-            barrier.loaded[part] = await self._session.load(part)
-            self._checkpointer.load(part, barrier.loaded[part])
+            self._checkpointer.load(part, await self._session.load(part))
 
     async def _reject(
         self, rows: Chunk, index: int, error: Exception, on_error: OnError | None

@@ -1,7 +1,8 @@
 """Barriers: marks in the stream of an acknowledged source, which no element crosses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 from aiodata._core.concurrency.clock import wall_clock
 from aiodata._core.concurrency.signals import Signal
@@ -17,8 +18,7 @@ class Barrier:
     revoked: Sequence[str] = ()  # those whose messages end before it
     source: object = None  # the node that those partitions are of
     time: float = field(default_factory=lambda: wall_clock()())  # when it was asked for
-    # Once it is `done`: what the checkpoint holds for each of the assigned partitions.
-    loaded: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    watermark: float = inf  # the least of those of the stages that it has passed
     done: bool = False  # the consumer has dealt with all that came before it
     on_done: Callable[[], object] = lambda: None
     changed: Signal = field(default_factory=Signal)

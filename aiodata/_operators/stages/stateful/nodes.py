@@ -1,9 +1,10 @@
 """The operators that run a logic. They differ only in what they declare."""
 
 from dataclasses import field
+from math import inf
 from typing import Any
 
-from aiodata._checks import check_positive
+from aiodata._checks import check_positive, require
 from aiodata._core.calls.function import UserFunction
 from aiodata._core.plan.chunk import Chunks, State
 from aiodata._core.plan.node import Accumulating, frozen
@@ -80,6 +81,7 @@ class Unique(Stateful):
 @frozen
 class ReduceByWindow(Stateful):
     kind = "reduce_by_window"
+    gives_by_timer = True
 
     initial: Any
     window: Any
@@ -87,6 +89,13 @@ class ReduceByWindow(Stateful):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.amend_traits(repeatable=self.idle is None)
+        for stage in self.input.walk() if self.max_delay < inf else ():
+            require(
+                not stage.has_messages or getattr(stage, "deterministic", True),
+                "a stage with deterministic=False lets events overtake each other, so its timing "
+                "would decide which are late for reduce_by_window: leave deterministic=False out, "
+                "and its calls still run in parallel",
+            )
 
     def settings(self) -> dict[str, Any]:
         return {"initial": digest(self.initial), "window": f"{self.window!r}"}

@@ -19,6 +19,7 @@ DAY = 86_400
 class WithLogic(Stage):
     traits = Traits(repeatable=True, passes_demand=True, passes_barriers=True, keeps_keys=True)
     free: ClassVar[tuple[str, ...]] = ("make_logic", "on_late", "num_parallel_calls")
+    gives_by_timer: ClassVar[bool] = False  # no output is for the element in hand
 
     make_logic: Callable[[Any], Logic[Any, Any]]
     key: UserFunction | None = field(default=None, kw_only=True)

@@ -36,7 +36,7 @@ def check_one_partition(key: Hashable, label: Any, groups: Iterable[KeyGroup]) -
 def check_route(group: KeyGroup, key: Hashable, label: Any, route: Any) -> None:
     """Another consumer may have the rest of a key. Only the keys of its messages can show that."""
     if label is None:
-        raise spread(label, "is that of all elements, and there are several partitions")
+        raise spread(label, "is that of all elements that have none, in several partitions")
     if route is None:
         raise spread(label, "came in a message with no key, which may go to any partition")
     if (known := group.routes.get(key, route)) != route:
@@ -48,6 +48,6 @@ def spread(label: Any, how: str) -> StageFailure:
         InvalidArgumentError(
             f"the key {label!r:.80} {how}, so each consumer of the group would have a part of its "
             "state: repartition through a topic whose messages have this key, or read all "
-            "partitions in one process with no group"
+            "partitions in one process with no group. If it is a stray, filter it out before"
         )
     )

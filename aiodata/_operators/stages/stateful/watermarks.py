@@ -21,11 +21,16 @@ class Watermarks:
         self._source_of: dict[str, object] = {}  # by partition
         self._at_barriers = bool(node.has_messages and ctx.resources.checkpointer)
         self._looked = logics.now
-        # The timers of a stage upstream give their outputs in the order of time, as one partition.
-        is_sorted = any(
-            isinstance(stage, WithLogic) and stage.time and not stage.is_one_for_one
+        timed = [
+            stage
             for stage in node.input.walk()
-        )
+            if isinstance(stage, WithLogic) and stage.time and not stage.is_one_for_one
+        ]
+        # The timers of a stage upstream give their outputs in the order of time, as one partition.
+        # What a logic gives for an element stays in that element's partition. Any of those may
+        # then get no output at all, so barriers bring the watermark from upstream.
+        self._inherits = self._at_barriers and not all(stage.gives_by_timer for stage in timed)
+        is_sorted = bool(timed) and not self._inherits
         self._goes_by_origin = bool(node.time and node.has_messages and not is_sorted)
         if self._goes_by_origin or logics.by_partition:
             logics.only_partition = None
@@ -45,8 +50,13 @@ class Watermarks:
         logics.heard |= dict.fromkeys(assigned, logics.clock())
         if self._goes_by_origin and not logics.by_partition and not self._silent:
             feeding = logics.whole.feeding = set(self._source_of)
+            if self._inherits:
+                feeding.add(WHOLE)
+                self._inherit(barrier.watermark)
             logics.only_partition = min(feeding) if len(feeding) == 1 else None
             logics.whole.move_watermark(self._node.max_delay)
+        if self._node.time:
+            barrier.watermark = min(barrier.watermark, logics.whole.watermark)
 
     def follows_clock(self) -> bool:
         return bool(self._node.idle) if self._node.time else self._next_timer() < inf
@@ -69,6 +79,14 @@ class Watermarks:
             # All that was read before a barrier has come, however slow the stages upstream are.
             self._move_idle(barrier.time if barrier else self._logics.clock(), self._node.idle)
         return [group for group in groups if group.next_timer <= group.watermark]
+
+    def _inherit(self, upstream: float) -> None:
+        """Never past the times that have come, since outputs may be dated behind their timers."""
+        whole = self._logics.whole
+        reached = min(upstream, max(whole.largest.values(), default=-inf))
+        for part in whole.feeding:
+            if reached > whole.largest.get(part, -inf):
+                whole.largest[part] = reached
 
     def _move_idle(self, now: float, idle: float) -> None:
         heard, self._looked = self._logics.heard, now

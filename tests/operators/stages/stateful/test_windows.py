@@ -1,7 +1,9 @@
 """`reduce_by_window`: kinds of time, watermarks, idle partitions and bad input."""
 
 import asyncio
+import gc
 import math
+import operator
 import time
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -10,6 +12,7 @@ import pytest
 
 import aiodata as ad
 from aiodata import Dataset, InvalidArgumentError
+from aiodata._core.plan.barrier import Barrier
 from aiodata.testing import MemorySink, MemoryTopic
 from tests.operators.stages.stateful.events import WINDOWS, model, random_events
 from tests.sinks.test_checkpoints import all_of, sent, stop
@@ -253,3 +256,94 @@ async def test_a_backfill_from_parquet_gives_the_windows_of_the_service(tmp_path
     topic.committed[:] = [0] * 3
     paths = await all_of(topic).write(ad.FileSink(tmp_path, "parquet", max_wait=60))
     assert sorted(await by_minute(ad.read_parquet(paths)).to_list()) == sorted(live) != []
+
+
+class Passing(ad.abc.Logic):
+    """Gives each time as it comes, or with `delay` that many seconds later."""
+
+    def __init__(self, at, delay=0):
+        self.at, self.delay = at, delay
+
+    def on_element(self, at, time, watermark):
+        self.timer, self.done = time + self.delay, not self.delay
+        return [at] * self.done
+
+    def on_timer(self, time):
+        self.done = True
+        return [self.at]
+
+    def snapshot(self):
+        return None
+
+    def restore(self, snapshot):
+        pass
+
+
+@pytest.mark.parametrize("delay", [0, 100])
+@pytest.mark.parametrize("mute", [False, True], ids=["two give", "one gives nothing"])
+@on_virtual_clock
+async def test_after_a_logic_no_partition_makes_the_events_of_another_late(delay, mute):
+    def make_logic(at):
+        return Passing(at, 1e9 if mute and at % 2 else delay)
+
+    topic, sink = MemoryTopic(2), MemorySink()
+    times = Dataset.from_source(topic.source(group=False))
+    passed = times.stateful(make_logic, key=lambda at: at, time=lambda at: at)
+    service = asyncio.create_task(counted(passed).write(sink))
+    for partition in (0, 1):
+        topic.send(range(partition, 400, 2), partition)
+        await asyncio.sleep(1)
+    await stop(service)
+    closed = range(0, 400 - delay - 60, 60)
+    assert [(w.start, w.value) for w in sink.rows] == [(at, 30 if mute else 60) for at in closed]
+
+
+@on_virtual_clock
+async def test_a_map_may_not_reorder_messages_before_their_windows():
+    async def after_a_while(at):
+        await asyncio.sleep(at * 7 % 5)
+        return at
+
+    topic = MemoryTopic()
+    topic.send(range(120))
+    topic.close()
+    times = Dataset.from_source(topic.source())
+    with pytest.raises(InvalidArgumentError, match="leave deterministic=False out"):
+        counted(times.map(after_a_while, 32, deterministic=False).prefetch())
+    windows = await counted(times.map(after_a_while, 32)).write(MemorySink(max_wait=5))
+    assert [window.value for window in windows] == [60, 60]
+
+
+def test_a_skipped_event_between_two_sessions_changes_neither():
+    sessions = Dataset.from_iterable([1, 12, 5]).reduce_by_window(
+        [],
+        lambda times, at: [*times, at] if at != 5 else 1 / 0,
+        merge=operator.iadd,
+        window=ad.Sessions(10),
+        time=lambda at: at,
+        max_delay=60,
+        on_late=print,
+    )
+    assert [window.value for window in sessions.ignore_errors()] == [[1], [12]]
+
+
+def test_a_window_that_would_start_before_the_first_date_makes_its_event_late():
+    late, never = [], datetime.fromisoformat("0001-01-01T00:00:00Z")
+    times = Dataset.from_iterable([never, NOON])
+    windows = list(counted(times, window=ad.Sliding(120, 60), on_late=late.append))
+    assert [window.start for window in windows] == [never, NOON - timedelta(minutes=1), NOON]
+    assert late == [never]
+
+
+@on_virtual_clock
+async def test_barriers_do_not_pile_up_for_a_source_that_has_ended():
+    def barriers():
+        return sum(type(thing) is Barrier for thing in gc.get_objects())
+
+    ended, live, before = MemoryTopic(name="ended"), MemoryTopic(name="live"), barriers()
+    ended.close()
+    both = Dataset.merge(*(Dataset.from_source(t.source(group=False)) for t in (ended, live)))
+    service = asyncio.create_task(counted(both).write(MemorySink(max_wait=1)))
+    await asyncio.sleep(100)
+    assert barriers() - before < 10
+    await stop(service)

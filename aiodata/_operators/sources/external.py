@@ -159,6 +159,8 @@ class _Reading:
             self._checkpointer.request()  # at which the stages save what they cannot finish
         while self._due:
             yield self._chunk(barrier=self._due.popleft())
+        if self._account and not ctx.replay.drained:
+            self._account.meter.lags = {"": 0}  # nobody asks for it again, and `idle` waits for 0
         if self._checkpointer:
             del self._checkpointer.due[node]  # or barriers would pile up while other sources go on
 

@@ -347,3 +347,25 @@ async def test_barriers_do_not_pile_up_for_a_source_that_has_ended():
     await asyncio.sleep(100)
     assert barriers() - before < 10
     await stop(service)
+
+
+@on_virtual_clock
+async def test_a_source_that_has_ended_becomes_idle_whatever_its_last_lag():
+    class Backlog(ad.MessageSource):
+        async def read(self, position):
+            await asyncio.sleep(0.5)
+            yield 5, 1
+
+        async def ack(self, tokens):
+            pass
+
+        async def lag(self):
+            return 1
+
+    live, sink = MemoryTopic(), MemorySink(max_wait=1)
+    live.send([70])
+    both = Dataset.merge(*map(Dataset.from_source, [Backlog(), live.source(group=False)]))
+    service = asyncio.create_task(counted(both, idle=5).write(sink))
+    await asyncio.sleep(20)
+    await stop(service)
+    assert [window.start for window in sink.rows] == [0, 60]

@@ -1,7 +1,6 @@
 """What every operator must get right: chunkings, restores, drains, errors, shards and commits."""
 
 import asyncio
-import copy
 import itertools
 import json
 import re
@@ -328,10 +327,11 @@ async def _check_commits(build, count, whole, exact):
             return
         async with stream:  # it crashes at element k
             seen = [plain(x) for x in [await anext(stream, None) for _ in range(k + 1)][:k]]
-        state, first = through_json(stream.state(finished=True)), copy.copy(log)
+        state = through_json(stream.state(finished=True))
         async with build_on(log).open(state=state, allow=["state_loss"]) as stream:
             assert_resumed(seen, state, [plain(x) async for x in stream], whole, ordered=False)
-    assert first.committed == count or first.reached < count, "commits have stopped"
+    await read(build(Dataset.from_source(log := _Log(count, replays=exact))))
+    assert log.committed == count or log.reached < count, "commits have stopped"
 
 
 def _built_on(build, source):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from aiodata._checks import check_choice, check_integer, require
 from aiodata._core.plan.chance import placed_by_chance, places_by_chance
-from aiodata._core.plan.chunk import Chunk, Chunks, Origin, State, resume_count
+from aiodata._core.plan.chunk import Chunks, Origin, State, resume_count
 from aiodata._core.plan.node import (
     Node,
     Partition,
@@ -21,7 +21,7 @@ from aiodata._core.plan.node import (
 from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import Items, concatenate
 from aiodata._operators.stages.batch import Batch
-from aiodata._operators.stages.slicing import Selection
+from aiodata._operators.stages.slicing import Selection, keep_places
 from aiodata.errors import InvalidArgumentError
 
 
@@ -57,10 +57,7 @@ class Shard(Selection):
         limit = ctx.exact_limit and ctx.exact_limit * self.num_shards
         async for chunk in ctx.open(self.input, position, limit):
             ours = range((self.index - seen) % self.num_shards, chunk.places, self.num_shards)
-            if chunk.failure is None:
-                yield chunk.counted(seen).select(ours)
-            else:
-                yield Chunk.at(chunk.counted(seen + 1).end, failure=chunk.failure if ours else None)
+            yield keep_places(chunk, seen, ours)
             seen += chunk.places
 
     def cardinality(self) -> int:

@@ -1,5 +1,6 @@
 """Stages that go by an element's place."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -190,6 +191,13 @@ def _make_two_sets(one: _Route, other: _Route) -> bool:
         if step != other_step:
             return len({kind for kind, _ in (*one[place:], *other[place:])}) > 1
     return False
+
+
+def keep_places(chunk: Chunk, seen: int, places: Sequence[int]) -> Chunk:
+    """What a chunk has at these places, where a failed element has one too. `seen` came before."""
+    if chunk.failure is None:
+        return chunk.counted(seen).select(places)
+    return Chunk.at(chunk.counted(seen + 1).end, failure=chunk.failure if places else None)
 
 
 def _picked(state: State, _: int) -> State:

@@ -14,7 +14,7 @@ import numpy as np
 
 from aiodata._checks import check_integer, require
 from aiodata._core.calls.function import UserFunction, then
-from aiodata._core.plan.chunk import Chunk, Chunks, State, resume_count
+from aiodata._core.plan.chunk import Chunks, State, resume_count
 from aiodata._core.plan.node import (
     UNKNOWN,
     Node,
@@ -33,7 +33,7 @@ from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.columns import Items
 from aiodata._operators.sources.numbers import Indices
 from aiodata._operators.stages.sharding import Shard
-from aiodata._operators.stages.slicing import Selection
+from aiodata._operators.stages.slicing import Selection, keep_places
 from aiodata.errors import InvalidArgumentError
 
 _ADVICE = "split before it, or pass key="
@@ -174,10 +174,7 @@ class Part(Selection):
                 places = np.arange(seen, seen + max(chunk.places, CHUNK_ELEMENTS // 4))
                 ahead = self.share.contains(self.first + places * self.step)
             ours, ahead = np.flatnonzero(ahead[: chunk.places]).tolist(), ahead[chunk.places :]
-            if chunk.failure is None:
-                yield chunk.counted(seen).select(ours)
-            else:
-                yield Chunk.at(chunk.counted(seen + 1).end, failure=chunk.failure if ours else None)
+            yield keep_places(chunk, seen, ours)
             seen += chunk.places
 
     def cardinality(self) -> int:

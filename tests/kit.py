@@ -330,7 +330,8 @@ async def _check_commits(build, count, whole, exact):
         state = through_json(stream.state(finished=True))
         async with build_on(log).open(state=state, allow=["state_loss"]) as stream:
             assert_resumed(seen, state, [plain(x) async for x in stream], whole, ordered=False)
-    await read(build(Dataset.from_source(log := _Log(count, replays=exact))))
+    log = _Log(count, replays=exact)
+    await build_on(log).open(allow=["state_loss"]).for_each(lambda element: None)
     assert log.committed == count or log.reached < count, "commits have stopped"
 
 

@@ -7,7 +7,8 @@ from typing import Literal
 #   failed    a failure, for `ignore_errors`
 #   vacant    a `Vacancy`
 #   spared    its usual result, although the element is excluded: see `resume/exclusion.py`
-Outcome = Literal["dropped", "failed", "vacant", "spared"]
+#   removed   nothing: it was spared, and then taken out of its group
+Outcome = Literal["dropped", "failed", "vacant", "spared", "removed"]
 
 
 class Placeholder(Exception):

@@ -56,6 +56,7 @@ class Traits(NamedTuple):
     # Excluded records are taken out of the input of these two.
     joins: bool = False  # it makes one element of several
     ends_partition: bool = False
+    cuts: bool = False  # it may give an element in parts, and a restore skips those by count
     has_records: bool = False  # a source, a reader or a loader: `Node.one_record` reads one again
     opens_datasets: bool = False  # each element of its input becomes an inner dataset
     repeats_input: bool = False  # it reads its input several times over

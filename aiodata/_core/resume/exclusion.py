@@ -6,13 +6,14 @@ the plan or of a partition. That stage gets a `Vacancy`, so its own numbers hold
 
 A stage further downstream may read the joined elements again, and needs them as they were. Within
 such a stretch the element is *spared*, and goes on. What it became is dropped if it was delivered
-or has no other record, and `pack` takes it out of its rows. All else is an error.
+or has no other record. `pack` takes it out of its rows, and a stage that groups takes it out of a
+group that was still open. All else is an error.
 """
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from aiodata._checks import require
@@ -71,6 +72,18 @@ class Exclusion:
     def covers(self, origin: Origin) -> bool:
         """Whether all of an element's records are excluded."""
         return None not in self._numbers_of(origin)
+
+    def remaining(
+        self, trail: Trail | None, numbers: Iterable[int], origins: Sequence[Any]
+    ) -> list[int]:
+        """The indices of a closing group's elements that stay in it.
+
+        With no indices the group must go on whole: it has nothing to lose, or is dropped later.
+        """
+        if trail is None or not trail.holed:
+            return []
+        pairs = enumerate(zip(numbers, origins, strict=False))
+        return [at for at, (n, origin) in pairs if not (self.covers(origin) and trail.removes(n))]
 
     def check_cut(self, shelf: Shelf) -> None:
         """Places that were counted from other bytes of the file would name other records."""

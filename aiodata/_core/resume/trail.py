@@ -100,7 +100,7 @@ class Trail:
             if saved := expected.stretch["stages"].get(path):
                 checks.append((saved["count"], saved.get("check"), expected))
             for outcome, numbers in expected.stretch["holes"].get(path, {}).items():
-                if outcome != "spared":
+                if outcome not in ("spared", "removed"):
                     holes |= dict.fromkeys(numbers, (outcome, expected))
         self._due = sorted((c for c in checks if c[0] > self.count), key=lambda c: -c[0])
         self._ahead = sorted((h for h in holes.items() if h[0] >= self.count), reverse=True)
@@ -185,12 +185,27 @@ class Trail:
         """Whether a stage past the next one needs this element, which has that excluded record."""
         for expected in self.expected:
             path, stretch = self.path.removeprefix(expected.path), expected.stretch
-            was_spared = number in stretch["holes"].get(path, {}).get("spared", ())
+            was_spared = self._is_listed(expected, "spared", number)
             is_new = path and record >= stretch.get("excluded", math.inf)
             if expected.holds() and (was_spared or (is_new and self._lies_in(expected, number))):
                 self.note_hole(number, "spared")
                 return True
         return False
+
+    def removes(self, number: int) -> bool:
+        """Whether a spared element leaves the group that the next stage is about to give.
+
+        A group that is read again must come out as it did before.
+        """
+        stays = self._parent is not None and self._parent.was_read(self._parent.count)
+        if stays and not any(self._is_listed(e, "removed", number) for e in self.expected):
+            return False
+        self.note_hole(number, "removed")
+        return True
+
+    def _is_listed(self, expected: Expected, outcome: Outcome, number: int) -> bool:
+        holes = expected.stretch["holes"].get(self.path.removeprefix(expected.path), {})
+        return number in holes.get(outcome, ())
 
     def begin_era(self, setting: Any, revised: Callable[[Any], Any]) -> list[Era]:
         """Note a setting, as JSON, that may change. Returns those of what is to be read again."""

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
@@ -297,6 +297,14 @@ class Context:
                 return
             ctx.inner_nodes[sort] = self.resources.inner_nodes[sort] = Outline.of(node)
             ctx.node.check_upstream(node)
+
+    def is_cut_downstream(self) -> bool:
+        """Whether a restore may go on from the middle of one of the stage's elements."""
+        return any(
+            consumer.node.traits.cuts and consumer.scope.inner is ctx.scope.inner
+            for ctx, consumer in pairwise(self._downstream())
+            if consumer.node is not ctx.node
+        )
 
     def _without_trail(self) -> "Context":
         """The nearest stage, from here on, whose states would not list a hole of this one."""

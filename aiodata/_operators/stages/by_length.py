@@ -61,8 +61,8 @@ class BatchByLength(Stage):
     async def run(self, ctx: Context, state: State) -> Chunks:
         source = ctx.open(self.input, Ledger.input_state(state), rereads=True)
         source.want(min(self.buffer_size, CHUNK_ELEMENTS))
-        buffer = _Buffer(self, ctx, Ledger(source.replay, state))
-        async for chunk in ctx.own(buffer.fill(source)):
+        buffer = _Buffer(self, ctx, source, state)
+        async for chunk in ctx.own(buffer.fill()):
             yield chunk
         if source.drained and not is_live([*self.walk(), *source.inner_nodes]):
             return  # a restore fills the buffer again
@@ -89,18 +89,22 @@ class BatchByLength(Stage):
 class _Buffer:
     """The elements of one stretch: first as they come, and then as batches."""
 
-    def __init__(self, node: BatchByLength, ctx: Context, ledger: Ledger) -> None:
-        self._node, self._ctx, self._ledger = node, ctx, ledger
+    def __init__(self, node: BatchByLength, ctx: Context, source: Input, state: State) -> None:
+        self._node, self._ctx, self._source = node, ctx, source
+        self._ledger = Ledger(source.replay, state)
         self._key = ctx.random_key(node)
         self._held: list[_Held] = []
         self._batches: list[tuple[Hold, list[_Held]]] = []  # the next comes last
         self._stop = 0  # the number of the first element after the stretch
 
-    async def fill(self, source: Input) -> Chunks:
+    async def fill(self) -> Chunks:
         """The batches of each stretch that ends before the input does."""
         node, ctx, ledger = self._node, self._ctx, self._ledger
-        async for entry in ctx.own(ledger.read(source)):
+        async for entry in ctx.own(ledger.read(self._source)):
             chunk = entry.chunk
+            # The state after a batch must not pass a vacancy of the next stretch.
+            while entry.number >= self._stop and self.holds_any():
+                yield await self.next_batch()
             for index, element in enumerate(chunk.items):
                 number, origin = entry.number + index, chunk.origin(index)
                 while number >= self._stop and self.holds_any():
@@ -129,9 +133,14 @@ class _Buffer:
         if self._held:
             self._close()
         hold, group = self._batches.pop()
+        after: LazyState = partial(self._ledger.release(hold), len(group))
+        if excluded := self._ctx.scope.excluded:
+            places = map(self._ledger.place_in_input, hold.numbers)
+            origins = [held.origin for held in group if held.origin is not None]
+            if kept := excluded.remaining(self._source.replay.trail, places, origins):
+                group = [group[at] for at in kept]
         rows = [held.element for held in group]
         origin = joined([held.origin for held in group if held.origin is not None], len(rows))
-        after: LazyState = partial(self._ledger.release(hold), len(rows))
         build = partial(pad, rows, None, self._node.padding_values)
         nbytes = row_nbytes(rows) * len(rows)
         return await assemble(self._ctx, build, nbytes, mark(after) if mark else after, origin)

@@ -173,8 +173,7 @@ class _Collector:
                     place = partial(ledger.place_in_input, number)
                     yield self._ctx.fail(error, number, ledger.state(), origin, place)
                     continue
-                if group and group.weight + weight > most:
-                    yield self._close(key)
+                full = groups.pop(key) if group and group.weight + weight > most else None
                 group = groups.get(key) or self._open(
                     key, label, capacity, entry.state_after(index)
                 )
@@ -185,7 +184,10 @@ class _Collector:
                 group.numbers.append(entry.number + index)
                 group.weight += weight
                 ledger.frontier = partial(entry.chunk.position, index + 1)
-                if len(group.rows) >= capacity or weight > most:
+                if full:  # only now, since the state after it must say that this element was read
+                    yield self._release(full)
+                # A timer may have closed the new group meanwhile.
+                if key in groups and (len(group.rows) >= capacity or weight > most):
                     yield self._close(key)
             if self._expired and self._channel is not None:
                 self._expired = False
@@ -220,13 +222,19 @@ class _Collector:
         return group
 
     def _close(self, key: Any) -> Chunk:
-        group = self._groups.pop(key)
+        return self._release(self._groups.pop(key))
+
+    def _release(self, group: _Group) -> Chunk:
         if group.timer is not None:
             group.timer.cancel()
         after = partial(self._ledger.release(group.hold), len(group.rows))
         checked = partial(_warn_if_far_behind, self._node, self._ctx.meter, after)
-        origin = joined(group.origins, len(group.rows))
-        return Chunk.at(checked, [(group.label, group.rows)]).from_origin(origin)
+        rows, origins, excluded = group.rows, group.origins, self._ctx.scope.excluded
+        if excluded and not self._node.drop_remainder:
+            places = map(self._ledger.place_in_input, group.numbers)
+            if kept := excluded.remaining(self._source.replay.trail, places, origins):
+                rows, origins = [rows[at] for at in kept], [origins[at] for at in kept]
+        return Chunk.at(checked, [(group.label, rows)]).from_origin(joined(origins, len(rows)))
 
     def _expire(self, key: Any) -> None:
         assert self._channel is not None

@@ -34,7 +34,7 @@ DEFAULT_CYCLE_LENGTH = 8
 @frozen
 class Interleave(Interleaving):
     kind = "interleave"
-    traits = SHARDABLE._replace(opens_datasets=True, passes_barriers=True)
+    traits = SHARDABLE._replace(opens_datasets=True, cuts=True, passes_barriers=True)
 
     def __post_init__(self) -> None:
         check_integer("cycle_length", self.cycle_length, 1)

@@ -35,7 +35,7 @@ class Packing(Stage):
     """What both ways to pack share."""
 
     kind = "pack"
-    traits = SHARDABLE._replace(joins=True, passes_barriers=True)
+    traits = SHARDABLE._replace(joins=True, cuts=True, passes_barriers=True)
 
     length: int
     pad_value: Any

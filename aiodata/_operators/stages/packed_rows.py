@@ -21,7 +21,9 @@ class FinishedRows:
 
     def __init__(self, ctx: Context, length: int, pad_value: Any, may_pad: bool) -> None:
         self.is_traced = ctx.scope.source is not None
-        self._excluded = ctx.scope.excluded if self.is_traced and may_pad else None
+        # Taking a document out moves the rest of its row, of which a part may have been delivered.
+        may_remove = self.is_traced and may_pad and not ctx.is_cut_downstream()
+        self._excluded = ctx.scope.excluded if may_remove else None
         self._ctx, self._builder = ctx, RowBuilder(length, pad_value)
         self._length = length
         tokens = _GROUP_TOKENS

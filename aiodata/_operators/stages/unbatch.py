@@ -27,7 +27,7 @@ class Unbatch(Stage):
     """Its state has the `input` before the open element, and the `offset` of a row in it."""
 
     kind = "unbatch"
-    traits = SHARDABLE._replace(passes_barriers=True)
+    traits = SHARDABLE._replace(cuts=True, passes_barriers=True)
 
     def __post_init__(self) -> None:
         sizes = self._leading_sizes()

@@ -234,3 +234,51 @@ def test_ranks_must_exclude_the_same_records():
         ad.merge_states(states)
     with pytest.raises(StateError, match="damaged"):
         ranks[0].open(state={**states[0], "excluded": []})
+
+
+def tokens_in(elements):
+    return sorted(int(token) for element in elements for token in np.ravel(element) if token)
+
+
+GROUPINGS = {
+    "weight": lambda d: d.batch(9, weight=len, max_weight=16, collate=np.concatenate),
+    "key": lambda d: d.batch(3, key=lambda tokens: len(tokens) % 2, collate=np.concatenate),
+    "length": lambda d: d.batch_by_length(len, 200, buffer_size=4, seed=0).map(np.ravel),
+}
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+@pytest.mark.parametrize("rereads", [lambda d: d.shuffle(2, seed=0), lambda d: d.unbatch()])
+async def test_what_was_read_for_a_later_group_can_be_excluded(grouping, rereads):
+    """It may have closed the last group that is read again, or wait in one that is open."""
+    dataset = rereads(GROUPINGS[grouping](Dataset.range(1, 12).map(tokens_of)))
+    whole, states = await read_with_states(dataset)
+    accepted = 0
+    for count in range(1, len(whole), max(1, len(whole) // 4)):
+        for document in {token // 100 for token in tokens_in(whole[count:])}:
+            try:
+                async with dataset.open(state=states[count], exclude=places(document - 1)) as s:
+                    first = [await anext(s, 0), await anext(s, 0)]
+                got = tokens_in(first + await read(dataset, through_json(s.state())))
+            except StateError as error:
+                assert "open a state from before" in str(error)  # noqa: PT017
+                continue
+            accepted += 1
+            assert got == [t for t in tokens_in(whole[count:]) if t // 100 != document]
+    assert accepted
+
+
+async def test_a_record_leaves_a_batch_that_was_still_open():
+    batches = Dataset.range(9).batch(3, key=lambda n: n % 2, collate=list).unbatch()
+    _, states = await read_with_states(batches)
+    assert (await rest(batches, states[1], places(1)))[0] == [2, 4, 3, 5, 6, 8, 7]
+
+
+@pytest.mark.parametrize("keep_whole", [False, True])
+async def test_a_row_that_is_partly_delivered_does_not_move(keep_whole):
+    rows = Dataset.range(1, 5).map(lambda n: [n, n]).pack(4, keep_whole=keep_whole)
+    halves = rows.flat_map(lambda row: row["input_ids"].reshape(2, 2).tolist())
+    _, states = await read_with_states(halves)
+    with pytest.raises(StateError, match="open a state from before"):
+        await rest(halves, states[1], places(0))
+    assert tokens_in((await rest(halves, states[0], places(0)))[0]) == [2, 2, 3, 3, 4, 4]

@@ -146,6 +146,11 @@ class HttpFile:
                 raise FileNotFoundError(self._path)
             if not (span and response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
                 response.raise_for_status()
+            require(
+                not (url.path.endswith("/") and response.content_type == "text/html"),
+                f"{self._path} is a web page, and HTTP has no folders: list the files' URLs, or "
+                "add a pattern such as *.parquet to match the page's links",
+            )
             return response
 
         try:

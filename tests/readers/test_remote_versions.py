@@ -124,6 +124,15 @@ def test_content_encoding_is_undone_once(server, name, offset):
         assert stream.read() == TEXT[offset:]
 
 
+def test_the_index_page_of_a_folder_is_not_taken_for_data(server):
+    server.versions = [b'<a href="a.txt">a.txt</a>']
+    assert len(list(ad.read_text_lines(f"{server.url}/export/"))) == 1
+    server.headers = {"Content-Type": "text/html; charset=utf-8"}
+    with pytest.raises(ad.InvalidArgumentError, match="HTTP has no folders"):
+        list(ad.read_text_lines(f"{server.url}/data/"))
+    assert len(list(ad.read_text_lines(f"{server.url}/data/a.html"))) == 1
+
+
 def test_a_server_that_sends_the_wrong_range(server):
     server.ranges, server.status = False, 206
     server.headers = {"Content-Range": f"bytes 0-{len(TEXT) - 1}/{len(TEXT)}"}

@@ -243,7 +243,7 @@ def tokens_in(elements):
 GROUPINGS = {
     "weight": lambda d: d.batch(9, weight=len, max_weight=16, collate=np.concatenate),
     "key": lambda d: d.batch(3, key=lambda tokens: len(tokens) % 2, collate=np.concatenate),
-    "length": lambda d: d.batch_by_length(len, 200, buffer_size=4, seed=0).map(np.ravel),
+    "length": lambda d: d.batch_by_length(len, 24, buffer_size=4, seed=0).map(np.ravel),
 }
 
 
@@ -254,14 +254,14 @@ async def test_what_was_read_for_a_later_group_can_be_excluded(grouping, rereads
     dataset = rereads(GROUPINGS[grouping](Dataset.range(1, 12).map(tokens_of)))
     whole, states = await read_with_states(dataset)
     accepted = 0
-    for count in range(1, len(whole), max(1, len(whole) // 4)):
+    for count in range(1, len(whole), max(1, len(whole) // 6)):
         for document in {token // 100 for token in tokens_in(whole[count:])}:
             try:
                 async with dataset.open(state=states[count], exclude=places(document - 1)) as s:
                     first = [await anext(s, 0), await anext(s, 0)]
                 got = tokens_in(first + await read(dataset, through_json(s.state())))
             except StateError as error:
-                assert "open a state from before" in str(error)  # noqa: PT017
+                assert "open a state from before" in str(error)
                 continue
             accepted += 1
             assert got == [t for t in tokens_in(whole[count:]) if t // 100 != document]
@@ -269,7 +269,7 @@ async def test_what_was_read_for_a_later_group_can_be_excluded(grouping, rereads
 
 
 async def test_a_record_leaves_a_batch_that_was_still_open():
-    batches = Dataset.range(9).batch(3, key=lambda n: n % 2, collate=list).unbatch()
+    batches = Dataset.range(9).batch(3, key=lambda n: n % 2).map(np.copy).unbatch()
     _, states = await read_with_states(batches)
     assert (await rest(batches, states[1], places(1)))[0] == [2, 4, 3, 5, 6, 8, 7]
 

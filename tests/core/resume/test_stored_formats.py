@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from aiodata import Dataset
 from tests.fixtures.format_1 import pipelines
 from tests.fixtures.format_1.pipelines import FOLDER, Sample, cached
 from tests.fixtures.format_2 import pipelines as format_2
+from tests.fixtures.format_3 import pipelines as format_3
 from tests.kit import assert_same, atoms, plain, read, read_with_states
 
 BUILDERS = {
@@ -17,6 +19,8 @@ BUILDERS = {
 }
 SAVED = {file: json.loads((FOLDER / f"{file}.json").read_text()) for file in BUILDERS}
 SAVED_2 = json.loads((format_2.FOLDER / "states.json").read_text())
+SAVED_3 = json.loads((format_3.FOLDER / "states.json").read_text())
+CHECKPOINTS = json.loads((format_3.FOLDER / "checkpoints.json").read_text())
 
 
 @pytest.mark.parametrize(("file", "name"), [(file, name) for file in SAVED for name in SAVED[file]])
@@ -73,3 +77,34 @@ async def test_a_cache_file_of_format_2():
     assert stream.stats().stages[0].elements == 0, "it was filled again"
     assert repr(elements[-3:]) == repr(format_2.VALUES)
     assert plain(elements[:-3]) == await read(cached(FOLDER / "cache"))
+
+
+@pytest.fixture(scope="module")
+def pipelines_3(tmp_path_factory):
+    return format_3.every_pipeline(tmp_path_factory.mktemp("indexes"))
+
+
+@pytest.mark.parametrize("name", SAVED_3)
+def test_a_state_of_format_3(name, pipelines_3):
+    state, rest = SAVED_3[name]["state"], SAVED_3[name]["rest"]
+    assert state["format"] == 3
+    elements = [plain(element) for element in pipelines_3[name].open(state=state)]
+    if state["exact"]:
+        assert_same(elements, rest, name not in pipelines.IN_ANY_ORDER)
+    else:
+        assert atoms(elements) >= atoms(rest)
+
+
+async def test_a_cache_file_of_format_3():
+    cached = Dataset.from_iterable(format_2.VALUES).cache(format_3.FOLDER / "cache")
+    async with cached.open() as stream:
+        assert repr([element async for element in stream]) == repr(format_2.VALUES)
+    assert stream.stats().stages[0].elements == 0, "it was filled again"
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+async def test_a_checkpoint_of_format_1(name):
+    parts, before = CHECKPOINTS[name]["parts"], CHECKPOINTS[name]["before"]
+    assert (parts["pipeline"]["format"], parts["memory/0"]["position"]) == ("1", "19")
+    whole = await read(format_3.services(Dataset.from_iterable(format_3.MESSAGES))[name])
+    assert before + await format_3.written_from(name, parts) == whole

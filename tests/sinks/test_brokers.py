@@ -130,7 +130,7 @@ def test_a_revoke_publishes_the_open_file_so_that_no_row_repeats(kafka, tmp_path
 
 
 @pytest.mark.slow
-def test_redis_loses_nothing_to_kills(redis_server, tmp_path):
+def test_redis_gives_each_message_once_through_kills(redis_server, tmp_path):
     where = ("events", "group", "consumer")
 
     async def main():
@@ -149,4 +149,4 @@ def test_redis_loses_nothing_to_kills(redis_server, tmp_path):
             assert (await client.xpending("events", "group"))["pending"] == 0
 
     asyncio.run(main())
-    assert (set(stored(tmp_path)), unfinished(tmp_path)) == (set(range(2000)), [])
+    assert (sorted(stored(tmp_path)), unfinished(tmp_path)) == (list(range(2000)), [])

@@ -35,9 +35,8 @@ _TOPIC = {
     "segment.bytes": str(64 << 20),
 }
 
-Spans = Mapping[
-    int, range
-]  # by partition, the offsets from a transaction's first record to its last
+# By partition, the offsets from a transaction's first record to its last.
+Spans = Mapping[int, range]
 
 
 class Entry(NamedTuple):

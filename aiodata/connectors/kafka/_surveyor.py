@@ -33,7 +33,8 @@ from aiodata.errors import DataLossError
 
 _SURVEY_SECONDS = 1.0
 _STALE_SECONDS = 3.0  # after which the ends of the partitions count as unknown
-_MISSING_SURVEYS = 120  # a broker that has just started may not know of a topic yet
+# Surveys that may miss a topic, which takes a moment to reach a broker, or one that has restarted.
+_MISSING_AT_FIRST, _MISSING_LATER = 2, 120
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _NO_ID = str(Uuid(0, 0))
 
@@ -70,9 +71,8 @@ class Surveyor:
 
     def lag(self) -> dict[str, int] | None:
         partitions, ends = self._assignment.partitions.values(), self._ends
-        if monotonic() > self._ends_expire or not all(
-            p.start and p.key in ends for p in partitions
-        ):
+        is_known = all(p.start and p.key in ends for p in partitions)
+        if not is_known or monotonic() > self._ends_expire:
             return None
         ends = ends | {p.key: p.stop for p in partitions if p.stop is not None}
         return {p.name: max(0, ends[p.key] - p.delivered) for p in partitions}
@@ -95,7 +95,9 @@ class Surveyor:
         settings, is_first = self._settings, self._first_sizes is None
         topics: dict[str, Any] = {}
         names: list[Any] = list(assigned.union(settings.names))
-        for name in [*names, None] if settings.patterns and is_first else names:
+        if settings.patterns and is_first:
+            names.append(None)  # all topics, so that it is known which are new
+        for name in names:
             metadata = self._admin.list_topics(name, REQUEST_SECONDS)
             # The client sends requests for ids to the controller. A mock cluster names none.
             self._has_ids = metadata.controller_id in {*metadata.brokers, -1}
@@ -122,11 +124,9 @@ class Surveyor:
             return
         if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             self._missing[name] += 1
-        waits = self._missing[name] <= (2 if is_first else _MISSING_SURVEYS)
-        told = KafkaError(
-            error.code(), f"{name}: {error.str()}", not (waits and is_temporary(error))
-        )
-        raise KafkaException(told)
+        waits = self._missing[name] <= (_MISSING_AT_FIRST if is_first else _MISSING_LATER)
+        is_fatal = not (waits and is_temporary(error))
+        raise KafkaException(KafkaError(error.code(), f"{name}: {error.str()}", is_fatal))
 
     def _check_ids(self, partitions: list[Partition]) -> None:
         if self._has_ids and partitions:
@@ -147,9 +147,8 @@ class Surveyor:
         if saved.timestamp is None:
             return False
         with closing(Consumer(reader_config(self._settings.config))) as consumer:
-            low, high = consumer.get_watermark_offsets(
-                TopicPartition(*partition.key), REQUEST_SECONDS
-            )
+            place = TopicPartition(*partition.key)
+            low, high = consumer.get_watermark_offsets(place, REQUEST_SECONDS)
             if not low < saved.offset <= high:
                 return False
             span = {partition.key: range(saved.offset - 1, saved.offset)}
@@ -164,9 +163,7 @@ class Surveyor:
         oldest = self._offsets(partitions, _EARLIEST)
         ends = self._offsets(partitions, _LATEST)
         floors = self._offsets_at(partitions, settings.start, ends)
-        stops = (
-            ends if settings.stop == "end" else self._offsets_at(partitions, settings.stop, ends)
-        )
+        stops = self._offsets_at(partitions, settings.stop, ends)
         for partition in partitions:
             topic, number = key = partition.key
             partition.is_new = number >= self._first_sizes.get(topic, 0)
@@ -190,17 +187,19 @@ class Surveyor:
                 raise _made_anew(partition)
             return None
         may_be_behind = self._settings.joins and not self._assignment.checkpointed
-        return (
-            committed if may_be_behind and committed and committed.offset > saved.offset else saved
-        )
+        if may_be_behind and committed and committed.offset > saved.offset:
+            return committed
+        return saved
 
     def _offsets_at(
-        self, partitions: list[Partition], milliseconds: Any, ends: Mapping[Key, int]
+        self, partitions: list[Partition], moment: int | str | None, ends: Mapping[Key, int]
     ) -> dict[Key, int]:
         """Of the first message at or after that time, or else the end."""
-        if milliseconds is None:
+        if moment is None:
             return {}
-        found = self._offsets(partitions, OffsetSpec.for_timestamp(milliseconds))
+        if moment == "end":
+            return dict(ends)
+        found = self._offsets(partitions, OffsetSpec.for_timestamp(int(moment)))
         return {key: ends[key] if offset < 0 else offset for key, offset in found.items()}
 
     def _offsets(self, partitions: list[Partition], spec: OffsetSpec) -> dict[Key, int]:

@@ -70,6 +70,16 @@ async def test_values_pairs_and_records_arrive_and_a_finished_sink_gets_no_more(
 
 
 @real
+async def test_keyed_state_goes_on_from_the_checkpoint(kafka, out):
+    source = Topic(kafka, kafka.create_topic())
+    counts = whole(source).scan(0, lambda n, _: (n + 1, b"%d" % n), key=lambda m: m.value)
+    for _ in range(3):
+        source.send([7, 8])
+        assert await counts.write(sink_of(out)) == 2
+    assert await numbers_in(out) == [0, 0, 1, 1, 2, 2]
+
+
+@real
 async def test_dead_letters_are_in_the_transaction_of_the_rows(kafka, out, monkeypatch):
     dead = Topic(kafka, kafka.create_topic())
     rows = copies(kafka, 10).map(lambda value: int(value) if value == b"3" else value)

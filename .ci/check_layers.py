@@ -13,7 +13,7 @@ LAYERS = [
     ["readers", "image"],
     ["dataset", "stream", "queues"],
     ["sinks", "_logics"],
-    ["abc"],
+    ["abc", "checks"],
     ["_operators", "_scale", "_typing"],
     ["_operators.stages"],
     ["_operators.sources"],
@@ -55,9 +55,7 @@ def may_import(importer, imported):
         return False
     if DEPTH[above] == 0 or above in ("sinks", "_logics"):
         # these are built on the public names
-        return below in (above, "_checks", "_typing") or not any(
-            p[0] == "_" for p in imported.split(".")
-        )
+        return below == above or not any(p[0] == "_" for p in imported.split("."))
     return DEPTH[above] <= DEPTH[below]
 
 

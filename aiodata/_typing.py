@@ -79,6 +79,13 @@ class IndexableOptions(TypedDict, total=False):
 
 
 class FileOptions(TypedDict, total=False):
+    """The options of every reader that say how to get at a file, to type a function's `**options`.
+
+    Examples:
+        >>> FileOptions(compression="gzip")
+        {'compression': 'gzip'}
+    """
+
     compression: str | None
     storage_options: Mapping[str, Any] | None
     disk_cache: DiskCache | None

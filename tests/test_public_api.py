@@ -14,6 +14,7 @@ import pytest
 MODULES = [
     "",
     ".abc",
+    ".checks",
     ".testing",
     ".sinks",
     ".queues",

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiodata._checks import awaits
 from aiodata._logics.windows import Sessions, Sliding, Tumbling, Window
 from aiodata.abc import LATE, Logic
+from aiodata.checks import awaits
 
 # It yields what a user's function returned, and is sent that, once it has been awaited.
 Work = Generator[Any, Any, Any]

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from aiodata._checks import awaits, require
 from aiodata.abc import Logic
+from aiodata.checks import awaits, require
 
 
 class Scanning(Logic[Any, Any]):

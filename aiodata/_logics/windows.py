@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from aiodata._checks import check_positive, require
+from aiodata.checks import check_positive, require
 
 V = TypeVar("V")
 

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from aiodata import Stream
-from aiodata._checks import import_extra, require
+from aiodata.checks import import_extra, require
 
 __all__ = ["StreamCollector"]
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypedDict, Unpack
 
 from aiodata import InvalidArgumentError, WorkerError
-from aiodata._checks import import_extra
+from aiodata.checks import import_extra
 
 __all__ = ["RayWorkers"]
 

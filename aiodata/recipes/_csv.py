@@ -7,8 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aiodata._checks import AUTOTUNE, require
-from aiodata._typing import FileOptions
+from aiodata import AUTOTUNE
+from aiodata.checks import FileOptions, require
 from aiodata.dataset import Dataset
 from aiodata.readers import read_csv
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from aiodata._checks import check_integer, require
+from aiodata.checks import check_integer, require
 from aiodata.dataset import Dataset
 from aiodata.recipes._queueing import repeated, shuffle_queue
 

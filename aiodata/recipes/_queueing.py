@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from aiodata._checks import check_integer, require
+from aiodata.checks import check_integer, require
 from aiodata.dataset import Dataset
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from aiodata import Dataset, InvalidArgumentError, Workers, read_text_lines, read_tfrecord
-from aiodata._checks import check_integer
+from aiodata.checks import check_integer
 from aiodata.recipes._queueing import repeated
 
 _READERS: dict[str, Callable[[Any], Dataset[Any]]] = {

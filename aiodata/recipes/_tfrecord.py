@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Literal, Unpack
 
-from aiodata._checks import AUTOTUNE, check_integer, require
-from aiodata._typing import FileOptions
+from aiodata import AUTOTUNE
+from aiodata.checks import FileOptions, check_integer, require
 from aiodata.dataset import Dataset
 from aiodata.errors import InvalidArgumentError
 from aiodata.readers import read_tfrecord

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar, cast
 
-from aiodata._checks import check_integer, check_positive, require
 from aiodata.abc import (
     Changes,
     Format,
@@ -19,6 +18,7 @@ from aiodata.abc import (
     encoding_of,
     state_of,
 )
+from aiodata.checks import check_integer, check_positive, require
 from aiodata.sinks._journal import Journal
 from aiodata.sinks._manifest import WRITER_NAME, Log
 from aiodata.sinks._rolling import Limits, RollingFiles

@@ -4,8 +4,8 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from aiodata._checks import require
 from aiodata.abc import Store
+from aiodata.checks import require
 from aiodata.errors import DataLossError, StateError
 from aiodata.sinks._manifest import Log, Manifest, writers_in
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from aiodata._checks import check_positive, require
 from aiodata.abc import Changes, Part, Sink, SinkContext, SinkSession
+from aiodata.checks import check_positive, require
 
 AnySink = Sink[Any, Any]
 Route = Callable[[Any], AnySink | Iterable[AnySink]]

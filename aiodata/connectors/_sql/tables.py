@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from aiodata._checks import check_positive, require
 from aiodata.abc import Sink, SinkContext
+from aiodata.checks import check_positive, require
 from aiodata.connectors._sql.database import Column, Database, quoted
 from aiodata.connectors._sql.session import Misfits, OnError, SqlSession
 from aiodata.connectors._sql.values import all_are, common_kind, plain

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
-from aiodata._checks import import_extra
 from aiodata.abc import PartitionedSource, SourceContext, SourceSession
+from aiodata.checks import import_extra
 from aiodata.connectors.kafka._partitions import Message
 from aiodata.connectors.kafka._records import Record
 from aiodata.connectors.kafka._settings import Settings

@@ -7,7 +7,7 @@ from datetime import datetime
 from numbers import Real
 from typing import Any
 
-from aiodata._checks import check_integer, check_positive, require
+from aiodata.checks import check_integer, check_positive, require
 from aiodata.connectors.kafka._partitions import Key
 
 _DEFAULTS = {

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from aiodata._checks import check_positive, import_extra, require
 from aiodata.abc import Changes, Part, Sink, SinkContext, SinkSession
+from aiodata.checks import check_positive, import_extra, require
 from aiodata.connectors.kafka._records import Record, Row, check_topic, encoded
 from aiodata.errors import InvalidArgumentError
 

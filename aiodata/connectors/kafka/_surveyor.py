@@ -17,7 +17,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
-from aiodata._checks import require
+from aiodata.checks import require
 from aiodata.connectors.kafka._errors import (
     REQUEST_SECONDS,
     RESET,

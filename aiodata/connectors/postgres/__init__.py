@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from aiodata._checks import require
 from aiodata.abc import SinkContext, SinkSession
+from aiodata.checks import require
 from aiodata.connectors._sql.session import SqlSession
 from aiodata.connectors._sql.tables import SqlSink, SqlTableSink, TableSession
 from aiodata.connectors.postgres._database import Postgres, check_dsn

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from operator import itemgetter
 from typing import Any
 
-from aiodata._checks import import_extra, require
+from aiodata.checks import import_extra, require
 from aiodata.connectors._sql.database import Column, Database, insert_statement
 from aiodata.connectors.postgres._columns import DESCRIBE, TYPES, column
 

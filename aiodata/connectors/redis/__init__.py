@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from aiodata._checks import check_integer, check_positive, require
 from aiodata.abc import PartitionedSource, SourceContext, SourceSession
+from aiodata.checks import check_integer, check_positive, require
 from aiodata.connectors.redis._group import PAGE, Group, Message
 from aiodata.connectors.redis._session import RedisSession
 from aiodata.errors import DataLossError

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from aiodata._checks import import_extra
+from aiodata.checks import import_extra
 
 PAGE = 256  # entries in one request
 # A client that decodes would fail on a whole reply for one bad byte, at every start.

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aiodata._checks import require
 from aiodata.abc import SinkContext, SinkSession
+from aiodata.checks import require
 from aiodata.connectors._sql.tables import SqlTableSink, TableSession
 from aiodata.connectors.sqlite._database import Sqlite
 

@@ -7,11 +7,14 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from sys import getrefcount
 from time import perf_counter, thread_time
 from typing import Any, Self
 
 import numpy as np
 
+from aiodata._checks import awaits
+from aiodata._core.calls.buffers import ONE_OWNER
 from aiodata._core.calls.failures import as_error, stop_in
 from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.calls.reuse import ReuseGuard
@@ -25,6 +28,7 @@ from aiodata.errors import InvalidArgumentError
 
 _LONGEST_STRIDE = 256  # calls between two looks at the clock and at the size of a result
 _LONGEST_TEXT_STRIDE, _LONGEST_OBJECT_STRIDE = 64, 8  # for results that may be large
+_LONGEST_ROW_STRIDE = 32
 _QUICK_STRIDE = 100e-6  # seconds
 
 
@@ -110,7 +114,7 @@ class UserFunction:
         outcome, plain = Outcome(results, slow_calls=slow_calls), None
         fn, remaining, stride, expected = self.direct, iter(items), 1, 0
         longest, room = _LONGEST_STRIDE, self.most_bytes
-        unshared, append = self.guard.unshared, results.append
+        unshared, append, all_plain = self.guard.unshared, results.append, PLAIN.issuperset
         started = now = perf_counter()
         began = started if self.parallel else None
         try:
@@ -119,7 +123,12 @@ class UserFunction:
                     append(fn(element))
                     if (kind := type(results[-1])) is plain:
                         continue
-                    if hasattr(kind, "__await__"):
+                    # The usual row is a new dict of plain values. It needs no call of the guard.
+                    is_own = kind is dict and getrefcount(results[-1]) <= ONE_OWNER
+                    if is_own and all_plain(map(type, results[-1].values())):
+                        longest = min(longest, _LONGEST_ROW_STRIDE)
+                        continue
+                    if awaits(kind):
                         outcome.pending = results.pop()
                         break
                     if kind in PLAIN:

@@ -67,8 +67,13 @@ async def test_shuffle_also_shuffles_the_files_by_the_seed(files):
 
 
 async def test_auto_shard_splits_the_files(files):
-    dataset = make_tf_record_dataset(files, 3, num_epochs=2).auto_shard(2, 1)
-    assert sorted(numbers(await read(dataset))) == sorted([*range(10, 15), *range(30, 35)] * 2)
+    async def shard(index, epochs):
+        dataset = make_tf_record_dataset(files, 3, num_epochs=epochs).auto_shard(2, index)
+        return sorted(numbers(await read(dataset)))
+
+    assert await shard(1, epochs=1) == [*range(10, 15), *range(30, 35)]
+    # In the second lap, each takes the other's files.
+    assert await shard(0, epochs=2) == await shard(1, epochs=2) == EVERY
 
 
 async def test_record_input_has_every_record_once_an_epoch(files):

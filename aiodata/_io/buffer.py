@@ -26,7 +26,7 @@ class ReadBuffer:
                 self.ended = not parts[-1]
         except Exception as error:
             self._error = error
-        self.data = b"".join(parts)
+        self.data = b"".join(filter(None, parts))  # which does not copy a lone piece
 
     def fill_to(self, size: int) -> None:
         while len(self.data) < size and not self.ended:

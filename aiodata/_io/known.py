@@ -17,7 +17,7 @@ class Notes:
     """
 
     def __init__(self) -> None:
-        self._values: dict[str, Any] = {}
+        self._values: dict[object, Any] = {}
         self._nbytes = 0
         self.parsers = SharedPool()
 
@@ -25,12 +25,12 @@ class Notes:
         """A worker that is sent a block fetches its own."""
         return Notes, ()
 
-    def get(self, path: str) -> Any:
-        return self._values.get(path)
+    def get(self, key: object) -> Any:
+        return self._values.get(key)
 
-    def keep(self, path: str, value: Any, nbytes: int) -> None:
-        if path not in self._values and self._nbytes + nbytes <= _MOST_NOTED_BYTES:
-            self._values[path] = value
+    def keep(self, key: object, value: Any, nbytes: int) -> None:
+        if key not in self._values and self._nbytes + nbytes <= _MOST_NOTED_BYTES:
+            self._values[key] = value
             self._nbytes += nbytes
 
 

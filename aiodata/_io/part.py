@@ -70,6 +70,7 @@ class FilePart(File):
             if not os.path.samestat(first, os.fstat(stream.fileno())):
                 raise changed(self.path)
             stream.seek(start)
-            while piece := stream.read(stop - stream.tell()):
+            while piece := stream.read(stop - start):
                 witness.check(stream, piece)
+                start += len(piece)
                 yield piece

@@ -25,10 +25,11 @@ class Witness:
             if _is_edit(earlier, os.fstat(stream.fileno())):
                 raise changed(self._path)
         end = stream.tell()
-        stream.seek(self._offset)
-        if stream.read(len(self._bytes)) != self._bytes:
-            raise changed(self._path)
-        stream.seek(end)
+        if self._bytes:
+            stream.seek(self._offset)
+            if stream.read(len(self._bytes)) != self._bytes:
+                raise changed(self._path)
+            stream.seek(end)
         if data:
             self._bytes = bytes(data[-_BYTES_KEPT:])
             self._offset = end - len(self._bytes)

@@ -24,7 +24,7 @@ from aiodata._formats.csv.header import (
 )
 from aiodata._formats.csv.rows import RowCutter, Rows
 from aiodata._formats.csv.sniff import DELIMITERS, declared_dialect, sniff
-from aiodata._io.file import File
+from aiodata._io.file import BUFFER_BYTES, File
 from aiodata._io.urls import without_query
 from aiodata.errors import InvalidArgumentError
 
@@ -60,6 +60,7 @@ def find_layout(files: Sequence[File], cutter: RowCutter, given: Given) -> Layou
     if layout.header and not given.header:
         check_is_header(layout.header, file.path)
     dialect, checked = layout.dialect, b""
+    cutter = replace(cutter, block_bytes=BUFFER_BYTES)  # Only the header of the others matters.
     for file in remaining if dialect.header else ():
         rows = _peek(file, replace(cutter, dialect=dialect))
         if rows is None and dialect.skip_rows != cutter.dialect.skip_rows:

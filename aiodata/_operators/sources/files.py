@@ -26,7 +26,7 @@ from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.cuts import Span
 from aiodata._formats.format import Block, Format, Place
 from aiodata._formats.tfrecord import TFRecord
-from aiodata._io.download import Download
+from aiodata._io.download import Download, Stamp
 from aiodata._io.file import File
 from aiodata._io.store import Store
 from aiodata._io.urls import is_url, without_query
@@ -136,10 +136,11 @@ class ReadFile(Node):
             file = RetriedFile.of(file, self.retry, ctx.meter)
         gate = nullcontext() if is_url(file.location) else ctx.resources.local_reads
         # A read from a pipe or a server may stall, and closing would have to wait for it.
-        ahead, skip = os.path.isfile(file.location), state["skip"]
+        span, skip = self.part if type(self.part) is Span else None, state["skip"]
+        ahead = not is_url(file.location) if span else os.path.isfile(file.location)
         read = partial(self._read, file, download, state, gate, ctx.resources.memory)
         # Of a part that is one block, the trip that reads it also finds its end.
-        is_short = ahead and type(self.part) is Span and self.part.nbytes < self.format.block_bytes
+        is_short = ahead and span is not None and span.nbytes < self.format.block_bytes
         trips = off_loop(ctx, read, lambda: 1 + is_short, ahead, download.cancel)
         blocks = ctx.own(block async for trip in trips for block in trip)
         shelf = self._shelf(ctx)
@@ -176,7 +177,7 @@ class ReadFile(Node):
         memory: MemoryBudget,
     ) -> Iterator[tuple[Block, Any]]:
         if not is_url(file.location):  # A remote file is checked by each request for it.
-            download.stamp = file.stamp()
+            download.stamp = self._stamp(file)
             if state["stamp"] not in (None, download.stamp):
                 raise StateError(f"{file.path} has changed since the state was saved")
         start = Place(state["offset"], state["record"])
@@ -190,6 +191,15 @@ class ReadFile(Node):
                 if block is None:
                     return
                 yield block, download.stamp
+
+    def _stamp(self, file: File) -> Stamp | None:
+        """A file's spans share it, since each checks for itself that there has been no write."""
+        if type(self.part) is not Span:
+            return file.stamp()
+        notes, key = self.part.known.notes, ("stamp", file.location)
+        if (stamp := notes.get(key)) is None:
+            notes.keep(key, stamp := file.stamp(), len(file.location))
+        return stamp  # type: ignore[no-any-return]
 
     def _blocks(self, file: File, start: Place, block_bytes: int) -> Generator[Block, None, None]:
         format = copy.copy(self.format)

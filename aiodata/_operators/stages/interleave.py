@@ -96,8 +96,8 @@ class Read(Interleave):
 
     def inner_plan(self, result: Any) -> Node:
         path, part = result if type(result) is DealtFile else (checked_path(result), None)
-        reopens = self.elastic and os.path.isfile(path) and self.codec.streams
-        file = (FilePart if part or reopens else File)(path, self.compression, self.storage_options)
+        reopens = part or (self.elastic and os.path.isfile(path) and self.codec.streams)
+        file = (FilePart if reopens else File)(path, self.compression, self.storage_options)
         return ReadFile(
             file,
             self.codec,

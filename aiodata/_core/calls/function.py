@@ -126,7 +126,8 @@ class UserFunction:
                     # The usual row is a new dict of plain values. It needs no call of the guard.
                     is_own = kind is dict and getrefcount(results[-1]) <= ONE_OWNER
                     if is_own and all_plain(map(type, results[-1].values())):
-                        longest = min(longest, _LONGEST_ROW_STRIDE)
+                        if longest > _LONGEST_ROW_STRIDE:  # quicker than `min`
+                            longest = _LONGEST_ROW_STRIDE
                         continue
                     if awaits(kind):
                         outcome.pending = results.pop()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter
+from types import CoroutineType
 
 from aiodata._checks import AUTOTUNE
 from aiodata._core.calls.failures import StageFailure, unless_cancelled
@@ -86,9 +87,9 @@ class Tasks:
                 result, element = slots.results[index], slots.items[index]
                 if result is None:
                     result = call(element)
-                if hasattr(type(result), "__await__"):
+                if type(result) is CoroutineType or hasattr(type(result), "__await__"):
                     result = await (on_caller(result) if on_trio else result)
-                if type(result) not in PLAIN and result is not element:
+                if result is not element and type(result) not in PLAIN:
                     holder, result = [result], None  # a variable that held it would cost a copy
                     result = unshared(holder.pop(), element, started if overlaps else None)
                 slots.results[index] = result

@@ -30,9 +30,11 @@ from aiodata.connectors.kafka._partitions import (
 )
 from aiodata.connectors.kafka._settings import Settings
 
-_PAGE = 2000  # messages in one poll
-_MOST_FETCHED, _MOST_FETCHED_BYTES = 2 * _PAGE, 16 << 20
+_PAGE = 512  # messages in one poll; 700 new objects at once would start the garbage collector
+_MOST_FETCHED, _MOST_FETCHED_BYTES = 8 * _PAGE, 16 << 20
 _POLL_SECONDS, _ASKING_SECONDS = 0.05, 1.0
+# Each step of a partition's start waits for a poll to end, so for a while polls are short.
+_STARTING_SECONDS, _SHORT_POLL_SECONDS = 1.0, 0.002
 _PAUSE_AFTER = 0.5  # seconds of a full pipeline; not at once, as a pause drops what was prefetched
 
 
@@ -48,6 +50,7 @@ class Client:
         self._look_up_seconds = min(REQUEST_SECONDS, settings.max_poll_interval / 2)
         self._has_one_topic = len(settings.topics) == 1 and not settings.patterns
         self._page = 1  # messages in the next poll, which is fewer where they are large
+        self._starting_until = monotonic() + _STARTING_SECONDS
 
     def serve(self) -> None:
         settings, assignment = self._settings, self._assignment
@@ -144,9 +147,10 @@ class Client:
 
     def _poll(self) -> None:
         assignment = self._assignment
+        seconds = _SHORT_POLL_SECONDS if monotonic() < self._starting_until else _POLL_SECONDS
         # Asked for many, the client would wait until it has them all.
         consume = self._consumer.consume
-        records: list[Any] = consume(self._page, 0) or consume(1, _POLL_SECONDS)
+        records: list[Any] = consume(self._page, 0) or consume(1, seconds)
         if not records:
             return
         events: list[Any] = list(filter(Record.error, records))
@@ -193,6 +197,7 @@ class Client:
         (consumer.incremental_assign if self._settings.incremental else consumer.assign)([])
         if not (self._assignment.closing or self._assignment.error):
             self._assignment.add((p.topic, p.partition) for p in assigned)
+            self._starting_until = monotonic() + _STARTING_SECONDS
 
     def _give_up(self, timeout: float, consumer: Consumer, revoked: list[TopicPartition]) -> None:
         """The group waits for this, so the next owner starts after all that is committed here."""

@@ -9,6 +9,7 @@ destination's server is killed and started. Where it has none, the broker is. Th
 
 import argparse
 import asyncio
+import os
 import signal
 import sys
 import tempfile
@@ -33,7 +34,8 @@ SETTINGS = {"group_protocol": "consumer", "reconnect_backoff_max_ms": 500}
 
 
 async def consume(name: str, address: str, topic: str, group: str, where: str) -> None:
-    case, config = CASES[name](), Cluster(address).config(group, **SETTINGS)
+    case = CASES[name]()
+    config = Cluster(address).config(group, client_id=str(os.getpid()), **SETTINGS)
     stream = case.rows(ad.Dataset.from_source(TopicSource(config, topic))).open()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stream.drain)
     await case.store(stream, where, config)
@@ -119,8 +121,9 @@ class Soak:
         return self._broker.members(self._group)
 
     def _is_whole(self) -> bool:
-        shares = [len(member.assignment.topic_partitions) for member in self._members()]
-        return shares == [PARTITIONS // CONSUMERS] * CONSUMERS
+        """A killed consumer is a member until its session times out, so the ids are compared."""
+        shares = {m.client_id: len(m.assignment.topic_partitions) for m in self._members()}
+        return shares == {str(c.pid): PARTITIONS // CONSUMERS for c in self._consumers}
 
     def _wait(self, condition, what: str) -> None:
         def holds() -> bool:

@@ -32,10 +32,15 @@ def shared_topic(request, kafka):
 async def traffic(topic):
     """Send numbers for as long as the block lasts, and give the list of them."""
     producer, sent = Producer(topic.cluster.config(enable_idempotence=True)), []
+    misplaced = []
+
+    def check(error, message):
+        if error or message.offset() != int(message.value()) // 4:
+            misplaced.append((message.value(), message.offset(), error))
 
     async def send():
         for number in itertools.count():
-            producer.produce(topic.name, b"%d" % number, partition=number % 4)
+            producer.produce(topic.name, b"%d" % number, partition=number % 4, on_delivery=check)
             sent.append(number)
             await asyncio.sleep(0.002)
 
@@ -45,6 +50,7 @@ async def traffic(topic):
     finally:
         sending.cancel()
         await asyncio.to_thread(producer.flush)
+    assert not misplaced[:12], "the broker did not store the numbers as they were sent"
 
 
 async def test_a_graceful_join_and_leave_repeat_nothing(shared_topic):

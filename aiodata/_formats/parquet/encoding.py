@@ -209,10 +209,11 @@ class _ParquetEncoder(Encoder):
 
     def _begin(self) -> None:
         recorded = {RECORDED: self._partition.values} if self._partition.folder else {}
+        fields = list(storable(self.type))  # given a struct, pyarrow 16 drops the metadata
         try:
             self._writer = pq.ParquetWriter(
                 self._stream,
-                pa.schema(storable(self.type), self._encoding.metadata | recorded or None),
+                pa.schema(fields, self._encoding.metadata | recorded or None),
                 compression=self._encoding.codec,
                 use_dictionary=list(_repeating(_first_rows(self.pieces, self.type))),
                 write_page_checksum=True,

@@ -94,6 +94,11 @@ async def test_few_messages_are_read_ahead_of_a_slow_consumer(topic):
 
 
 async def test_an_event_before_a_failure_is_not_a_message(topic, monkeypatch):
+    try:
+        Record(topic=topic.name)
+    except TypeError:
+        pytest.skip("this confluent-kafka lets no test make a message")
+
     class FailingAtTheEnd(Consumer):
         def consume(self, count, timeout):
             records = super().consume(count, timeout)

@@ -16,22 +16,11 @@ from benchmarks.workload import Workload
 
 PATH = Path(__file__).with_name("results.json")
 PACKAGES = {
-    *("aiodata-pipelines", "aiohttp", "numpy", "pillow", "protobuf", "pyarrow", "ray", "uvloop"),
-    *(
-        "aiostream",
-        "confluent-kafka",
-        "faststream",
-        "grain",
-        "opencv-python-headless",
-        "quixstreams",
-        "spdl",
-        "streamable",
-        "tensorflow-cpu",
-        "tfrecord",
-        "torch",
-        "torchdata",
-    ),
-    *("array-record", "datasets", "litdata", "tokenizers", "zephon"),
+    *("aiodata-pipelines", "aiohttp", "asyncpg", "confluent-kafka", "numpy", "pillow", "pyarrow"),
+    *("opencv-python-headless", "protobuf", "tokenizers", "uvloop"),
+    *("aiostream", "bytewax", "faststream", "quixstreams", "streamable"),
+    *("array-record", "datasets", "grain", "litdata", "ray", "spdl", "tensorflow-cpu", "tfrecord"),
+    *("torch", "torchdata", "zephon"),
 }
 
 
@@ -60,6 +49,11 @@ class Result:
     def workload(self) -> Workload:
         return workloads.load(self.name)
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it has a contestant that the workload has since lost."""
+        return any(runs.keys() - self.workload.contestants.keys() for runs in self.figures.values())
+
     def add(self, contestant: str, figures: dict[str, float] | None) -> None:
         """Take one run's figures. None is a failure, which voids the contestant's other runs."""
         if figures is None:
@@ -84,6 +78,7 @@ def record(result: Result) -> list[Result]:
     """Replace that workload's part of results.json, and return all the results there."""
     saved = json.loads(PATH.read_text()) if PATH.exists() else {}
     saved[result.name] = asdict(result)
-    saved = {name: saved[name] for name in workloads.NAMES if name in saved}
-    PATH.write_text(json.dumps(saved, indent=1) + "\n")
-    return [Result(**fields) for fields in saved.values()]
+    results = [Result(**saved[name]) for name in workloads.NAMES if name in saved]
+    results = [each for each in results if not each.is_outdated]
+    PATH.write_text(json.dumps({each.name: asdict(each) for each in results}, indent=1) + "\n")
+    return results

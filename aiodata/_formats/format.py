@@ -193,6 +193,7 @@ class _InMemory(File):
 
     data: bytes = field(kw_only=True, repr=False)
     first: int = field(kw_only=True)
+    can_be_scanned = False
 
     @contextmanager
     def open(self, offset: int = 0) -> Iterator[io.BufferedReader]:

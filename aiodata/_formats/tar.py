@@ -1,7 +1,6 @@
 """WebDataset: a tar archive in which neighbouring files of one name make a sample."""
 
 import io
-import os
 import re
 import tarfile
 import time
@@ -51,7 +50,7 @@ class Tar(Format):
     def read(self, file: File, start: Place) -> Generator[Block, None, None]:
         samples = self._samples(file, start.offset)
         # Parts and single records come from an index, whose making has checked the whole archive.
-        if type(file) is File and os.path.isfile(file.location):
+        if file.can_be_scanned:
             samples = _surely_whole(samples, file)
         return in_blocks(samples, start, self.block_bytes)
 

@@ -68,6 +68,11 @@ class File:
         """The compression, with "auto" settled."""
         return compression_by_suffix(self.path) if self.compression == "auto" else self.compression
 
+    @property
+    def can_be_scanned(self) -> bool:
+        """Whether a second opening can look ahead to the end, as that of a pipe cannot."""
+        return is_url(self.location) or os.path.isfile(self.location)
+
     @contextmanager
     def open(self, offset: int = 0) -> Iterator[io.BufferedReader]:
         """Read the decompressed bytes from `offset` on.

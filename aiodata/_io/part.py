@@ -32,6 +32,10 @@ class FilePart(File):
         stored = file.location, file.compression, file.storage_options
         return cls(*stored, stop, ending, download=file.download, known=file.known)
 
+    @property
+    def can_be_scanned(self) -> bool:
+        return self.stop is None and super().can_be_scanned
+
     def open_ranges(self) -> Any:
         return super().open_ranges() if is_url(self.location) else self._open_local()
 

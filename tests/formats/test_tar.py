@@ -4,8 +4,10 @@ import tarfile
 
 import pytest
 
+import aiodata as ad
 from aiodata._formats.format import Place
 from aiodata._formats.tar import Tar
+from aiodata._io.file import File
 from aiodata.errors import DataLossError
 from tests.formats.reading import read, read_every_way, read_until_error, saved
 
@@ -68,6 +70,21 @@ def test_no_half_sample_comes_before_that_error(tmp_path, name, whole, together)
         for block in Tar().read(file, Place()):
             keys += [sample["__key__"] for sample in block.records]
     assert keys == [f"w{n}" for n in range(whole)]
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
+@pytest.mark.parametrize("folder", ["memory://halves", "local"])
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"retry": ad.Retry(2)}])
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_nor_from_any_other_way_of_reading(tmp_path, name, folder, options, partitioned):
+    path = f"{tmp_path if folder == 'local' else folder}/{name}"
+    with File(path).create() as stream:
+        stream.write(archive((f"{n}.{kind}", b"") for kind in ("jpg", "cls") for n in range(4)))
+    samples = []
+    with pytest.raises(DataLossError, match="--sort=name"):
+        dataset = ad.read_tar(path, **options, **{"seed": 0} if "shuffle" in options else {})
+        samples.extend(dataset.data_parallel(1, 0, num_partitions=1) if partitioned else dataset)
+    assert samples == []
 
 
 def header(name="b.txt", format=tarfile.GNU_FORMAT, **fields):

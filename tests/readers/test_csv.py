@@ -96,6 +96,13 @@ async def test_missing_cells_become_nulls_in_parquet(write, tmp_path):
     assert [column.is_null().to_pylist() for column in pq.read_table(path)] == [[False, True]] * 3
 
 
+async def test_phone_numbers_keep_their_plus_and_gains_stay_numbers(write):
+    path = write("phone,gain\n+4915112345678,+20000000\n,-5\n+12025550100,+30000000\n")
+    rows = await read(ad.read_csv(path))
+    assert [row["phone"] for row in rows] == ["+4915112345678", None, "+12025550100"]
+    assert [row["gain"] for row in rows] == [20_000_000, -5, 30_000_000]
+
+
 async def test_zeros_are_asked_for_by_name_and_stand_for_no_marker(write):
     path = write("a,b\n1,\nNA,y\n")
     with pytest.raises(ad.InvalidArgumentError, match=r"row 2, column 'a'.*na_value='NA'"):

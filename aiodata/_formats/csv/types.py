@@ -21,7 +21,9 @@ _PUNCTUATED = re.compile(
 )
 # Such as $5, 5%, (5), 5-, or with a typographic minus or a full-width point.
 _AMOUNT = re.compile(r"[-(]?[$€£¥\u2212(] ?-?[\d.,]+\)?|-?[\d.,]+\s?[-$€£¥%]|\d+\uff0e\d+")
+_PHONE = re.compile(r"\+[1-9]\d{7,14}")  # as E.164 writes it
 _WORDS_KEPT = 8
+_MOSTLY = 0.75  # more than the share of gains in a column of gains and losses
 _STRAY = 0.01  # the share of words up to which they are taken for damage in a column of numbers
 
 
@@ -38,6 +40,7 @@ class Evidence:
     numbers: int = 0
     integers: int = 0
     nans: int = 0
+    phones: int = 0  # integers that look like +4915112345678
     has_gaps: bool = False
     needs_float64: bool = False
     past_float64: bool = False  # a whole number that it would round
@@ -82,7 +85,7 @@ class Evidence:
         """With `skips_errors`, the rows of a few stray words are left to be skipped."""
         zeros = not self.dialect.markers
         text = Column(self.name, self.index, "str", "" if zeros else None, inferred=True)
-        if self.has_code or not self.cells:
+        if self.has_code or not self.cells or self.phones > self.cells * _MOSTLY:
             return text
         odd = self.cells - self.numbers
         are_stray = odd <= _STRAY * self.cells and not any(map(_is_number, self.words))
@@ -126,6 +129,8 @@ class Evidence:
                 unsigned = compute.ascii_ltrim(numbers, "+-")
                 self.integers += compute.ascii_is_decimal(unsigned).true_count
                 self.nans += int(is_among(numbers, NANS).sum())
+                if compute.starts_with(numbers, "+").true_count:
+                    self.phones += int(_matches(numbers, _PHONE).sum())
             if (large := sizes >= exact).any():
                 self._add_large(numbers.filter(pyarrow().array(large)), sizes[large])
         self.numbers += len(numbers)

@@ -26,8 +26,11 @@ class Backlog:
         """Whether the window's other elements, and so many more, fit in memory."""
         return self._window.elements - self.elements + more <= self._window.affordable()
 
-    def take(self) -> list[Job]:
-        """The jobs that may start now."""
+    def exchange(self, jobs: list[Job]) -> list[Job]:
+        """Add these, and take all that may start now."""
+        if not self._heap and self._order.end == math.inf and self.fits():
+            return jobs
+        self.add(jobs)
         jobs = []
         while self._heap and self._may_start(*self._heap[0][:2]):
             _, size, job = heapq.heappop(self._heap)

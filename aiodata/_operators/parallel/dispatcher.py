@@ -45,7 +45,7 @@ class Dispatcher:
         self.width = work.width
         self.job_size = 1
         self._ctx, self.work, self._filled, self._stopped = ctx, work, filled, stopped
-        self._closed = False
+        self._closed, self._began_on_threads = False, work.executor is not None
         self._tuner: Tuner | None = None
         self._usual_remedy = ctx.meter.remedy
         self._tasks = Tasks(ctx, work, keys, self._finish_round, self._finish)
@@ -55,7 +55,7 @@ class Dispatcher:
         self._choose_workers(work)
 
     def submit(self, jobs: list[Job], urgent: bool = False) -> None:
-        if urgent and not self.work.executor:  # they may have been cut for threads
+        if urgent and self._began_on_threads and not self.work.executor:  # they were cut for those
             jobs = [single for job in jobs for single in cut(*job, 1)]
         (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent)
 

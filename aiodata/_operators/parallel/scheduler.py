@@ -83,6 +83,8 @@ class Scheduler(AsyncIterator[Chunk]):
         step, jobs = size if size > 1 else stop - start, []
         for first in range(start, stop, step):
             self._add(slots := Slots(entry.slice(first, min(first + step, stop)), size > 1))
+            if not self._dispatcher.work.executor:  # tasks take one at a time, which columns hate
+                slots.items = list(slots.items)
             jobs += cut(slots, 0, slots.size, size)
         if self._keys:
             await self._keys.join(jobs)
@@ -106,6 +108,7 @@ class Scheduler(AsyncIterator[Chunk]):
             self._postpone_waiting()
         self._resume([])
         self._progress.notify()
+        self._window.reconsider()  # the feeder then runs just after these leave, not a round later
 
     def _stopped(self, job: Job, outcome: Outcome) -> None:
         """Take what came of a job, and leave the elements that were not tried to new ones."""
@@ -135,9 +138,8 @@ class Scheduler(AsyncIterator[Chunk]):
 
     def _resume(self, jobs: list[Job]) -> None:
         """Start these jobs and others of the backlog, as far as memory allows."""
-        self._backlog.add(jobs)
-        if self._backlog.elements:
-            self._dispatcher.submit(self._backlog.take(), urgent=True)
+        if (jobs or self._backlog.elements) and (starting := self._backlog.exchange(jobs)):
+            self._dispatcher.submit(starting, urgent=True)
 
     # Passing on
 

@@ -70,13 +70,13 @@ class Window:
             self.element_bytes = size if size > before else (size + 7 * before) // 8
             self._memory.last_bytes[self._meter] = self.element_bytes
         if self._basis != (self.element_bytes, self._dispatcher.width, self._dispatcher.job_size):
-            self._reconsider()
+            self.reconsider()
 
     def remove(self, elements: int, results: int = 0) -> None:
         self.add(-elements)
         if results:
             self._count_results(-results, -(self._result_bytes * results // self._results))
-        self._reconsider()
+        self.reconsider()
 
     def close(self) -> None:
         self._memory.leave(self._meter)
@@ -120,7 +120,7 @@ class Window:
             await self.changed.until(lambda: self._is_stale)
         return vacancy
 
-    def _reconsider(self) -> None:
+    def reconsider(self) -> None:
         self._is_stale = True
         self.changed.notify()
 

@@ -23,8 +23,8 @@ from aiodata.connectors.kafka._errors import (
 from aiodata.connectors.kafka._partitions import (
     NO_EPOCH,
     Assignment,
-    Columns,
     Key,
+    Messages,
     Partition,
     Position,
 )
@@ -161,9 +161,9 @@ class Client:
         runs = list(_runs(messages, self._has_one_topic))
         with assignment.changed:
             before = assignment.fetched_bytes
-            for key, epoch, columns in runs:
-                if partition := self._fetching(key):
-                    assignment.receive(partition, columns, epoch)
+            for run, epoch in runs:
+                if partition := self._fetching(run.key):
+                    assignment.receive(partition, run, epoch)
             size = assignment.fetched_bytes - before
             for event in events:
                 if event.error().code() != KafkaError._PARTITION_EOF:
@@ -237,21 +237,21 @@ def _key_of(record: Any) -> Key:
     return record.topic(), record.partition()
 
 
-def _runs(records: list[Any], has_one_topic: bool) -> Iterator[tuple[Key, int, Columns]]:
+def _runs(records: list[Any], has_one_topic: bool) -> Iterator[tuple[Messages, int]]:
     """Consecutive records of one partition and one leader's epoch."""
     for _, group in groupby(records, Record.partition if has_one_topic else _key_of):
         run = list(group)
         is_one = run[0].leader_epoch() == run[-1].leader_epoch()
         for part in [run] if is_one else (list(g) for _, g in groupby(run, Record.leader_epoch)):
             epoch = part[0].leader_epoch()
-            yield _key_of(part[0]), NO_EPOCH if epoch is None else epoch, _columns(part)
+            yield _columns(part), NO_EPOCH if epoch is None else epoch
 
 
-def _columns(records: list[Any]) -> Columns:
+def _columns(records: list[Any]) -> Messages:
     offsets: Any = range(records[0].offset(), records[-1].offset() + 1)
     if len(offsets) != len(records):
         offsets = list(map(Record.offset, records))
     headers = [tuple(pairs) if pairs else () for pairs in map(Record.headers, records)]
     stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
     keys, values = list(map(Record.key, records)), list(map(Record.value, records))
-    return Columns(offsets, keys, values, headers, stamps)
+    return Messages(_key_of(records[0]), offsets, keys, values, headers, stamps)

@@ -44,20 +44,34 @@ class Message(NamedTuple):
     timestamp: int | None
 
 
-class Columns(NamedTuple):
-    """Messages that wait. As objects, they would give the garbage collector much to do."""
+class Messages(Sequence[Message]):
+    """Messages of one partition as columns, each of which becomes an object when it is read.
 
-    offsets: Sequence[int]
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
-    headers: Sequence[Any]
-    timestamps: Sequence[int | None]
+    Many objects at once would give the garbage collector much to do.
+    """
 
-    def cut(self, start: int, stop: int) -> "Columns":
-        return Columns._make(column[start:stop] for column in self)
+    __slots__ = ("_columns", "key", "keys", "offsets", "timestamps", "values")
+
+    def __init__(self, key: Key, *columns: Sequence[Any]) -> None:
+        self.key, self._columns = key, columns
+        self.offsets, self.keys, self.values, _, self.timestamps = columns
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is not slice:
+            return Message(*self.key, *[column[index] for column in self._columns])
+        if index.indices(size := len(self.offsets)) == (0, size, 1):
+            return self
+        return Messages(self.key, *[column[index] for column in self._columns])
+
+    def __iter__(self) -> Iterator[Message]:
+        rows = zip(*map(repeat, self.key), *self._columns, strict=False)
+        return map(tuple.__new__, repeat(Message), rows)
 
 
-_NO_MESSAGES = Columns((), (), (), (), ())
+_NO_MESSAGES = Messages(("", 0), (), (), (), (), ())
 
 
 class Position(NamedTuple):
@@ -124,7 +138,7 @@ class Fetched:
     """Consecutive messages of one partition and one leader. With none, it only moves a position."""
 
     partition: Partition
-    messages: Columns
+    messages: Messages
     end: Position
     size: int = 0  # in bytes
     taken: int = 0
@@ -182,11 +196,11 @@ class Assignment:
             partition.start, partition.delivered = start, start.offset
             self._append(Fetched(partition, _NO_MESSAGES, start), start.offset)
 
-    def receive(self, partition: Partition, messages: Columns, epoch: int) -> None:
+    def receive(self, partition: Partition, messages: Messages, epoch: int) -> None:
         assert partition.start is not None
         end = messages.offsets[-1] + 1
         if partition.stop is not None:
-            messages = messages.cut(0, bisect_left(messages.offsets, partition.stop))
+            messages = messages[: bisect_left(messages.offsets, partition.stop)]
         if offsets := messages.offsets:
             position = Position(offsets[-1] + 1, epoch, partition.start.topic_id)
             size = sum(map(len, filter(None, messages.values)))
@@ -203,10 +217,10 @@ class Assignment:
 
     def take(self, most: int) -> Page[Message]:
         run = self.fetched[0]
-        partition, taken = run.partition, run.messages.cut(run.taken, run.taken + most)
+        partition, taken = run.partition, run.messages[run.taken : run.taken + most]
         offsets = taken.offsets
         run.taken += len(offsets)
-        if run.taken == len(run.messages.offsets):
+        if run.taken == len(run.messages):
             self._forget(self.fetched.popleft())
         if not offsets:
             partition.delivered = run.end.offset
@@ -215,12 +229,10 @@ class Assignment:
         self._count, partition.delivered = tokens.stop, offsets[-1] + 1
         self._unfinished.update(tokens)
         partition.pages.append((tokens, offsets))
-        rows = zip(*map(repeat, partition.key), *taken, strict=False)
-        messages = list(map(tuple.__new__, repeat(Message), rows))
         stamps = None if run.end.topic_id else taken.timestamps
         position = partial(_position_after, run.end, offsets, stamps)
         keys = taken.keys if self.gives_keys else None
-        return Page(messages, tokens, partition.name, position, keys)
+        return Page(taken, tokens, partition.name, position, keys)
 
     def revoke(self, keys: Iterable[Key]) -> list[Partition]:
         """Drop what was fetched of these partitions, and return those that are assigned."""
@@ -271,11 +283,11 @@ class Assignment:
             needed = [entry for entry in partition.epochs if entry[0] > partition.committed]
             partition.epochs = [*partition.epochs[-len(needed) - 1 :], (first, run.end.epoch)]
         self.fetched.append(run)
-        self.fetched_count += len(run.messages.offsets)
+        self.fetched_count += len(run.messages)
         self.fetched_bytes += run.size
 
     def _forget(self, run: Fetched) -> None:
-        self.fetched_count -= len(run.messages.offsets)
+        self.fetched_count -= len(run.messages)
         self.fetched_bytes -= run.size
         self.changed.notify_all()
 

@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from aiodata import DataLossError, Dataset, InvalidArgumentError, StateError
 from aiodata.connectors.kafka import Message, TopicSource, _client, _surveyor
-from aiodata.connectors.kafka._partitions import Assignment, Columns, Position
+from aiodata.connectors.kafka._partitions import Assignment, Messages, Position
 from aiodata.testing import MemorySink
 from benchmarks.fixtures.kafka import Cluster
 from tests.broker import Gate, ignore
@@ -207,7 +207,7 @@ async def test_messages_that_a_revoke_drops_do_not_pass_for_a_gap():
     [partition] = assignment.partitions.values()
     with assignment.changed:
         assignment.begin(partition, Position(5))
-        assignment.receive(partition, Columns([5], [None], [b""], [()], [None]), 0)
+        assignment.receive(partition, Messages(partition.key, [5], [None], [b""], [()], [None]), 0)
         assignment.skip_to(partition, 7)
         assignment.revoke([partition.key])
     assert (list(assignment.fetched), assignment.uncommitted()) == ([], {partition: 5})

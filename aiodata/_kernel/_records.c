@@ -1,4 +1,4 @@
-/* The Python side of TFRecords and Examples. _records.pyi says what each function does. */
+/* The Python side of records and rows. _records.pyi says what each function does. */
 #include "module.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
@@ -328,6 +328,20 @@ static PyObject *py_parse_sequences(PyObject *module, PyObject *args) {
     return parse_section(args, SEQUENCES);
 }
 
+static PyObject *py_ends_in_new_row(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2 || !PyList_Check(args[0]) || !PyList_GET_SIZE(args[0]) ||
+        !PyFrozenSet_Check(args[1]))
+        return PyErr_Format(PyExc_TypeError, "it needs a list with items, and a frozenset");
+    PyObject *row = PyList_GET_ITEM(args[0], PyList_GET_SIZE(args[0]) - 1), *value;
+    if (!PyDict_CheckExact(row) || Py_REFCNT(row) != 1) Py_RETURN_FALSE;
+    int is_plain = 1;
+    Py_INCREF(row); /* since a metaclass's __hash__ could take it from the list */
+    for (Py_ssize_t at = 0; is_plain == 1 && PyDict_Next(row, &at, NULL, &value);)
+        is_plain = PySet_Contains(args[1], (PyObject *)Py_TYPE(value));
+    Py_DECREF(row);
+    return is_plain < 0 ? NULL : PyBool_FromLong(is_plain);
+}
+
 static int start_module(PyObject *module) {
     return PyArray_ImportNumPyAPI() < 0 ? -1 : add_source_digest(module);
 }
@@ -340,6 +354,7 @@ static PyMethodDef functions[] = {
     {"read_into", py_read_into, METH_VARARGS, NULL},
     {"parse_context", py_parse_context, METH_VARARGS, NULL},
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
+    {"ends_in_new_row", (PyCFunction)(void (*)(void))py_ends_in_new_row, METH_FASTCALL, NULL},
     {NULL},
 };
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, start_module}, GIL_NOT_USED{0, NULL}};

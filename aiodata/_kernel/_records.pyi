@@ -45,3 +45,6 @@ def parse_sequences(
     records: _Records, features: _Features, /
 ) -> list[tuple[NDArray[Any], _Counts, _Counts]] | None:
     """Likewise: the values, each step's count of them, and each record's count of steps."""
+
+def ends_in_new_row(rows: list[Any], kinds: frozenset[type], /) -> bool:
+    """Whether the last is a dict that only this list holds, with values of these types alone."""

@@ -1,6 +1,7 @@
 """The kernel against the plain code, on seeded random records both valid and damaged."""
 
 import random
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 
 import aiodata as ad
 from aiodata import _kernel
+from aiodata._core.calls import reuse
 from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._elements.snapshot import PLAIN
 from aiodata._formats.tfrecord import TFRecord, frame
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
 from tests.kernel.oracle import check_examples, check_framing, check_reads, plain_code
@@ -155,3 +158,14 @@ def test_the_reuse_guard_copies_no_result(parse):
     addresses = [array.ctypes.data for array in results[0].values()]
     results.append(ReuseGuard().unshared(results.pop()))
     assert [array.ctypes.data for array in results[0].values()] == addresses
+
+
+@pytest.mark.parametrize("check", [reuse.ends_in_new_row, reuse._ends_in_new_row])
+def test_a_new_row_is_a_dict_of_plain_values_that_nobody_else_holds(check):
+    held = {"a": 1}
+    assert check([held, {"a": 1, "b": "x", "c": None, "d": np.float32(1)}], PLAIN)
+    assert check([{}], PLAIN)
+    assert not check([{"a": 1}, held], PLAIN)
+    assert not check([{"a": 1, "b": [], "c": 2}], PLAIN)
+    assert not check([{"a": np.zeros(1)}], PLAIN)
+    assert not check([OrderedDict(a=1)], PLAIN)

@@ -7,17 +7,15 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from sys import getrefcount
 from time import perf_counter, thread_time
 from typing import Any, Self
 
 import numpy as np
 
 from aiodata._checks import awaits
-from aiodata._core.calls.buffers import ONE_OWNER
 from aiodata._core.calls.failures import as_error, stop_in
 from aiodata._core.calls.races import ReusedBufferError
-from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._core.calls.reuse import ReuseGuard, ends_in_new_row
 from aiodata._core.concurrency.bridge import on_caller
 from aiodata._core.monitor.meter import Timing
 from aiodata._core.processes import portable
@@ -114,7 +112,7 @@ class UserFunction:
         outcome, plain = Outcome(results, slow_calls=slow_calls), None
         fn, remaining, stride, expected = self.direct, iter(items), 1, 0
         longest, room = _LONGEST_STRIDE, self.most_bytes
-        unshared, append, all_plain = self.guard.unshared, results.append, PLAIN.issuperset
+        unshared, append = self.guard.unshared, results.append
         started = now = perf_counter()
         began = started if self.parallel else None
         try:
@@ -123,9 +121,7 @@ class UserFunction:
                     append(fn(element))
                     if (kind := type(results[-1])) is plain:
                         continue
-                    # The usual row is a new dict of plain values. It needs no call of the guard.
-                    is_own = kind is dict and getrefcount(results[-1]) <= ONE_OWNER
-                    if is_own and all_plain(map(type, results[-1].values())):
+                    if kind is dict and ends_in_new_row(results, PLAIN):
                         if longest > _LONGEST_ROW_STRIDE:  # quicker than `min`
                             longest = _LONGEST_ROW_STRIDE
                         continue

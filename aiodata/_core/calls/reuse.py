@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from aiodata import _kernel
 from aiodata._core.calls.buffers import (
     NOT_COPIED,
     ONE_OWNER,
@@ -62,6 +63,15 @@ class ReuseGuard:
 
 
 unshared = ReuseGuard().unshared  # for calls that never overlap, which leave nothing in the guard
+
+
+def _ends_in_new_row(rows: list[Any], kinds: frozenset[type]) -> bool:
+    is_own = type(rows[-1]) is dict and getrefcount(rows[-1]) <= ONE_OWNER
+    return is_own and kinds.issuperset(map(type, rows[-1].values()))
+
+
+# The usual result is a new dict of plain values, which needs no call of the guard.
+ends_in_new_row = _kernel.records.ends_in_new_row if _kernel.records else _ends_in_new_row
 
 
 def unshared_first(pair: tuple[Any, ...]) -> tuple[Any, Any]:

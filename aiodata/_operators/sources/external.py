@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from time import perf_counter
@@ -12,7 +13,7 @@ from aiodata._checks import require
 from aiodata._core.calls.retry import Backoff, Retry, check_retry
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.barrier import Barrier
-from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, State, constant
+from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State, constant
 from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.traits import Traits
 from aiodata._core.protocols.source import (
@@ -243,9 +244,8 @@ class _Reading:
         if account is not None:
             start = SourcePosition(account.number, first, None, account.run)
             account.add(page.tokens)
-            part = account.part_of(page.partition)
-            numbers, keys = range(first, first + size), [] if page.keys is None else [page.keys]
-            origins = list(zip(repeat(account.number), numbers, repeat(part), *keys))
+            part, numbers = account.part_of(page.partition), range(first, first + size)
+            origins = _PageOrigins(account.number, numbers, part, page.keys)
         exact = self._node.seeks or self._checkpointer is not None
         position = partial(_save, start, exact, self._positions, page.partition, page.position)
         self._count += size
@@ -255,6 +255,29 @@ class _Reading:
 
 
 _NO_PAGE: Page[Any] = Page((), ())
+
+
+@dataclass(slots=True)
+class _PageOrigins(Sequence[Origin]):
+    """The origins of a page's messages, made on demand, since most are never looked at."""
+
+    source: int
+    numbers: range
+    part: str
+    keys: Sequence[Any] | None
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        numbers, keys = self.numbers[index], [] if self.keys is None else [self.keys[index]]
+        if type(index) is slice:
+            return _PageOrigins(self.source, numbers, self.part, keys[0] if keys else None)
+        return self.source, numbers, self.part, *keys
+
+    def __iter__(self) -> Iterator[Origin]:
+        keys = [] if self.keys is None else [self.keys]
+        return zip(repeat(self.source), self.numbers, repeat(self.part), *keys)
 
 
 def _save(

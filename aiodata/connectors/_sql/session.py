@@ -22,7 +22,7 @@ from aiodata.errors import InvalidArgumentError
 T = TypeVar("T")
 OnError = Callable[[Any, Exception], object]
 _log = logging.getLogger("aiodata")
-_FULL_BYTES = 16 << 20  # of rows, at which it asks for a commit
+_FULL_BYTES = 4 << 20  # of rows, at which it asks for a commit; more would leave the CPU's cache
 _LONGEST_PAUSE = 5.0
 _LEAVING_SECONDS = 2.0
 

@@ -93,10 +93,8 @@ class TableSession(SqlSession):
     def _sort(self, rows: list[Any], errors: Errors) -> dict[str, list[tuple[Any, Sequence[int]]]]:
         """For each table, the indices of its rows, in groups that have the same columns."""
         table = self._table
-        if isinstance(table, str) and all_are(rows, dict):
-            shape = tuple(rows[0])
-            if all(map(shape.__eq__, map(tuple, rows))):
-                return {table: [(shape, range(len(rows)))]}
+        if isinstance(table, str) and _are_alike(rows):
+            return {table: [(tuple(rows[0]), range(len(rows)))]}
         tables: dict[str, list[tuple[Any, int]]] = defaultdict(list)
         for place, row in enumerate(rows):
             try:
@@ -213,6 +211,11 @@ class TableSession(SqlSession):
         except InvalidArgumentError:
             return False
         return True
+
+
+def _are_alike(rows: list[Any]) -> bool:
+    """Whether all are dicts with the same keys."""
+    return all_are(rows, dict) and set(map(len, rows)) == {len(set().union(*rows))}
 
 
 def _refuse(value: Any) -> None:

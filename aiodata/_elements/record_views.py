@@ -1,7 +1,5 @@
 """Records that are still in the blocks that were read from a file, on their way to a parser."""
 
-import weakref
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,10 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Run = tuple[NDArray[np.uint8], NDArray[np.int64]]  # a block, and each record's start and stop in it
-
-_MOST_SPARES, _LARGEST_SPARE = 8, 4 << 20
-# Only the buffers that are in use keep their spares alive, so none outlasts the reading.
-_SPARES: weakref.WeakValueDictionary[int, deque[NDArray[np.uint8]]] = weakref.WeakValueDictionary()
 
 
 class RecordViews(Sequence[bytes]):
@@ -51,22 +45,3 @@ class RecordViews(Sequence[bytes]):
     @property
     def nbytes(self) -> int:
         return sum(int(bounds[-1, 1] - bounds[0, 0]) for _, bounds in self.runs)
-
-
-def lend_buffer(size: int) -> NDArray[np.uint8]:
-    """Memory that is lent again once nothing refers to it.
-
-    `malloc` would give it back to the system, and new pages cost more than parsing their records.
-    """
-    if size > _LARGEST_SPARE:
-        return np.empty(size, np.uint8)
-    capacity = 1 << (size - 1).bit_length()
-    spares = _SPARES.setdefault(capacity, deque(maxlen=_MOST_SPARES))
-    try:
-        memory = spares.pop()
-    except IndexError:
-        memory = np.empty(capacity, np.uint8)
-    # Through a memoryview, so that views of the loan refer to the loan, and not to its memory.
-    loan = np.frombuffer(memory.data, np.uint8, size)
-    weakref.finalize(loan, spares.append, memory)
-    return loan

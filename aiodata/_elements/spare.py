@@ -2,34 +2,29 @@
 
 import weakref
 from collections import deque
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_SPARE = 16
+_MOST_SPARES, LARGEST_LOAN = 8, 4 << 20
+# Only the buffers that are in use keep their spares alive, so none outlasts the reading.
+_SPARES: weakref.WeakValueDictionary[int, deque[NDArray[np.uint8]]] = weakref.WeakValueDictionary()
 
 
-class SpareMemory:
-    """Uses an array's memory again once it and all of its views are gone.
+def lend_buffer(size: int) -> NDArray[np.uint8]:
+    """Memory that is lent again once nothing refers to it.
 
     `malloc` would give it back to the system, and new pages cost more than a copy into them does.
     """
-
-    def __init__(self, nbytes: int) -> None:
-        self._nbytes = nbytes
-        self._spare: deque[memoryview] = deque(maxlen=_MOST_SPARE)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SpareMemory, (self._nbytes,)
-
-    def take(self, nbytes: int) -> NDArray[np.uint8]:
-        if not self._nbytes // 2 < nbytes <= self._nbytes:
-            return np.empty(nbytes, np.uint8)
-        try:
-            memory = self._spare.pop()
-        except IndexError:
-            memory = np.empty(self._nbytes, np.uint8).data
-        array = np.frombuffer(memory, np.uint8, nbytes)  # which is the `base` of all its views
-        weakref.finalize(array, self._spare.append, memory).atexit = False
-        return array
+    if size > LARGEST_LOAN:
+        return np.empty(size, np.uint8)
+    capacity = 1 << (size - 1).bit_length()
+    spares = _SPARES.setdefault(capacity, deque(maxlen=_MOST_SPARES))
+    try:
+        memory = spares.pop()
+    except IndexError:
+        memory = np.empty(capacity, np.uint8)
+    # Through a memoryview, so that views of the loan refer to the loan, and not to its memory.
+    loan = np.frombuffer(memory.data, np.uint8, size)
+    weakref.finalize(loan, spares.append, memory).atexit = False
+    return loan

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
-from aiodata._elements.record_views import RecordViews, lend_buffer
+from aiodata._elements.record_views import RecordViews
+from aiodata._elements.spare import lend_buffer
 from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata.errors import DataLossError

@@ -166,7 +166,8 @@ def _random_box(
     ratio: tuple[float, float],
 ) -> Box:
     for _ in range(_ATTEMPTS):
-        for_area, for_aspect, for_top, for_left = rng.random(4).tolist()
+        # One at a time, since numpy lets go of the GIL to fill an array.
+        for_area, for_aspect, for_top, for_left = [rng.random() for _ in range(4)]
         area = height * width * (scale[0] + for_area * (scale[1] - scale[0]))
         aspect = ratio[0] * (ratio[1] / ratio[0]) ** for_aspect
         rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))

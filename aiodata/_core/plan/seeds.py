@@ -67,8 +67,11 @@ def permuted(key: int, size: int, places: NDArray[np.int64]) -> NDArray[np.int64
 
 def scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64, seeded with `key`, at the steps `values`."""
-    bits: NDArray[np.uint64] = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits: NDArray[np.uint64] = values * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(key)
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return bits

@@ -19,7 +19,7 @@ from aiodata._core.plan.records import Shelf
 from aiodata._core.runtime.context import Context
 from aiodata._elements.columns import PLAIN_ARRAYS, Columns, Items
 from aiodata._elements.digest import digest
-from aiodata._elements.spare import SpareMemory
+from aiodata._elements.spare import LARGEST_LOAN, lend_buffer
 from aiodata._elements.tables import Table
 from aiodata._formats.indexed.sequence import ChangedFileError, FileSequence
 from aiodata._formats.tokens.files import TokenFiles
@@ -29,14 +29,13 @@ from aiodata._operators.stages.map import Map
 from aiodata.errors import StateError
 
 _TABLE_ROWS = 1024
-_STACKED_BYTES = 4 << 20
 _FILE_IS_LOST = (ChangedFileError, FileNotFoundError, StateError)  # the last is for a URL
 
 
 class Loader(UserFunction):
     """`obj[index]`, or `obj.__getitems__(indices)` for a group if the object has that."""
 
-    memory: SpareMemory | None = None  # set if the rows of a group may be views of one array
+    stacks = False  # whether the rows of a group may be views of one array
     lends = False  # whether the elements of a list may go on uncopied
 
     def __init__(self, obj: Any) -> None:
@@ -88,8 +87,8 @@ class Loader(UserFunction):
 
     def _load_group(self, indices: Items, began: float | None) -> Any:
         try:
-            if self.memory:
-                target = self.memory.take(len(indices) * self.obj._row_bytes)
+            if self.stacks:
+                target = lend_buffer(len(indices) * self.obj._row_bytes)
                 rows = self.obj._stacked(np.array(indices, np.int64), target)
                 return Columns(rows, len(rows), is_new=True)
             if isinstance(self.obj, FileSequence):  # whose rows are always new
@@ -150,8 +149,8 @@ class Load(Map):
             node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
         elif type(self.function.obj) is TokenFiles and _is_copied_soon(ctx):
             node = replace(self, function=copy.copy(self.function))
-            node.function.memory = SpareMemory(_STACKED_BYTES)
-            node.function.largest_group = _STACKED_BYTES // self.function.obj._row_bytes
+            node.function.stacks = True
+            node.function.largest_group = LARGEST_LOAN // self.function.obj._row_bytes
         elif type(self.function.obj) in (list, tuple) and _is_only_packed(ctx):
             node = replace(self, function=copy.copy(self.function))
             node.function.lends = True

@@ -184,7 +184,7 @@ def test_batches_are_the_rows_stacked(tmp_path, monkeypatch, calls, kernel):
 
 
 def test_a_batch_that_is_kept_is_not_overwritten(tmp_path, monkeypatch):
-    monkeypatch.setattr("aiodata._operators.stages.load._STACKED_BYTES", 1_024)
+    monkeypatch.setattr("aiodata._operators.stages.load.LARGEST_LOAN", 1_024)
     tokens = np.arange(40_000, dtype=np.uint16).reshape(-1, 8)
     np.save(tmp_path / "tokens.npy", tokens)
     rows = ad.Dataset.from_indexable(ad.TokenFiles(tmp_path, 8), num_parallel_calls=2)

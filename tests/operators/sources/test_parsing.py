@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import aiodata as ad
-from aiodata._elements import record_views
-from aiodata._elements.record_views import RecordViews, lend_buffer
+from aiodata._elements import spare
+from aiodata._elements.record_views import RecordViews
+from aiodata._elements.spare import lend_buffer
 from aiodata._formats.tfrecord import TFRecord, frame
 from aiodata.readers._reading import Reading
 
@@ -81,7 +82,7 @@ def test_a_buffer_is_lent_again_only_when_no_view_is_left():
     assert lend_buffer(size).ctypes.data == address
     del other, second
     gc.collect()
-    assert 4096 not in record_views._SPARES
+    assert 4096 not in spare._SPARES
 
 
 def test_the_consumer_gets_bytes(tmp_path):

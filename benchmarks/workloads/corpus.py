@@ -1,7 +1,10 @@
 """A shuffled pass over a remote corpus that is not yet on the local disk."""
 
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from urllib.request import urlopen
 
 from benchmarks import peers
 from benchmarks.fixtures import documents, store
@@ -21,7 +24,7 @@ workload = Workload(
     "with its S3 client, and shuffles only within chunks.",
     [
         Target("aiodata", ["datasets"], at_least=1.5),
-        Target("aiodata", ["litdata", "litdata with workers"], at_least=1.5),
+        Target("aiodata", ["litdata", "litdata with workers"], at_least=1.5, probe="no engine"),
         Target("aiodata, traced", ["aiodata"], at_least=0.9),
     ],
     jobs=[JOB],
@@ -44,6 +47,29 @@ async def aiodata(trial: Trial, trace: bool = False):
 
 
 workload.contestant("aiodata, traced", "aiodata")(partial(aiodata, trace=True))
+
+
+@workload.contestant("no engine", "reference")
+def no_engine(trial: Trial):
+    """Bare threads fetch whole files and decode them. Nothing is shuffled."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def read(source) -> None:
+        for batch in pq.ParquetFile(source).iter_batches(BATCH, use_threads=False):
+            columns = {name: batch[name].to_numpy(False) for name in batch.column_names}
+            with lock:
+                trial.add(columns)
+
+    def fetch_and_read(url: str) -> None:
+        with urlopen(url) as response:
+            read(pa.BufferReader(response.read()))
+
+    lock = threading.Lock()
+    pa.array([""]).to_numpy(False)  # for pyarrow's imports
+    with store.running() as url, ThreadPoolExecutor(2 * CORES) as pool:
+        trial.start()
+        list(pool.map(fetch_and_read, store.urls(url, FILES.files(trial.size))))
 
 
 @workload.contestant("datasets", "peer", share=0.5)

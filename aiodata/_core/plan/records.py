@@ -1,12 +1,14 @@
 """The source records that a traced run gives as origins, and their JSON form."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from aiodata._checks import require
 from aiodata._core.plan.chunk import Origin
 from aiodata._core.plan.node import Junction, Node, is_live
+from aiodata._elements.columns import Columns, objects
 
 Record = dict[str, Any]
 Span = tuple[int, int | None]
@@ -19,8 +21,11 @@ class Shelf(NamedTuple):
     file: str | None = None
     span: Span | None = None  # its bytes, if the file was cut with no count of the records before
 
-    def origins(self, places: Iterable[int]) -> list[Origin]:
-        return list(zip(repeat(self), places, repeat(None)))
+    def origins(self, places: Iterable[int]) -> Sequence[Origin]:
+        """As columns, since tuples that wait in a shuffle would keep the garbage collector busy."""
+        numbers = np.fromiter(places, np.int64)
+        shelves = objects([self]).repeat(count := len(numbers))
+        return Columns((shelves, numbers, np.empty(count, object)), count)
 
     def record(self, place: int) -> Record:
         record: Record = {"source": self.source}
@@ -28,7 +33,7 @@ class Shelf(NamedTuple):
             record["file"] = self.file
         if self.span is not None:
             record["bytes"] = list(self.span)
-        return record | {"place": place}
+        return record | {"place": int(place)}
 
 
 def parse(record: Any) -> tuple[Shelf, int]:

@@ -101,21 +101,22 @@ class Cursors:
                 n: self._cursors[n].take(size) for n, size in sorted(Counter(choices).items())
             }
         positions = {number: piece.position for number, piece in pieces.items()}
-        runs = [piece.items for piece in pieces.values()]
-        if len(runs) == 1:
-            items = runs[0]
-        elif all(isinstance(run, Columns) for run in runs):
-            places = np.empty(len(choices), np.intp)
-            places[np.argsort(choices, kind="stable")] = np.arange(len(choices))
-            items = take(concatenate(runs), places)  # type: ignore[arg-type]
-        else:
-            nexts = {number: iter(piece.items).__next__ for number, piece in pieces.items()}
-            items = [nexts[number]() for number in choices]
-        origins = None
-        if all(piece.origins for piece in pieces.values()):
-            each = {number: iter(piece.origins or ()) for number, piece in pieces.items()}
-            origins = [next(each[number]) for number in choices]
+        items = _in_turn({number: piece.items for number, piece in pieces.items()}, choices)
+        known = {number: piece.origins for number, piece in pieces.items() if piece.origins}
+        origins = _in_turn(known, choices) if len(known) == len(pieces) else None
         return Chunk(items, partial(_woven, *before, positions, choices), None, origins)
+
+
+def _in_turn(runs: dict[int, Items], choices: list[int]) -> Items:
+    """The next element of each chosen run. `runs` is in ascending order."""
+    if len(runs) == 1:
+        return runs[choices[0]]
+    if all(isinstance(run, Columns) for run in runs.values()):
+        places = np.empty(len(choices), np.intp)
+        places[np.argsort(choices, kind="stable")] = np.arange(len(choices))
+        return take(concatenate(list(runs.values())), places)  # type: ignore[arg-type]
+    nexts = {number: iter(run).__next__ for number, run in runs.items()}
+    return [nexts[number]() for number in choices]
 
 
 class _Log:

@@ -13,7 +13,7 @@ from aiodata._core.plan.chunk import (
     Chunk,
     Chunks,
     LazyState,
-    Origin,
+    Origins,
     Position,
     State,
     constant,
@@ -31,6 +31,7 @@ from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import past_the_end
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS, spans
+from aiodata._elements.columns import Items
 from aiodata._elements.row_store import Places, RowStore, grown
 from aiodata._elements.size import row_nbytes
 
@@ -63,7 +64,7 @@ class Shuffle(Stage):
         key = ctx.random_key(self)
         source = ctx.open(self.input, state["input"], rereads=True)
         buffer = _Buffer(size, key, state["first"], constant(source.start))
-        buffer.origins = None if ctx.scope.source is None else {}
+        buffer.origins = None if ctx.scope.source is None else RowStore()
         delivered, end = state["count"], constant(source.start)
 
         source.want(min(size, CHUNK_ELEMENTS))
@@ -151,7 +152,7 @@ class _Buffer:
         self._numbers = np.full(self.filled, first, np.intp)
         self._drawn = self._places[:0]  # the slots of the next elements
         self._store = RowStore()
-        self.origins: dict[int, Origin] | None = None  # by place in the store, if traced
+        self.origins: RowStore | None = None  # at the places that the elements have, if traced
         self._vacancy: Vacancy | None = None  # what any vacant slot gives
         self._marks = deque([(first, before)])
         self._next_sweep = size + first
@@ -181,14 +182,14 @@ class _Buffer:
             self.row_bytes = self.row_bytes or row_nbytes(chunk.items)
             places = self._store.put(chunk.items)
             if self.origins is not None:
-                self.origins.update(zip(places.tolist(), chunk.origins or (), strict=True))
+                self.origins.put(chunk.origins or ())
         if free := min(len(places), self._size - self.filled):
             self._fill(places[:free])
         leaving = self._replace(places[free:])
         self._sweep()
         if skip > 0:
             skipped, leaving = leaving[:skip], leaving[skip:]
-            self._store.take(skipped[skipped >= 0])
+            self._take(skipped[skipped >= 0])
         return leaving
 
     def places(self, slots: Places) -> Places:
@@ -202,11 +203,14 @@ class _Buffer:
         vacant = np.flatnonzero(leaving == _VACANT).tolist() if self._vacancy else []
         for stop in (*vacant, len(leaving)):
             if start < stop:
-                places, traced = leaving[start:stop], self.origins
-                origins = list(map(traced.pop, places.tolist())) if traced else None
-                yield Chunk(self._store.take(places), shifted(position, start), None, origins)
+                items, origins = self._take(leaving[start:stop])
+                yield Chunk(items, shifted(position, start), None, origins)
+                del items
             if (start := stop + 1) <= len(leaving):
                 yield Chunk.at(partial(position, start), failure=self._vacancy)
+
+    def _take(self, places: Places) -> tuple[Items, Origins]:
+        return self._store.take(places), self.origins.take(places) if self.origins else None
 
     def _fill(self, places: Places) -> None:
         start, self.read = self.read, self.read + len(places)

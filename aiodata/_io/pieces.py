@@ -83,19 +83,26 @@ class RangeReader(PieceReader):
         super().__init__(lambda start: pieces(start, self._stop_at), lambda: size)
         self._end = self._stop_at = size
 
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        target, start = memoryview(buffer), self._position
-        self._stop_at = min(start + len(target), self._end)
+    def read(self, size: int = -1) -> bytes:
+        self._stop_at = self._end if size < 0 else min(self._position + size, self._end)
+        parts = []
         try:
-            while self._position < self._stop_at:
-                if not super().readinto(target[self._position - start : self._stop_at - start]):
+            while (missing := self._stop_at - self._position) > 0:
+                parts.append(self._next_piece()[:missing])
+                if not parts[-1]:
                     raise ConnectionError(f"the transfer ended at byte {self._position}")
+                self._position += len(parts[-1])
         finally:
             self._stop()
-        return self._position - start
+        return b"".join(parts)
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        data = self.read(len(target := memoryview(buffer)))
+        target[: len(data)] = data
+        return len(data)
 
     def readall(self) -> bytes:
-        return self.read(max(self._end - self._position, 0)) or b""
+        return self.read()
 
 
 def read_range(pieces: Callable[[int, int], Pieces], start: int, stop: int) -> bytes:

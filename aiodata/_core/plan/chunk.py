@@ -21,8 +21,8 @@ Position = Callable[[int], State]  # the state after a chunk's first k elements
 # The acknowledged messages that an element came from: `(source, number, partition)` for one,
 # or a list of origins. It lets a commit pass the other messages while this element is held.
 # A message from a page with `keys` has its key as a fourth part.
-# In a traced run they are source records: see `records.py`.
-Origin = tuple[Any, ...] | list["Origin"]
+# In a traced run they are source records, and a list of them may be `Columns`: see `records.py`.
+Origin = tuple[Any, ...] | Sequence["Origin"]
 Origins = Sequence[Origin] | None  # one for each element; `None` if not known, or not needed
 
 
@@ -31,7 +31,7 @@ class SomeOf(list[Origin]):
 
 
 def origin_of_part(whole: Origin | None) -> Origin | None:
-    return SomeOf(whole) if isinstance(whole, list) else whole
+    return whole if whole is None or isinstance(whole, tuple) else SomeOf(whole)
 
 
 class Chunk:

@@ -194,7 +194,8 @@ def messages_in(origins: list[Origin], certain: bool = False) -> Iterator[tuple[
 
     A list that many elements share is opened only once.
     """
-    pending, seen = [origins], set()
+    pending: list[Sequence[Origin]] = [origins]
+    seen = set()
     while pending:
         for origin in pending.pop():
             if isinstance(origin, tuple):

@@ -119,17 +119,20 @@ class Parquet(Format):
     def _blocks(
         self, reader: ParquetReader, group: int, first_row: int, pool: Executor | None
     ) -> tuple[int, Iterator[dict[str, Any]]]:
-        """How many rows a block has, and a row group's blocks.
+        """How many rows a block has, and a row group's blocks."""
+        if pool and reader.fetch_if_small(group):
+            return pool.submit(self._decoded, reader, group, first_row, _BLOCKS_AT_ONCE).result()
+        return self._decoded(reader, group, first_row, 0)
 
-        A decoder holds several copies of a page, so that of a small group is finished at once.
-        """
-        pool = pool if pool and reader.fetch_if_small(group) else None
-        nbytes = pool.submit(reader.start, group).result() if pool else reader.start(group)
+    def _decoded(
+        self, reader: ParquetReader, group: int, first_row: int, at_once: int
+    ) -> tuple[int, Iterator[dict[str, Any]]]:
+        """A decoder holds several copies of a page, so it finishes a group of `at_once` blocks."""
+        nbytes = reader.start(group)
+        if nbytes < at_once * self.block_bytes:
+            return _BLOCK_ROWS, finished(reader.blocks(group, _BLOCK_ROWS, first_row))
         rows = min(self.block_bytes // (nbytes // reader.group_rows[group] + 1) + 1, _BLOCK_ROWS)
-        blocks = reader.blocks(group, rows, first_row)
-        if pool and nbytes <= _BLOCKS_AT_ONCE * self.block_bytes:
-            blocks = pool.submit(finished, blocks).result()
-        return rows, blocks
+        return rows, reader.blocks(group, rows, first_row)
 
     def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
         if (hive := self.hive_partitioning) is False:

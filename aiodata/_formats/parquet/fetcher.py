@@ -4,7 +4,7 @@ import io
 import tempfile
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 class Fetcher(io.RawIOBase):
@@ -56,7 +56,9 @@ class Fetcher(io.RawIOBase):
             self.failure = error
             raise
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int = -1) -> Any:
+        """Bytes, or a view of them, which pyarrow takes as well."""
+        data: bytes | memoryview
         start, stop = self._offset, self.size if size < 0 else self._offset + size
         index = bisect_right(self._spans, start, key=lambda span: span.start)
         if not index or stop > (span := self._spans[index - 1]).stop:
@@ -67,7 +69,7 @@ class Fetcher(io.RawIOBase):
         else:
             if span not in self._fetched:
                 self._fetched[span] = self.fetch(span)
-            data = self._fetched[span][start - span.start : stop - span.start]
+            data = memoryview(self._fetched[span])[start - span.start : stop - span.start]
         self._offset += len(data)
         return data
 

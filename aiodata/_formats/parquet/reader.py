@@ -49,7 +49,7 @@ class ParquetReader:
         with self._explaining("the footer"):
             self.footer = footer or Footer(self._read_footer())
             self._metadata = self.footer.metadata
-            self._by_unit = {unit: self._open(unit) for unit in ("ns", "us")}
+            self._by_unit = {"ns": self._open("ns")}
             self._schema = self._by_unit["ns"].schema_arrow
         self.names: list[str] = self._schema.names
         self._groups, self.group_rows = self.footer.groups, self.footer.group_rows
@@ -190,6 +190,8 @@ class ParquetReader:
         self, name: str, unit: str, group: int, rows: int, leaf: int | None = None
     ) -> Iterator[Any]:
         leaves = self.leaves[name] if leaf is None else [leaf]
+        if unit not in self._by_unit:
+            self._by_unit[unit] = self._open(unit)
         for batch in self._by_unit[unit].iter_batches(rows, [group], leaves, use_threads=False):
             yield batch.column(0)
 

@@ -59,7 +59,7 @@ class Batch(Stage):
             return None
         return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
 
-    def origin_of(self, rows: list[Origin]) -> Origin:
+    def origin_of(self, rows: Sequence[Origin]) -> Origin:
         return rows
 
     def keeps_remainder(self, drained: bool) -> bool:
@@ -69,7 +69,7 @@ class Batch(Stage):
         size = self.batch_size
         source = ctx.open(self.input, state, ctx.exact_limit and ctx.exact_limit * size)
         pieces: list[Items] = []
-        origins: list[Origin] = []
+        origins: list[Sequence[Origin]] = []  # of the pieces
         missing, passed, end = size, constant(state), constant(state)
         is_traced = ctx.scope.source is not None
         source.want(size)
@@ -92,16 +92,17 @@ class Batch(Stage):
                     batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)
                     del whole
                     if in_bulk := batches is not None:
-                        origins += chunk.origins_of(start, stop) or ()
-                        starts = range(0, len(origins), size)
-                        each = [self.origin_of(origins[n : n + size]) for n in starts] or None
+                        rows = concatenate([*origins, chunk.origins_of(start, stop) or ()])
+                        starts = range(0, len(rows), size)
+                        each = [self.origin_of(rows[n : n + size]) for n in starts] or None
                         pieces, origins, missing = [], [], size
                         start, passed = stop, chunk.state_after(stop)
                         position = partial(_every, chunk.position, first, size)
                         yield Chunk(batches or (), position, None, each)
                     continue
                 pieces.append(chunk.items[start : start + missing])
-                origins += chunk.origins_of(start, start + missing) or ()
+                if chunk.origins:
+                    origins.append(chunk.origins[start : start + missing])
                 start, missing = start + len(pieces[-1]), missing - len(pieces[-1])
                 if not missing:
                     whole, pieces, missing, passed = pieces, [], size, chunk.state_after(start)
@@ -118,10 +119,10 @@ class Batch(Stage):
             yield Chunk.at(end)
 
     async def _finish(
-        self, ctx: Context, pieces: list[Items], origins: list[Origin], after: LazyState
+        self, ctx: Context, pieces: list[Items], origins: list[Sequence[Origin]], after: LazyState
     ) -> Chunk:
         count = sum(map(len, pieces))
-        origin = self.origin_of(origins) if len(origins) == count else None
+        origin = self.origin_of(concatenate(origins)) if len(origins) == len(pieces) else None
         if batches := batches_for_parser(ctx, pieces, count):
             return Chunk.at(after, batches).from_origin(origin)
         size = row_nbytes(pieces[0]) * count if self.copies else 0

@@ -1,5 +1,6 @@
 """`shard`, which keeps every nth element, and `auto_shard`, which moves that cut upstream."""
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import Literal
 
@@ -105,7 +106,7 @@ class _Rounds(Batch):
     def several(self, pieces: list[Items], count: int) -> Items:
         return concatenate(pieces)[self.index :: self.batch_size]
 
-    def origin_of(self, rows: list[Origin]) -> Origin:
+    def origin_of(self, rows: Sequence[Origin]) -> Origin:
         return rows[self.index % len(rows)]
 
     def keeps_remainder(self, drained: bool) -> bool:

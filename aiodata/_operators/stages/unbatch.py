@@ -73,7 +73,7 @@ class Unbatch(Stage):
             maker = maker.input
         origins: list[Any] = []
         for whole in batches or ():
-            in_place = maker.traits.stacks and type(whole) is list and len(whole) == rows
+            in_place = maker.traits.stacks and type(whole) in (list, Columns) and len(whole) == rows
             origins += whole if in_place else [origin_of_part(whole)] * rows
         return origins or None
 

@@ -248,10 +248,13 @@ def _runs(records: list[Any], has_one_topic: bool) -> Iterator[tuple[Messages, i
 
 
 def _columns(records: list[Any]) -> Messages:
+    """As tuples, which the garbage collector looks at only once."""
     offsets: Any = range(records[0].offset(), records[-1].offset() + 1)
     if len(offsets) != len(records):
         offsets = list(map(Record.offset, records))
-    headers = [tuple(pairs) if pairs else () for pairs in map(Record.headers, records)]
-    stamps = [stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)]
-    keys, values = list(map(Record.key, records)), list(map(Record.value, records))
+    headers: Any = ((),) * len(records)
+    if any(map(Record.headers, records)):
+        headers = tuple([tuple(pairs or ()) for pairs in map(Record.headers, records)])
+    stamps = tuple([stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)])
+    keys, values = tuple(map(Record.key, records)), tuple(map(Record.value, records))
     return Messages(_key_of(records[0]), offsets, keys, values, headers, stamps)

@@ -47,7 +47,6 @@ class Outlet:
         self.in_hand = False  # the consumer is still at work on the last element that it took
         # Set by a consumer that takes further elements before it has finished the earlier ones.
         self.finished_up_to: LazyState | None = None
-        # Such a consumer sets this too, to hear that a source needs them finished now.
         # If this is set, an empty chunk waits in `empty` for `take_chunk`, like any other.
         self.gives_empty = False
         self.empty: Chunk | None = None

@@ -83,7 +83,9 @@ class Scheduler(AsyncIterator[Chunk]):
         step, jobs = size if size > 1 else stop - start, []
         for first in range(start, stop, step):
             self._add(slots := Slots(entry.slice(first, min(first + step, stop)), size > 1))
-            if not self._dispatcher.work.executor:  # tasks take one at a time, which columns hate
+            if (
+                not self._dispatcher.work.executor
+            ):  # Tasks take one at a time, which is slow for columns.
                 slots.items = list(slots.items)
             jobs += cut(slots, 0, slots.size, size)
         if self._keys:

@@ -18,8 +18,8 @@ BUILDERS = {
     "codecs": pipelines.every_codec,
 }
 SAVED = {file: json.loads((FOLDER / f"{file}.json").read_text()) for file in BUILDERS}
-SAVED_2 = json.loads((format_2.FOLDER / "states.json").read_text())
-SAVED_3 = json.loads((format_3.FOLDER / "states.json").read_text())
+LATER = {2: format_2, 3: format_3}
+STATES = {n: json.loads((LATER[n].FOLDER / "states.json").read_text()) for n in LATER}
 CHECKPOINTS = json.loads((format_3.FOLDER / "checkpoints.json").read_text())
 
 
@@ -51,15 +51,15 @@ async def test_a_cache_file_of_format_1():
 
 
 @pytest.fixture(scope="module")
-def pipelines_2(tmp_path_factory):
-    return format_2.every_pipeline(tmp_path_factory.mktemp("indexes"))
+def later_pipelines(tmp_path_factory):
+    return {n: LATER[n].every_pipeline(tmp_path_factory.mktemp("indexes")) for n in LATER}
 
 
-@pytest.mark.parametrize("name", SAVED_2)
-def test_a_state_of_format_2(name, pipelines_2):
-    state, rest = SAVED_2[name]["state"], SAVED_2[name]["rest"]
-    assert state["format"] == 2
-    elements = [plain(element) for element in pipelines_2[name].open(state=state)]
+@pytest.mark.parametrize(("number", "name"), [(n, name) for n in STATES for name in STATES[n]])
+def test_a_state_of_a_later_format(number, name, later_pipelines):
+    state, rest = STATES[number][name]["state"], STATES[number][name]["rest"]
+    assert state["format"] == number
+    elements = [plain(element) for element in later_pipelines[number][name].open(state=state)]
     if state["exact"]:
         assert_same(elements, rest, name not in pipelines.IN_ANY_ORDER)
     else:
@@ -77,22 +77,6 @@ async def test_a_cache_file_of_format_2():
     assert stream.stats().stages[0].elements == 0, "it was filled again"
     assert repr(elements[-3:]) == repr(format_2.VALUES)
     assert plain(elements[:-3]) == await read(cached(FOLDER / "cache"))
-
-
-@pytest.fixture(scope="module")
-def pipelines_3(tmp_path_factory):
-    return format_3.every_pipeline(tmp_path_factory.mktemp("indexes"))
-
-
-@pytest.mark.parametrize("name", SAVED_3)
-def test_a_state_of_format_3(name, pipelines_3):
-    state, rest = SAVED_3[name]["state"], SAVED_3[name]["rest"]
-    assert state["format"] == 3
-    elements = [plain(element) for element in pipelines_3[name].open(state=state)]
-    if state["exact"]:
-        assert_same(elements, rest, name not in pipelines.IN_ANY_ORDER)
-    else:
-        assert atoms(elements) >= atoms(rest)
 
 
 async def test_a_cache_file_of_format_3():

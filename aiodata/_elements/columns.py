@@ -87,7 +87,8 @@ def take(items: Items, indices: Sequence[int]) -> Items:
     if isinstance(items, Columns):
         chosen = np.asarray(indices, np.intp)
         return items.map(lambda array: array[chosen], len(chosen))
-    return [items[index] for index in indices]
+    rows = items if isinstance(items, list | range) else list(items)  # lazy ones are slow to index
+    return [rows[index] for index in indices]
 
 
 def is_new(items: Items) -> bool:

@@ -55,22 +55,6 @@ class SharedPool:
                     pool.shutdown()
 
 
-def finished(items: Iterable[T]) -> Iterator[T]:
-    """Make all of the items now. An error keeps its place."""
-    made: list[T] = []
-    try:
-        for item in items:
-            made.append(item)
-    except Exception as error:
-        return _then_raise(made, error)
-    return iter(made)
-
-
-def _then_raise(items: list[T], error: Exception) -> Iterator[T]:
-    yield from items
-    raise error
-
-
 def _submit_each(
     pool: ThreadPoolExecutor, function: Callable[[T], R], items: Iterable[T]
 ) -> Generator[Future[R], None, None]:

@@ -70,7 +70,7 @@ class File:
 
     @property
     def can_be_scanned(self) -> bool:
-        """Whether a second opening can look ahead to the end, as that of a pipe cannot."""
+        """Whether it can be opened again and read to its end. A pipe cannot."""
         return is_url(self.location) or os.path.isfile(self.location)
 
     @contextmanager

@@ -5,6 +5,8 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import aiohttp
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import aiodata as ad
@@ -86,7 +88,10 @@ async def test_retry_leaves_no_gap_or_repeat(server, name, compression, ranges):
     async with dataset.open() as stream:
         records = [plain(record) async for record in stream]
     assert records == form.records(range(3 * len(parts[0])))
-    assert sum(stage.retries for stage in stream.stats().stages) == 6
+    assert not server.drops.total()
+    # The look-ahead in a tar is a second request, so one attempt may meet both drops.
+    retries = sum(stage.retries for stage in stream.stats().stages)
+    assert retries in (range(3, 7) if name == "tar" else [6])
 
 
 async def test_without_retry_a_drop_is_an_error_to_resume_from(server):
@@ -108,3 +113,18 @@ async def test_retry_gives_up(server):
     with pytest.raises(DROPPED):
         await read(ad.read_tfrecord(f"{server.url}/{path.name}", retry=ad.Retry(2, backoff=0)))
     assert server.drops[path.name] == 3
+
+
+async def test_a_damaged_row_group_gives_the_rows_before_the_damage(server):
+    path, texts = server.folder / "bad.parquet", [f"{n:1000}" for n in range(3500)] * 2
+    options = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
+    pages = {"row_group_size": 3500, "data_page_size": 50_000, "write_batch_size": 50}
+    pq.write_table(pa.table({"text": texts}), path, **options, **pages)
+    path.write_bytes(path.read_bytes().replace(b" 3499", b" 9499"))
+    rows = []
+    with pytest.raises(ad.DataLossError, match="column 'text'"):
+        async for row in ad.read_parquet(f"{server.url}/bad.parquet").data_parallel(
+            2, 0, num_partitions=2
+        ):
+            rows.append(row["text"])
+    assert len(rows) > 2000 and rows == texts[: len(rows)]

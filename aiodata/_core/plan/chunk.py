@@ -91,6 +91,8 @@ class Chunk:
         return partial(self.position, count)
 
     def origin(self, index: int) -> Origin | None:
+        if self.origins is not None and type(self.origins) is not list:
+            self.origins = list(self.origins)  # lazy ones are slow to index
         return self.origins[index] if self.origins else None
 
     def origins_of(self, start: int, stop: int) -> Origins:
@@ -134,7 +136,7 @@ class Selected(Chunk):
 
     def __init__(self, whole: Chunk, indices: Sequence[int]) -> None:
         position = partial(_selected, whole.position, indices, whole.size)
-        origins = whole.origins and [whole.origins[index] for index in indices]
+        origins = whole.origins and take(whole.origins, indices)
         super().__init__(take(whole.items, indices), position, None, origins)
         self._whole, self._indices, self._offered = whole.position, indices, whole.size
 

@@ -23,7 +23,7 @@ _PUNCTUATED = re.compile(
 _AMOUNT = re.compile(r"[-(]?[$€£¥\u2212(] ?-?[\d.,]+\)?|-?[\d.,]+\s?[-$€£¥%]|\d+\uff0e\d+")
 _PHONE = re.compile(r"\+[1-9]\d{7,14}")  # as E.164 writes it
 _WORDS_KEPT = 8
-_MOSTLY = 0.75  # more than the share of gains in a column of gains and losses
+_MOSTLY = 0.75  # of a column's cells look like phone numbers. Fewer may be signed amounts.
 _STRAY = 0.01  # the share of words up to which they are taken for damage in a column of numbers
 
 

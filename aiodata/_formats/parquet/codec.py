@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,14 +15,13 @@ from aiodata._formats.parquet.fetcher import Fetcher
 from aiodata._formats.parquet.hive import RECORDED, Key, partition_keys
 from aiodata._formats.parquet.reader import ParquetReader
 from aiodata._formats.parquet.table import columns_in, schemas_of
-from aiodata._io.ahead import finished
 from aiodata._io.file import File
 from aiodata._io.known import Notes
 from aiodata._io.urls import is_url
-from aiodata.errors import DataLossError
+from aiodata.errors import DataLossError, InvalidArgumentError
 
 _BLOCK_ROWS = 1 << 13
-_BLOCKS_AT_ONCE = 4
+_BLOCKS_IN_A_SMALL_GROUP = 4
 
 
 @dataclass(frozen=True)
@@ -121,18 +120,22 @@ class Parquet(Format):
     ) -> tuple[int, Iterator[dict[str, Any]]]:
         """How many rows a block has, and a row group's blocks."""
         if pool and reader.fetch_if_small(group):
-            return pool.submit(self._decoded, reader, group, first_row, _BLOCKS_AT_ONCE).result()
-        return self._decoded(reader, group, first_row, 0)
-
-    def _decoded(
-        self, reader: ParquetReader, group: int, first_row: int, at_once: int
-    ) -> tuple[int, Iterator[dict[str, Any]]]:
-        """A decoder holds several copies of a page, so it finishes a group of `at_once` blocks."""
-        nbytes = reader.start(group)
-        if nbytes < at_once * self.block_bytes:
-            return _BLOCK_ROWS, finished(reader.blocks(group, _BLOCK_ROWS, first_row))
-        rows = min(self.block_bytes // (nbytes // reader.group_rows[group] + 1) + 1, _BLOCK_ROWS)
+            blocks = pool.submit(self._decode_if_small, reader, group).result()
+            if blocks:
+                return _BLOCK_ROWS, iter(blocks)
+        row_bytes = reader.start(group) // reader.group_rows[group] + 1
+        rows = min(self.block_bytes // row_bytes + 1, _BLOCK_ROWS)
         return rows, reader.blocks(group, rows, first_row)
+
+    def _decode_if_small(self, reader: ParquetReader, group: int) -> list[dict[str, Any]]:
+        """All of a row group at once, since a decoder that waits holds several copies of a page.
+
+        One that fails is left to be read in smaller blocks, which give the rows before the damage.
+        """
+        with suppress(DataLossError, InvalidArgumentError):
+            if reader.start(group) <= _BLOCKS_IN_A_SMALL_GROUP * self.block_bytes:
+                return list(reader.blocks(group, _BLOCK_ROWS, 0))
+        return []
 
     def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
         if (hive := self.hive_partitioning) is False:

@@ -55,7 +55,7 @@ class Dispatcher:
         self._choose_workers(work)
 
     def submit(self, jobs: list[Job], urgent: bool = False) -> None:
-        if urgent and self._began_on_threads and not self.work.executor:  # they were cut for those
+        if urgent and self._began_on_threads and not self.work.executor:  # a task takes one element
             jobs = [single for job in jobs for single in cut(*job, 1)]
         (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent)
 

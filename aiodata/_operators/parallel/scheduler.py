@@ -13,6 +13,7 @@ from aiodata._core.runtime.calls import skip_or_raise
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.inputs import Input
 from aiodata._core.runtime.pace import chunk_capacity
+from aiodata._elements.columns import Columns
 from aiodata._operators.parallel.backlog import Backlog
 from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.job import Job, Slots, Work, cut
@@ -83,9 +84,8 @@ class Scheduler(AsyncIterator[Chunk]):
         step, jobs = size if size > 1 else stop - start, []
         for first in range(start, stop, step):
             self._add(slots := Slots(entry.slice(first, min(first + step, stop)), size > 1))
-            if (
-                not self._dispatcher.work.executor
-            ):  # Tasks take one at a time, which is slow for columns.
+            # A lazy page is slow to index. Columns stay, so that each call gets a row of its own.
+            if not (self._dispatcher.work.executor or type(slots.items) is Columns):
                 slots.items = list(slots.items)
             jobs += cut(slots, 0, slots.size, size)
         if self._keys:
@@ -110,7 +110,7 @@ class Scheduler(AsyncIterator[Chunk]):
             self._postpone_waiting()
         self._resume([])
         self._progress.notify()
-        self._window.reconsider()  # the feeder then runs just after these leave, not a round later
+        self._window.reconsider()  # so the feeder runs just after the results have left
 
     def _stopped(self, job: Job, outcome: Outcome) -> None:
         """Take what came of a job, and leave the elements that were not tried to new ones."""

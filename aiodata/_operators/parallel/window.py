@@ -45,7 +45,7 @@ class Window:
 
     def note_input(self, chunk: Chunk) -> None:
         self.input_bytes = row_nbytes(chunk.items) or self.input_bytes
-        if isinstance(origin := chunk.origin(0), list):  # that of a batch
+        if chunk.origins and isinstance(origin := chunk.origins[0], list):  # that of a batch
             self.input_messages = max(self.input_messages, len(origin))
 
     def add(self, elements: int) -> None:

@@ -245,7 +245,8 @@ class _Reading:
             start = SourcePosition(account.number, first, None, account.run)
             account.add(page.tokens)
             part, numbers = account.part_of(page.partition), range(first, first + size)
-            origins = _PageOrigins(account.number, numbers, part, page.keys)
+            keys = None if page.keys is None else tuple(page.keys)
+            origins = _PageOrigins(account.number, numbers, part, keys)
         exact = self._node.seeks or self._checkpointer is not None
         position = partial(_save, start, exact, self._positions, page.partition, page.position)
         self._count += size

@@ -179,8 +179,8 @@ class _Collector:
                 )
                 group.rows.append(element)
                 # The origin first, since a commit on another thread compares the two lengths.
-                if origins := entry.chunk.origins:
-                    group.origins.append(origins[index])
+                if (origin := entry.chunk.origin(index)) is not None:
+                    group.origins.append(origin)
                 group.numbers.append(entry.number + index)
                 group.weight += weight
                 ledger.frontier = partial(entry.chunk.position, index + 1)

@@ -182,7 +182,7 @@ class _Buffer:
             self.row_bytes = self.row_bytes or row_nbytes(chunk.items)
             places = self._store.put(chunk.items)
             if self.origins is not None:
-                self.origins.put(chunk.origins or ())
+                self.origins.put(chunk.origins or ())  # which claims the same places
         if free := min(len(places), self._size - self.filled):
             self._fill(places[:free])
         leaving = self._replace(places[free:])

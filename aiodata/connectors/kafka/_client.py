@@ -162,7 +162,7 @@ class Client:
         with assignment.changed:
             before = assignment.fetched_bytes
             for run, epoch in runs:
-                if partition := self._fetching(run.key):
+                if partition := self._fetching(run.partition):
                     assignment.receive(partition, run, epoch)
             size = assignment.fetched_bytes - before
             for event in events:
@@ -244,11 +244,11 @@ def _runs(records: list[Any], has_one_topic: bool) -> Iterator[tuple[Messages, i
         is_one = run[0].leader_epoch() == run[-1].leader_epoch()
         for part in [run] if is_one else (list(g) for _, g in groupby(run, Record.leader_epoch)):
             epoch = part[0].leader_epoch()
-            yield _columns(part), NO_EPOCH if epoch is None else epoch
+            yield _messages_of(part), NO_EPOCH if epoch is None else epoch
 
 
-def _columns(records: list[Any]) -> Messages:
-    """As tuples, which the garbage collector looks at only once."""
+def _messages_of(records: list[Any]) -> Messages:
+    """The columns are tuples, since the garbage collector looks at those only once."""
     offsets: Any = range(records[0].offset(), records[-1].offset() + 1)
     if len(offsets) != len(records):
         offsets = list(map(Record.offset, records))

@@ -50,10 +50,10 @@ class Messages(Sequence[Message]):
     Many objects at once would give the garbage collector much to do.
     """
 
-    __slots__ = ("_columns", "key", "keys", "offsets", "timestamps", "values")
+    __slots__ = ("_columns", "keys", "offsets", "partition", "timestamps", "values")
 
-    def __init__(self, key: Key, *columns: Sequence[Any]) -> None:
-        self.key, self._columns = key, columns
+    def __init__(self, partition: Key, *columns: Sequence[Any]) -> None:
+        self.partition, self._columns = partition, columns
         self.offsets, self.keys, self.values, _, self.timestamps = columns
 
     def __len__(self) -> int:
@@ -61,13 +61,13 @@ class Messages(Sequence[Message]):
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is not slice:
-            return Message(*self.key, *[column[index] for column in self._columns])
+            return Message(*self.partition, *[column[index] for column in self._columns])
         if index.indices(size := len(self.offsets)) == (0, size, 1):
             return self
-        return Messages(self.key, *[column[index] for column in self._columns])
+        return Messages(self.partition, *[column[index] for column in self._columns])
 
     def __iter__(self) -> Iterator[Message]:
-        rows = zip(*map(repeat, self.key), *self._columns, strict=False)
+        rows = zip(*map(repeat, self.partition), *self._columns, strict=False)
         return map(tuple.__new__, repeat(Message), rows)
 
 

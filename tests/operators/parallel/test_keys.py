@@ -127,3 +127,14 @@ async def test_calls_that_finish_in_one_round_of_the_loop_keep_their_failures_ap
     assert (results if deterministic else sorted(results)) == [x for x in range(500) if x % 7 != 3]
     assert sorted(failed) == list(range(3, 500, 7))
     assert calls == {key: list(range(key, 500, 20)) for key in range(20)}
+
+
+async def test_the_key_the_function_and_on_error_each_get_a_row_of_their_own():
+    async def fail(row):
+        raise ValueError(row.pop("a"))
+
+    failed = []
+    rows = Dataset.from_tensor_slices({"a": [1, 2], "b": [3, 4]})
+    options = {"key": lambda row: row.pop("b"), "on_error": lambda row, _: failed.append(row)}
+    assert await rows.map(fail, 4, **options).to_list() == []
+    assert failed == [{"a": 1, "b": 3}, {"a": 2, "b": 4}]

@@ -99,7 +99,7 @@ async def aiodata_from_csv(trial: Trial):
 
     with timed_folder(trial) as folder:
         sink = ad.FileSink(folder, "parquet", rows_per_file=ROWS_PER_FILE)
-        await ad.read_csv(FILES.files(trial.size)).write(sink)
+        await ad.read_csv(FILES.files(trial.size), default_float_type=np.float32).write(sink)
 
 
 @workload.contestant("ParquetWriter from CSV", "reference")

@@ -118,9 +118,10 @@ class UserFunction:
         try:
             while len(results) == expected and now <= started + seconds and room >= 0:
                 for element in islice(remaining, stride):
-                    append(fn(element))
-                    if (kind := type(results[-1])) is plain:
+                    append(result := fn(element))
+                    if (kind := type(result)) is plain:
                         continue
+                    del result  # or it would seem to have another owner
                     if kind is dict and ends_in_new_row(results, PLAIN):
                         if longest > _LONGEST_ROW_STRIDE:  # quicker than `min`
                             longest = _LONGEST_ROW_STRIDE

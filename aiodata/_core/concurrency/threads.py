@@ -85,10 +85,12 @@ class Threads:
         self._shared[worker] += 1
         return worker
 
-    def release(self, worker: WorkerThread) -> None:
-        """Take a worker back, once it has done all that it was given."""
+    def release(self, worker: WorkerThread, is_idle: bool = False) -> None:
+        """Take a worker back: at once if it `is_idle`, or else when it has done all its jobs."""
         if worker in self._shared:
             self._shared[worker] -= 1
+        elif is_idle:
+            self._idle[worker.role].append(worker)
         else:
             worker.submit(partial(self._idle[worker.role].append, worker))
 

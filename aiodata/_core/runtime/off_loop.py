@@ -76,7 +76,7 @@ class _ThreadReader(Generic[T]):
             self._interrupt()
             closing = None if self._ended else worker.run(self._iterator.close)
             if self._ended or not shares:  # a shared one that may be stuck stays in use
-                threads.release(worker)
+                threads.release(worker, is_idle=self._ended)
             if closing:
                 await threads.wait_for(closing)
 

@@ -39,6 +39,8 @@ class _Repeated(Exception):
 
 
 class SqlSession(SinkSession[Any, None]):
+    _new_rows: Callable[[], Any] = list
+
     def __init__(
         self, database: Database, name: str, context: SinkContext, on_error: OnError | None
     ) -> None:
@@ -46,7 +48,7 @@ class SqlSession(SinkSession[Any, None]):
         self._checkpoints = Checkpoints(database, name)
         self._is_prepared = self._is_connected = False
         self._commits = self._bytes = 0
-        self._rows: list[Any] = []
+        self._rows = self._new_rows()
         self._starts: list[int] = []  # of each write, in `_rows`
         self._rejects: list[Callable[..., Awaitable[None]]] = []  # of each write
 
@@ -54,7 +56,7 @@ class SqlSession(SinkSession[Any, None]):
         await self._checkpoints.prepare()
 
     @abstractmethod
-    async def _send(self, rows: list[Any]) -> None:
+    async def _send(self, rows: Sequence[Any]) -> None:
         """Run the statements that store these. It may raise `Misfits`."""
 
     async def load(self, part: str) -> Part:
@@ -65,7 +67,8 @@ class SqlSession(SinkSession[Any, None]):
 
     async def write(self, rows: Sequence[Any]) -> int | None:
         self._starts.append(len(self._rows))
-        self._rejects.append(self._context.reject_later())
+        if self._on_error:  # It keeps the rows alive.
+            self._rejects.append(self._context.reject_later())
         self._rows += rows
         values = rows[0].values() if isinstance(rows[0], dict) else [rows[0]]
         self._bytes += len(rows) * sum(map(sys.getsizeof, values))
@@ -75,15 +78,18 @@ class SqlSession(SinkSession[Any, None]):
         rows = self._rows
         places: Sequence[int] = range(len(rows))
         while errors := await self._try_commit(rows, changes):
+            if not self._on_error:
+                raise errors[min(errors)]
             # No lock is held now, so `on_error` may write to the same database.
             for index, error in sorted(errors.items()):
                 write = bisect_right(self._starts, places[index]) - 1
                 index_in_write = places[index] - self._starts[write]
                 await self._rejects[write](index_in_write, error, self._on_error)
             places = [place for index, place in enumerate(places) if index not in errors]
-            rows = [self._rows[place] for place in places]
+            rows, every = self._new_rows(), list(self._rows)
+            rows += [every[place] for place in places]
         self._commits += 1
-        self._rows, self._starts, self._rejects, self._bytes = [], [], [], 0
+        self._rows, self._starts, self._rejects, self._bytes = self._new_rows(), [], [], 0
 
     async def aclose(self) -> None:
         async with aclosing(self._db):
@@ -92,7 +98,7 @@ class SqlSession(SinkSession[Any, None]):
                     async with asyncio.timeout(_LEAVING_SECONDS), self._db.transaction(0):
                         await self._checkpoints.leave()
 
-    async def _try_commit(self, rows: list[Any], changes: Changes) -> dict[int, Exception]:
+    async def _try_commit(self, rows: Sequence[Any], changes: Changes) -> dict[int, Exception]:
         """Commit, or else give the errors of the rows that do not fit."""
 
         async def steps() -> None:
@@ -110,7 +116,7 @@ class SqlSession(SinkSession[Any, None]):
             return misfits.errors
         return {}
 
-    async def _sift(self, rows: list[Any], start: int) -> dict[int, Exception]:
+    async def _sift(self, rows: Sequence[Any], start: int) -> dict[int, Exception]:
         """Send the rows. A database does not say which one it refuses, so halves are tried."""
         await self._db.run("SAVEPOINT aiodata")
         errors: dict[int, Exception] = {}

@@ -9,12 +9,14 @@ from typing import Any
 from aiodata.abc import Sink, SinkContext
 from aiodata.checks import check_positive, require
 from aiodata.connectors._sql.database import Column, Database, quoted
+from aiodata.connectors._sql.rows import Rows
 from aiodata.connectors._sql.session import Misfits, OnError, SqlSession
-from aiodata.connectors._sql.values import all_are, common_kind, plain
+from aiodata.connectors._sql.values import common_kind, plain
 from aiodata.errors import InvalidArgumentError, StateError
 
 Table = str | Callable[[Any], str]
 Errors = dict[int, Exception]
+Shapes = list[tuple[Any, Sequence[int]]]  # the names in some rows, with the indices of those
 _WRITTEN = "aiodata/tables"  # a part of the checkpoint: "made" or "found", by table
 
 
@@ -46,6 +48,8 @@ class SqlTableSink(SqlSink):
 
 
 class TableSession(SqlSession):
+    _new_rows = Rows
+
     def __init__(self, database: Database, sink: SqlTableSink, context: SinkContext) -> None:
         super().__init__(database, sink._name, context, sink._on_error)
         self._table, self._key = sink._table, sink._key
@@ -70,10 +74,15 @@ class TableSession(SqlSession):
     async def _has_written(self, table: str) -> bool:
         return self._checkpoints.sink in await self._checkpoints.by_sink(_WRITTEN, table)
 
-    async def _send(self, rows: list[Any]) -> None:
+    async def _send(self, rows: Sequence[Any]) -> None:
         errors: Errors = {}
         batches = []
-        for table, shapes in self._sort(rows, errors).items():
+        if isinstance(self._table, str) and isinstance(rows, Rows) and (given := rows.columns):
+            tables: dict[str, Shapes] = {self._table: [(tuple(given), range(len(rows)))]}
+        else:
+            rows, given = list(rows), {}
+            tables = self._sort(rows, errors)
+        for table, shapes in tables.items():
             columns = await self._columns(table, shapes, rows)
             for names, places in shapes:
                 try:
@@ -81,8 +90,8 @@ class TableSession(SqlSession):
                 except InvalidArgumentError as error:
                     errors |= dict.fromkeys(places, error)
                     continue
-                alike = rows if len(places) == len(rows) else [rows[place] for place in places]
-                values = {c: self._values(n, c, alike, places, errors) for n, c in fields.items()}
+                cells = given or {name: [rows[place][name] for place in places] for name in names}
+                values = {c: self._fit(n, c, cells[n], places, errors) for n, c in fields.items()}
                 stored = [column for column in values if column.type]
                 batches.append((table, stored, zip(*map(values.__getitem__, stored), strict=True)))
         if errors:
@@ -90,11 +99,9 @@ class TableSession(SqlSession):
         for batch in batches:
             await self._db.insert(*batch, self._key)
 
-    def _sort(self, rows: list[Any], errors: Errors) -> dict[str, list[tuple[Any, Sequence[int]]]]:
+    def _sort(self, rows: list[Any], errors: Errors) -> dict[str, Shapes]:
         """For each table, the indices of its rows, in groups that have the same columns."""
         table = self._table
-        if isinstance(table, str) and _are_alike(rows):
-            return {table: [(tuple(rows[0]), range(len(rows)))]}
         tables: dict[str, list[tuple[Any, int]]] = defaultdict(list)
         for place, row in enumerate(rows):
             try:
@@ -108,7 +115,7 @@ class TableSession(SqlSession):
                 errors[place] = error
         return {name: self._group(shapes) for name, shapes in tables.items()}
 
-    def _group(self, shapes: list[tuple[Any, int]]) -> list[tuple[Any, Sequence[int]]]:
+    def _group(self, shapes: list[tuple[Any, int]]) -> Shapes:
         if self._key:  # the last row of a key wins, so only neighbors may go together
             runs = itertools.groupby(shapes, lambda pair: pair[0])
             return [(names, [place for _, place in run]) for names, run in runs]
@@ -118,7 +125,7 @@ class TableSession(SqlSession):
         return list(groups.items())
 
     async def _columns(
-        self, table: str, shapes: list[tuple[Any, Sequence[int]]], rows: list[Any]
+        self, table: str, shapes: Shapes, rows: Sequence[Any]
     ) -> dict[Any, Column | None]:
         """The table's columns, once it has those that this sink may add.
 
@@ -135,6 +142,7 @@ class TableSession(SqlSession):
             return dict(columns)
 
         kinds: dict[str, str | None] = {}
+        rows = list(rows)
         for name in filter(self._is_name, names):
             if db.fold(name) not in columns:
                 groups = (places for names, places in shapes if name in names)
@@ -176,12 +184,13 @@ class TableSession(SqlSession):
         require(any(column.type for column in fields.values()), "a row has no value to store")
         return fields
 
-    def _values(
-        self, name: str, column: Column, rows: list[Any], places: Sequence[int], errors: Errors
+    def _fit(
+        self, name: str, column: Column, values: list[Any], places: Sequence[int], errors: Errors
     ) -> list[Any]:
-        values = [row[name] for row in rows]
+        """The values as the column stores them."""
         if column.takes_all(values):
             return values
+        values = values.copy()  # since the commit may be tried again
         for index, value in enumerate(values):
             try:
                 if (known := plain(value)) is None and name in self._key:
@@ -211,11 +220,6 @@ class TableSession(SqlSession):
         except InvalidArgumentError:
             return False
         return True
-
-
-def _are_alike(rows: list[Any]) -> bool:
-    """Whether all are dicts with the same keys."""
-    return all_are(rows, dict) and set(map(len, rows)) == {len(set().union(*rows))}
 
 
 def _refuse(value: Any) -> None:

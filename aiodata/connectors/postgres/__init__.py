@@ -111,5 +111,5 @@ class _TransactionSession(SqlSession):
         self._postgres, self._fn = Postgres(sink._dsn, sink._name), sink._fn
         super().__init__(self._postgres, sink._name, context, sink._on_error)
 
-    async def _send(self, rows: list[Any]) -> None:
+    async def _send(self, rows: Sequence[Any]) -> None:
         await self._fn(self._postgres.connection, list(rows))

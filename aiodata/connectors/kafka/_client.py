@@ -32,7 +32,8 @@ from aiodata.connectors.kafka._settings import Settings
 
 _PAGE = 512  # messages in one poll; 700 new objects at once would start the garbage collector
 _MOST_FETCHED, _MOST_FETCHED_BYTES = 8 * _PAGE, 16 << 20
-_POLL_SECONDS, _ASKING_SECONDS = 0.05, 1.0
+_POLL_SECONDS = 0.02  # for which a commit or a close may have to wait
+_ASKING_SECONDS = 1.0
 # Each step of a partition's start waits for a poll to end, so for a while polls are short.
 _STARTING_SECONDS, _SHORT_POLL_SECONDS = 1.0, 0.002
 _PAUSE_AFTER = 0.5  # seconds of a full pipeline; not at once, as a pause drops what was prefetched

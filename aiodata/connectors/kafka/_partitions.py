@@ -160,7 +160,8 @@ class Assignment:
         self.fetched: deque[Fetched] = deque()
         self.fetched_count = self.fetched_bytes = 0
         self._count = 0  # of the messages delivered, each of which has its number as its token
-        self._unfinished: set[int] = set()
+        self._frontier = 0  # The tokens from here on are unfinished,
+        self._passed_over: set[int] = set()  # and so are these earlier ones.
         self._has_new_acks = False
         self.commit_wanted = self.closing = self.closed = False
         self.error: Exception | None = None  # which ends the run
@@ -227,7 +228,6 @@ class Assignment:
             return Page((), (), partition.name, lambda _: run.end.stored())
         tokens = range(self._count, self._count + len(offsets))
         self._count, partition.delivered = tokens.stop, offsets[-1] + 1
-        self._unfinished.update(tokens)
         partition.pages.append((tokens, offsets))
         stamps = None if run.end.topic_id else taken.timestamps
         position = partial(_position_after, run.end, offsets, stamps)
@@ -258,18 +258,29 @@ class Assignment:
         return {p: offset for p in begun if (offset := self.finished(p)) != p.committed}
 
     def finish(self, tokens: list[int]) -> None:
-        self._unfinished.difference_update(tokens)
-        self._has_new_acks = True
+        new = range(self._frontier, max(self._frontier, max(tokens, default=-1) + 1))
+        if len(tokens) != len(new) or min(tokens, default=0) < new.start:  # out of order
+            self._passed_over.update(new)
+            self._passed_over.difference_update(tokens)
+        self._frontier, self._has_new_acks = new.stop, True
 
     def finished(self, partition: Partition) -> int:
         """The offset of its first unfinished message."""
-        unfinished = self._unfinished
         if self._has_new_acks:
             self._has_new_acks = False
             for p in self.partitions.values():
-                p.pages = [page for page in p.pages if not unfinished.isdisjoint(page[0])]
-        first = zip(*partition.pages[0], strict=True) if partition.pages else ()
-        return next((at for token, at in first if token in unfinished), partition.delivered)
+                p.pages = [page for page in p.pages if self._first_unfinished(page[0]) is not None]
+        if not partition.pages:
+            return partition.delivered
+        tokens, offsets = partition.pages[0]
+        return offsets[self._first_unfinished(tokens) or 0]
+
+    def _first_unfinished(self, tokens: range) -> int | None:
+        """Its index among the tokens of a page."""
+        first = max(tokens.start, self._frontier)
+        if self._passed_over:
+            first = min(self._passed_over.intersection(tokens), default=first)
+        return first - tokens.start if first in tokens else None
 
     def has_committed(self, offsets: dict[Partition, int]) -> bool:
         """A partition that has been given up meanwhile is no longer ours to commit."""

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 import threading
 import uuid
 from datetime import datetime
@@ -324,3 +325,28 @@ async def test_state_by_key_needs_kafka_keys_only_in_a_group(topic):
     with pytest.raises(InvalidArgumentError, match="a message with no key"):
         await totals().write(MemorySink())
     assert sorted(await totals(partitions=ALL).write(MemorySink())) == list(range(8))
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_a_partition_is_finished_up_to_its_first_unfinished_message(seed):
+    rng, assignment, unfinished = random.Random(seed), Assignment(False), {}
+    assignment.add([("t", 0), ("t", 1)])
+    partitions = list(assignment.partitions.values())
+    with assignment.changed:
+        for partition in partitions:
+            assignment.begin(partition, Position(0))
+            assignment.take(1)
+        for _ in range(60):
+            partition = rng.choice(partitions)
+            offsets = range(partition.fetched, partition.fetched + 2 * rng.randint(1, 5), 2)
+            blanks = [[None] * len(offsets)] * 4
+            assignment.receive(partition, Messages(partition.key, offsets, *blanks), 0)
+            tokens = assignment.take(len(offsets)).tokens
+            unfinished |= {t: (partition, at) for t, at in zip(tokens, offsets, strict=True)}
+            count = rng.randint(0, len(unfinished))
+            done = rng.choice([list(unfinished)[:count], rng.sample(list(unfinished), count)])
+            assignment.finish(done)
+            unfinished = {token: at for token, at in unfinished.items() if token not in done}
+            for each in partitions:
+                waiting = [at for owner, at in unfinished.values() if owner is each]
+                assert assignment.finished(each) == min(waiting, default=each.delivered)

@@ -106,7 +106,7 @@ class Transactions:
         return self._spans
 
     def _send(self, records: Iterable[Record], entries: Iterable[Entry]) -> None:
-        producer, sent = self._producer, self._note_failure
+        producer, sent = self._producer, self._note_delivery
         try:
             for value, key, topic, headers, stamp in records:
                 producer.produce(topic, value, key, -1, sent, None, stamp or 0, headers or None)
@@ -126,18 +126,22 @@ class Transactions:
                 raise AbortedError(f"a transaction of Kafka is lost: {error}") from error
             raise
 
-    def _note_failure(self, error: KafkaError | None, record: Any) -> None:
+    def _note_delivery(self, error: KafkaError | None, record: Any) -> bool:
+        """Whether the record is stored. Only an offset proves that.
+
+        librdkafka takes a refused batch for stored once a later one is. But a broker accepts any
+        batch as a producer's first, so on a new topic or with a new leader, that one may be lost.
+        """
+        if error is None and ((offset := record.offset()) is None or offset < 0):
+            error = KafkaError(KafkaError._STATE, "a record has no offset")
         if error is not None:
             self._failures.append(KafkaError(error.code(), f"{record.topic()}: {error.str()}"))
+        return error is None
 
     def _note_entry(self, error: KafkaError | None, record: Any) -> None:
-        self._note_failure(error, record)
-        if error is None:
-            if record.offset() is None or record.offset() < 0:  # as after a duplicate was dropped
-                self._failures.append(KafkaError(KafkaError._STATE, "a record has no offset"))
-            else:
-                span = self._spans.get(record.partition(), range(record.offset(), 0))
-                self._spans[record.partition()] = range(span.start, record.offset() + 1)
+        if self._note_delivery(error, record):
+            span = self._spans.get(record.partition(), range(record.offset(), 0))
+            self._spans[record.partition()] = range(span.start, record.offset() + 1)
 
     @cached_property
     def _producer(self) -> Any:

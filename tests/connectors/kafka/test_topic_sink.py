@@ -94,6 +94,26 @@ async def test_dead_letters_are_in_the_transaction_of_the_rows(kafka, out, monke
 
 
 @real
+async def test_a_record_that_is_reported_with_no_offset_is_sent_again(kafka, out, monkeypatch):
+    losses = [b"7"]
+
+    class Losing(Producer):
+        """As librdkafka does when a partition refuses its first batch and takes its second."""
+
+        def produce(self, topic, value, key, partition, report, *others):
+            if value in losses:
+                losses.clear()
+                report(None, Mock(offset=lambda: None))
+            else:
+                super().produce(topic, value, key, partition, report, *others)
+
+    monkeypatch.setattr(_transactions, "Producer", Losing)
+    await copies(kafka, 100).write(sink_of(out))
+    assert not losses
+    assert await numbers_in(out) == list(range(100))
+
+
+@real
 async def test_a_transaction_that_times_out_loses_nothing(kafka, out, monkeypatch, caplog):
     stalls = [True]
 

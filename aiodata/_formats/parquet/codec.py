@@ -120,22 +120,25 @@ class Parquet(Format):
     ) -> tuple[int, Iterator[dict[str, Any]]]:
         """How many rows a block has, and a row group's blocks."""
         if pool and reader.fetch_if_small(group):
-            blocks = pool.submit(self._decode_if_small, reader, group).result()
+            nbytes, blocks = pool.submit(self._start_and_decode, reader, group).result()
             if blocks:
                 return _BLOCK_ROWS, iter(blocks)
-        row_bytes = reader.start(group) // reader.group_rows[group] + 1
-        rows = min(self.block_bytes // row_bytes + 1, _BLOCK_ROWS)
+        else:
+            nbytes = reader.start(group)
+        rows = min(self.block_bytes // (nbytes // reader.group_rows[group] + 1) + 1, _BLOCK_ROWS)
         return rows, reader.blocks(group, rows, first_row)
 
-    def _decode_if_small(self, reader: ParquetReader, group: int) -> list[dict[str, Any]]:
-        """All of a row group at once, since a decoder that waits holds several copies of a page.
+    def _start_and_decode(self, reader: ParquetReader, group: int) -> tuple[int, list[Any]]:
+        """A row group's decoded size, and all of its blocks if it is small.
 
-        One that fails is left to be read in smaller blocks, which give the rows before the damage.
+        A decoder that waits holds several copies of a page. A group that fails is left to be read
+        in smaller blocks, which give the rows before the damage.
         """
-        with suppress(DataLossError, InvalidArgumentError):
-            if reader.start(group) <= _BLOCKS_IN_A_SMALL_GROUP * self.block_bytes:
-                return list(reader.blocks(group, _BLOCK_ROWS, 0))
-        return []
+        nbytes = reader.start(group)
+        if nbytes <= _BLOCKS_IN_A_SMALL_GROUP * self.block_bytes:
+            with suppress(DataLossError, InvalidArgumentError):
+                return nbytes, list(reader.blocks(group, _BLOCK_ROWS, 0))
+        return nbytes, []
 
     def _keys_of(self, files: Sequence[File]) -> tuple[Key, ...]:
         if (hive := self.hive_partitioning) is False:

@@ -110,7 +110,7 @@ class Scheduler(AsyncIterator[Chunk]):
             self._postpone_waiting()
         self._resume([])
         self._progress.notify()
-        self._window.reconsider()  # so the feeder runs just after the results have left
+        self._window.reconsider()  # last, so that the feeder runs just after the results have left
 
     def _stopped(self, job: Job, outcome: Outcome) -> None:
         """Take what came of a job, and leave the elements that were not tried to new ones."""

@@ -38,14 +38,14 @@ class Window:
         self.input_bytes = 0  # of an element
         self.input_messages = int(is_acknowledged(ctx.node.walk()))  # that an element came from
         self.element_bytes = self._memory.last_bytes.get(ctx.meter, 0)  # an input and its result
-        self._basis = 0, 0, 0  # what the last `vacancy` depended on, besides `elements`
-        self._is_stale = False  # that vacancy
+        self._is_stale = False  # the last `vacancy`
         self.changed = Signal()
         self._memory.join(ctx.meter)
 
     def note_input(self, chunk: Chunk) -> None:
         self.input_bytes = row_nbytes(chunk.items) or self.input_bytes
-        if chunk.origins and isinstance(origin := chunk.origins[0], list):  # that of a batch
+        # A list is that of a batch. `chunk.origin` would make all of the lazy origins.
+        if chunk.origins and isinstance(origin := chunk.origins[0], list):
             self.input_messages = max(self.input_messages, len(origin))
 
     def add(self, elements: int) -> None:
@@ -69,8 +69,6 @@ class Window:
         if size != before:
             self.element_bytes = size if size > before else (size + 7 * before) // 8
             self._memory.last_bytes[self._meter] = self.element_bytes
-        if self._basis != (self.element_bytes, self._dispatcher.width, self._dispatcher.job_size):
-            self.reconsider()
 
     def remove(self, elements: int, results: int = 0) -> None:
         self.add(-elements)
@@ -95,7 +93,6 @@ class Window:
     def vacancy(self) -> tuple[int, int]:
         """How many more jobs there is room for, and how many elements each may have."""
         width = self._dispatcher.width
-        self._basis = self.element_bytes, width, self._dispatcher.job_size
         size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
         usual = _JOBS_PER_WORKER * width * size
         if self.input_messages:

@@ -182,7 +182,8 @@ class _Buffer:
             self.row_bytes = self.row_bytes or row_nbytes(chunk.items)
             places = self._store.put(chunk.items)
             if self.origins is not None:
-                self.origins.put(chunk.origins or ())  # which claims the same places
+                same = self.origins.put(chunk.origins or ())
+                assert np.array_equal(same, places)
         if free := min(len(places), self._size - self.filled):
             self._fill(places[:free])
         leaving = self._replace(places[free:])

@@ -39,8 +39,6 @@ class _Repeated(Exception):
 
 
 class SqlSession(SinkSession[Any, None]):
-    _new_rows: Callable[[], Any] = list
-
     def __init__(
         self, database: Database, name: str, context: SinkContext, on_error: OnError | None
     ) -> None:
@@ -51,6 +49,10 @@ class SqlSession(SinkSession[Any, None]):
         self._rows = self._new_rows()
         self._starts: list[int] = []  # of each write, in `_rows`
         self._rejects: list[Callable[..., Awaitable[None]]] = []  # of each write
+
+    def _new_rows(self) -> Any:
+        """An empty sequence that takes rows with `+=`."""
+        return []
 
     async def _prepare(self) -> None:
         await self._checkpoints.prepare()
@@ -67,7 +69,7 @@ class SqlSession(SinkSession[Any, None]):
 
     async def write(self, rows: Sequence[Any]) -> int | None:
         self._starts.append(len(self._rows))
-        if self._on_error:  # It keeps the rows alive.
+        if self._on_error:  # only then, since each of these keeps its rows in memory
             self._rejects.append(self._context.reject_later())
         self._rows += rows
         values = rows[0].values() if isinstance(rows[0], dict) else [rows[0]]

@@ -48,15 +48,16 @@ class SqlTableSink(SqlSink):
 
 
 class TableSession(SqlSession):
-    _new_rows = Rows
-
     def __init__(self, database: Database, sink: SqlTableSink, context: SinkContext) -> None:
-        super().__init__(database, sink._name, context, sink._on_error)
         self._table, self._key = sink._table, sink._key
+        super().__init__(database, sink._name, context, sink._on_error)
         if isinstance(self._table, str):
             self._check_name(self._table, is_table=True)
         for name in self._key:
             self._check_name(name)
+
+    def _new_rows(self) -> Any:
+        return [] if callable(self._table) else Rows()  # a function needs the rows whole
 
     async def _prepare(self) -> None:
         await super()._prepare()

@@ -16,13 +16,15 @@ class RecordViews(Sequence[bytes]):
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = tuple(runs)
-        self._length = sum(len(bounds) for _, bounds in runs)
+        self._length = sum([len(bounds) for _, bounds in runs])
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, index: Any) -> Any:
         picked = range(self._length)[index]
+        if picked == range(self._length):
+            return self
         if isinstance(picked, int):
             return next(iter(self[picked : picked + 1]))
         if picked.step != 1:

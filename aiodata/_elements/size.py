@@ -79,7 +79,8 @@ def _object_nbytes(element: Any, depth: int) -> int:
     return total
 
 
-def items_nbytes(items: Items, depth: int = _DEEPEST) -> int:
+def items_nbytes(items: Items, depth: int = _DEEPEST, last: int = 0) -> int:
+    """`last` is the size of the last element, if the caller has it."""
     if type(items) is Columns:  # `isinstance` is slow for a class with an abstract base
         return nbytes(items.arrays)
     if type(items) is RecordViews:
@@ -90,7 +91,7 @@ def items_nbytes(items: Items, depth: int = _DEEPEST) -> int:
     if others < 0:
         return 0
     # The last always counts, since a group of calls ends at a result that is unusually large.
-    total = nbytes(items[others], depth)
+    total = last or nbytes(items[others], depth)
     if others:
         sample = items[: others : max(1, others // _SAMPLES)]
         total += sum([nbytes(item, depth) for item in sample]) * others // len(sample)

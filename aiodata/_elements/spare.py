@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOST_SPARES, LARGEST_LOAN = 8, 4 << 20
+_HUGE_PAGE = 2 << 20
 # Only the buffers that are in use keep their spares alive, so none outlasts the reading.
 _SPARES: weakref.WeakValueDictionary[int, deque[NDArray[np.uint8]]] = weakref.WeakValueDictionary()
 
@@ -19,12 +20,21 @@ def lend_buffer(size: int) -> NDArray[np.uint8]:
     if size > LARGEST_LOAN:
         return np.empty(size, np.uint8)
     capacity = 1 << (size - 1).bit_length()
+    is_one_of_many = capacity in _SPARES
     spares = _SPARES.setdefault(capacity, deque(maxlen=_MOST_SPARES))
     try:
         memory = spares.pop()
     except IndexError:
-        memory = np.empty(capacity, np.uint8)
+        memory = _in_huge_pages(capacity) if is_one_of_many else np.empty(capacity, np.uint8)
     # Through a memoryview, so that views of the loan refer to the loan, and not to its memory.
     loan = np.frombuffer(memory.data, np.uint8, size)
     weakref.finalize(loan, spares.append, memory).atexit = False
     return loan
+
+
+def _in_huge_pages(size: int) -> NDArray[np.uint8]:
+    """Numpy asks for huge pages for a large array, but only its aligned part can have them."""
+    if size < _HUGE_PAGE:
+        return np.empty(size, np.uint8)
+    memory = np.empty(size + _HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _HUGE_PAGE :][:size]

@@ -97,16 +97,16 @@ typedef struct {
     int64_t slot, file, offset, length;
 } Place;
 
-static const char *path_of(Place place, PyObject *paths) {
-    if (place.file < 0 || place.file >= PyTuple_GET_SIZE(paths)) return NULL;
-    PyObject *path = PyTuple_GET_ITEM(paths, place.file);
+static const char *path_of(int64_t file, PyObject *paths) {
+    if (file < 0 || file >= PyTuple_GET_SIZE(paths)) return NULL;
+    PyObject *path = PyTuple_GET_ITEM(paths, file);
     return PyBytes_Check(path) ? PyBytes_AS_STRING(path) : NULL;
 }
 
 /* Prepare the read of a place, and put the bytes that it will fill in their slot of `records`.
  * Returns false, with an exception set, if the place is out of range or memory runs out. */
 static bool start_read(Read *read, Place place, PyObject *paths, PyObject *records) {
-    const char *path = path_of(place, paths);
+    const char *path = path_of(place.file, paths);
     bool has_slot = place.slot >= 0 && place.slot < PyList_GET_SIZE(records) &&
                     !PyList_GET_ITEM(records, place.slot);
     if (!path || !has_slot || place.length < 0 || place.length > PY_SSIZE_T_MAX) {
@@ -161,34 +161,38 @@ done:
     return result;
 }
 
-static PyObject *read_into(Py_buffer *target, PyObject *paths, const char *places,
-                           Py_ssize_t count, Read *reads) {
-    for (Py_ssize_t i = 0; i < count; i++) {
-        Place place;
-        memcpy(&place, places + i * sizeof place, sizeof place);
-        const char *path = path_of(place, paths);
-        if (!path || place.slot < 0 || place.length < 0 || place.length > target->len - place.slot)
-            return PyErr_Format(PyExc_ValueError, "a place needs a path, and room in the target");
-        reads[i] = (Read){place.file, place.offset, place.length, path,
-                          (uint8_t *)target->buf + place.slot, .is_bare = true};
-    }
-    PyThreadState *released = release_gil_if(true);
-    bool sound = gather_records(reads, (size_t)count);
-    restore_gil(released);
-    return sound ? stamp_list(reads, count) : Py_NewRef(Py_None);
+/* Give each read its path. Returns false if one has none. */
+static bool find_paths(Read *reads, size_t count, PyObject *paths) {
+    for (Read *read = reads; read < reads + count; read++)
+        if (!(read->path = path_of(read->file, paths))) return false;
+    return true;
 }
 
-static PyObject *py_read_into(PyObject *module, PyObject *args) {
+static PyObject *read_rows(Rows rows, PyObject *paths) {
+    Buffer found = {0};
+    PyThreadState *released = release_gil_if(true);
+    bool planned = plan_rows(rows, &found);
+    Read *reads = (Read *)found.data;
+    size_t count = found.size / sizeof(Read);
+    /* A tuple and its bytes never change, so they can be read without the GIL. */
+    bool sound = planned && find_paths(reads, count, paths) && gather_records(reads, count);
+    restore_gil(released);
+    PyObject *result = sound ? stamp_list(reads, (Py_ssize_t)count) : Py_NewRef(Py_None);
+    free(reads);
+    return result;
+}
+
+static PyObject *py_read_rows(PyObject *module, PyObject *args) {
     Py_buffer target;
     PyObject *paths;
-    const char *places;
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "w*O!y#", &target, &PyTuple_Type, &paths, &places, &size))
+    const char *extents, *numbers;
+    Py_ssize_t extents_size, numbers_size;
+    if (!PyArg_ParseTuple(args, "w*O!y#y#", &target, &PyTuple_Type, &paths, &extents,
+                          &extents_size, &numbers, &numbers_size))
         return NULL;
-    Py_ssize_t count = size / (Py_ssize_t)sizeof(Place);
-    Read *reads = PyMem_Calloc((size_t)count, sizeof(Read));
-    PyObject *result = reads ? read_into(&target, paths, places, count, reads) : PyErr_NoMemory();
-    PyMem_Free(reads);
+    Rows rows = {extents, (size_t)extents_size / sizeof(Extent), numbers,
+                 (size_t)numbers_size / sizeof(int64_t), target.buf, (size_t)target.len};
+    PyObject *result = read_rows(rows, paths);
     PyBuffer_Release(&target);
     return result;
 }
@@ -351,7 +355,7 @@ static PyMethodDef functions[] = {
     {"split_records", py_split_records, METH_VARARGS, NULL},
     {"find_records", py_find_records, METH_VARARGS, NULL},
     {"read_records", py_read_records, METH_VARARGS, NULL},
-    {"read_into", py_read_into, METH_VARARGS, NULL},
+    {"read_rows", py_read_rows, METH_VARARGS, NULL},
     {"parse_context", py_parse_context, METH_VARARGS, NULL},
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
     {"ends_in_new_row", (PyCFunction)(void (*)(void))py_ends_in_new_row, METH_FASTCALL, NULL},

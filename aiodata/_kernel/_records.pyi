@@ -28,10 +28,15 @@ def read_records(
     cannot be read, is damaged or has another length.
     """
 
-def read_into(
-    target: NDArray[Any], paths: tuple[bytes, ...], places: bytes, /
+def read_rows(
+    target: NDArray[Any], paths: tuple[bytes, ...], extents: bytes, numbers: bytes, /
 ) -> list[tuple[int, int, int]] | None:
-    """Likewise for bytes with no framing. A place starts with where they go in `target`."""
+    """Fill `target` with rows of one size, and give what `read_records` does of each file.
+
+    The rows are cut from one run of bytes, and `numbers` are their int64 places in it. For each
+    file, `extents` has two int64s: where its part of the run ends, and that part's offset in the
+    file. Gives None if a row cannot be read.
+    """
 
 def parse_context(
     records: _Records, features: _Features, /

@@ -20,24 +20,52 @@
 #define ADD_WORD __crc32cd
 #endif
 
-static uint32_t table[256];
+/* The instruction takes three cycles, but one can start in each. So three lanes go side by side. */
+enum { WORD = sizeof(uint64_t), LANE = 16 * WORD };
 
-/* This runs when the library is loaded, so threads only ever read the table. */
-__attribute__((constructor)) static void fill_table(void) {
+static uint32_t table[256];
+static uint32_t lane_table[4][256]; /* what each byte of a CRC becomes after a lane of zeros */
+
+static uint32_t add_byte(uint32_t crc, uint8_t byte) { return crc >> 8 ^ table[(crc ^ byte) & 0xFF]; }
+
+/* This runs when the library is loaded, so threads only ever read the tables. */
+__attribute__((constructor)) static void fill_tables(void) {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
         for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78 : 0);
         table[byte] = crc;
     }
+    for (uint32_t entry = 0; entry < 4 * 256; entry++) {
+        uint32_t crc = entry % 256 << 8 * (entry / 256);
+        for (int i = 0; i < LANE; i++) crc = add_byte(crc, 0);
+        lane_table[entry / 256][entry % 256] = crc;
+    }
 }
 
 #ifdef ADD_WORD
-WITH_INSTRUCTION static uint32_t add_words(uint32_t start, const uint8_t *data, size_t count) {
-    uint64_t crc = start, word;
-    for (size_t i = 0; i < count; i++) {
-        memcpy(&word, data + i * sizeof word, sizeof word);
-        crc = ADD_WORD(crc, word);
+static inline uint64_t word_at(const uint8_t *at) {
+    uint64_t word;
+    memcpy(&word, at, WORD);
+    return word;
+}
+
+static inline uint64_t past_lane(uint64_t crc) {
+    return lane_table[0][crc & 0xFF] ^ lane_table[1][crc >> 8 & 0xFF] ^
+           lane_table[2][crc >> 16 & 0xFF] ^ lane_table[3][crc >> 24 & 0xFF];
+}
+
+WITH_INSTRUCTION static uint32_t add_words(uint32_t start, const uint8_t *at, const uint8_t *end) {
+    uint64_t crc = start;
+    for (; end - at >= 3 * LANE; at += 3 * LANE) {
+        uint64_t second = 0, third = 0;
+        for (size_t i = 0; i < LANE; i += WORD) {
+            crc = ADD_WORD(crc, word_at(at + i));
+            second = ADD_WORD(second, word_at(at + LANE + i));
+            third = ADD_WORD(third, word_at(at + 2 * LANE + i));
+        }
+        crc = past_lane(past_lane(crc) ^ second) ^ third;
     }
+    for (; at < end; at += WORD) crc = ADD_WORD(crc, word_at(at));
     return (uint32_t)crc;
 }
 #endif
@@ -47,10 +75,10 @@ uint32_t crc32c(const uint8_t *data, size_t size) {
     size_t done = 0;
 #ifdef ADD_WORD
     if (HAS_INSTRUCTION) {
-        crc = add_words(crc, data, size / 8);
-        done = size / 8 * 8;
+        done = size / WORD * WORD;
+        crc = add_words(crc, data, data + done);
     }
 #endif
-    for (; done < size; done++) crc = crc >> 8 ^ table[(crc ^ data[done]) & 0xFF];
+    for (; done < size; done++) crc = add_byte(crc, data[done]);
     return ~crc;
 }

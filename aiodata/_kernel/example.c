@@ -11,24 +11,6 @@
 #error "floats are copied as they are stored, which is little-endian"
 #endif
 
-__attribute__((noinline)) bool grow(Buffer *buffer, size_t extra) {
-    if (extra > SIZE_MAX / 4 || buffer->size > SIZE_MAX / 4) return false;
-    size_t capacity = 2 * buffer->size + extra;
-    char *data = realloc(buffer->data, capacity);
-    if (!data) return false;
-    buffer->data = data;
-    buffer->capacity = capacity;
-    return true;
-}
-
-__attribute__((always_inline))
-static inline bool append(Buffer *buffer, const void *data, size_t size) {
-    if (!reserve(buffer, size)) return false;
-    memcpy(buffer->data + buffer->size, data, size);
-    buffer->size += size;
-    return true;
-}
-
 static inline bool append_integer(Buffer *buffer, int64_t value) {
     return append(buffer, &value, sizeof value);
 }

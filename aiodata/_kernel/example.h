@@ -1,6 +1,7 @@
 /* Parsing Examples and SequenceExamples into columns. None of this touches a Python object. */
 #pragma once
 
+#include "buffer.h"
 #include "wire.h"
 
 /* A kind is the tag under which a Feature message holds such a list. */
@@ -8,19 +9,6 @@ enum { BYTES = FIELD_1, FLOAT = FIELD_2, INT64 = FIELD_3 };
 /* A section is the tag under which a record holds a map. */
 enum { CONTEXT = FIELD_1, SEQUENCES = FIELD_2 };
 enum { MISSING = -1 };
-
-/* An array that grows. Sizes are in bytes. */
-typedef struct {
-    char *data;
-    size_t size, capacity;
-} Buffer;
-
-bool grow(Buffer *buffer, size_t extra);
-
-/* Make room for `extra` more bytes. Returns false if memory runs out. */
-static inline bool reserve(Buffer *buffer, size_t extra) {
-    return extra <= buffer->capacity - buffer->size || grow(buffer, extra);
-}
 
 /* One feature of many records. The caller sets `name` and `kind`, and zeroes the rest. */
 typedef struct {

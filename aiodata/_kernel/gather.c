@@ -14,11 +14,24 @@
 #define st_mtim st_mtimespec
 #endif
 
+/* Up to this size, one plain read and a copy are quicker than a read into three parts. */
+enum { SHORT_RECORD = 1 << 12 };
+
+static bool read_short_record(int descriptor, const Read *read) {
+    uint8_t frame[HEADER_SIZE + SHORT_RECORD + FOOTER_SIZE];
+    Span payload = {frame + HEADER_SIZE, frame + HEADER_SIZE + read->length};
+    size_t size = HEADER_SIZE + span_size(payload) + FOOTER_SIZE;
+    if (pread(descriptor, frame, size, read->offset) != (ssize_t)size) return false;
+    memcpy(read->payload, payload.at, span_size(payload));
+    return is_sound_record(frame, payload, payload.end);
+}
+
 static bool read_record(int descriptor, const Read *read) {
     uint8_t header[HEADER_SIZE], footer[FOOTER_SIZE];
     size_t length = (size_t)read->length;
     if (read->is_bare)
         return pread(descriptor, read->payload, length, read->offset) == read->length;
+    if (length <= SHORT_RECORD) return read_short_record(descriptor, read);
     struct iovec parts[] = {{header, HEADER_SIZE}, {read->payload, length}, {footer, FOOTER_SIZE}};
     ssize_t size = preadv(descriptor, parts, 3, read->offset);
     return size >= 0 && (size_t)size == HEADER_SIZE + length + FOOTER_SIZE &&
@@ -52,5 +65,57 @@ bool gather_records(Read *reads, size_t count) {
         while (end < reads + count && end->file == first->file) end++;
         if (!read_file(first, end)) return false;
     }
+    return true;
+}
+
+static Extent extent_of(Rows rows, size_t file) {
+    Extent extent;
+    memcpy(&extent, rows.extents + file * sizeof extent, sizeof extent);
+    return extent;
+}
+
+/* The first file that ends after this place in the run, or else the number of files. */
+static size_t file_at(Rows rows, int64_t place) {
+    size_t low = 0, high = rows.file_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (extent_of(rows, middle).end > place) high = middle;
+        else low = middle + 1;
+    }
+    return low;
+}
+
+static bool plan_row(Rows rows, int64_t place, int64_t size, uint8_t *target, Buffer *reads) {
+    while (size) {
+        size_t file = file_at(rows, place);
+        if (file == rows.file_count) return false;
+        Extent extent = extent_of(rows, file);
+        int64_t first = file ? extent_of(rows, file - 1).end : 0, left = extent.end - place;
+        Read read = {(int64_t)file, .length = left < size ? left : size, .payload = target,
+                     .is_bare = true};
+        if (first < 0 || __builtin_add_overflow(extent.offset, place - first, &read.offset) ||
+            !append(reads, &read, sizeof read))
+            return false;
+        place += read.length, target += read.length, size -= read.length;
+    }
+    return true;
+}
+
+static int by_place(const void *left, const void *right) {
+    const Read *a = left, *b = right;
+    if (a->file != b->file) return a->file < b->file ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+bool plan_rows(Rows rows, Buffer *reads) {
+    if (!rows.count || rows.target_size % rows.count) return false;
+    int64_t size = (int64_t)(rows.target_size / rows.count), number, place;
+    for (size_t i = 0; i < rows.count; i++) {
+        memcpy(&number, rows.numbers + i * sizeof number, sizeof number);
+        if (number < 0 || __builtin_mul_overflow(number, size, &place) ||
+            !plan_row(rows, place, size, rows.target + i * (size_t)size, reads))
+            return false;
+    }
+    if (reads->size) qsort(reads->data, reads->size / sizeof(Read), sizeof(Read), by_place);
     return true;
 }

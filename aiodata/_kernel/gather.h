@@ -1,6 +1,7 @@
 /* Reading records from known places in many files. None of this touches a Python object. */
 #pragma once
 
+#include "buffer.h"
 #include "wire.h"
 
 /* What shows that a file has changed. */
@@ -21,3 +22,23 @@ typedef struct {
 /* Do the reads in order. A file is opened once for each run of reads from it. Returns false unless
  * every record could be read, is sound and has the length that was expected. */
 bool gather_records(Read *reads, size_t count);
+
+/* A file's part of a run of bytes that goes on through several files. */
+typedef struct {
+    int64_t end;    /* in the run */
+    int64_t offset; /* of its first byte, in the file */
+} Extent;
+
+/* Rows of one size to cut from such a run, which fill `target`. The arrays may be unaligned. */
+typedef struct {
+    const char *extents;
+    size_t file_count;
+    const char *numbers; /* int64_t */
+    size_t count;
+    uint8_t *target;
+    size_t target_size;
+} Rows;
+
+/* Append the reads of the rows, in the files' order and with no `path`. A row takes one for each
+ * file that it is in. Returns false if a row is not within the run, or memory runs out. */
+bool plan_rows(Rows rows, Buffer *reads);

@@ -17,13 +17,13 @@ from PIL import ExifTags, Image
 
 import aiodata as ad
 from aiodata._formats.tfrecord import frame
-from aiodata._kernel import _jpeg
+from aiodata._kernel import _jpeg, _records
 from aiodata.image._orientation import read_orientation
 
 # The repository comes last, so that aiodata is the installed one, which has the sanitizers.
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.formats.example.examples import DTYPES, Writer
-from tests.kernel.oracle import check_examples, check_framing, check_reads
+from tests.kernel.oracle import check_examples, check_framing, check_reads, check_rows
 
 SCHEMA = {"": "int64", "f": "float32", "text": "bytes", "a name of three words": "int64"}
 FEATURES = [(name, ad.VarLenFeature(DTYPES[kind])) for name, kind in SCHEMA.items()]
@@ -43,6 +43,14 @@ def records(numbers, data):
     check_reads(Path(FOLDER.name, "records"), content, list(numbers[2:4]), list(numbers[4:6]))
 
 
+def rows(numbers, data):
+    parts = [numbers[:2], numbers[2:4], numbers[1:3]]
+    check_rows(Path(FOLDER.name, "rows"), data, list(map(list, parts)), numbers[4], [*numbers[5:]])
+    # Any bytes as the files' extents and the rows' numbers must do no harm.
+    target, path = np.empty(numbers[4], np.uint8), bytes(Path(FOLDER.name, "rows"))
+    _records.read_rows(target, (path,) * 2, data[numbers[0] :], data[: numbers[0]])
+
+
 def jpeg(numbers, data):
     flags, top, left, rows, columns, height, width = numbers
     box = top / 3, left / 3, (top + rows) / 3, (left + columns) / 3
@@ -54,7 +62,7 @@ def jpeg(numbers, data):
             _jpeg.decode(data, 1 << flags % 4, box, flags & 4, flags & 8, output)
 
 
-TARGETS = [examples, records, jpeg]
+TARGETS = [examples, records, rows, jpeg]
 
 
 def seeds():
@@ -63,6 +71,7 @@ def seeds():
         batch = [Writer(rng, oddity).sequence_example(SCHEMA, SCHEMA) for _ in range(2)]
         yield examples, bytes(7), SEPARATOR.join(batch)
     yield records, bytes([0, 99, 0, 21, 5, 4, 0]), SEPARATOR.join([b"first", b"", b"next"])
+    yield rows, bytes([8, 9, 0, 30, 7, 1, 4]), np.array([1, 5, 0, 99, 2]).tobytes()
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     for mode in ("RGB", "L", "CMYK"):

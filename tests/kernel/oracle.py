@@ -80,9 +80,24 @@ def check_reads(path, data, offsets, lengths):
     places = np.column_stack([slots[::-1], numbers, starts, lengths]).tobytes()
     found = _kernel.records.read_records((bytes(path),) * len(stamps), places)
     assert found == ((expected[::-1], stamps) if isinstance(expected, list) else None)
-    bare = b"".join(data[at : at + size] for at, size in zip(offsets, lengths, strict=True))
-    target = np.zeros(lengths.sum(), np.uint8)
-    places = np.column_stack([lengths.cumsum() - lengths, numbers, starts, lengths]).tobytes()
-    found = _kernel.records.read_into(target, (bytes(path),) * len(stamps), places)
-    assert (found, bytes(target)) == (stamps, bare) if len(bare) == len(target) else found is None
     return expected
+
+
+def check_rows(path, data, parts, size, numbers):
+    """`parts` has an offset and a length for each of the files that this one stands for."""
+    path.write_bytes(data)
+    padded = [*data, *[None] * max(map(sum, parts))]
+    run = [byte for at, length in parts for byte in padded[at : at + length]]
+    expected = [byte for number in numbers for byte in run[number * size :][:size]]
+    offsets, lengths = np.array(parts, np.int64).T
+    extents = np.column_stack([lengths.cumsum(), offsets]).tobytes()
+    target, paths = np.zeros(len(numbers) * size, np.uint8), (bytes(path),) * len(parts)
+    found = _kernel.records.read_rows(target, paths, extents, np.array(numbers, np.int64).tobytes())
+    if len(expected) < len(target) or None in expected:
+        assert found is None
+        return False
+    owners = np.repeat(range(len(parts)), lengths).tolist()
+    files = sorted({file for number in numbers for file in owners[number * size :][:size]})
+    assert found == [(file, len(data), path.stat().st_mtime_ns) for file in files]
+    assert target.tolist() == expected
+    return True

@@ -14,7 +14,7 @@ from aiodata._core.calls.reuse import ReuseGuard
 from aiodata._elements.snapshot import PLAIN
 from aiodata._formats.tfrecord import TFRecord, frame
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
-from tests.kernel.oracle import check_examples, check_framing, check_reads, plain_code
+from tests.kernel.oracle import check_examples, check_framing, check_reads, check_rows, plain_code
 
 PAYLOADS = [random.Random(size).randbytes(size) for size in (5, 0, 1, 7, 8, 9, 40)]
 CONTENT = b"".join(map(frame, PAYLOADS))
@@ -118,11 +118,7 @@ def test_one_record_is_decoded():
         ("read_records", ((b"a",), np.array([0, 1, 0, 1]).tobytes())),
         ("read_records", ((b"a",), np.array([0, -1, 0, 1]).tobytes())),
         ("read_records", (("a",), np.array([0, 0, 0, 1]).tobytes())),
-        ("read_into", (bytearray(4), (b"a",), np.array([1, 0, 0, 4]).tobytes())),
-        ("read_into", (bytearray(4), (b"a",), np.array([-1, 0, 0, 1]).tobytes())),
-        ("read_into", (bytearray(4), (b"a",), np.array([0, 0, 0, -1]).tobytes())),
-        ("read_into", (bytearray(4), (b"a",), np.array([0, 1, 0, 1]).tobytes())),
-        ("read_into", (bytes(4), (b"a",), np.array([0, 0, 0, 1]).tobytes())),
+        ("read_rows", (bytes(4), (b"a",), np.array([4, 0]).tobytes(), bytes(8))),
         ("parse_context", ((bytearray(3),), ((b"a", 10),))),
         ("parse_context", ((b"",), ((b"a", 11),))),
         ("parse_context", ((b"",), (("a", 10),))),
@@ -169,3 +165,40 @@ def test_a_new_row_is_a_dict_of_plain_values_that_nobody_else_holds(check):
     assert not check([{"a": 1, "b": [], "c": 2}], PLAIN)
     assert not check([{"a": np.zeros(1)}], PLAIN)
     assert not check([OrderedDict(a=1)], PLAIN)
+
+
+def test_rows_are_cut_from_a_run_through_several_files(tmp_path):
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(300):
+        parts = rng.integers(0, [30, 14], (rng.integers(1, 6), 2)).tolist()
+        numbers = rng.integers(0, 4, rng.integers(1, 5)).tolist()
+        outcomes.add(check_rows(tmp_path / "a", rng.bytes(40), parts, rng.integers(1, 9), numbers))
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("extents", "numbers"),
+    [
+        ([8, 0], [-1]),
+        ([8, 0], [2**62]),
+        ([8, 0], [0, 0, 0]),
+        ([8, 0], []),
+        ([8, -1], [0]),
+        ([8, 2**63 - 1], [1]),
+        ([-9, 0, 8, 0], [0]),
+        ([1, 0, 2, 0, 8, 0], [0]),
+        ([], [0]),
+    ],
+)
+def test_rows_that_are_nowhere_are_not_read(tmp_path, extents, numbers):
+    (path := tmp_path / "a").write_bytes(bytes(99))
+    packed = [np.array(each, np.int64).tobytes() for each in (extents, numbers)]
+    assert _kernel.records.read_rows(bytearray(4), (bytes(path),) * 2, *packed) is None
+
+
+@pytest.mark.parametrize("length", [4095, 4096, 4097])
+def test_short_and_long_records_are_read_and_checked_alike(tmp_path, length):
+    record = np.random.default_rng(0).bytes(length)
+    assert check_reads(tmp_path / "a", frame(record), [0], [length]) == [record]
+    damaged = frame(record)[:-5] + bytes([record[-1] ^ 1]) + frame(record)[-4:]
+    assert check_reads(tmp_path / "a", damaged, [0], [length])[0] is ad.DataLossError

@@ -62,6 +62,7 @@ class UserFunction:
 
     least_group = 0  # elements to ask for at once, where a group costs little more than one
     largest_group = sys.maxsize  # elements, for one job of a parallel map
+    group_growth = 4  # how many times larger than the last such a job may be
 
     def __init__(self, fn: Callable[..., Any], argument: str, spread: bool = True) -> None:
         if not callable(fn):

@@ -7,8 +7,10 @@ Reference counts show which parts of a result its maker can still reach, and tho
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import count
+from operator import attrgetter
 from sys import getrefcount
 from time import perf_counter
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ from aiodata._elements.tensors import is_plain_tensor
 
 _CONTAINERS = (dict, tuple, list, deque)
 _END = object()
+_FEW_PARTS = 8
 
 
 class ReuseGuard:
@@ -115,7 +118,8 @@ def _is_new(value: Any, given: Any) -> bool:
         return value.base is None
     if kind is not dict and kind is not tuple and kind is not list:
         return False
-    if are_plain(value.values() if kind is dict else value):
+    parts = value.values() if kind is dict else value
+    if are_plain(parts) or (len(parts) > _FEW_PARTS and _are_new_arrays(parts)):
         return True
     for key in value if kind is dict else range(len(value)):
         if type(value[key]) in PLAIN:
@@ -126,6 +130,15 @@ def _is_new(value: Any, given: Any) -> bool:
         elif not _is_field(value[key], given, key):
             return False
     return True
+
+
+def _are_new_arrays(parts: Iterable[Any]) -> bool:
+    """Three passes in C are quicker than one in Python. `map` holds a part as an argument does."""
+    return (
+        set(map(type, parts)) == {np.ndarray}
+        and max(map(getrefcount, parts)) <= ONE_OWNER
+        and set(map(type, map(attrgetter("base"), parts))) == {NoneType}
+    )
 
 
 def _is_field(value: Any, given: Any, key: Any) -> bool:

@@ -5,6 +5,7 @@ Saved states depend on these exact values, so they use none of numpy's generator
 
 import hashlib
 import secrets
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,18 +52,25 @@ def permuted(key: int, size: int, places: NDArray[np.int64]) -> NDArray[np.int64
         return np.argsort(random_bits(key, 0, size), kind="stable")[places]
     width = ((size - 1).bit_length() + 1) // 2
     half, mask = np.uint64(width), np.uint64(2**width - 1)
-    round_keys = random_bits(key, 0, 8).tolist()
+    rounds = [partial(scramble, round_key) for round_key in random_bits(key, 0, 8).tolist()]
+    if 2**width < len(places):  # then it is quicker to work out every half once, and look them up
+        halves = np.arange(2**width, dtype=np.uint64)
+        rounds = [partial(_look_up, scrambled(halves)) for scrambled in rounds]
 
     def shuffle(values: NDArray[np.uint64]) -> Any:
         left, right = values >> half, values & mask
-        for round_key in round_keys:
-            left, right = right, (left + scramble(round_key, right)) & mask
+        for scrambled in rounds:
+            left, right = right, (left + scrambled(right)) & mask
         return (left << half) | right
 
     values: NDArray[np.uint64] = shuffle(places.astype(np.uint64))
     while (outside := values >= size).any():
         values[outside] = shuffle(values[outside])
     return values.astype(np.int64)
+
+
+def _look_up(table: NDArray[np.uint64], halves: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return table[halves.view(np.int64)]
 
 
 def scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -92,6 +92,8 @@ class TokenFiles(FileSequence):
         self._row_bytes = self._length * self._dtype.itemsize
         self._firsts = np.cumsum([0, *(tokens.length for tokens in self._tokens)])
         self._offsets = np.array([tokens.offset for tokens in self._tokens], np.int64)
+        ends = self._firsts[1:] * self._dtype.itemsize
+        self._extents = np.column_stack([ends, self._offsets]).tobytes()
         suits_kernel = all(t.dtype.isnative for t in self._tokens) and not any(map(is_url, paths))
         self._paths = tuple(map(os.fsencode, paths)) if suits_kernel else ()
         require(
@@ -116,8 +118,8 @@ class TokenFiles(FileSequence):
 
     def _stacked(self, places: NDArray[np.int64], target: NDArray[np.uint8]) -> NDArray[Any]:
         """The rows at these places, as one array in the memory of `target`."""
-        reads = self._reads(places)
-        if not self._read_in_kernel(target, reads):
+        if not self._read_in_kernel(target, places):
+            reads = self._reads(places)
             for of_file in np.split(reads, np.flatnonzero(np.diff(reads[:, 1])) + 1):
                 number = int(of_file[0, 1])
                 parts = [(at, target[to : to + size]) for to, _, at, size in of_file.tolist()]
@@ -142,11 +144,11 @@ class TokenFiles(FileSequence):
         reads = np.hstack(rounds).T
         return reads[reads[:, 1].argsort(kind="stable")] if len(rounds) > 1 else reads
 
-    def _read_in_kernel(self, target: NDArray[np.uint8], reads: NDArray[np.int64]) -> bool:
+    def _read_in_kernel(self, target: NDArray[np.uint8], places: NDArray[np.int64]) -> bool:
         """The kernel does not say what is wrong, but `_read` does."""
         if not (self._paths and _kernel.records):
             return False
-        stamps = _kernel.records.read_into(target, self._paths, reads.tobytes())
+        stamps = _kernel.records.read_rows(target, self._paths, self._extents, places.tobytes())
         return stamps is not None and all(self._versions[n] == version for n, *version in stamps)
 
     def _fetch(self, number: int, parts: list[_Part]) -> None:

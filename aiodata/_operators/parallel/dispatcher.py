@@ -149,8 +149,9 @@ class Dispatcher:
         if count and self.work.executor:
             ctx.meter.time(seconds, count, outcome.slow_calls)
             fitting = int(_JOB_SECONDS * count / max(seconds, 1e-9))
-            most = min(self.work.function.largest_group, CHUNK_ELEMENTS)
-            self.job_size = max(1, min(fitting, max(4 * count, self.job_size), most))
+            function = self.work.function
+            grown = max(function.group_growth * count, self.job_size)
+            self.job_size = max(1, min(fitting, grown, function.largest_group, CHUNK_ELEMENTS))
         if tuner is not None:
             tuner.record(ctx.host.loop.time(), count, seconds, cpu_seconds, jobs)
             if tuner.width != self.width:

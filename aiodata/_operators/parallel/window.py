@@ -62,7 +62,7 @@ class Window:
             ]
         total = size = nbytes(results[-1])
         if len(results) > 1:
-            total = items_nbytes(results)
+            total = items_nbytes(results, last=size)
             size = max(size, total // len(results))
         self._count_results(len(results), total)
         size, before = size + self.input_bytes + 1, self.element_bytes

@@ -1,5 +1,6 @@
 """Sources of numbers that follow from their index."""
 
+from array import array
 from dataclasses import field, replace
 from typing import Any, ClassVar
 
@@ -104,7 +105,8 @@ class Indices(RandomAccess):
     def items_at(self, ctx: Context, indices: NDArray[np.int64]) -> Items:
         if self.seed is not None:
             indices = permuted(ctx.random_key(self), len(self.numbers), indices)
-        return (self.numbers.start + indices * self.numbers.step).tolist()  # type: ignore[no-any-return]
+        # It gives Python's integers, but a load of a whole group need not make any.
+        return array("q", (self.numbers.start + indices * self.numbers.step).tobytes())
 
     def fewest_at_once(self) -> int:
         return 16384  # a permutation takes hundreds of numpy's calls, even for one index

@@ -53,6 +53,12 @@ class Batch(Stage):
 
     def several(self, pieces: list[Items], count: int) -> Items | None:
         """`count` whole batches at once, or `None` if each must be made by itself."""
+        if len(pieces) > 1 and count > 1 and is_new(last := pieces[-1]):
+            # Only the first batch has to be copied together.
+            cut = len(last) - (count - 1) * self.batch_size
+            first = self.several([*pieces[:-1], last[:cut]], 1)
+            others = first and self.several([last[cut:]], count - 1)
+            return others and [*first, *others]  # type: ignore[misc]
         if sum(map(items_nbytes, pieces)) > _LARGE:
             return None
         if (columns := as_columns(concatenate(pieces))) is None:
@@ -86,7 +92,7 @@ class Batch(Stage):
             start, in_bulk = 0, is_traced or not (chunk.origins or origins)
             while start < chunk.size:
                 count = 1 + (chunk.size - start - missing) // size
-                if count > 1 and in_bulk and not (pieces and is_new(chunk.items)):
+                if count > 1 and in_bulk:
                     first, stop = start + missing, start + missing + (count - 1) * size
                     whole = [*pieces, chunk.items[start:stop]]
                     batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)

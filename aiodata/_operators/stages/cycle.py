@@ -83,7 +83,7 @@ class Cycle:
                 continue
             inner, cursor = self._open[self._turn]
             if cursor.available:
-                yield self._weave()
+                yield self._weave() if self._node.cycle_length > 1 else self._pass_on(inner, cursor)
             elif cursor.left:
                 self._taken += cursor.chunk.length
                 yield self._moved(cursor.take(1).failure)
@@ -166,6 +166,13 @@ class Cycle:
         self._ctx.mark_unrepeatable()
         return False
 
+    def _pass_on(self, inner: Inner, cursor: Cursor) -> Chunk:
+        """`_weave`, where there is one slot."""
+        taken_before, chunk = self._taken, cursor.take(cursor.available)
+        self._taken += chunk.size
+        chunk = chunk.restate(_after_run, self._saver(), inner.number, taken_before)
+        return chunk.from_origin(inner.origin) if self._ctx.scope.source is None else chunk
+
     def _weave(self) -> Chunk:
         """All the elements whose turn comes before some input has to be read."""
         block = sys.maxsize if len(self._going) == 1 and not self._node.sloppy else self._block
@@ -225,6 +232,12 @@ def _after_choices(
     save: Callable[..., State], inside: Position, choices: list[int], taken_before: int, k: int
 ) -> State:
     return save(inside(k), *_turn_after(choices, taken_before, k))
+
+
+def _after_run(
+    save: Callable[..., State], key: int, taken_before: int, inside: State, k: int
+) -> State:
+    return save({key: inside}, key, taken_before + k)
 
 
 def _save(

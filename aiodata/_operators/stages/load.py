@@ -46,6 +46,8 @@ class Loader(UserFunction):
         # The rows of an array are read-only views, which no load overwrites.
         self.guard.enabled = type(obj) not in PLAIN_ARRAYS or obj.dtype.hasobject
         self.least_group = _TABLE_ROWS if isinstance(obj, Table) else 0
+        if isinstance(obj, FileSequence):  # one read costs about as much as another
+            self.group_growth = 32
         self._epoch: int | None = None
         self._shared: dict[str, int] = {}  # by all copies: the epoch that `obj` was last given
 
@@ -89,7 +91,7 @@ class Loader(UserFunction):
         try:
             if self.stacks:
                 target = lend_buffer(len(indices) * self.obj._row_bytes)
-                rows = self.obj._stacked(np.array(indices, np.int64), target)
+                rows = self.obj._stacked(np.asarray(indices, np.int64), target)
                 return Columns(rows, len(rows), is_new=True)
             if isinstance(self.obj, FileSequence):  # whose rows are always new
                 return self.obj.__getitems__(indices)

@@ -56,6 +56,16 @@ BUFFERS = {
         lambda n: refilling(np.zeros(n), lambda b: dict.fromkeys(range(200), 0.5) | {100: b}),
         lambda element: second(element[100]),
     ),
+    "among many new arrays": (
+        lambda n: refilling(np.zeros(n), lambda b: [b, *(np.ones(2) for _ in range(20))]),
+        lambda element: second(element[0]),
+    ),
+    "a view among many new arrays": (
+        lambda n: refilling(
+            np.zeros(n), lambda b: {k: np.ones(2) if k else b[:] for k in range(20)}
+        ),
+        lambda element: second(element[0]),
+    ),
     "among many numbers": (
         lambda n: refilling(np.zeros(n), lambda b: [*range(70), b, 0]),
         lambda element: second(element[70]),

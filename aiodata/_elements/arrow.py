@@ -16,10 +16,14 @@ from aiodata._elements.columns import objects
 from aiodata._elements.nulls import null_of
 
 LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
+_TEXTS = ("string", "large_string", "binary", "large_binary")
+_IS_TYPE: dict[tuple[int, tuple[str, ...]], bool] = {}
 
 
 def to_column(array: Any, has_nulls: bool = False) -> NDArray[Any]:
     """One entry for each row. With `has_nulls`, other rows of the same column may be null."""
+    if is_type(array.type, *_TEXTS):
+        return array.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
     if not (has_nulls and lacks_null(array.type)) and (dense := _dense(array)) is not None:
         return dense
     array = _decoded(array)
@@ -40,7 +44,9 @@ def pyarrow() -> Any:
 
 
 def is_type(kind: Any, *names: str) -> bool:
-    return any(getattr(pyarrow().types, f"is_{name}")(kind) for name in names)
+    if (key := (kind.id, names)) not in _IS_TYPE:  # pyarrow's tests go by that number alone
+        _IS_TYPE[key] = any(getattr(pyarrow().types, f"is_{name}")(kind) for name in names)
+    return _IS_TYPE[key]
 
 
 def _extension(kind: Any) -> str | None:
@@ -129,7 +135,7 @@ def to_objects(array: Any) -> list[Any]:
         parts = zip(array.is_valid().to_pylist(), *map(to_objects, array.flatten()), strict=True)
         return [dict(zip(names, row, strict=True)) if valid else None for valid, *row in parts]
     is_number = is_type(kind, "integer", "floating") and not array.null_count
-    if is_number or is_type(kind, "string", "large_string", "binary", "large_binary"):
+    if is_number or is_type(kind, *_TEXTS):
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
     return array.to_pylist()  # type: ignore[no-any-return]
 

@@ -15,6 +15,7 @@ from aiodata._io.urls import without_secrets
 
 _ESCAPED = re.compile(r"([-\w.~:/?#[\]@!$&'()*+,;=]|%[0-9a-fA-F]{2})*", re.ASCII)
 _CONTENT_RANGE = re.compile(r"bytes (?:(?P<start>\d+)-\d+|\*)/(?P<size>\d+)?")
+_MOST_AWAITED = 1 << 20  # bytes
 _ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "zlib", "zstd": "zstd", "br": "br"}
 
 
@@ -35,6 +36,22 @@ async def _new_session(**options: Any) -> Any:
         # Each open file holds a connection, so with a limit, one more file would wait for ever.
         options["connector"] = aiohttp.TCPConnector(limit=0)
     return aiohttp.ClientSession(**{"requote_redirect_url": False, **options})
+
+
+async def _next_pieces(content: Any, wanted: int) -> list[bytes]:
+    """Some of a body, or none at its end. Each trip to the loop costs, so it waits for `wanted`."""
+    if wanted <= 0:
+        return [piece] if (piece := await content.readany()) else []
+    pieces, missing = [], min(wanted, _MOST_AWAITED)
+    try:
+        async for piece, _ in content.iter_chunks():  # `readany` would copy them together
+            pieces += [piece] if piece else []
+            if (missing := missing - len(piece)) <= 0:
+                break
+    except Exception:
+        if not pieces:  # or else the next read raises it again, after these have been used
+            raise
+    return pieces
 
 
 class HttpFile:
@@ -96,9 +113,9 @@ class HttpFile:
         part = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
         if part and part["start"] != str(offset):
             raise ConnectionError(f"{self._path}: asked for byte {offset}, but got {part[0]}")
-        while piece := self._run(response.content.readany()):
-            offset += len(piece)
-            yield piece
+        while pieces := self._run(_next_pieces(response.content, (stop or 0) - offset)):
+            offset += sum(map(len, pieces))
+            yield from pieces
         if size is not None and offset < min(size, stop or size):
             raise ConnectionError(f"{self._path}: the transfer ended at byte {offset} of {size}")
 

@@ -23,6 +23,8 @@ def without_query(path: str) -> str:
 
 def without_secrets(text: str) -> str:
     """Drop the password and the query, which may be a signature, from each URL in the text."""
+    if "?" not in text and "@" not in text:
+        return text
     return _PASSWORD.sub("", _QUERY.sub(r"\1", without_query(text)))
 
 

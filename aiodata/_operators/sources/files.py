@@ -140,7 +140,7 @@ class ReadFile(Node):
         ahead = not is_url(file.location) if span else os.path.isfile(file.location)
         read = partial(self._read, file, download, state, gate, ctx.resources.memory)
         # Of a part that is one block, the trip that reads it also finds its end.
-        is_short = ahead and span is not None and span.nbytes < self.format.block_bytes
+        is_short = span is not None and span.nbytes < self.format.block_bytes
         trips = off_loop(ctx, read, lambda: 1 + is_short, ahead, download.cancel)
         blocks = ctx.own(block async for trip in trips for block in trip)
         shelf = self._shelf(ctx)

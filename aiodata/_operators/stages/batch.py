@@ -26,7 +26,7 @@ from aiodata._elements.collate import as_columns, collate
 from aiodata._elements.columns import Items, concatenate, is_new
 from aiodata._elements.nest import zip_leaves
 from aiodata._elements.padding import pad, padded_shape, to_sparse
-from aiodata._elements.size import items_nbytes, row_nbytes
+from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
 from aiodata._operators.sources.parsing import batches_for_parser
 
@@ -59,11 +59,13 @@ class Batch(Stage):
             first = self.several([*pieces[:-1], last[:cut]], 1)
             others = first and self.several([last[cut:]], count - 1)
             return others and [*first, *others]  # type: ignore[misc]
-        if sum(map(items_nbytes, pieces)) > _LARGE:
-            return None
         if (columns := as_columns(concatenate(pieces))) is None:
             return None
         return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
+
+    def _most_at_once(self, rows: Items) -> int:
+        """Batches that are made together share their memory, and hold up the loop meanwhile."""
+        return _LARGE // (row_nbytes(rows) * self.batch_size or 1) if self.copies else len(rows)
 
     def origin_of(self, rows: Sequence[Origin]) -> Origin:
         return rows
@@ -90,8 +92,9 @@ class Batch(Stage):
                 passed = passed if pieces else end
                 yield chunk.moved_to(passed)
             start, in_bulk = 0, is_traced or not (chunk.origins or origins)
+            most = self._most_at_once(chunk.items) if in_bulk and chunk.size > size else 1
             while start < chunk.size:
-                count = 1 + (chunk.size - start - missing) // size
+                count = min(1 + (chunk.size - start - missing) // size, most)
                 if count > 1 and in_bulk:
                     first, stop = start + missing, start + missing + (count - 1) * size
                     whole = [*pieces, chunk.items[start:stop]]

@@ -3,12 +3,13 @@
 import sys
 from collections import deque
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, repeat
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from aiodata import _kernel
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.record_views import RecordViews
 from aiodata._elements.sparse import SparseTensor
@@ -25,7 +26,11 @@ _ENGINE = ("aiodata.dataset", "aiodata._operators.stages", "aiodata._core.runtim
 def nbytes(element: Any, depth: int = _DEEPEST) -> int:
     """Arrays and strings count in full, objects by their attributes, and long lists by a sample."""
     if depth >= 0 and isinstance(element, _COLLECTIONS):
-        total, count = 0, len(element)
+        total, count, kernel = 0, len(element), _kernel.records
+        if type(element) is dict and count <= _MOST_PARTS and kernel:
+            total = kernel.flat_row_size(element)
+        if total:
+            return total
         parts = element.values() if isinstance(element, dict) else element
         for part in parts if count <= _MOST_PARTS else islice(parts, _MOST_PARTS):
             kind = type(part)  # the usual fields of a row or a batch need no call
@@ -93,8 +98,8 @@ def items_nbytes(items: Items, depth: int = _DEEPEST, last: int = 0) -> int:
     # The last always counts, since a group of calls ends at a result that is unusually large.
     total = last or nbytes(items[others], depth)
     if others:
-        sample = items[: others : max(1, others // _SAMPLES)]
-        total += sum([nbytes(item, depth) for item in sample]) * others // len(sample)
+        sample = items[: others : others // _SAMPLES or 1]
+        total += sum(map(nbytes, sample, repeat(depth))) * others // len(sample)
     return total
 
 

@@ -340,10 +340,34 @@ static PyObject *py_ends_in_new_row(PyObject *module, PyObject *const *args, Py_
     if (!PyDict_CheckExact(row) || Py_REFCNT(row) != 1) Py_RETURN_FALSE;
     int is_plain = 1;
     Py_INCREF(row); /* since a metaclass's __hash__ could take it from the list */
-    for (Py_ssize_t at = 0; is_plain == 1 && PyDict_Next(row, &at, NULL, &value);)
-        is_plain = PySet_Contains(args[1], (PyObject *)Py_TYPE(value));
+    PyTypeObject *checked[2] = {NULL, NULL}; /* the last two, since most rows have no more */
+    for (Py_ssize_t at = 0; is_plain == 1 && PyDict_Next(row, &at, NULL, &value);) {
+        if (Py_TYPE(value) == checked[0] || Py_TYPE(value) == checked[1]) continue;
+        checked[1] = checked[0], checked[0] = Py_TYPE(value);
+        is_plain = PySet_Contains(args[1], (PyObject *)checked[0]);
+    }
     Py_DECREF(row);
     return is_plain < 0 ? NULL : PyBool_FromLong(is_plain);
+}
+
+static Py_ssize_t flat_size(PyObject *value) {
+    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value)) return 8;
+    if (PyUnicode_CheckExact(value)) return PyUnicode_GET_LENGTH(value);
+    if (PyBytes_CheckExact(value)) return PyBytes_GET_SIZE(value);
+    PyArrayObject *array = (PyArrayObject *)value;
+    bool is_numbers = PyArray_CheckExact(value) && !PyDataType_REFCHK(PyArray_DESCR(array));
+    return is_numbers ? PyArray_NBYTES(array) : -1;
+}
+
+static PyObject *py_flat_row_size(PyObject *module, PyObject *row) {
+    if (!PyDict_CheckExact(row)) return PyErr_Format(PyExc_TypeError, "it needs a dict");
+    Py_ssize_t total = 0, size = 0;
+    PyObject *value;
+    Py_BEGIN_CRITICAL_SECTION(row);
+    for (Py_ssize_t at = 0; size >= 0 && PyDict_Next(row, &at, NULL, &value);)
+        if ((size = flat_size(value)) >= 0 && __builtin_add_overflow(total, size, &total)) size = -1;
+    Py_END_CRITICAL_SECTION();
+    return PyLong_FromSsize_t(size < 0 ? 0 : total);
 }
 
 static int start_module(PyObject *module) {
@@ -359,6 +383,7 @@ static PyMethodDef functions[] = {
     {"parse_context", py_parse_context, METH_VARARGS, NULL},
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
     {"ends_in_new_row", (PyCFunction)(void (*)(void))py_ends_in_new_row, METH_FASTCALL, NULL},
+    {"flat_row_size", py_flat_row_size, METH_O, NULL},
     {NULL},
 };
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, start_module}, GIL_NOT_USED{0, NULL}};

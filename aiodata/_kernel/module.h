@@ -15,3 +15,8 @@
 static inline int add_source_digest(PyObject *module) {
     return PyModule_AddStringConstant(module, "SOURCE_DIGEST", Py_STRINGIFY(SOURCE_DIGEST));
 }
+
+#ifndef Py_BEGIN_CRITICAL_SECTION /* before 3.13, where the GIL does the same */
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif

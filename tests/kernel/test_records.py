@@ -4,6 +4,7 @@ import random
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
+import google_crc32c
 import numpy as np
 import pytest
 
@@ -11,6 +12,7 @@ import aiodata as ad
 from aiodata import _kernel
 from aiodata._core.calls import reuse
 from aiodata._core.calls.reuse import ReuseGuard
+from aiodata._elements.size import nbytes
 from aiodata._elements.snapshot import PLAIN
 from aiodata._formats.tfrecord import TFRecord, frame
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
@@ -163,6 +165,7 @@ def test_a_new_row_is_a_dict_of_plain_values_that_nobody_else_holds(check):
     assert check([{}], PLAIN)
     assert not check([{"a": 1}, held], PLAIN)
     assert not check([{"a": 1, "b": [], "c": 2}], PLAIN)
+    assert not check([{"a": 1, "b": "x", "c": 2, "d": 0.5, "e": "y", "f": []}], PLAIN)
     assert not check([{"a": np.zeros(1)}], PLAIN)
     assert not check([OrderedDict(a=1)], PLAIN)
 
@@ -202,3 +205,23 @@ def test_short_and_long_records_are_read_and_checked_alike(tmp_path, length):
     assert check_reads(tmp_path / "a", frame(record), [0], [length]) == [record]
     damaged = frame(record)[:-5] + bytes([record[-1] ^ 1]) + frame(record)[-4:]
     assert check_reads(tmp_path / "a", damaged, [0], [length])[0] is ad.DataLossError
+
+
+def test_a_row_has_one_size_with_and_without_the_kernel():
+    flat = [7, 2**80, 0.5, "", "héllo", b"abc", np.zeros((2, 3), np.int16), np.zeros(4, "i4,f8")]
+    others = [None, True, [1, 2], {"a": "bc"}, np.array(["text"], object), np.ma.zeros(3)]
+    rng = random.Random(0)
+    for _ in range(200):
+        values = rng.choices(flat, k=rng.randrange(6))
+        row = dict(enumerate([*values, *rng.choices(others, k=rng.randrange(2))]))
+        with plain_code():
+            size = nbytes(row)
+        assert nbytes(row) == size
+        assert _kernel.records.flat_row_size(row) == (size if len(row) == len(values) else 0)
+
+
+def test_checksums_of_every_length_and_alignment():
+    data = random.Random(0).randbytes(1_200)
+    for stop in range(len(data)):
+        piece = data[stop % 8 : stop]
+        assert _kernel.records.crc32c(piece) == google_crc32c.value(piece)

@@ -123,7 +123,7 @@ class UserFunction:
                     if (kind := type(result)) is plain:
                         continue
                     del result  # or it would seem to have another owner
-                    if kind is dict and ends_in_new_row(results, PLAIN):
+                    if kind is dict and (ends_in_new_row(results, PLAIN) or results[-1] is element):
                         if longest > _LONGEST_ROW_STRIDE:  # quicker than `min`
                             longest = _LONGEST_ROW_STRIDE
                         continue

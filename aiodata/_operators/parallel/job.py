@@ -36,7 +36,7 @@ class Slots:
         self.items, self.size = entry.chunk.items, entry.chunk.size
         self.results: Any = [None] * self.size
         self.failures: dict[int, Outcome] = {}
-        self.keys: dict[int, Hashable] = {}
+        self.keys: list[Hashable] = []
 
     def fill(self, start: int, results: list[Any]) -> None:
         if self.grouped and len(results) == self.size:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from aiodata._core.calls.failures import unless_cancelled
 from aiodata._core.calls.function import Outcome, UserFunction, resolved
@@ -10,6 +9,7 @@ from aiodata._elements.identity import identity
 from aiodata._operators.parallel.job import Job, Slots
 
 _OWN_IDENTITY = frozenset({str, int, bytes})
+_NO_KEY = object()  # of an element that the key function failed on
 
 
 class KeyQueues:
@@ -26,11 +26,11 @@ class KeyQueues:
         failed: Callable[[Job, Outcome], None],
     ) -> None:
         self._key, self._start, self._resume, self._failed = key.direct, start, resume, failed
-        self._waiting: dict[Hashable, Any] = {}  # for each key in use: a deque of jobs, or None
+        self.in_use: dict[Hashable, deque[Job] | None] = {}  # each with the jobs that wait for it
 
     async def join(self, jobs: list[Job]) -> None:
-        """Queue each job behind those of its key."""
-        key_of, waiting = self._key, self._waiting
+        """Queue each job behind those of its key. Each `Slots` must come whole, and in order."""
+        key_of, in_use = self._key, self.in_use
         first: list[Job] = []
         for job in jobs:
             slots, index, _ = job
@@ -42,19 +42,26 @@ class KeyQueues:
                         first = []
                         key = await resolved(key)
                     key = identity(key)
-                if key in waiting:
-                    waiting[key] = waiting[key] or deque()
-                    waiting[key].append(job)
-                else:
-                    waiting[key] = None
+                if key not in in_use:
+                    in_use[key] = None
                     first.append(job)
-                slots.keys[index] = key
+                elif waiting := in_use[key]:
+                    waiting.append(job)
+                else:
+                    in_use[key] = deque([job])
             except BaseException as error:
+                slots.keys.append(_NO_KEY)
                 self._failed(job, Outcome([], unless_cancelled(error)))
+            else:
+                slots.keys.append(key)
         self._start(first)
 
     def pass_turn(self, slots: Slots, index: int) -> None:
-        """End the turn of an element. It has none if the key function failed."""
-        if index in slots.keys and (queue := self._waiting.pop(key := slots.keys[index])):
-            self._waiting[key] = queue
-            self._resume([queue.popleft()])
+        """End the turn of an element."""
+        if (key := slots.keys[index]) is not _NO_KEY and (waiting := self.in_use.pop(key)):
+            self.hand_on(key, waiting)
+
+    def hand_on(self, key: Hashable, waiting: deque[Job]) -> None:
+        """Give the turn to the first that waits for a key which has just left `in_use`."""
+        self.in_use[key] = waiting
+        self._resume([waiting.popleft()])

@@ -11,11 +11,11 @@ from aiodata._core.calls.failures import StageFailure, unless_cancelled
 from aiodata._core.calls.function import Outcome
 from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.concurrency.bridge import CALLER, on_caller
-from aiodata._core.monitor.activity import Activity
 from aiodata._core.runtime.context import Context
 from aiodata._elements.snapshot import PLAIN
 from aiodata._operators.parallel.job import Job, Work
 from aiodata._operators.parallel.keys import KeyQueues
+from aiodata._operators.parallel.rank_limit import RankLimit
 from aiodata._operators.parallel.work_queue import WorkQueue
 from aiodata.errors import WorkerError
 
@@ -51,70 +51,79 @@ class Tasks:
             if not (wake := self._idle.pop()).cancelled():
                 wake.set_result(None)
                 return
-        self._ctx.spawn(self._serve())
+        limit = self.work.limit
+        self._ctx.spawn(self._serve_within(limit) if limit else self._serve())
 
-    async def _serve(self) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        with self._ctx.meter.at_work() as activity:
-            while True:
-                activity.since = 0.0
-                if self.work.limit is None:
-                    await self._call_each(task, activity)
-                else:
-                    async with self.work.limit.calls:
-                        await self._call_each(task, activity)
-                if task.cancelling():
-                    return
-                activity.since = 0.0
-                self._idle.append(wake := self._ctx.host.loop.create_future())
-                await wake
+    async def _serve_within(self, limit: RankLimit) -> None:
+        """It holds one of the limit's places only while it has jobs."""
+        while not _current_task().cancelling():
+            async with limit.calls:
+                await self._serve(rests=False)
+            if not _current_task().cancelling():
+                await self._next_wake()
 
-    async def _call_each(self, task: asyncio.Task[None], activity: Activity) -> None:
+    async def _serve(self, rests: bool = True) -> None:
+        """All in one coroutine, since every step of a call passes through each that awaits it."""
         work, host, keys, on_trio = self.work, self._ctx.host, self._keys, CALLER.get()
-        call, unshared = work.function.direct, work.function.guard.unshared
+        call, unshared, task = work.function.direct, work.function.guard.unshared, _current_task()
         clock = host.loop.time if work.width == AUTOTUNE else None
         # With retries or a timeout a task only waits for a thread, which has checked the result.
         overlaps = work.width != 1 and not work.on_threads
-        self._watch_round()
-        now = perf_counter()
-        for job in self.queue:
-            slots, index, _ = job
-            rounds, failure = self._rounds, None
-            began = clock() if clock else 0.0
-            activity.since = started = now
-            try:
-                result, element = slots.results[index], slots.items[index]
-                if result is None:
-                    result = call(element)
-                if type(result) is CoroutineType or hasattr(type(result), "__await__"):
-                    result = await (on_caller(result) if on_trio else result)
-                if result is not element and type(result) not in PLAIN:
-                    holder, result = [result], None  # a variable that held it would cost a copy
-                    result = unshared(holder.pop(), element, started if overlaps else None)
-                slots.results[index] = result
-            except BaseException as error:
-                failure = _outcome_of(error)
-            if task.cancelling():  # the function swallowed it
-                return
-            now = perf_counter()
-            self._timings.append(now - started)
-            if clock:
-                self._loop_seconds += clock() - began
-            if not self._in_round:
-                self._watch_round()
-            if failure:
-                self.tell()
-                self._failed(job, failure)
-            else:
-                self._untold.append(job)
-                if keys:
-                    keys.pass_turn(slots, index)
-            if self._rounds == rounds and now > host.turn_ends:  # it never waited
-                activity.since = 0.0
-                await host.give_way()
-                self._watch_round()
+        with self._ctx.meter.at_work() as activity:
+            now = self._begin()
+            for job in self.queue.shifts():
+                if job is None:
+                    if not rests:
+                        return
+                    activity.since = 0.0
+                    slots = result = element = failure = None  # or they would stay in memory
+                    await self._next_wake()
+                    now = self._begin()
+                    continue
+                slots, index, _ = job
+                rounds, failure = self._rounds, None
+                began = clock() if clock else 0.0
+                activity.since = started = now
+                try:
+                    result, element = slots.results[index], slots.items[index]
+                    if result is None:
+                        result = call(element)
+                    if type(result) is CoroutineType or hasattr(type(result), "__await__"):
+                        result = await (on_caller(result) if on_trio else result)
+                    if result is not element and type(result) not in PLAIN:
+                        holder, result = [result], None  # a variable that held it would cost a copy
+                        result = unshared(holder.pop(), element, started if overlaps else None)
+                    slots.results[index] = result
+                except BaseException as error:
+                    failure = _outcome_of(error)
+                if task.cancelling():  # the function swallowed it
+                    return
                 now = perf_counter()
+                self._timings.append(now - started)
+                if clock:
+                    self._loop_seconds += clock() - began
+                if not self._in_round:
+                    self._watch_round()
+                if failure:
+                    self.tell()
+                    self._failed(job, failure)
+                else:
+                    self._untold.append(job)
+                    # `pass_turn`, without a call for a key that nothing waits for.
+                    if keys and (waiting := keys.in_use.pop(slots.keys[index])):
+                        keys.hand_on(slots.keys[index], waiting)
+                if self._rounds == rounds and now > host.turn_ends:  # it never waited
+                    activity.since = 0.0
+                    await host.give_way()
+                    now = self._begin()
+
+    def _next_wake(self) -> asyncio.Future[None]:
+        self._idle.append(wake := self._ctx.host.loop.create_future())
+        return wake
+
+    def _begin(self) -> float:
+        self._watch_round()
+        return perf_counter()
 
     def _watch_round(self) -> None:
         if not self._in_round:
@@ -132,6 +141,12 @@ class Tasks:
             step = len(timings) // _TIMINGS_PER_ROUND or 1
             self._ctx.meter.timings.extend(zip(timings[::step], repeat(step)))
             self._filled(jobs, seconds if self.work.width == AUTOTUNE else sum(timings))
+
+
+def _current_task() -> asyncio.Task[None]:
+    task = asyncio.current_task()
+    assert task is not None
+    return task
 
 
 def _outcome_of(error: BaseException) -> Outcome:

@@ -57,9 +57,9 @@ class Window:
         slots, start, stop = jobs[0]
         results = slots.results if stop - start == slots.size else slots.results[start:stop]
         if len(jobs) > 1:
-            results = [
-                result for slots, start, stop in jobs for result in slots.results[start:stop]
-            ]
+            results = []
+            for slots, start, stop in jobs:
+                results += slots.results[start:stop]
         total = size = nbytes(results[-1])
         if len(results) > 1:
             total = items_nbytes(results, last=size)

@@ -39,6 +39,10 @@ class WorkQueue(Generic[J]):
         return jobs
 
     def __iter__(self) -> Iterator[J]:
+        return iter(self.shifts().__next__, None)
+
+    def shifts(self) -> Iterator[J | None]:
+        """A worker's jobs. After a `None` it must not go on until it is started again."""
         waiting = self._waiting
         while True:
             try:
@@ -47,9 +51,10 @@ class WorkQueue(Generic[J]):
             except IndexError:  # another thread took the last
                 pass
             with self._lock:
-                if not waiting or self._running > self._width:
-                    self._running -= 1
-                    return
+                is_over = not waiting or self._running > self._width
+                self._running -= is_over
+            if is_over:
+                yield None
 
     def _start(self, wanted: int) -> None:
         with self._lock:

@@ -271,10 +271,11 @@ class _PageOrigins(Sequence[Origin]):
         return len(self.numbers)
 
     def __getitem__(self, index: Any) -> Any:
-        numbers, keys = self.numbers[index], [] if self.keys is None else [self.keys[index]]
+        numbers, keys = self.numbers[index], self.keys and self.keys[index]
         if type(index) is slice:
-            return _PageOrigins(self.source, numbers, self.part, keys[0] if keys else None)
-        return self.source, numbers, self.part, *keys
+            return _PageOrigins(self.source, numbers, self.part, keys)
+        origin = self.source, numbers, self.part
+        return origin if self.keys is None else (*origin, keys)
 
     def __iter__(self) -> Iterator[Origin]:
         keys = [] if self.keys is None else [self.keys]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import filterfalse, groupby
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 
@@ -30,8 +31,8 @@ from aiodata.connectors.kafka._partitions import (
 )
 from aiodata.connectors.kafka._settings import Settings
 
-_PAGE = 512  # messages in one poll; 700 new objects at once would start the garbage collector
-_MOST_FETCHED, _MOST_FETCHED_BYTES = 8 * _PAGE, 16 << 20
+_PAGE = 4096  # messages in one poll, each of which has to wait twice for the GIL
+_MOST_FETCHED, _MOST_FETCHED_BYTES = _PAGE, 16 << 20
 _POLL_SECONDS = 0.02  # for which a commit or a close may have to wait
 _ASKING_SECONDS = 1.0
 # Each step of a partition's start waits for a poll to end, so for a while polls are short.
@@ -256,6 +257,8 @@ def _messages_of(records: list[Any]) -> Messages:
     headers: Any = ((),) * len(records)
     if any(map(Record.headers, records)):
         headers = tuple([tuple(pairs or ()) for pairs in map(Record.headers, records)])
-    stamps = tuple([stamp if stamp >= 0 else None for _, stamp in map(Record.timestamp, records)])
+    stamps = tuple(map(itemgetter(1), map(Record.timestamp, records)))
+    if min(stamps) < 0:
+        stamps = tuple([stamp if stamp >= 0 else None for stamp in stamps])
     keys, values = tuple(map(Record.key, records)), tuple(map(Record.value, records))
     return Messages(_key_of(records[0]), offsets, keys, values, headers, stamps)

@@ -51,7 +51,7 @@ def nbytes(element: Any, depth: int = _DEEPEST) -> int:
         if element.dtype.kind != "O":
             return element.nbytes
         return items_nbytes(np.asarray(element).flat, depth - 1)  # type: ignore[arg-type]
-    if isinstance(element, list):
+    if type(element) is RecordViews or isinstance(element, list):
         return items_nbytes(element, depth - 1)
     if isinstance(element, SparseTensor):
         return element.indices.nbytes + nbytes(element.values)

@@ -219,8 +219,21 @@ static PyObject *string_array(Buffer buffer) {
     return array;
 }
 
-static PyObject *value_array(const Column *column) {
+/* The usual need is one number a record, so those are parsed straight into their array. Gives that
+ * array, or None for strings. */
+static PyObject *lend_array(Column *column, size_t record_count) {
+    if (column->kind == BYTES) Py_RETURN_NONE;
+    npy_intp count = (npy_intp)record_count;
+    PyObject *array = PyArray_SimpleNew(1, &count, column->kind == INT64 ? NPY_INT64 : NPY_FLOAT32);
+    PyArrayObject *lent = (PyArrayObject *)array;
+    if (lent) column->values = (Buffer){PyArray_DATA(lent), 0, (size_t)PyArray_NBYTES(lent), true};
+    return array;
+}
+
+static PyObject *value_array(const Column *column, PyObject *lent) {
     if (column->kind == BYTES) return string_array(column->values);
+    if (column->values.is_borrowed && column->values.size == column->values.capacity)
+        return Py_NewRef(lent);
     if (column->kind == INT64) return integer_array(column->values);
     return number_array(column->values, NPY_FLOAT32, sizeof(float));
 }
@@ -235,8 +248,8 @@ static PyObject *counts_or_count(const Column *column) {
     return equal ? PyLong_FromLongLong(counts[0]) : integer_array(buffer);
 }
 
-static PyObject *column_tuple(const Column *column, uint32_t section) {
-    PyObject *values = value_array(column);
+static PyObject *column_tuple(const Column *column, PyObject *lent, uint32_t section) {
+    PyObject *values = value_array(column, lent);
     if (!values) return NULL;
     if (section == CONTEXT) return Py_BuildValue("NN", values, counts_or_count(column));
     return Py_BuildValue("NNN", values, integer_array(column->counts),
@@ -287,7 +300,8 @@ static PyObject *parse(PyObject *records, PyObject *features, uint32_t section) 
     PyObject *result = NULL;
     Buffer found = {0};
     Column *columns = PyMem_Calloc((size_t)column_count, sizeof(Column));
-    if (!columns) {
+    PyObject **lent = PyMem_Calloc((size_t)column_count, sizeof *lent);
+    if (!columns || !lent) {
         PyErr_NoMemory();
         goto done;
     }
@@ -298,6 +312,8 @@ static PyObject *parse(PyObject *records, PyObject *features, uint32_t section) 
     const Span *spans = (const Span *)found.data;
     size_t record_count = found.size / sizeof(Span), size = 0;
     for (size_t i = 0; i < record_count; i++) size += span_size(spans[i]);
+    for (Py_ssize_t i = 0; i < column_count; i++)
+        if (!(lent[i] = lend_array(&columns[i], record_count))) goto done;
 
     PyThreadState *released =
         release_gil_if(record_count >= LONG_JOB_RECORDS || size >= LONG_JOB_BYTES);
@@ -306,13 +322,15 @@ static PyObject *parse(PyObject *records, PyObject *features, uint32_t section) 
 
     result = sound ? PyList_New(column_count) : Py_NewRef(Py_None);
     for (Py_ssize_t i = 0; sound && result && i < column_count; i++) {
-        PyObject *item = column_tuple(&columns[i], section);
+        PyObject *item = column_tuple(&columns[i], lent[i], section);
         if (item) PyList_SET_ITEM(result, i, item);
         else Py_CLEAR(result);
     }
 done:
     for (Py_ssize_t i = 0; columns && i < column_count; i++) free_column(&columns[i]);
+    for (Py_ssize_t i = 0; lent && i < column_count; i++) Py_XDECREF(lent[i]);
     PyMem_Free(columns);
+    PyMem_Free(lent);
     free(found.data);
     return result;
 }

@@ -9,16 +9,21 @@
 typedef struct {
     char *data;
     size_t size, capacity;
+    bool is_borrowed; /* `data` is somebody else's, so growing leaves it behind */
 } Buffer;
 
 __attribute__((noinline, unused)) static bool grow(Buffer *buffer, size_t extra) {
     if (extra > SIZE_MAX / 4 || buffer->size > SIZE_MAX / 4) return false;
     size_t capacity = 2 * buffer->size + extra;
-    char *data = realloc(buffer->data, capacity);
+    char *data = realloc(buffer->is_borrowed ? NULL : buffer->data, capacity);
     if (!data) return false;
-    buffer->data = data;
-    buffer->capacity = capacity;
+    if (buffer->is_borrowed) memcpy(data, buffer->data, buffer->size);
+    *buffer = (Buffer){data, buffer->size, capacity};
     return true;
+}
+
+static inline void free_buffer(Buffer buffer) {
+    if (!buffer.is_borrowed) free(buffer.data);
 }
 
 /* Make room for `extra` more bytes. */

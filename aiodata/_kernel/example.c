@@ -158,8 +158,6 @@ bool parse_examples(const Span *records, size_t record_count, uint32_t section, 
                     size_t column_count) {
     NameTable names;
     bool sound = make_name_table(&names, columns, column_count);
-    for (size_t i = 0; sound && i < column_count; i++) /* the usual need is one number a record */
-        sound = reserve(&columns[i].values, record_count * sizeof(int64_t));
     for (size_t i = 0; sound && i < record_count; i++) {
         if (i + RECORDS_AHEAD < record_count) prefetch(records[i + RECORDS_AHEAD]);
         sound = read_record(records[i], section, &names, columns, column_count);
@@ -171,7 +169,7 @@ bool parse_examples(const Span *records, size_t record_count, uint32_t section, 
 }
 
 void free_column(Column *column) {
-    free(column->values.data);
-    free(column->counts.data);
-    free(column->lengths.data);
+    free_buffer(column->values);
+    free_buffer(column->counts);
+    free_buffer(column->lengths);
 }

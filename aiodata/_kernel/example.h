@@ -10,7 +10,8 @@ enum { BYTES = FIELD_1, FLOAT = FIELD_2, INT64 = FIELD_3 };
 enum { CONTEXT = FIELD_1, SEQUENCES = FIELD_2 };
 enum { MISSING = -1 };
 
-/* One feature of many records. The caller sets `name` and `kind`, and zeroes the rest. */
+/* One feature of many records. The caller sets `name` and `kind`, may lend `values` some memory,
+ * and zeroes the rest. */
 typedef struct {
     Span name;
     uint32_t kind;

@@ -171,6 +171,10 @@ def _parse_sequences(records: Records, features: SequenceFeatures) -> tuple[Pars
 def _check_features(argument: str, features: object, allowed: UnionType) -> None:
     if not isinstance(features, Mapping) or not features:
         raise InvalidArgumentError(f"{argument} must be a dict of features, not {features!r}")
+    if set(map(type, features)) == {str} and set(map(type, features.values())) <= {
+        *allowed.__args__
+    }:
+        return
     for name, feature in features.items():
         if not isinstance(name, str) or not isinstance(feature, allowed):
             listed = " or ".join(option.__name__ for option in get_args(allowed))

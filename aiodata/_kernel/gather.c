@@ -1,4 +1,4 @@
-#define _DEFAULT_SOURCE /* for preadv */
+#define _GNU_SOURCE /* for preadv and O_NOATIME */
 #define _FILE_OFFSET_BITS 64
 
 #include "gather.h"
@@ -16,6 +16,7 @@
 
 /* Up to this size, one plain read and a copy are quicker than a read into three parts. */
 enum { SHORT_RECORD = 1 << 12 };
+enum { MANY_READS = 16 }; /* of one file, which are worth a system call to make them quicker */
 
 static bool read_short_record(int descriptor, const Read *read) {
     uint8_t frame[HEADER_SIZE + SHORT_RECORD + FOOTER_SIZE];
@@ -49,12 +50,22 @@ static bool take_stamp(int descriptor, Stamp *stamp) {
     return true;
 }
 
+/* Keeping the time of access takes a tenth of a read from memory. The first read has set it, as it
+ * must, since some file systems delete what seems unused. This fails, with no harm, for a file of
+ * another user. */
+static void stop_noting_access(int descriptor) {
+#ifdef O_NOATIME
+    fcntl(descriptor, F_SETFL, O_NOATIME);
+#endif
+}
+
 /* The stamp is taken last, so that a write during the reads shows too. */
 static bool read_file(Read *first, Read *end) {
     int descriptor = open(first->path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return false;
     Read *next = first;
-    while (next < end && read_record(descriptor, next)) next++;
+    for (; next < end && read_record(descriptor, next); next++)
+        if (next == first && end - first >= MANY_READS) stop_noting_access(descriptor);
     bool sound = next == end && take_stamp(descriptor, &first->stamp);
     close(descriptor);
     return sound;
@@ -101,10 +112,20 @@ static bool plan_row(Rows rows, int64_t place, int64_t size, uint8_t *target, Bu
     return true;
 }
 
-static int by_place(const void *left, const void *right) {
-    const Read *a = left, *b = right;
-    if (a->file != b->file) return a->file < b->file ? -1 : 1;
-    return (a->offset > b->offset) - (a->offset < b->offset);
+/* A radix sort, a byte of the file's number at a time. `qsort` would add a tenth to the reads. */
+static bool sort_by_file(Buffer *buffer, size_t file_count) {
+    size_t count = buffer->size / sizeof(Read);
+    for (int shift = 0; count && (file_count - 1) >> shift; shift += 8) {
+        Read *reads = (Read *)buffer->data, *sorted = malloc(buffer->size);
+        if (!sorted) return false;
+        size_t starts[256 + 1] = {0};
+        for (size_t i = 0; i < count; i++) starts[(reads[i].file >> shift & 0xFF) + 1]++;
+        for (int digit = 1; digit < 256; digit++) starts[digit] += starts[digit - 1];
+        for (size_t i = 0; i < count; i++) sorted[starts[reads[i].file >> shift & 0xFF]++] = reads[i];
+        free(reads);
+        *buffer = (Buffer){(char *)sorted, buffer->size, buffer->size};
+    }
+    return true;
 }
 
 bool plan_rows(Rows rows, Buffer *reads) {
@@ -116,6 +137,5 @@ bool plan_rows(Rows rows, Buffer *reads) {
             !plan_row(rows, place, size, rows.target + i * (size_t)size, reads))
             return false;
     }
-    if (reads->size) qsort(reads->data, reads->size / sizeof(Read), sizeof(Read), by_place);
-    return true;
+    return sort_by_file(reads, rows.file_count);
 }

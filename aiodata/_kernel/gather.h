@@ -39,6 +39,6 @@ typedef struct {
     size_t target_size;
 } Rows;
 
-/* Append the reads of the rows, in the files' order and with no `path`. A row takes one for each
+/* Append the reads of the rows, sorted by file and with no `path`. A row takes one for each
  * file that it is in. Returns false if a row is not within the run, or memory runs out. */
 bool plan_rows(Rows rows, Buffer *reads);

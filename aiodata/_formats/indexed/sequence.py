@@ -35,7 +35,7 @@ class FileSequence(Sequence[Any]):
         return self._records_at(np.array([place]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """The records at these indices. Each file is opened once, and read from front to back."""
+        """The records at these indices. Each file is opened once."""
         if not len(indices):
             return []
         places = np.asarray(indices).astype(np.int64, casting="same_kind")

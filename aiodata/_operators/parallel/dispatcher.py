@@ -43,7 +43,7 @@ class Dispatcher:
         stopped: Callable[[Job, Outcome], None],
     ) -> None:
         self.width = work.width
-        self.job_size = 1
+        self.job_size = (work.executor and work.function.least_group) or 1
         self._ctx, self.work, self._filled, self._stopped = ctx, work, filled, stopped
         self._closed, self._began_on_threads = False, work.executor is not None
         self._tuner: Tuner | None = None

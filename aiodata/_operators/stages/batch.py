@@ -53,12 +53,6 @@ class Batch(Stage):
 
     def several(self, pieces: list[Items], count: int) -> Items | None:
         """`count` whole batches at once, or `None` if each must be made by itself."""
-        if len(pieces) > 1 and count > 1 and is_new(last := pieces[-1]):
-            # Only the first batch has to be copied together.
-            cut = len(last) - (count - 1) * self.batch_size
-            first = self.several([*pieces[:-1], last[:cut]], 1)
-            others = first and self.several([last[cut:]], count - 1)
-            return others and [*first, *others]  # type: ignore[misc]
         if (columns := as_columns(concatenate(pieces))) is None:
             return None
         return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
@@ -95,7 +89,7 @@ class Batch(Stage):
             most = self._most_at_once(chunk.items) if in_bulk and chunk.size > size else 1
             while start < chunk.size:
                 count = min(1 + (chunk.size - start - missing) // size, most)
-                if count > 1 and in_bulk:
+                if count > 1 and in_bulk and not (pieces and is_new(chunk.items)):
                     first, stop = start + missing, start + missing + (count - 1) * size
                     whole = [*pieces, chunk.items[start:stop]]
                     batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)

@@ -58,6 +58,14 @@ class Loader(UserFunction):
         loader._set_epoch(epoch)
         return loader
 
+    def stack_for(self, ctx: Context) -> None:
+        """Load token rows as one array. If that holds whole batches, none has to be copied."""
+        self.stacks, self.largest_group = True, LARGEST_LOAN // self.obj._row_bytes
+        if self.obj._paths and (batch := ctx.demand()) <= self.largest_group:  # local files
+            self.least_group = batch
+            self.largest_group -= self.largest_group % batch
+            ctx.resources.memory.last_bytes[ctx.meter] = self.obj._row_bytes
+
     def _set_epoch(self, epoch: int) -> None:
         self.obj.set_epoch(epoch)
         self._shared["epoch"] = epoch
@@ -151,8 +159,7 @@ class Load(Map):
             node = replace(self, function=self.function.in_epoch(ctx.scope.source_epoch))
         elif type(self.function.obj) is TokenFiles and _is_copied_soon(ctx):
             node = replace(self, function=copy.copy(self.function))
-            node.function.stacks = True
-            node.function.largest_group = LARGEST_LOAN // self.function.obj._row_bytes
+            node.function.stack_for(ctx)
         elif type(self.function.obj) in (list, tuple) and _is_only_packed(ctx):
             node = replace(self, function=copy.copy(self.function))
             node.function.lends = True

@@ -25,12 +25,10 @@ _ENGINE = ("aiodata.dataset", "aiodata._operators.stages", "aiodata._core.runtim
 
 def nbytes(element: Any, depth: int = _DEEPEST) -> int:
     """Arrays and strings count in full, objects by their attributes, and long lists by a sample."""
+    if depth >= 0 and _kernel.records and (total := _kernel.records.flat_row_size(element)):
+        return total
     if depth >= 0 and isinstance(element, _COLLECTIONS):
-        total, count, kernel = 0, len(element), _kernel.records
-        if type(element) is dict and count <= _MOST_PARTS and kernel:
-            total = kernel.flat_row_size(element)
-        if total:
-            return total
+        total, count = 0, len(element)
         parts = element.values() if isinstance(element, dict) else element
         for part in parts if count <= _MOST_PARTS else islice(parts, _MOST_PARTS):
             kind = type(part)  # the usual fields of a row or a batch need no call

@@ -368,6 +368,8 @@ static PyObject *py_ends_in_new_row(PyObject *module, PyObject *const *args, Py_
     return is_plain < 0 ? NULL : PyBool_FromLong(is_plain);
 }
 
+enum { MOST_FIELDS = 256 }; /* a wider row is sized by a sample */
+
 static Py_ssize_t flat_size(PyObject *value) {
     if (PyLong_CheckExact(value) || PyFloat_CheckExact(value)) return 8;
     if (PyUnicode_CheckExact(value)) return PyUnicode_GET_LENGTH(value);
@@ -378,7 +380,7 @@ static Py_ssize_t flat_size(PyObject *value) {
 }
 
 static PyObject *py_flat_row_size(PyObject *module, PyObject *row) {
-    if (!PyDict_CheckExact(row)) return PyErr_Format(PyExc_TypeError, "it needs a dict");
+    if (!PyDict_CheckExact(row) || PyDict_GET_SIZE(row) > MOST_FIELDS) return PyLong_FromLong(0);
     Py_ssize_t total = 0, size = 0;
     PyObject *value;
     Py_BEGIN_CRITICAL_SECTION(row);

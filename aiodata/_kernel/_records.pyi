@@ -54,5 +54,5 @@ def parse_sequences(
 def ends_in_new_row(rows: list[Any], kinds: frozenset[type], /) -> bool:
     """Whether the last is a dict that only this list holds, with values of these types alone."""
 
-def flat_row_size(row: dict[Any, Any], /) -> int:
-    """`nbytes` of a dict of numbers, strings and arrays that hold no objects. For any other, 0."""
+def flat_row_size(row: object, /) -> int:
+    """`nbytes` of a dict of up to 256 numbers, strings and arrays with no objects, or else 0."""

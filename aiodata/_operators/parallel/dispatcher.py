@@ -54,10 +54,10 @@ class Dispatcher:
         self._threads: WorkQueue[Job] = WorkQueue(partial(threads.submit, thread_worker))
         self._choose_workers(work)
 
-    def submit(self, jobs: list[Job], urgent: bool = False) -> None:
+    def submit(self, jobs: list[Job], urgent: bool = False, by_worker: bool = False) -> None:
         if urgent and self._began_on_threads and not self.work.executor:  # a task takes one element
             jobs = [single for job in jobs for single in cut(*job, 1)]
-        (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent)
+        (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent, by_worker)
 
     def catch_up(self) -> None:
         """Tell now of what has finished in this round of the loop."""

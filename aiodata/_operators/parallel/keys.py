@@ -22,20 +22,19 @@ class KeyQueues:
         self,
         key: UserFunction,
         start: Callable[[list[Job]], None],
-        resume: Callable[[list[Job]], None],
+        resume: Callable[[list[Job], bool], None],
         failed: Callable[[Job, Outcome], None],
     ) -> None:
         self._key, self._start, self._resume, self._failed = key.direct, start, resume, failed
         self.in_use: dict[Hashable, deque[Job] | None] = {}  # each with the jobs that wait for it
 
-    async def join(self, jobs: list[Job]) -> None:
-        """Queue each job behind those of its key. Each `Slots` must come whole, and in order."""
-        key_of, in_use = self._key, self.in_use
+    async def join(self, slots: Slots, jobs: list[Job]) -> None:
+        """Queue the job of each slot behind those of its key."""
+        key_of, in_use, keys = self._key, self.in_use, slots.keys
         first: list[Job] = []
-        for job in jobs:
-            slots, index, _ = job
+        for job, element in zip(jobs, slots.items, strict=True):
             try:
-                key = key_of(slots.items[index])
+                key = key_of(element)
                 if type(key) not in _OWN_IDENTITY:
                     if hasattr(type(key), "__await__"):
                         self._start(first)
@@ -50,10 +49,10 @@ class KeyQueues:
                 else:
                     in_use[key] = deque([job])
             except BaseException as error:
-                slots.keys.append(_NO_KEY)
+                keys.append(_NO_KEY)
                 self._failed(job, Outcome([], unless_cancelled(error)))
             else:
-                slots.keys.append(key)
+                keys.append(key)
         self._start(first)
 
     def pass_turn(self, slots: Slots, index: int) -> None:
@@ -61,7 +60,7 @@ class KeyQueues:
         if (key := slots.keys[index]) is not _NO_KEY and (waiting := self.in_use.pop(key)):
             self.hand_on(key, waiting)
 
-    def hand_on(self, key: Hashable, waiting: deque[Job]) -> None:
+    def hand_on(self, key: Hashable, waiting: deque[Job], by_worker: bool = False) -> None:
         """Give the turn to the first that waits for a key which has just left `in_use`."""
         self.in_use[key] = waiting
-        self._resume([waiting.popleft()])
+        self._resume([waiting.popleft()], by_worker)

@@ -88,8 +88,8 @@ class Scheduler(AsyncIterator[Chunk]):
             if not (self._dispatcher.work.executor or type(slots.items) is Columns):
                 slots.items = list(slots.items)
             jobs += cut(slots, 0, slots.size, size)
-        if self._keys:
-            await self._keys.join(jobs)
+        if self._keys:  # whose jobs have one element each, and so share their slots
+            await self._keys.join(slots, jobs)
         else:
             self._submit(jobs)
 
@@ -138,10 +138,10 @@ class Scheduler(AsyncIterator[Chunk]):
         for job in self._dispatcher.withdraw():
             self._backlog.add(cut(*job, self._window.job_size()))
 
-    def _resume(self, jobs: list[Job]) -> None:
+    def _resume(self, jobs: list[Job], by_worker: bool = False) -> None:
         """Start these jobs and others of the backlog, as far as memory allows."""
         if (jobs or self._backlog.elements) and (starting := self._backlog.exchange(jobs)):
-            self._dispatcher.submit(starting, urgent=True)
+            self._dispatcher.submit(starting, urgent=True, by_worker=by_worker)
 
     # Passing on
 

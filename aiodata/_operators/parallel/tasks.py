@@ -111,7 +111,7 @@ class Tasks:
                     self._untold.append(job)
                     # `pass_turn`, without a call for a key that nothing waits for.
                     if keys and (waiting := keys.in_use.pop(slots.keys[index])):
-                        keys.hand_on(slots.keys[index], waiting)
+                        keys.hand_on(slots.keys[index], waiting, by_worker=True)
                 if self._rounds == rounds and now > host.turn_ends:  # it never waited
                     activity.since = 0.0
                     await host.give_way()

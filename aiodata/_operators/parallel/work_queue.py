@@ -19,12 +19,14 @@ class WorkQueue(Generic[J]):
         self._running = 0
         self._lock = threading.Lock()
 
-    def submit(self, jobs: list[J], urgent: bool = False) -> None:
+    def submit(self, jobs: list[J], urgent: bool = False, by_worker: bool = False) -> None:
+        """A worker that submits jobs is about to take one, so that one needs no other."""
         if urgent:
             self._waiting.extendleft(reversed(jobs))
         else:
             self._waiting.extend(jobs)
-        self._start(len(jobs))
+        if len(jobs) > by_worker:
+            self._start(len(jobs) - by_worker)
 
     def resize(self, width: int) -> None:
         self._width = width

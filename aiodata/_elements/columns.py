@@ -19,7 +19,7 @@ from aiodata._elements.nest import (
 from aiodata._elements.snapshot import snapshot
 from aiodata._elements.tensors import is_plain_tensor, is_tensor, torch
 
-Items = Sequence[Any]  # a list, a range or Columns
+Items = Sequence[Any]  # usually a list, a range or Columns
 PLAIN_ARRAYS = (np.ndarray, np.memmap)  # a memmap differs only in where its data lies
 LARGE_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to copy twice
 

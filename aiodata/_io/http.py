@@ -46,7 +46,8 @@ async def _next_pieces(content: Any, wanted: int) -> list[bytes]:
     try:
         async for piece, _ in content.iter_chunks():  # `readany` would copy them together
             pieces += [piece] if piece else []
-            if (missing := missing - len(piece)) <= 0:
+            # For an empty body, aiohttp may give empty chunks without end.
+            if (missing := missing - len(piece)) <= 0 or content.at_eof():
                 break
     except Exception:
         if not pieces:  # or else the next read raises it again, after these have been used
@@ -189,5 +190,6 @@ class HttpFile:
             raise type(error)(sent, (), status=error.status, message=error.message) from None
         except aiohttp.ClientError as error:
             if (cause := without_secrets(str(error))) == str(error):
+                error.add_note(f"while fetching {self._path}; a reader's retry= would try again")
                 raise
             raise ConnectionError(f"{self._path}: {cause}") from None

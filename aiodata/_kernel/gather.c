@@ -104,24 +104,25 @@ static bool plan_row(Rows rows, int64_t place, int64_t size, uint8_t *target, Bu
         int64_t first = file ? extent_of(rows, file - 1).end : 0, left = extent.end - place;
         Read read = {(int64_t)file, .length = left < size ? left : size, .payload = target,
                      .is_bare = true};
-        if (first < 0 || __builtin_add_overflow(extent.offset, place - first, &read.offset) ||
-            !append(reads, &read, sizeof read))
+        if (first < 0 || __builtin_add_overflow(extent.offset, place - first, &read.offset))
             return false;
+        read.rank = file << 8 | (size_t)((place - first) / ((extent.end - first) / 256 + 1));
+        if (!append(reads, &read, sizeof read)) return false;
         place += read.length, target += read.length, size -= read.length;
     }
     return true;
 }
 
-/* A radix sort, a byte of the file's number at a time. `qsort` would add a tenth to the reads. */
-static bool sort_by_file(Buffer *buffer, size_t file_count) {
+/* A radix sort, so that a disk seeks one way. `qsort` would add a tenth to reads from memory. */
+static bool sort_by_rank(Buffer *buffer, size_t file_count) {
     size_t count = buffer->size / sizeof(Read);
-    for (int shift = 0; count && (file_count - 1) >> shift; shift += 8) {
+    for (int shift = 0; (file_count * 256 - 1) >> shift; shift += 8) {
         Read *reads = (Read *)buffer->data, *sorted = malloc(buffer->size);
         if (!sorted) return false;
         size_t starts[256 + 1] = {0};
-        for (size_t i = 0; i < count; i++) starts[(reads[i].file >> shift & 0xFF) + 1]++;
+        for (size_t i = 0; i < count; i++) starts[(reads[i].rank >> shift & 0xFF) + 1]++;
         for (int digit = 1; digit < 256; digit++) starts[digit] += starts[digit - 1];
-        for (size_t i = 0; i < count; i++) sorted[starts[reads[i].file >> shift & 0xFF]++] = reads[i];
+        for (size_t i = 0; i < count; i++) sorted[starts[reads[i].rank >> shift & 0xFF]++] = reads[i];
         free(reads);
         *buffer = (Buffer){(char *)sorted, buffer->size, buffer->size};
     }
@@ -129,7 +130,7 @@ static bool sort_by_file(Buffer *buffer, size_t file_count) {
 }
 
 bool plan_rows(Rows rows, Buffer *reads) {
-    if (!rows.count || rows.target_size % rows.count) return false;
+    if (!rows.count || !rows.target_size || rows.target_size % rows.count) return false;
     int64_t size = (int64_t)(rows.target_size / rows.count), number, place;
     for (size_t i = 0; i < rows.count; i++) {
         memcpy(&number, rows.numbers + i * sizeof number, sizeof number);
@@ -137,5 +138,5 @@ bool plan_rows(Rows rows, Buffer *reads) {
             !plan_row(rows, place, size, rows.target + i * (size_t)size, reads))
             return false;
     }
-    return sort_by_file(reads, rows.file_count);
+    return sort_by_rank(reads, rows.file_count);
 }

@@ -9,13 +9,14 @@ typedef struct {
     int64_t size, modified_ns;
 } Stamp;
 
-/* One record to read. The caller sets all but `stamp`. */
+/* One record to read. The caller sets those up to `is_bare`. */
 typedef struct {
     int64_t file; /* a number that stands for `path` */
     int64_t offset, length;
     const char *path;
     uint8_t *payload; /* room for `length` bytes */
     bool is_bare;     /* or else it is framed as a TFRecord */
+    size_t rank;      /* for rows: the file's number, then a byte for how far into the file it is */
     Stamp stamp;      /* set in the first read of each run */
 } Read;
 
@@ -39,6 +40,6 @@ typedef struct {
     size_t target_size;
 } Rows;
 
-/* Append the reads of the rows, sorted by file and with no `path`. A row takes one for each
+/* Append the reads of the rows, by rank and with no `path`. A row takes one for each
  * file that it is in. Returns false if a row is not within the run, or memory runs out. */
 bool plan_rows(Rows rows, Buffer *reads);

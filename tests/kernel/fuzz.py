@@ -45,7 +45,9 @@ def records(numbers, data):
 
 def rows(numbers, data):
     parts = [numbers[:2], numbers[2:4], numbers[1:3]]
-    check_rows(Path(FOLDER.name, "rows"), data, list(map(list, parts)), numbers[4], [*numbers[5:]])
+    check_rows(
+        Path(FOLDER.name, "rows"), data, list(map(list, parts)), numbers[4] + 1, [*numbers[5:]]
+    )
     # Any bytes as the files' extents and the rows' numbers must do no harm.
     target, path = np.empty(numbers[4], np.uint8), bytes(Path(FOLDER.name, "rows"))
     _records.read_rows(target, (path,) * 2, data[numbers[0] :], data[: numbers[0]])

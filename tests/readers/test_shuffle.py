@@ -123,6 +123,20 @@ def test_a_remote_file_is_fetched_about_once(name, server, monkeypatch):  # noqa
     assert sum(sent) < 1.1 * path.stat().st_size
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_chunk_of_several_requests_is_fetched_once(shuffle, server, monkeypatch):  # noqa: F811
+    rng, path = random.Random(0), server.folder / "data"
+    table = pa.table({name: [rng.randbytes(1000) for _ in range(9000)] for name in "ab"})
+    pq.write_table(table, path, row_group_size=4500)
+    sent, respond = [], Handler.respond
+    monkeypatch.setattr(
+        Handler, "respond", lambda *args: sent.append(len(args[2])) or respond(*args)
+    )
+    rows = ad.read_parquet(f"{server.url}/data", shuffle=shuffle, seed=0 if shuffle else None)
+    assert sorted(row["b"] for row in rows) == sorted(table["b"].to_pylist())
+    assert sum(sent) < 1.01 * path.stat().st_size
+
+
 def test_damage_in_a_remote_row_group_is_an_error(server):  # noqa: F811
     path = server.folder / "data"
     table = pa.table({"text": [f"row {n:04}" for n in range(400)]})

@@ -171,9 +171,8 @@ def _parse_sequences(records: Records, features: SequenceFeatures) -> tuple[Pars
 def _check_features(argument: str, features: object, allowed: UnionType) -> None:
     if not isinstance(features, Mapping) or not features:
         raise InvalidArgumentError(f"{argument} must be a dict of features, not {features!r}")
-    if set(map(type, features)) == {str} and set(map(type, features.values())) <= {
-        *allowed.__args__
-    }:
+    names, kinds = set(map(type, features)), set(map(type, features.values()))
+    if names == {str} and kinds.issubset(get_args(allowed)):
         return
     for name, feature in features.items():
         if not isinstance(name, str) or not isinstance(feature, allowed):

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -111,6 +111,7 @@ class IndexedFiles(FileSequence):
         indexes = self._store.indexes(self._files)
         self._versions = [index.version for index in indexes]
         self._contents = [index.content for index in indexes]
+        self._longest = max(int(np.diff(index.numbers[1:]).max(initial=0)) for index in indexes)
         self._firsts = np.cumsum([0, *(len(index.numbers) - EXTRA for index in indexes)])
         self._numbers = np.empty(len(self) + EXTRA * len(indexes), "<i8")  # of all, end to end
         while indexes:  # each is freed as it is copied
@@ -132,12 +133,21 @@ class IndexedFiles(FileSequence):
         first, last = self._firsts[number : number + 2]
         return self._numbers[first + EXTRA * number : last + EXTRA * (number + 1)]
 
-    def _records_at(self, places: Offsets) -> list[Any]:
-        order = places.argsort()
-        places = places[order]
+    def _locate(self, places: Offsets) -> tuple[Offsets, Offsets, Offsets]:
+        """The number of each record's file, and where the record starts and stops in it."""
         numbers = self._firsts.searchsorted(places, "right") - 1
         at = places + EXTRA * numbers
-        starts, stops = self._numbers[at + 1], self._numbers[at + 2]
+        return numbers, self._numbers[at + 1], self._numbers[at + 2]
+
+    def _count_within(self, places: Sequence[int], most_bytes: int) -> int:
+        if len(places) * self._longest <= most_bytes:
+            return len(places)
+        _, starts, stops = self._locate(np.asarray(places))
+        return int((stops - starts).cumsum().searchsorted(most_bytes, "right"))
+
+    def _records_at(self, places: Offsets) -> list[Any]:
+        order = places.argsort()
+        numbers, starts, stops = self._locate(places[order])
         if records := self._read_in_kernel(order, numbers, starts, stops):
             return records
         records, borders = [], np.flatnonzero(np.diff(numbers)) + 1

@@ -22,6 +22,10 @@ class FileSequence(Sequence[Any]):
     @abstractmethod
     def _records_at(self, places: NDArray[np.int64]) -> list[Any]: ...
 
+    @abstractmethod
+    def _count_within(self, places: Sequence[int], most_bytes: int) -> int:
+        """How many of these records, from the first on, have no more than so many bytes."""
+
     @overload
     def __getitem__(self, index: SupportsIndex) -> Any: ...
 

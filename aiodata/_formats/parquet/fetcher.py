@@ -3,7 +3,8 @@
 import io
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 
@@ -17,13 +18,15 @@ class Fetcher(io.RawIOBase):
         self._offset = 0
         self._spans: list[range] = []
         self._fetched: dict[range, bytes] = {}
+        self._looked_at: dict[range, bytes] = {}  # see `looking_ahead`
+        self._is_looking = False
         self._kept: dict[range, int] = {}  # to the place of each in `_copies`
         self._copies = tempfile.SpooledTemporaryFile(self.request_bytes)  # noqa: SIM115
         self.size = stream.seek(0, io.SEEK_END)
 
     def expect(self, chunks: Iterable[range]) -> None:
         """Name the column chunks that are read next. Small neighbours share one request."""
-        self._spans, fetched = [], self._fetched
+        self._spans, self._looked_at, fetched = [], {}, self._fetched
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
             if chunk not in self._kept and self._joins_last(chunk):
                 self._spans[-1] = range(self._spans[-1].start, chunk.stop)
@@ -48,6 +51,15 @@ class Fetcher(io.RawIOBase):
             self._kept[chunk] = place
         self.expect([chunk])
 
+    @contextmanager
+    def looking_ahead(self) -> Iterator[None]:
+        """What is read of a large remote chunk meanwhile is kept until it is read again."""
+        self._is_looking = self._is_remote
+        try:
+            yield
+        finally:
+            self._is_looking = False
+
     def fetch(self, span: range) -> bytes:
         try:
             self._stream.seek(span.start)
@@ -62,7 +74,9 @@ class Fetcher(io.RawIOBase):
         start, stop = self._offset, self.size if size < 0 else self._offset + size
         index = bisect_right(self._spans, start, key=lambda span: span.start)
         if not index or stop > (span := self._spans[index - 1]).stop:
-            data = self.fetch(range(start, stop))
+            data = self._looked_at.pop(wanted := range(start, stop), b"") or self.fetch(wanted)
+            if self._is_looking:
+                self._looked_at[wanted] = data
         elif span in self._kept:
             self._copies.seek(self._kept[span] + start - span.start)
             data = self._copies.read(stop - start)

@@ -127,7 +127,8 @@ class ParquetReader:
         unrepeated = self.footer.unrepeated
         if not chunk.has_dictionary_page or 2 * stored > unrepeated.get(leaf, math.inf):
             return 0
-        lengths = self._dictionary_lengths(group, leaf, _PROBED_BYTES // (stored + 8) + 1)
+        with self._fetcher.looking_ahead():
+            lengths = self._dictionary_lengths(group, leaf, _PROBED_BYTES // (stored + 8) + 1)
         size = max(int(lengths.mean()), int(lengths.max()) // _MOST_EXCESS)
         if size <= 2 * stored:
             unrepeated[leaf] = stored

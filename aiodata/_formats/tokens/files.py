@@ -4,7 +4,7 @@ import hashlib
 import os
 import platform
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import repeat
@@ -115,6 +115,9 @@ class TokenFiles(FileSequence):
         # Views of one array would keep all of it alive, for as long as a shuffle holds one row.
         target = np.empty(len(places) * self._row_bytes, np.uint8)
         return [row.copy() for row in self._stacked(places, target)]
+
+    def _count_within(self, places: Sequence[int], most_bytes: int) -> int:
+        return most_bytes // self._row_bytes
 
     def _stacked(self, places: NDArray[np.int64], target: NDArray[np.uint8]) -> NDArray[Any]:
         """The rows at these places, as one array in the memory of `target`."""

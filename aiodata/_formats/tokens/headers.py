@@ -54,6 +54,9 @@ def find_tokens(file: File, version: Stamp, dtype: np.dtype[Any] | None) -> Toke
     """The content tells the format. `dtype` must agree with what a file says of itself."""
     size = version[0]
     head = _read(file, version, _HEAD_BYTES, 0)
+    if _ends_in_magic(file, head):
+        problem = f"the file is truncated: it has {size} bytes, too few for its header"
+        raise DataLossError(problem, file.path, size)
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         tokens = _in_npy(file, head)
     elif stored := _LLM_C_DTYPES.get(head[:8]):
@@ -75,6 +78,13 @@ def find_tokens(file: File, version: Stamp, dtype: np.dtype[Any] | None) -> Toke
 def beside(path: str, suffix: str) -> str:
     name = without_query(path)
     return name.rpartition(".")[0] + suffix + path.removeprefix(name)
+
+
+def _ends_in_magic(file: File, head: bytes) -> bool:
+    """Whether it was cut so early that it would pass for raw tokens. An empty .bin may be those."""
+    magics = [np.lib.format.MAGIC_PREFIX, *_LLM_C_DTYPES]
+    is_cut = any(magic.startswith(head) and magic != head for magic in magics)
+    return is_cut and (bool(head) or file.path.lower().endswith(".npy"))
 
 
 def _in_npy(file: File, head: bytes) -> Tokens:

@@ -25,8 +25,8 @@ class WorkQueue(Generic[J]):
             self._waiting.extendleft(reversed(jobs))
         else:
             self._waiting.extend(jobs)
-        if len(jobs) > by_worker:
-            self._start(len(jobs) - by_worker)
+        if wanted := len(jobs) - 1 if by_worker else len(jobs):
+            self._start(wanted)
 
     def resize(self, width: int) -> None:
         self._width = width
@@ -53,8 +53,8 @@ class WorkQueue(Generic[J]):
             except IndexError:  # another thread took the last
                 pass
             with self._lock:
-                is_over = not waiting or self._running > self._width
-                self._running -= is_over
+                if is_over := not waiting or self._running > self._width:
+                    self._running -= 1
             if is_over:
                 yield None
 

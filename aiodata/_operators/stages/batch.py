@@ -1,8 +1,9 @@
 """Batches of a fixed number of consecutive elements."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, ClassVar
 
 from aiodata._checks import check_integer, require
@@ -26,7 +27,7 @@ from aiodata._elements.collate import as_columns, collate
 from aiodata._elements.columns import Items, concatenate, is_new
 from aiodata._elements.nest import zip_leaves
 from aiodata._elements.padding import pad, padded_shape, to_sparse
-from aiodata._elements.size import row_nbytes
+from aiodata._elements.size import items_nbytes, row_nbytes
 from aiodata._elements.spec import SparseTensorSpec, TensorSpec, reshaped
 from aiodata._operators.sources.parsing import batches_for_parser
 
@@ -53,13 +54,27 @@ class Batch(Stage):
 
     def several(self, pieces: list[Items], count: int) -> Items | None:
         """`count` whole batches at once, or `None` if each must be made by itself."""
+        if sum(map(items_nbytes, pieces)) > _LARGE:
+            return None
         if (columns := as_columns(concatenate(pieces))) is None:
             return None
         return columns.map(lambda a: a.reshape(count, self.batch_size, *a.shape[1:]), count)
 
-    def _most_at_once(self, rows: Items) -> int:
-        """Batches that are made together share their memory, and hold up the loop meanwhile."""
-        return _LARGE // (row_nbytes(rows) * self.batch_size or 1) if self.copies else len(rows)
+    def _apart(self, pieces: list[Items], count: int) -> Items | None:
+        """`several`, for a part of a large chunk: a batch that is kept holds no other in memory."""
+        *carried, rows = pieces
+        cuts = range(len(rows) - (count - 1) * self.batch_size, len(rows) + 1, self.batch_size)
+        if sum(map(items_nbytes, pieces)) <= _LARGE:
+            with suppress(Exception):  # one at a time finds the batch that fails
+                first = self.one([*carried, rows[: cuts[0]]])
+                return [first, *(self.one([rows[start:stop]]) for start, stop in pairwise(cuts))]
+        return None
+
+    def _bulk_for(self, rows: Items) -> tuple[Callable[[list[Items], int], Items | None], int]:
+        """How to make several batches of a chunk at once, and how many at most."""
+        if type(self) is not Batch or (size := items_nbytes(rows)) <= _LARGE:
+            return self.several, len(rows)
+        return self._apart, _LARGE // 2 * len(rows) // size // self.batch_size
 
     def origin_of(self, rows: Sequence[Origin]) -> Origin:
         return rows
@@ -86,13 +101,14 @@ class Batch(Stage):
                 passed = passed if pieces else end
                 yield chunk.moved_to(passed)
             start, in_bulk = 0, is_traced or not (chunk.origins or origins)
-            most = self._most_at_once(chunk.items) if in_bulk and chunk.size > size else 1
+            in_bulk = in_bulk and chunk.size > size
+            several, most = self._bulk_for(chunk.items) if in_bulk else (self.several, 1)
             while start < chunk.size:
                 count = min(1 + (chunk.size - start - missing) // size, most)
                 if count > 1 and in_bulk and not (pieces and is_new(chunk.items)):
                     first, stop = start + missing, start + missing + (count - 1) * size
                     whole = [*pieces, chunk.items[start:stop]]
-                    batches = batches_for_parser(ctx, whole, size) or self.several(whole, count)
+                    batches = batches_for_parser(ctx, whole, size) or several(whole, count)
                     del whole
                     if in_bulk := batches is not None:
                         rows = concatenate([*origins, chunk.origins_of(start, stop) or ()])

@@ -46,7 +46,7 @@ class Loader(UserFunction):
         # The rows of an array are read-only views, which no load overwrites.
         self.guard.enabled = type(obj) not in PLAIN_ARRAYS or obj.dtype.hasobject
         self.least_group = _TABLE_ROWS if isinstance(obj, Table) else 0
-        if isinstance(obj, FileSequence):  # one read costs about as much as another
+        if isinstance(obj, FileSequence):  # which knows the size of a group before it is read
             self.group_growth = 32
         self._epoch: int | None = None
         self._shared: dict[str, int] = {}  # by all copies: the epoch that `obj` was last given
@@ -59,7 +59,7 @@ class Loader(UserFunction):
         return loader
 
     def stack_for(self, ctx: Context) -> None:
-        """Load token rows as one array. If that holds whole batches, none has to be copied."""
+        """Load token rows as one array, and if possible in whole batches, which need no copy."""
         self.stacks, self.largest_group = True, LARGEST_LOAN // self.obj._row_bytes
         if self.obj._paths and (batch := ctx.demand()) <= self.largest_group:  # local files
             self.least_group = batch
@@ -79,6 +79,8 @@ class Loader(UserFunction):
         if self._epoch is not None and self._epoch != self._shared["epoch"]:
             self._set_epoch(self._epoch)
         started = perf_counter()
+        if isinstance(self.obj, FileSequence) and not self.stacks:
+            items = items[: self.obj._count_within(items, self.most_bytes) or 1]
         if isinstance(self.obj, Table):
             with suppress(Exception):  # as below
                 columns: Any = self.obj.__getitems__(items)

@@ -7,6 +7,7 @@ import shutil
 import struct
 import tarfile
 import threading
+import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -376,3 +377,18 @@ def test_a_group_over_many_files_keeps_its_order_and_names_the_damaged_one(tmp_p
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(DataLossError, match=r"21\.tfrecord, offset 19"):
         records.__getitems__(order)
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+def test_large_records_after_many_small_ones_stay_within_the_memory_limit(tmp_path, calls):
+    sizes = [100] * 3_000 + [100_000] * 400
+    (tmp_path / "a.tfrecord").write_bytes(b"".join(frame(bytes(size)) for size in sizes))
+    files = ad.IndexedFiles(tmp_path / "a.tfrecord", index_dir=tmp_path / "indexes")
+    records = ad.Dataset.from_indexable(files, num_parallel_calls=calls)
+    tracemalloc.start()
+    try:
+        with records.open(memory_limit=8 << 20) as stream:
+            assert list(map(len, stream)) == sizes
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()

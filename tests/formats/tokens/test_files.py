@@ -190,3 +190,27 @@ def test_a_batch_that_is_kept_is_not_overwritten(tmp_path, monkeypatch):
     rows = ad.Dataset.from_indexable(ad.TokenFiles(tmp_path, 8), num_parallel_calls=2)
     kept = [batch[0, 1:] for number, batch in enumerate(rows.batch(10)) if number % 20 == 0]
     assert np.array_equal(kept, tokens[::200, 1:])
+
+
+@pytest.mark.parametrize("dtype", [None, "uint16"])
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        *[("b.npy", b"\x93NUMPY\x01"[:size]) for size in range(8)],
+        *[("b.bin", np.array([20240520, 1], "<i4").tobytes()[:size]) for size in range(1, 9)],
+    ],
+)
+def test_a_file_that_is_cut_within_its_header_is_not_taken_for_tokens(tmp_path, name, start, dtype):
+    np.save(tmp_path / "a.npy", np.arange(100, dtype=np.uint16))
+    (tmp_path / name).write_bytes(start)
+    with pytest.raises(ad.DataLossError, match=name):
+        ad.TokenFiles(tmp_path, 10, dtype=dtype)
+
+
+def test_rows_come_from_more_files_than_a_byte_can_count(tmp_path):
+    tokens = np.arange(3_000, dtype=np.uint16)
+    for number, part in enumerate(np.split(tokens, 300)):
+        np.save(tmp_path / f"{number:03}.npy", part)
+    order = np.random.default_rng(0).permutation(3_000 // 12)
+    rows = ad.TokenFiles(tmp_path, 12).__getitems__(order)
+    assert np.array_equal(rows, tokens.reshape(-1, 12)[order])

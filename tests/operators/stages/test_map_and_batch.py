@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from aiodata import AUTOTUNE, Dataset, InvalidArgumentError, OutOfRangeError, SparseTensor
+from aiodata._operators.stages.batch import Batch
 from tests.kit import Broken, failing_at, nothing_left, plain, read
 
 
@@ -193,3 +194,15 @@ async def test_changing_a_batch_changes_nothing_in_later_epochs(size):
             assert np.concatenate(batches).tolist() == list(range(100))
             for batch in batches:
                 batch /= 2
+
+
+def test_the_batches_of_a_large_chunk_are_right_and_share_no_memory():
+    rows = np.arange(2_003 * 1_024).reshape(-1, 1_024)
+    chunks = Dataset.from_iterable([list(rows[:3]), list(rows[3:])]).unbatch()
+    batches = list(chunks.shuffle(2_003, seed=0).batch(8))
+    assert sorted(np.concatenate(batches)[:, 0]) == list(rows[:, 0])
+    stage = Batch(chunks._node, 8, False)
+    several, most = stage._bulk_for(list(rows))
+    made = several([list(rows[:3]), list(rows[3 : 8 * most])], most)
+    assert np.array_equal(made, rows[: 8 * most].reshape(most, 8, -1))
+    assert most > 1 and all(batch.base is None for batch in made)

@@ -32,6 +32,7 @@ class Footer:
         self.groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
         self.group_rows: list[int] = [group.num_rows for group in self.groups]
         self.group_bytes: list[int] = [group.total_byte_size for group in self.groups]
+        self.largest_group = max(self.group_bytes, default=0)
         self.nbytes = _PARSED_GROWTH * metadata.serialized_size
         self.columns: dict[str, tuple[str, bool]] = {}  # the unit of its times, and if it has nulls
         # The stored bytes for each value, of leaves whose dictionary hid nothing. Later chunks of
@@ -174,10 +175,12 @@ class ParquetReader:
         ).metadata
 
     def _open(self, int96_unit: str, read_dictionary: list[int] | None = None) -> Any:
+        # A chunk that one request fetches whole would only be copied into a buffer.
+        is_buffered = self.footer.largest_group > self._fetcher.request_bytes
         return self._pq.ParquetFile(
             self._fetcher,
             metadata=self._metadata,
-            buffer_size=self._fetcher.request_bytes,
+            buffer_size=self._fetcher.request_bytes if is_buffered else 0,
             pre_buffer=False,
             read_dictionary=read_dictionary,
             coerce_int96_timestamp_unit=int96_unit,

@@ -41,14 +41,15 @@ _CLOSING_SECONDS = 5.0  # for each last step of a sink, which may be inside an f
 class Destination(NamedTuple):
     sink: Sink[Any, Any]
     meter: Meter  # of its calls
-    backlog: int = _BACKLOG_ELEMENTS
+    backlog: int  # how many elements may wait for it
 
 
 async def write(consumer: Consumer, sink: Sink[Any, R]) -> R:
     run, results = consumer.run, list[R]()
 
     async def consume(root: Context) -> None:
-        await write_until_done(run, root, Destination(sink, run.monitor.consumer), results)
+        destination = Destination(sink, run.monitor.consumer, _BACKLOG_ELEMENTS)
+        await write_until_done(run, root, destination, results)
 
     try:
         _check(run, sink)

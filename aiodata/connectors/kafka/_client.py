@@ -31,8 +31,8 @@ from aiodata.connectors.kafka._partitions import (
 )
 from aiodata.connectors.kafka._settings import Settings
 
-_PAGE = 4096  # messages in one poll. They are many, since a poll waits twice for the GIL.
-_MOST_FETCHED, _MOST_FETCHED_BYTES = _PAGE, 16 << 20
+_PAGE = 2048  # messages in one poll. They are many, since a poll waits twice for the GIL.
+_MOST_FETCHED, _MOST_FETCHED_BYTES = 2 * _PAGE, 16 << 20
 _POLL_SECONDS = 0.02  # for which a commit or a close may have to wait
 _ASKING_SECONDS = 1.0
 # Each step of a partition's start waits for a poll to end, so for a while polls are short.

@@ -12,7 +12,7 @@ _LARGEST_DEFAULT = 2 << 30
 _ASSUMED_BYTES = 4 << 20
 _LARGEST_CHUNK = 1 << 20
 _SMALLEST_BLOCK = 16 << 10
-_BLOCKS_HELD = 4  # by an open file: raw, decoded, read ahead and in use, or two each of the last
+_BLOCKS_HELD = 4  # by an open file: as raw bytes, decoded, read ahead and in use
 
 
 class MemoryBudget:

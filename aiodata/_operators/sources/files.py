@@ -141,9 +141,7 @@ class ReadFile(Node):
         read = partial(self._read, file, download, state, gate, ctx.resources.memory)
         # Of a part that is one block, the trip that reads it also finds its end.
         is_short = span is not None and span.nbytes < self.format.block_bytes
-        # A block of views has no decoded copy, which leaves memory for a second.
-        at_once = 2 if is_short or (ahead and getattr(self.format, "as_views", False)) else 1
-        trips = off_loop(ctx, read, lambda: at_once, ahead, download.cancel)
+        trips = off_loop(ctx, read, lambda: 1 + is_short, ahead, download.cancel)
         blocks = ctx.own(block async for trip in trips for block in trip)
         shelf = self._shelf(ctx)
         async for block, stamp in blocks:

@@ -20,13 +20,13 @@ def lend_buffer(size: int) -> NDArray[np.uint8]:
     if size > LARGEST_LOAN:
         return np.empty(size, np.uint8)
     capacity = 1 << (size - 1).bit_length()
-    # All of a huge page takes memory, used or not. A lone loan of one may be for a small file.
-    will_be_full = 8 * size >= 7 * capacity and (capacity > _HUGE_PAGE or capacity in _SPARES)
     spares = _SPARES.setdefault(capacity, deque(maxlen=_MOST_SPARES))
     try:
         memory = spares.pop()
     except IndexError:
-        memory = _in_huge_pages(capacity) if will_be_full else np.empty(capacity, np.uint8)
+        # All of a huge page takes memory, used or not.
+        is_huge = size > LARGEST_LOAN * 7 // 8
+        memory = _in_huge_pages(capacity) if is_huge else np.empty(capacity, np.uint8)
     # Through a memoryview, so that views of the loan refer to the loan, and not to its memory.
     loan = np.frombuffer(memory.data, np.uint8, size)
     weakref.finalize(loan, spares.append, memory).atexit = False
@@ -35,7 +35,5 @@ def lend_buffer(size: int) -> NDArray[np.uint8]:
 
 def _in_huge_pages(size: int) -> NDArray[np.uint8]:
     """Numpy asks for huge pages for a large array, but only its aligned part can have them."""
-    if size < _HUGE_PAGE:
-        return np.empty(size, np.uint8)
     memory = np.empty(size + _HUGE_PAGE, np.uint8)
     return memory[-memory.ctypes.data % _HUGE_PAGE :][:size]

@@ -1,6 +1,6 @@
 #include "crc32c.h"
 
-#include <string.h>
+#include "word.h"
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
@@ -21,7 +21,7 @@
 #endif
 
 /* The instruction takes three cycles, but one can start in each. So three lanes go side by side. */
-enum { WORD = sizeof(uint64_t), LANE = 16 * WORD };
+enum { LANE = 16 * WORD };
 
 static uint32_t table[256];
 static uint32_t lane_table[4][256]; /* what each byte of a CRC becomes after a lane of zeros */
@@ -43,12 +43,6 @@ __attribute__((constructor)) static void fill_tables(void) {
 }
 
 #ifdef ADD_WORD
-static inline uint64_t word_at(const uint8_t *at) {
-    uint64_t word;
-    memcpy(&word, at, WORD);
-    return word;
-}
-
 static inline uint64_t past_lane(uint64_t crc) {
     return lane_table[0][crc & 0xFF] ^ lane_table[1][crc >> 8 & 0xFF] ^
            lane_table[2][crc >> 16 & 0xFF] ^ lane_table[3][crc >> 24 & 0xFF];

@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "example.h"
-
-enum { WORD = sizeof(uint64_t) };
+#include "word.h"
 
 /* A name, with its first and last eight bytes, which for most names are all of it. A shorter one is
  * its head alone, padded with zeros. */
@@ -26,12 +25,6 @@ typedef struct {
     size_t mask; /* the number of slots, which is a power of two, less one */
     Slot start;  /* stands before the first name of a record */
 } NameTable;
-
-static inline uint64_t word_at(const uint8_t *at) {
-    uint64_t word;
-    memcpy(&word, at, WORD);
-    return word;
-}
 
 static inline Key key_of(Span name) {
     if (span_size(name) >= WORD) return (Key){name, word_at(name.at), word_at(name.end - WORD)};

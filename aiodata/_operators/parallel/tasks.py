@@ -56,11 +56,12 @@ class Tasks:
 
     async def _serve_within(self, limit: RankLimit) -> None:
         """It holds one of the limit's places only while it has jobs."""
-        while not _current_task().cancelling():
+        while True:
             async with limit.calls:
                 await self._serve(rests=False)
-            if not _current_task().cancelling():
-                await self._next_wake()
+            if _current_task().cancelling():
+                return
+            await self._next_wake()
 
     async def _serve(self, rests: bool = True) -> None:
         """All in one coroutine, since every step of a call passes through each that awaits it."""

@@ -36,7 +36,8 @@ class TopicSource(PartitionedSource[Message]):
         start: A past time, as an aware `datetime` or in seconds since 1970. Each partition begins
             at its first message from then, unless its saved or committed offset is later.
         stop: A past time, or `"end"` for where the run finds the end. Each partition ends before
-            its first message from then, and the data ends with the last. It needs `partitions`.
+            its first message from then, and the data ends with the last. A transaction that is
+            open before that place is waited for. It needs `partitions`.
         revoke_timeout: The seconds that a revoke waits for the messages in flight, and that
             closing waits for the last commit. After that, nothing more is committed.
 

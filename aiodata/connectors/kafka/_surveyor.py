@@ -1,7 +1,6 @@
 """The thread that asks about topics and offsets, so that polling never waits for an answer."""
 
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import closing
 from time import monotonic
 from typing import Any
@@ -161,9 +160,10 @@ class Surveyor:
         settings, assignment = self._settings, self._assignment
         assert self._first_sizes is not None
         oldest = self._offsets(partitions, _EARLIEST)
-        ends = self._offsets(partitions, _LATEST)
-        floors = self._offsets_at(partitions, settings.start, ends)
-        stops = self._offsets_at(partitions, settings.stop, ends)
+        # From here a new consumer gets the whole of each transaction that is still open.
+        ends = self._offsets(partitions, _LATEST, settings.isolation)
+        floors = self._offsets_at(partitions, settings.start)
+        stops = self._offsets_at(partitions, settings.stop)
         for partition in partitions:
             topic, number = key = partition.key
             partition.is_new = number >= self._first_sizes.get(topic, 0)
@@ -191,21 +191,26 @@ class Surveyor:
             return committed
         return saved
 
-    def _offsets_at(
-        self, partitions: list[Partition], moment: int | str | None, ends: Mapping[Key, int]
-    ) -> dict[Key, int]:
+    def _offsets_at(self, partitions: list[Partition], moment: int | str | None) -> dict[Key, int]:
         """Of the first message at or after that time, or else the end."""
         if moment is None:
             return {}
+        ends = self._offsets(partitions, _LATEST)
         if moment == "end":
-            return dict(ends)
+            return ends
         found = self._offsets(partitions, OffsetSpec.for_timestamp(int(moment)))
         return {key: ends[key] if offset < 0 else offset for key, offset in found.items()}
 
-    def _offsets(self, partitions: list[Partition], spec: OffsetSpec) -> dict[Key, int]:
+    def _offsets(
+        self, partitions: list[Partition], spec: OffsetSpec, isolation: str = "read_uncommitted"
+    ) -> dict[Key, int]:
+        """By default this looks past open transactions, as committed messages may lie behind them.
+
+        Even a committed transaction looks open for a moment after its producer was told so.
+        """
         if not partitions:
             return {}
-        level = IsolationLevel[self._settings.isolation.upper()]
+        level = IsolationLevel[isolation.upper()]
         asked = {TopicPartition(*partition.key): spec for partition in partitions}
         answers = self._admin.list_offsets(
             asked, isolation_level=level, request_timeout=REQUEST_SECONDS

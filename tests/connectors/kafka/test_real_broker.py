@@ -155,6 +155,48 @@ async def test_transactions_leave_gaps_that_are_committed(topic):
     assert [(message.offset, message.value) for message in seen] == [(0, b"0"), (4, b"2")]
 
 
+@pytest.mark.parametrize("commits", [True, False])
+@pytest.mark.parametrize(("first", "last"), [(None, "end"), (None, 4), (2, 4), (3, "end")])
+async def test_an_open_transaction_moves_no_end_of_a_backfill(topic, first, last, commits):
+    """A committed one looks the same until its markers arrive, after the producer has returned."""
+    plain, slow = (
+        Producer(topic.cluster.config(transactional_id=id)) for id in (None, topic.group)
+    )
+    slow.init_transactions()
+    slow.begin_transaction()
+    began = int(time.time()) - 60
+    for number, producer in enumerate([plain, slow, plain, slow, plain]):
+        producer.produce(topic.name, b"%d" % number, partition=0, timestamp=(began + number) * 1000)
+        producer.flush()
+    start, stop = (began + n if isinstance(n, int) else n for n in (first, last))
+    backfill = topic.numbers(partitions=[0], group=False, start=start, stop=stop)
+    seen = []
+    async with backfill.open() as stream:
+        reading = asyncio.create_task(stream.for_each(seen.append))
+        await until(lambda: reading.done() or any(s.lag for s in stream.stats().sources))
+        slow.commit_transaction() if commits else slow.abort_transaction()
+        await reading
+    assert seen == [
+        n for n in range(first or 0, 5 if last == "end" else last) if commits or n % 2 == 0
+    ]
+
+
+async def test_messages_behind_an_open_transaction_are_lag(topic):
+    """With no lag the partition would count as idle, and its windows would close without them."""
+    producer = Producer(topic.cluster.config(transactional_id=topic.group))
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic.name, b"0", partition=0)
+    producer.flush()
+    topic.cluster.send(topic.name, [b"1", b"2"], partitions=1)
+    seen = []
+    async with running(topic.numbers(), seen.append) as stream:
+        await until(lambda: [source.lag for source in stream.stats().sources] == [3])
+        producer.abort_transaction()
+        await until(lambda: seen and stream.stats().sources[0].lag == 0)
+    assert seen == [1, 2]
+
+
 async def test_a_compacted_topic_gives_the_last_values_and_tombstones(kafka):
     settings = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
     topic, producer = Topic(kafka, kafka.create_topic(4, settings)), Producer(kafka.config())

@@ -23,14 +23,14 @@ class Streak:
     milliseconds. Such pauses add up.
     """
 
-    def __init__(self, most: int = _MOST_AHEAD) -> None:
-        self.ahead, self._most = 1, most
+    def __init__(self, most: int = _MOST_AHEAD, quick: float = _QUICK_SECONDS) -> None:
+        self.ahead, self._most, self._quick = 1, most, quick
         self._count, self._lag = 0, 0.0
 
     def note(self, count: int, seconds: float) -> None:
         """It took so long over so many elements."""
         self._count += count
-        self._lag = max(0, self._lag + seconds - count * _QUICK_SECONDS)
+        self._lag = max(0, self._lag + seconds - count * self._quick)
         if self._lag > TURN:
             self._count, self._lag = 0, 0.0
         self.ahead = min(self._count // 4, self._most) if self._count >= _SHORTEST_STREAK else 1

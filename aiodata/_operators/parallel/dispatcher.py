@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from time import thread_time
 
 from aiodata._checks import AUTOTUNE
@@ -46,6 +47,7 @@ class Dispatcher:
         self.job_size = (work.executor and work.function.least_group) or 1
         self._ctx, self.work, self._filled, self._stopped = ctx, work, filled, stopped
         self._closed, self._began_on_threads = False, work.executor is not None
+        self._keys = keys
         self._tuner: Tuner | None = None
         self._usual_remedy = ctx.meter.remedy
         self._tasks = Tasks(ctx, work, keys, self._finish_round, self._finish)
@@ -57,15 +59,21 @@ class Dispatcher:
     def submit(self, jobs: list[Job], urgent: bool = False, by_worker: bool = False) -> None:
         if urgent and self._began_on_threads and not self.work.executor:  # a task takes one element
             jobs = [single for job in jobs for single in cut(*job, 1)]
-        (self._threads if self.work.executor else self._tasks.queue).submit(jobs, urgent, by_worker)
+        queue = self._threads if self.work.executor else self._tasks.queue
+        if self._keys and not urgent:  # an urgent job has its turn
+            # A thread cannot ask for a turn, and an idle task is not woken only to be refused one.
+            rest, now = iter(jobs), None if self.work.executor else queue.idle_workers()
+            jobs = [*islice(filter(self._keys.take_turn, rest), now), *rest]
+        queue.submit(jobs, urgent, by_worker)
 
     def catch_up(self) -> None:
-        """Tell now of what has finished in this round of the loop."""
-        self._tasks.tell()
+        """Tell now of what has finished, if the tasks will soon need more jobs."""
+        self._tasks.catch_up()
 
     def withdraw(self) -> list[Job]:
-        """Take back the jobs that have not begun."""
-        return self._threads.withdraw() + self._tasks.queue.withdraw()
+        """Take back the jobs that have not begun, except those that must wait for their keys."""
+        jobs = self._threads.withdraw() + self._tasks.queue.withdraw()
+        return list(filter(self._keys.take_turn, jobs)) if self._keys else jobs
 
     def close(self) -> None:
         """Start nothing more, and report nothing more."""

@@ -1,6 +1,6 @@
 """Running the calls of one key one at a time."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 
 from aiodata._core.calls.failures import unless_cancelled
@@ -15,7 +15,8 @@ _NO_KEY = object()  # of an element that the key function failed on
 class KeyQueues:
     """One job of each key has the turn, and later ones wait in order. Each job is one element.
 
-    `start` gets the jobs that have their turn at once, and `resume` those that had to wait.
+    Jobs must first ask for their turns in the order of the input. A task asks only when it could
+    begin the job, and by then most keys are free again. `resume` gets a job that had to wait.
     """
 
     def __init__(
@@ -26,41 +27,42 @@ class KeyQueues:
         failed: Callable[[Job, Outcome], None],
     ) -> None:
         self._key, self._start, self._resume, self._failed = key.direct, start, resume, failed
-        self.in_use: dict[Hashable, deque[Job] | None] = {}  # each with the jobs that wait for it
+        self.turns: dict[Hashable, Job] = {}
+        self.waiting: defaultdict[Hashable, deque[Job]] = defaultdict(deque)
 
-    async def join(self, slots: Slots, jobs: list[Job]) -> None:
-        """Queue the job of each slot behind those of its key."""
-        key_of, in_use, keys = self._key, self.in_use, slots.keys
-        first: list[Job] = []
-        for job, element in zip(jobs, slots.items, strict=True):
+    async def admit(self, slots: Slots, jobs: list[Job]) -> None:
+        """Find the key of each slot, and `start` its job."""
+        key_of, keys, started = self._key, slots.keys, 0
+        for element in slots.items:
             try:
-                key = key_of(element)
-                if type(key) not in _OWN_IDENTITY:
+                if type(key := key_of(element)) not in _OWN_IDENTITY:
                     if hasattr(type(key), "__await__"):
-                        self._start(first)
-                        first = []
+                        self._start(jobs[started : len(keys)])
+                        started = len(keys)
                         key = await resolved(key)
-                    key = identity(key)
-                if key not in in_use:
-                    in_use[key] = None
-                    first.append(job)
-                elif waiting := in_use[key]:
-                    waiting.append(job)
-                else:
-                    in_use[key] = deque([job])
+                    hash(key := identity(key))
             except BaseException as error:
-                keys.append(_NO_KEY)
-                self._failed(job, Outcome([], unless_cancelled(error)))
-            else:
-                keys.append(key)
-        self._start(first)
+                self._start(jobs[started : len(keys)])
+                self._failed(jobs[len(keys)], Outcome([], unless_cancelled(error)))
+                key, started = _NO_KEY, len(keys) + 1
+            keys.append(key)
+        self._start(jobs[started:])
 
-    def pass_turn(self, slots: Slots, index: int) -> None:
+    def take_turn(self, job: Job) -> bool:
+        """Whether the job has its key's turn. If not, it now waits here."""
+        key = job[0].keys[job[1]]
+        if (holder := self.turns.setdefault(key, job)) is job or holder == job:
+            return True
+        self.waiting[key].append(job)
+        return False
+
+    def pass_turn(self, slots: Slots, index: int, by_worker: bool = False) -> None:
         """End the turn of an element."""
-        if (key := slots.keys[index]) is not _NO_KEY and (waiting := self.in_use.pop(key)):
-            self.hand_on(key, waiting)
-
-    def hand_on(self, key: Hashable, waiting: deque[Job], by_worker: bool = False) -> None:
-        """Give the turn to the first that waits for a key which has just left `in_use`."""
-        self.in_use[key] = waiting
-        self._resume([waiting.popleft()], by_worker)
+        if (key := slots.keys[index]) not in self.waiting:
+            self.turns.pop(key, None)
+            return
+        waiting = self.waiting[key]
+        self.turns[key] = job = waiting.popleft()
+        if not waiting:
+            del self.waiting[key]
+        self._resume([job], by_worker)

@@ -63,7 +63,7 @@ class Scheduler(AsyncIterator[Chunk]):
                     self._progress.notify()
                 window.note_input(entry.chunk)
                 start = 0
-                while start < entry.chunk.size and (room := await self._room()):
+                while start < entry.chunk.size and (room := await self._room(in_hand=True)):
                     stop = min(start + math.prod(room), entry.chunk.size)
                     await self._admit(entry, start, stop, room[1])
                     start = stop
@@ -75,9 +75,9 @@ class Scheduler(AsyncIterator[Chunk]):
         finally:
             await source.aclose()  # here, since a user's generator may have to close where it ran
 
-    async def _room(self) -> tuple[int, int] | None:
+    async def _room(self, in_hand: bool = False) -> tuple[int, int] | None:
         """Wait for the window's next `vacancy`. None if a call has ended the data."""
-        vacancy = await self._window.until_vacant()
+        vacancy = await self._window.until_vacant(in_hand)
         return vacancy if self._order.end == math.inf else None
 
     async def _admit(self, entry: Entry, start: int, stop: int, size: int) -> None:
@@ -89,7 +89,7 @@ class Scheduler(AsyncIterator[Chunk]):
                 slots.items = list(slots.items)
             jobs += cut(slots, 0, slots.size, size)
         if self._keys:  # whose jobs have one element each, and so share their slots
-            await self._keys.join(slots, jobs)
+            await self._keys.admit(slots, jobs)
         else:
             self._submit(jobs)
 

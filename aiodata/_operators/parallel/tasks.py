@@ -19,14 +19,16 @@ from aiodata._operators.parallel.rank_limit import RankLimit
 from aiodata._operators.parallel.work_queue import WorkQueue
 from aiodata.errors import WorkerError
 
-_TIMINGS_PER_ROUND = 8  # of the calls that end in one round, so many stand for all
+_LONGEST_UNTOLD = 0.005  # seconds, in which the results are not weighed either
+_TIMINGS_KEPT = 8  # of the calls that are told of together, so many stand for all
 
 
 class Tasks:
     """Empties `queue`, and writes each result into its slot.
 
     Telling of a job costs more than a quick call does. So `filled` is told once for each round of
-    the loop, of the jobs that got results in it and the seconds that the calls took.
+    the loop, of the jobs that got results in it and the seconds that the calls took. While the
+    queue has a surplus and every round brings results, it is told of several rounds at once.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class Tasks:
         self._idle: list[asyncio.Future[None]] = []  # waking a task is cheaper than starting one
         self._rounds, self._in_round = 0, False
         self._untold: list[Job] = []
+        self._finished_before = 0  # how many of those finished before this round
+        self._tell_by = 0.0
         self._timings: list[float] = []
         self._loop_seconds = 0.0  # of the same calls, by the clock that the tuner goes by
 
@@ -77,11 +81,15 @@ class Tasks:
                     if not rests:
                         return
                     activity.since = 0.0
-                    slots = result = element = failure = None  # or they would stay in memory
+                    slots = result = element = failure = key = None  # or they would stay in memory
                     await self._next_wake()
                     now = self._begin()
                     continue
                 slots, index, _ = job
+                if keys:  # most keys are free, and that case is spared a call
+                    key = slots.keys[index]
+                    if keys.turns.setdefault(key, job) is not job and not keys.take_turn(job):
+                        continue
                 rounds, failure = self._rounds, None
                 began = clock() if clock else 0.0
                 activity.since = started = now
@@ -110,9 +118,10 @@ class Tasks:
                     self._failed(job, failure)
                 else:
                     self._untold.append(job)
-                    # `pass_turn`, without a call for a key that nothing waits for.
-                    if keys and (waiting := keys.in_use.pop(slots.keys[index])):
-                        keys.hand_on(slots.keys[index], waiting, by_worker=True)
+                    if keys and keys.waiting:
+                        keys.pass_turn(slots, index, by_worker=True)
+                    elif keys:
+                        del keys.turns[key]
                 if self._rounds == rounds and now > host.turn_ends:  # it never waited
                     activity.since = 0.0
                     await host.give_way()
@@ -133,13 +142,25 @@ class Tasks:
 
     def _end_round(self) -> None:
         self._rounds, self._in_round = self._rounds + 1, False
-        self.tell()
+        if not self._finished_before:
+            self._tell_by = perf_counter() + _LONGEST_UNTOLD
+        has_news = len(self._untold) > self._finished_before
+        if has_news and self.queue.has_surplus() and perf_counter() < self._tell_by:
+            self._finished_before = len(self._untold)
+            self._watch_round()
+        else:
+            self.tell()
+
+    def catch_up(self) -> None:
+        if not self.queue.has_surplus():
+            self.tell()
 
     def tell(self) -> None:
         if self._timings or self._untold:
             jobs, timings, seconds = self._untold, self._timings, self._loop_seconds
             self._untold, self._timings, self._loop_seconds = [], [], 0.0
-            step = len(timings) // _TIMINGS_PER_ROUND or 1
+            self._finished_before = 0
+            step = len(timings) // _TIMINGS_KEPT or 1
             self._ctx.meter.timings.extend(zip(timings[::step], repeat(step)))
             self._filled(jobs, seconds if self.work.width == AUTOTUNE else sum(timings))
 

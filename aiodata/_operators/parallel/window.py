@@ -8,20 +8,23 @@ from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk
 from aiodata._core.plan.node import is_acknowledged
 from aiodata._core.runtime.context import Context
-from aiodata._core.runtime.pace import MESSAGES_AHEAD, chunk_capacity
+from aiodata._core.runtime.pace import MESSAGES_AHEAD, Streak, chunk_capacity
 from aiodata._elements.size import items_nbytes, nbytes, row_nbytes
 from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.job import Job
+from aiodata._operators.parallel.work_queue import JOBS_PER_WORKER
 
-_JOBS_PER_WORKER = 4  # so that one slow element does not idle the other workers
 _JOB_BYTES = 16 << 20  # or a quick function with large results would fill the memory limit
+# While its results leave at this pace, a map on tasks takes in a surplus from the chunk in hand.
+# Its own steps would be most of its work, and are then made for many elements at once.
+_BRISK_SECONDS, _MOST_SURPLUS = 50e-6, 1024
 _FIRST_RESULT_SECONDS = 0.5  # after each such wait for a first result, twice as many calls run
 
 
 def job_bytes(ctx: Context, width: int) -> int:
     """The bytes of results at which a job stops, so that all open jobs fit the stage's memory."""
     workers = ctx.resources.cpus if width == AUTOTUNE else width
-    return min(_JOB_BYTES, ctx.resources.memory.share() // (2 * _JOBS_PER_WORKER * workers))
+    return min(_JOB_BYTES, ctx.resources.memory.share() // (2 * JOBS_PER_WORKER * workers))
 
 
 class Window:
@@ -38,6 +41,8 @@ class Window:
         self.input_bytes = 0  # of an element
         self.input_messages = int(is_acknowledged(ctx.node.walk()))  # that an element came from
         self.element_bytes = self._memory.last_bytes.get(ctx.meter, 0)  # an input and its result
+        self._streak, self._clock = Streak(_MOST_SURPLUS, _BRISK_SECONDS), ctx.host.loop.time
+        self._last_left = self._clock()
         self._is_stale = False  # the last `vacancy`
         self.changed = Signal()
         self._memory.join(ctx.meter)
@@ -74,6 +79,8 @@ class Window:
         self.add(-elements)
         if results:
             self._count_results(-results, -(self._result_bytes * results // self._results))
+            before, self._last_left = self._last_left, self._clock()
+            self._streak.note(results, self._last_left - before)
         self.reconsider()
 
     def close(self) -> None:
@@ -90,21 +97,26 @@ class Window:
             return 1
         return min(self._dispatcher.job_size, chunk_capacity(self.element_bytes, self._job_bytes))
 
-    def vacancy(self) -> tuple[int, int]:
-        """How many more jobs there is room for, and how many elements each may have."""
+    def vacancy(self, in_hand: bool) -> tuple[int, int]:
+        """How many more jobs there is room for, and how many elements each may have.
+
+        There may be more room for elements `in_hand`, which have been read already.
+        """
         width = self._dispatcher.width
         size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
-        usual = _JOBS_PER_WORKER * width * size
+        usual = JOBS_PER_WORKER * width * size
         if self.input_messages:
             few = MESSAGES_AHEAD // self.input_messages
-            usual = min(usual, max(_JOBS_PER_WORKER * width, few))
+            usual = min(usual, max(JOBS_PER_WORKER * width, few))
+        if in_hand and self._streak.ahead > 1 and not self._dispatcher.work.on_threads:
+            usual += self._streak.ahead
         most = min(self.capacity or usual, self.affordable())
         if not (self.element_bytes or self._keyed):  # with keys, a job may wait and not run
             most = min(most, width)
         size = max(1, min(size, most // (2 * width)))
         return max(0, most - self.elements) // size if self.elements else max(1, most // size), size
 
-    async def until_vacant(self) -> tuple[int, int]:
+    async def until_vacant(self, in_hand: bool) -> tuple[int, int]:
         # A first call that is slow, or waits for another call, must not hold up the rest for good.
         while not self.element_bytes and self.elements >= self.affordable():
             with suppress(TimeoutError):
@@ -112,7 +124,7 @@ class Window:
                     await self.changed.until(lambda: self.element_bytes or not self.elements)
                     break
             self._assumed_bytes = self._memory.share(self._meter) // (2 * self.affordable())
-        while not (vacancy := self.vacancy())[0]:
+        while not (vacancy := self.vacancy(in_hand))[0]:
             self._is_stale = False
             await self.changed.until(lambda: self._is_stale)
         return vacancy

@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 J = TypeVar("J")
 
+JOBS_PER_WORKER = 4  # in a usual window, so that one slow element does not idle the other workers
+
 
 class WorkQueue(Generic[J]):
     """A worker iterates this for its jobs, so it goes on to the next without a trip to the loop."""
@@ -27,6 +29,13 @@ class WorkQueue(Generic[J]):
             self._waiting.extend(jobs)
         if wanted := len(jobs) - 1 if by_worker else len(jobs):
             self._start(wanted)
+
+    def idle_workers(self) -> int:
+        return 0 if self._waiting else max(0, self._width - self._running)
+
+    def has_surplus(self) -> bool:
+        """Whether its jobs alone would fill a usual window."""
+        return len(self._waiting) + self._width >= JOBS_PER_WORKER * self._width
 
     def resize(self, width: int) -> None:
         self._width = width

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from aiodata import Dataset, InvalidArgumentError, Retry
+from aiodata import AUTOTUNE, Dataset, InvalidArgumentError, Retry
 from tests.broker import Gate, ignore, settle
 from tests.kit import Broken, failing_at
 from tests.virtual_clock import on_virtual_clock
@@ -138,3 +138,40 @@ async def test_the_key_the_function_and_on_error_each_get_a_row_of_their_own():
     options = {"key": lambda row: row.pop("b"), "on_error": lambda row, _: failed.append(row)}
     assert await rows.map(fail, 4, **options).to_list() == []
     assert failed == [{"a": 1, "b": 3}, {"a": 2, "b": 4}]
+
+
+@pytest.mark.parametrize("seed", range(24))
+@on_virtual_clock
+async def test_keys_keep_their_order_when_the_map_runs_far_ahead(seed):
+    """Quick calls bring a surplus of jobs, which large results then send to the backlog."""
+    rng, count = random.Random(seed), 3000
+    users, width = rng.choice([3, 20, 500]), rng.choice([1, 4, 32, AUTOTUNE])
+    keys = [rng.randrange(users) for _ in range(count)]
+    no_key, failing, large = (set(rng.sample(range(count), 10)) for _ in range(3))
+    events, failed, deterministic = defaultdict(list), [], rng.random() < 0.5
+
+    def key_of(x):
+        if x in no_key:
+            raise Broken
+        return asyncio.sleep(0, keys[x]) if x % 701 == 700 else keys[x]
+
+    async def handle(x):
+        events[keys[x]].append(x)
+        for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 1, 3])):
+            await asyncio.sleep(0)
+        events[keys[x]].append(x)
+        if x in failing:
+            raise Broken
+        return x, bytes(100_000 if x in large else 1)
+
+    handled = Dataset.range(count).map(
+        handle, width, deterministic, key=key_of, on_error=lambda x, _: failed.append(x)
+    )
+    batches = handled.batch(200, collate=list).open(memory_limit=rng.choice([None, 1 << 20]))
+    got = [x async for batch in batches for x, _ in batch]
+    assert sorted(failed) == sorted(no_key | failing)
+    assert (got if deterministic else sorted(got)) == sorted(set(range(count)) - set(failed))
+    for key, calls in events.items():
+        assert calls == [
+            x for x in range(count) if keys[x] == key and x not in no_key for _ in "ab"
+        ]

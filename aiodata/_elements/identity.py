@@ -12,6 +12,7 @@ from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.tensors import to_numpy
 
 _SCALARS = (str, bytes, int, float, np.generic)
+_MAY_BE_MISSING = (float, np.floating, np.datetime64, np.timedelta64)
 _PACKED_FROM = 64  # numbers; fewer are quicker to keep as tuples
 _INTEGERS = [np.iinfo(name) for name in ("uint8", "int16", "int32", "int64", "uint64")]
 
@@ -19,10 +20,11 @@ _INTEGERS = [np.iinfo(name) for name in ("uint8", "int16", "int32", "int64", "ui
 def identity(element: Any) -> Any:
     """A key that is equal for equal contents.
 
-    Arrays, tensors, lists and tuples are equal if their numbers are, whatever the dtypes.
+    Arrays, tensors, lists and tuples are equal if their numbers are, whatever the dtypes. NaN and
+    NaT equal nothing, so they count as `None`, which readers give for other missing values.
     """
     if isinstance(element, _SCALARS):
-        return element
+        return None if isinstance(element, _MAY_BE_MISSING) and element != element else element
     if isinstance(element, dict):
         return frozenset((key, identity(part)) for key, part in element.items())
     if type(element) in (list, tuple):
@@ -30,9 +32,8 @@ def identity(element: Any) -> Any:
         return parts if _count_numbers(parts) < _PACKED_FROM else _pack_parts(parts) or parts
     if hasattr(element, "__array__"):  # a tensor's own hash is its address
         array = to_numpy(element)
-        if array.size < _PACKED_FROM or not _can_pack(array):
-            return identity(array.tolist())
-        return _pack(array) or object()  # with a NaN in it, an array equals no other
+        packed = _pack(array) if array.size >= _PACKED_FROM and _can_pack(array) else None
+        return packed or identity(array.tolist())
     if isinstance(element, SparseTensor):
         return identity((element.indices, element.values, element.dense_shape))
     fields = children(element)

@@ -1,4 +1,6 @@
+import asyncio
 import itertools
+import json
 import tracemalloc
 
 import numpy as np
@@ -41,7 +43,48 @@ def test_keys_are_equal_when_the_python_numbers_are(shape):
         assert (a_key in {b_key}) == (a == b)
 
 
-def test_shapes_count_and_nan_equals_nothing():
-    nans = np.full(64, np.nan)
-    elements = [np.ones(64), np.ones((8, 8)), nans, nans, (np.ones(64), 1), (np.ones(64), 2)]
-    assert len(list(Dataset.from_iterable(elements).unique())) == 6
+def test_shapes_count():
+    elements = [np.ones(64), np.ones((8, 8)), (np.ones(64), 1), (np.ones(64), 2)]
+    assert len(list(Dataset.from_iterable(elements).unique())) == 4
+
+
+@pytest.mark.parametrize("shape", [(3,), (64,), (8, 8), (2, 64)])
+def test_arrays_with_nan_are_equal_when_the_rest_is(shape):
+    array = np.ones(shape)
+    array.flat[1] = np.nan
+    assert identity(array) == identity(array.astype("f4")) == identity(array.tolist())
+    assert len({identity(array), identity(array * 2), identity(np.roll(array, 1))}) == 3
+
+
+MISSING = {
+    "float": lambda: float("nan"),
+    "one object": lambda: np.nan,
+    "float32": lambda: np.float32("nan"),
+    "NaT": lambda: np.datetime64("NaT", "s"),
+    "in a tuple": lambda: ("a", float("nan")),
+    "in a dict": lambda: {"a": np.float64("nan")},
+}
+
+
+@pytest.mark.parametrize("missing", MISSING.values(), ids=MISSING)
+async def test_missing_values_are_one_key_in_every_keyed_stage(missing):
+    def key(x):
+        return missing() if x % 2 else 0.5
+
+    async def note(x):
+        events.append(x)
+        await asyncio.sleep(0)
+        events.append(x)
+
+    numbers, events = Dataset.range(4), []
+    counts = numbers.scan(0, lambda count, _: (count + 1, count), key=key)
+    assert await counts.to_list() == [0, 0, 1, 1]
+    async with counts.open() as stream:
+        await anext(stream), await anext(stream)
+        state = json.loads(json.dumps(stream.state()))
+    assert [count async for count in counts.open(state=state)] == [1, 1]
+    assert await numbers.unique(key=key).to_list() == [0, 1]
+    assert len(await numbers.map(key).unique().to_list()) == 2
+    assert await numbers.batch(2, key=key, collate=list).to_list() == [[0, 2], [1, 3]]
+    await numbers.map(note, 4, key=key).to_list()
+    assert [x for x in events if x % 2] == [1, 1, 3, 3]

@@ -62,8 +62,9 @@ class Dispatcher:
         queue = self._threads if self.work.executor else self._tasks.queue
         if self._keys and not urgent:  # an urgent job has its turn
             # A thread cannot ask for a turn, and an idle task is not woken only to be refused one.
-            rest, now = iter(jobs), None if self.work.executor else queue.idle_workers()
-            jobs = [*islice(filter(self._keys.take_turn, rest), now), *rest]
+            wanted, unasked = None if self.work.executor else queue.idle_workers(), iter(jobs)
+            jobs = list(islice(filter(self._keys.take_turn, unasked), wanted))
+            jobs += unasked
         queue.submit(jobs, urgent, by_worker)
 
     def catch_up(self) -> None:
@@ -71,7 +72,7 @@ class Dispatcher:
         self._tasks.catch_up()
 
     def withdraw(self) -> list[Job]:
-        """Take back the jobs that have not begun, except those that must wait for their keys."""
+        """Take back the jobs that have not begun. Each first asks for its turn, while in order."""
         jobs = self._threads.withdraw() + self._tasks.queue.withdraw()
         return list(filter(self._keys.take_turn, jobs)) if self._keys else jobs
 
@@ -80,7 +81,7 @@ class Dispatcher:
         self._closed = True
         if self._tuner:
             self._ctx.site.kept(_IdleTuners)[self.work.on_threads] = self._tuner
-        abandon(self.withdraw())
+        abandon(self._threads.withdraw() + self._tasks.queue.withdraw())
 
     def _choose_workers(self, work: Work) -> None:
         self.work = self._tasks.work = work

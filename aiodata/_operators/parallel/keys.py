@@ -9,7 +9,7 @@ from aiodata._elements.identity import identity
 from aiodata._operators.parallel.job import Job, Slots
 
 _OWN_IDENTITY = frozenset({str, int, bytes})
-_NO_KEY = object()  # of an element that the key function failed on
+_NO_KEY = object()  # of an element whose key failed
 
 
 class KeyQueues:
@@ -40,7 +40,7 @@ class KeyQueues:
                         self._start(jobs[started : len(keys)])
                         started = len(keys)
                         key = await resolved(key)
-                    hash(key := identity(key))
+                    key = identity(key)
             except BaseException as error:
                 self._start(jobs[started : len(keys)])
                 self._failed(jobs[len(keys)], Outcome([], unless_cancelled(error)))
@@ -49,11 +49,16 @@ class KeyQueues:
         self._start(jobs[started:])
 
     def take_turn(self, job: Job) -> bool:
-        """Whether the job has its key's turn. If not, it now waits here."""
-        key = job[0].keys[job[1]]
-        if (holder := self.turns.setdefault(key, job)) is job or holder == job:
-            return True
-        self.waiting[key].append(job)
+        """Whether the job has its key's turn. If not, it now waits here, or has failed."""
+        slots, index, _ = job
+        try:
+            # The holder may be a copy of the job, from before it waited for memory.
+            if self.turns.setdefault(key := slots.keys[index], job) == job:
+                return True
+            self.waiting[key].append(job)
+        except Exception as error:  # from the key's own hash or comparison
+            slots.keys[index] = _NO_KEY
+            self._failed(job, Outcome([], error))
         return False
 
     def pass_turn(self, slots: Slots, index: int, by_worker: bool = False) -> None:

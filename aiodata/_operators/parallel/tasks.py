@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import repeat
 from time import perf_counter
 from types import CoroutineType
@@ -12,14 +13,15 @@ from aiodata._core.calls.function import Outcome
 from aiodata._core.calls.races import ReusedBufferError
 from aiodata._core.concurrency.bridge import CALLER, on_caller
 from aiodata._core.runtime.context import Context
+from aiodata._elements.size import nbytes
 from aiodata._elements.snapshot import PLAIN
 from aiodata._operators.parallel.job import Job, Work
 from aiodata._operators.parallel.keys import KeyQueues
 from aiodata._operators.parallel.rank_limit import RankLimit
-from aiodata._operators.parallel.work_queue import WorkQueue
+from aiodata._operators.parallel.work_queue import JOBS_PER_WORKER, WorkQueue
 from aiodata.errors import WorkerError
 
-_LONGEST_UNTOLD = 0.005  # seconds, in which the results are not weighed either
+_LONGEST_UNTOLD = 0.005  # seconds
 _TIMINGS_KEPT = 8  # of the calls that are told of together, so many stand for all
 
 
@@ -28,7 +30,7 @@ class Tasks:
 
     Telling of a job costs more than a quick call does. So `filled` is told once for each round of
     the loop, of the jobs that got results in it and the seconds that the calls took. While the
-    queue has a surplus and every round brings results, it is told of several rounds at once.
+    queue is long and every round brings results of the usual size, it is told of several at once.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class Tasks:
         # With retries or a timeout a task only waits for a thread, which has checked the result.
         overlaps = work.width != 1 and not work.on_threads
         with self._ctx.meter.at_work() as activity:
-            now = self._begin()
+            now, unwaited = self._begin(), 0
             for job in self.queue.shifts():
                 if job is None:
                     if not rests:
@@ -87,8 +89,11 @@ class Tasks:
                     continue
                 slots, index, _ = job
                 if keys:  # most keys are free, and that case is spared a call
-                    key = slots.keys[index]
-                    if keys.turns.setdefault(key, job) is not job and not keys.take_turn(job):
+                    try:
+                        is_free = keys.turns.setdefault(key := slots.keys[index], job) is job
+                    except Exception:  # which `take_turn` reports
+                        is_free = False
+                    if not (is_free or keys.take_turn(job)):
                         continue
                 rounds, failure = self._rounds, None
                 began = clock() if clock else 0.0
@@ -122,9 +127,14 @@ class Tasks:
                         keys.pass_turn(slots, index, by_worker=True)
                     elif keys:
                         del keys.turns[key]
-                if self._rounds == rounds and now > host.turn_ends:  # it never waited
+                if self._rounds != rounds:
+                    continue
+                # The call never waited. With a long queue, errors and large results would pile up.
+                unwaited += 1
+                is_late = now > host.turn_ends
+                if is_late or (not unwaited % JOBS_PER_WORKER and self.queue.is_long()):
                     activity.since = 0.0
-                    await host.give_way()
+                    await (host.give_way() if is_late else asyncio.sleep(0))
                     now = self._begin()
 
     def _next_wake(self) -> asyncio.Future[None]:
@@ -144,15 +154,23 @@ class Tasks:
         self._rounds, self._in_round = self._rounds + 1, False
         if not self._finished_before:
             self._tell_by = perf_counter() + _LONGEST_UNTOLD
-        has_news = len(self._untold) > self._finished_before
-        if has_news and self.queue.has_surplus() and perf_counter() < self._tell_by:
+        if self._may_put_off():
             self._finished_before = len(self._untold)
             self._watch_round()
         else:
             self.tell()
 
+    def _may_put_off(self) -> bool:
+        if len(self._untold) == self._finished_before or not self.queue.is_long():
+            return False
+        slots, index, _ = self._untold[-1]
+        expected = self._ctx.resources.memory.last_bytes.get(self._ctx.meter, 0)
+        with suppress(Exception):  # `filled` weighs it again, and reports that
+            return perf_counter() < self._tell_by and nbytes(slots.results[index]) <= 2 * expected
+        return False
+
     def catch_up(self) -> None:
-        if not self.queue.has_surplus():
+        if not self.queue.is_long():
             self.tell()
 
     def tell(self) -> None:

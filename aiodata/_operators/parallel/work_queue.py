@@ -31,10 +31,11 @@ class WorkQueue(Generic[J]):
             self._start(wanted)
 
     def idle_workers(self) -> int:
+        """How many more jobs would begin at once, with none before them."""
         return 0 if self._waiting else max(0, self._width - self._running)
 
-    def has_surplus(self) -> bool:
-        """Whether its jobs alone would fill a usual window."""
+    def is_long(self) -> bool:
+        """Whether the jobs that wait and those that run would fill a usual window."""
         return len(self._waiting) + self._width >= JOBS_PER_WORKER * self._width
 
     def resize(self, width: int) -> None:

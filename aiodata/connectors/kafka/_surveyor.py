@@ -161,7 +161,7 @@ class Surveyor:
         assert self._first_sizes is not None
         oldest = self._offsets(partitions, _EARLIEST)
         # From here a new consumer gets the whole of each transaction that is still open.
-        ends = self._offsets(partitions, _LATEST, settings.isolation)
+        newest = self._offsets(partitions, _LATEST, settings.isolation)
         floors = self._offsets_at(partitions, settings.start)
         stops = self._offsets_at(partitions, settings.stop)
         for partition in partitions:
@@ -171,7 +171,9 @@ class Surveyor:
             if key in floors and (start is None or start.offset < floors[key]):
                 start = Position(floors[key])
             elif start is None:  # all messages of a new partition came after the run began
-                start = Position((oldest if partition.is_new or not settings.latest else ends)[key])
+                start = Position(
+                    (newest if settings.latest and not partition.is_new else oldest)[key]
+                )
             with assignment.changed:
                 partition.stop = stops.get(key)
                 partition.committed = partition.found.offset if partition.found else -1

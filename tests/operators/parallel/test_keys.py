@@ -175,3 +175,30 @@ async def test_keys_keep_their_order_when_the_map_runs_far_ahead(seed):
         assert calls == [
             x for x in range(count) if keys[x] == key and x not in no_key for _ in "ab"
         ]
+
+
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize("first", [0, 3000])
+@pytest.mark.parametrize("on_threads", [False, True])
+async def test_a_key_that_cannot_be_compared_fails_its_element(on_threads, first, width):
+    class Incomparable:
+        def __hash__(self):
+            return -7
+
+        def __eq__(self, other):
+            raise Broken
+
+    async def later(x):
+        await asyncio.sleep(0)
+        return x
+
+    failed = []
+    results = Dataset.range(first + 100).map(
+        abs if on_threads else later,
+        width,
+        key=lambda x: x if x < first else Incomparable(),
+        on_error=lambda x, error: failed.append((x, type(error))),
+    )
+    got = await results.to_list()
+    assert sorted([(x, Broken) for x in set(range(first + 100)) - set(got)]) == failed
+    assert all(x > first for x, _ in failed) and (failed or width == 1)

@@ -6,6 +6,7 @@ import pytest
 
 from aiodata import Dataset
 from tests.broker import settle
+from tests.kit import Broken, failing_at
 from tests.virtual_clock import on_virtual_clock
 
 WIDTH, USUAL, SURPLUS = 8, 32, 1024
@@ -60,3 +61,41 @@ async def test_no_result_waits_for_calls_that_are_stuck(stuck_from, deterministi
             while len(got) < stuck_from:
                 got.append(await anext(stream))
     assert sorted(got) == list(range(stuck_from))
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("buffer_size", [None, 1000])
+@pytest.mark.parametrize("large_from", [5000, 5300, 5600])
+@on_virtual_clock
+async def test_results_that_turn_large_stop_it_within_a_window(large_from, buffer_size, waits):
+    made = ahead = 0
+
+    async def call(x):
+        nonlocal made
+        if waits:
+            await asyncio.sleep(0)
+        made += x >= large_from
+        return bytes(1 << 20 if x >= large_from else 1)
+
+    results = Dataset.range(6000).map(call, WIDTH, buffer_size=buffer_size)
+    async for result in results.open(memory_limit=8 << 20):
+        ahead = max(ahead, made)
+        made -= len(result) > 1
+    assert ahead <= 2 * USUAL
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("bad", [5000, 5300, 5600])
+@on_virtual_clock
+async def test_few_calls_follow_one_that_ends_for_each(bad, waits):
+    called = []
+
+    async def call(x):
+        called.append(x)
+        if waits:
+            await asyncio.sleep(0)
+        failing_at(bad)(x)
+
+    with pytest.raises(Broken):
+        await Dataset.range(100_000).for_each(call, WIDTH)
+    assert len(called) - bad <= 4 * USUAL

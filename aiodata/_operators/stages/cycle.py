@@ -20,6 +20,7 @@ from aiodata._core.resume.state import past_the_end
 from aiodata._core.runtime.channel import Channel
 from aiodata._core.runtime.context import Context
 from aiodata._operators.stages.inners import Inner, Inners, Interleaving
+from aiodata._operators.stages.short_lists import JoinedLists, PlaceInLists
 
 
 class Cycle:
@@ -73,6 +74,8 @@ class Cycle:
                     yield self._moved()
                     if inners.outer.drained and self._stops_for_drain():
                         return
+                elif type(chunk) is JoinedLists:
+                    yield chunk.restate(_in_lists, inners.outer.replay)
                 elif chunk.size:
                     self._place(self._turn, chunk.items[0], chunk.end)
                 elif chunk.barrier:
@@ -238,6 +241,12 @@ def _after_run(
     save: Callable[..., State], key: int, taken_before: int, inside: State, k: int
 ) -> State:
     return save({key: inside}, key, taken_before + k)
+
+
+def _in_lists(outer: Replay, place: PlaceInLists, _: int) -> State:
+    """The state that the open list would have as a dataset."""
+    inside = {place.number: place.taken} if place.taken else {}
+    return _save(outer, place.ledger, 1, inside, 0, place.taken)
 
 
 def _save(

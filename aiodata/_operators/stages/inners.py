@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from aiodata._checks import AUTOTUNE, require
 from aiodata._core.calls.failures import is_end
-from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.function import UserFunction, discard, resolved
 from aiodata._core.calls.reuse import unshared
 from aiodata._core.concurrency.signals import Signal
 from aiodata._core.plan.chunk import Chunk, Chunks, LazyState, Origin, State, origin_of_part
@@ -24,6 +24,7 @@ from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.inputs import Input
 from aiodata._operators.stages.sharding import auto_shard, check_cuts, elastic_partition
+from aiodata._operators.stages.short_lists import ShortLists
 
 _WRAPPERS = (Iterator, AsyncIterator, tuple, CellType)  # `zip` keeps its iterators in a tuple
 _MOST_WRAPPERS = 4
@@ -70,7 +71,7 @@ class Inner:
 
 
 class Inners:
-    """Gives a chunk of one `Inner` for each element of the input.
+    """Gives a chunk of one `Inner` for each element of the input, or `JoinedLists` for several.
 
     In parallel, tasks open and read them ahead, and notify `arrived` when a chunk is ready.
     """
@@ -92,6 +93,9 @@ class Inners:
         self._rotates = (
             node.inner_shards and ctx.scope.began_in >= 3 and node.input.cardinality() == INFINITE
         )
+        # Trails, traces and shards each need to see the inner datasets.
+        is_watched = ctx.replay.trail or ctx.scope.source is not None or node.inner_shards
+        self._joins_lists = node.kind == "flat_map" and not is_watched
         self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
         self._vacated = Signal()
         self._gate = None
@@ -121,29 +125,51 @@ class Inners:
         self._vacated.notify()
 
     async def _open_each(self) -> Chunks:
-        node, ctx = self._node, self._ctx
         try:
-            async for entry in ctx.own(self.ledger.read(self.outer)):
+            async for entry in self._ctx.own(self.ledger.read(self.outer)):
                 if not entry.chunk.size:
                     yield entry.chunk
+                lists = ShortLists(self._ctx, self.ledger, entry)
                 for index, element in enumerate(entry.chunk.items):
-                    if not self._vacancies and node.num_parallel_calls:
+                    if not self._vacancies and self._node.num_parallel_calls:
                         await self._vacated.until(lambda: self._vacancies)
-                    after = entry.chunk.state_after(index + 1)
+                    made: Sequence[Any] | Node | Exception
+                    holder: list[Any] = []  # a variable that held the result would cost a copy
                     try:
-                        with ctx.meter.at_work() if ctx.concurrent else nullcontext():
-                            result = unshared(await node.function.call(element), element)
-                        plan = node.inner_plan(result)
+                        with self._ctx.meter.at_work() if self._ctx.concurrent else nullcontext():
+                            holder.append(self._node.function(element))
+                            if hasattr(type(holder[0]), "__await__"):
+                                for chunk in lists.take():
+                                    yield chunk
+                                holder.append(await resolved(holder.pop()))
+                            made = self._list_or_plan(unshared(holder.pop(), element))
                     except Exception as error:
-                        if is_end(error):
+                        made = error
+                    finally:
+                        discard(holder.pop() if holder else None)
+                    if isinstance(made, (list, tuple)) and lists.add(index, made):
+                        continue
+                    for chunk in lists.take():
+                        yield chunk
+                    if isinstance(made, Node):
+                        after = entry.chunk.state_after(index + 1)
+                        yield Chunk.at(after, [self._open(made, entry, index)])
+                    elif isinstance(made, Exception):
+                        if is_end(made):
                             return
-                        number, origin = entry.number + index, entry.chunk.origin(index)
-                        place = partial(self.ledger.place_in_input, number)
-                        yield ctx.fail(error, number, after, origin, place)
-                    else:
-                        yield Chunk.at(after, [self._open(plan, entry, index)])
+                        yield self._failed(made, entry, index)
         finally:
             await self.outer.aclose()
+
+    def _list_or_plan(self, result: Any) -> Sequence[Any] | Node:
+        # A list needs an opening of its own for a restore to go on in, or a drain to stop in.
+        may_join = self._joins_lists and not self._saved and not self._ctx.resources.drain.fired
+        return result if may_join and ShortLists.suits(result) else self._node.inner_plan(result)
+
+    def _failed(self, error: Exception, entry: Entry, index: int) -> Chunk:
+        after, number = entry.chunk.state_after(index + 1), entry.number + index
+        place = partial(self.ledger.place_in_input, number)
+        return self._ctx.fail(error, number, after, entry.chunk.origin(index), place)
 
     def _open(self, plan: Node, entry: Entry, index: int) -> Inner:
         node, ctx, number = self._node, self._ctx, entry.number + index

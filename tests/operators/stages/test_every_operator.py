@@ -138,6 +138,10 @@ IN_ORDER = {
         lambda d: d.flat_map(lambda x: [x, -x]),
         [y for x in ALL for y in (x, -x)],
     ),
+    "flat_map of uneven lists": (
+        lambda d: d.flat_map(lambda x: iter([x]) if x % 5 == 4 else [x] * (x % 3)),
+        [x for x in ALL for _ in range(1 if x % 5 == 4 else x % 3)],
+    ),
     "interleave": (lambda d: d.interleave(inner, 3, 2), None),
     "parallel interleave": (lambda d: d.interleave(inner, 3, 1, 2), None),
     "interleave ahead": (lambda d: d.parallel_interleave(inner, 2, 2, False, 1, 2), None),

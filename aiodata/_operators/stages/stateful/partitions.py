@@ -35,8 +35,10 @@ def check_one_partition(key: Hashable, label: Any, groups: Iterable[KeyGroup]) -
 
 def check_route(group: KeyGroup, key: Hashable, label: Any, route: Any) -> None:
     """Another consumer may have the rest of a key. Only the keys of its messages can show that."""
-    if label is None:
-        raise spread(label, "is that of all elements that have none, in several partitions")
+    if key is None:
+        raise spread(
+            label, "is that of all elements that have none, and those may be in any partition"
+        )
     if route is None:
         raise spread(label, "came in a message with no key, which may go to any partition")
     if (known := group.routes.get(key, route)) != route:

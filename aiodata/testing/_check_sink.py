@@ -17,6 +17,7 @@ _FIRST, _LAST = 100, 180  # of the messages; the numbers below are for the check
 _PARTITIONS = 3
 _PATIENCE = 60
 _AWKWARD = "a '\"/../ é" + "".join(map(str, range(2000)))
+_LONG = _AWKWARD * 20  # over the 64 KiB at which some databases cut text
 
 
 async def check_sink(
@@ -28,8 +29,8 @@ async def check_sink(
 
     Rows and changes must appear together at a commit, and not before. What is not committed must
     be discarded, a deleted key must go, and a claim must fence the earlier owner. Two consumers of
-    a `MemoryTopic` then write through kills, rebalances and lost replies. It cannot make the
-    destination itself fail in the middle of a commit, so test that yourself.
+    a `MemoryTopic` then write through kills, rebalances and lost replies, of which they warn.
+    It cannot make the destination itself fail in the middle of a commit, so test that yourself.
 
     Args:
         sink: One whose destination is empty. It is opened many times, and twice at once.
@@ -85,10 +86,12 @@ async def _check_sessions(
         await first.claim([a, b])
         await write(first, 0, 1)
         await expect([], "no row may be seen before its commit")
-        await first.commit({a: {"x": "1", "y": "", _AWKWARD: _AWKWARD}, b: {"x": "2"}}, False)
+        await first.commit({a: {"x": "1", "y": "", _AWKWARD: _LONG}, b: {"x": "2"}}, False)
         await expect([0, 1], "a commit must store its rows")
-        await expect_part(a, {"x": "1", "y": "", _AWKWARD: _AWKWARD}, "a commit must store text")
-        await first.commit({a: {"x": "3", _AWKWARD: None, "never there": None}}, False)
+        await expect_part(a, {"x": "1", "y": "", _AWKWARD: _LONG}, "a commit must store long text")
+        await first.commit({a: {"x": "3"}}, False)
+        await expect_part(a, {"x": "3", "y": "", _AWKWARD: _LONG}, "a commit may have no rows")
+        await first.commit({a: {_AWKWARD: None, "never there": None}}, False)
         await expect_part(a, {"x": "3", "y": ""}, "None must delete a key, and other keys stay")
         await expect_part(b, {"x": "2"}, "a part that a commit does not name must stay")
 

@@ -49,7 +49,8 @@ class MemoryTopic(Generic[T]):
         Args:
             values: Each is given to the pipeline as it is.
             partition: Where they go.
-            key: What Kafka would have chosen the partition by.
+            key: What Kafka would have chosen the partition by. Until one is sent, stages with keyed
+                state do not check the keys of messages.
         """
         self._logs[partition] += values
         self._keys[partition] += [key] * (len(self._logs[partition]) - len(self._keys[partition]))

@@ -29,6 +29,19 @@ def keeps_deleted_keys(sink, session):
     )
 
 
+def cuts_long_text(sink, session):
+    commit = session.commit
+    session.commit = lambda changes, finished: commit(
+        {part: {k: v and v[:65_535] for k, v in new.items()} for part, new in changes.items()},
+        finished,
+    )
+
+
+def needs_rows(sink, session):
+    commit = session.commit
+    session.commit = lambda changes, finished: commit(changes if session._rows else {}, finished)
+
+
 def stores_rows_when_fenced(sink, session):
     commit = session.commit
 
@@ -52,6 +65,8 @@ def commits_at_close(sink, session):
         (shows_rows_early, "before its commit"),
         (does_not_fence, "must be fenced"),
         (keeps_deleted_keys, "delete a key"),
+        (cuts_long_text, "long text"),
+        (needs_rows, "no rows"),
         (stores_rows_when_fenced, "fenced must store no row"),
         (commits_at_close, "discarded"),
     ],

@@ -226,7 +226,12 @@ def test_a_bad_argument_is_refused(make, message):
 
 @pytest.mark.parametrize(
     ("key", "second", "how"),
-    [(bool, "b", "the keys 'a' and 'b'"), (bool, None, "no key"), (None, "a", "all elements")],
+    [
+        (bool, "b", "the keys 'a' and 'b'"),
+        (bool, None, "no key"),
+        (None, "a", "all elements"),
+        (lambda _: math.nan, "a", "all elements"),
+    ],
 )
 async def test_the_keys_of_messages_show_that_another_consumer_may_have_a_part(key, second, how):
     topic = MemoryTopic(2)

@@ -9,7 +9,9 @@ MOST_THREADS = 256
 _ROUND_JOBS = 8
 _ROUND_SECONDS = 0.03
 _SATURATED = 0.6  # the share of the workers' time that work must fill, for more workers to help
-_FULL_LOOP = 0.9  # the share of the loop's time from which the loop is the bottleneck
+# The share of its time from which the loop is the bottleneck. One that is a little less busy still
+# has much to give, since it spends less on each call when more of them end in a round.
+_FULL_LOOP = 0.96
 _GAIN = 1.2  # more workers are kept if they are this much faster
 _SCALES = 0.8  # the share of its rate that each worker keeps, unless calls queue somewhere
 _LOSS = 0.92  # fewer are kept if they are at least this fast

@@ -129,6 +129,7 @@ def test_lanes_that_start_slowly_are_kept():
 
 def test_it_stops_climbing_once_the_loop_is_full():
     assert simulate(lambda _: 0.05, 0.00001, loop_share=1)[1] == 64
+    assert simulate(lambda _: 0.05, 0.00001, loop_share=0.92)[1] == MOST_THREADS
 
 
 @pytest.mark.parametrize("cpus", [2, 4, 16])

@@ -53,8 +53,9 @@ class ShortLists:
         self._ends.append(len(self._items))
         self._room -= items_nbytes(result)
         has_room = self._room > 0 and len(self._items) + _LONGEST <= CHUNK_ELEMENTS
+        is_wanted = self._ctx.limit is None or len(self._items) < self._ctx.limit
         has_time = perf_counter() < self._ctx.host.turn_ends
-        return has_room and has_time and index + 1 < self._entry.chunk.size
+        return has_room and is_wanted and has_time and index + 1 < self._entry.chunk.size
 
     def take(self) -> Iterator[Chunk]:
         """A chunk of the lists, if there are any. The ledger moves past their elements."""

@@ -120,3 +120,9 @@ async def test_large_results_are_not_made_far_ahead():
     async with dataset.open() as stream:
         await anext(stream)
     assert made == [0]
+
+
+async def test_a_take_makes_no_call_that_it_does_not_need():
+    made = []
+    dataset = numbers(99, [99]).flat_map(lambda x: made.append(x) or [x, x])
+    assert (await dataset.take(5).to_list(), made) == ([0, 0, 1, 1, 2], [0, 1, 2])

@@ -6,7 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, BinaryIO
 
@@ -19,6 +19,7 @@ _CANNOT_SYNC = errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOT
 _CANNOT_LINK = errno.EPERM, errno.ENOSYS, errno.ENOTSUP
 _CONFLICT_DELAYS = 0.05, 0.2, 1, 4  # seconds
 _locking = threading.Lock()  # since the system's lock lets in every thread of its process
+_memory_lock = threading.Lock()
 
 
 class Store(ABC):
@@ -249,6 +250,8 @@ class ObjectStore(Store):
     def __init__(self, location: str, storage_options: Mapping[str, Any] | None) -> None:
         self.location, self._storage_options = location, storage_options
         self._is_conditional = False  # as far as is known
+        # A server's requests are atomic. fsspec's stand-in looks and then acts, on any thread.
+        self._atomic = _memory_lock if location.startswith("memory://") else nullcontext()
 
     @cached_property
     def _remote(self) -> Remote:
@@ -260,14 +263,16 @@ class ObjectStore(Store):
 
     def names(self, folder: str) -> list[str]:
         try:
-            paths = self._filesystem.ls(self._fresh(folder), detail=False)
+            with self._atomic:
+                paths = self._filesystem.ls(self._fresh(folder), detail=False)
         except FileNotFoundError:
             return []
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
     def exists(self, name: str) -> bool:
         try:
-            self._filesystem.info(self._fresh(name))  # since fsspec's `exists` may hide errors
+            with self._atomic:
+                self._filesystem.info(self._fresh(name))  # since fsspec's `exists` may hide errors
         except FileNotFoundError:
             return False
         return True
@@ -286,7 +291,8 @@ class ObjectStore(Store):
             return names
         self._filesystem.invalidate_cache()
         root = self._fresh("").rstrip("/")
-        return [path.removeprefix(root).lstrip("/") for path in self._filesystem.find(root)]
+        with self._atomic:
+            return [path.removeprefix(root).lstrip("/") for path in self._filesystem.find(root)]
 
     def create(self, name: str, data: bytes, scratch: str) -> bool:
         try:
@@ -305,17 +311,19 @@ class ObjectStore(Store):
         return True
 
     def move(self, name: str, target: str) -> None:
-        Remote(self._filesystem, self._fresh(name)).copy_to(self._fresh(target))
+        with self._atomic:
+            Remote(self._filesystem, self._fresh(name)).copy_to(self._fresh(target))
         self.remove(name)
 
     def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self._atomic:
             self._filesystem.rm_file(self._fresh(name))
 
     def _put(self, name: str, data: bytes) -> None:
         for delay in (*_CONFLICT_DELAYS, None):
             try:
-                self._filesystem.pipe_file(self._fresh(name), data, mode="create")
+                with self._atomic:
+                    self._filesystem.pipe_file(self._fresh(name), data, mode="create")
                 return
             except OSError as error:
                 # S3's 409: another request for this name was under way, and nothing is decided.

@@ -4,8 +4,11 @@ import asyncio
 import errno
 import itertools
 import random
+import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -286,3 +289,19 @@ async def test_a_damaged_segment_is_an_error(tmp_path):
         segment.write_bytes(segment.read_bytes()[:-1])
         with pytest.raises(ad.DataLossError, match="missing or damaged"):
             await session.load("a")
+
+
+def test_of_threads_that_create_one_name_only_one_succeeds(folder, request):
+    def race(thread):
+        store, won = Store.at(folder), []
+        for number in range(150):
+            won += [number] * store.create(f"a/{number}", b"%d" % thread, f"a/{thread}.tmp")
+            store.create(f"a/own {thread}", b"", f"a/{thread}.tmp")
+            store.names("a")
+            store.remove(f"a/own {thread}")
+        return won
+
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(itertools.chain(*pool.map(race, range(4)))) == list(range(150))

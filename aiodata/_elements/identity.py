@@ -21,13 +21,14 @@ def identity(element: Any) -> Any:
     """A key that is equal for equal contents.
 
     Arrays, tensors, lists and tuples are equal if their numbers are, whatever the dtypes. NaN and
-    NaT equal nothing, so they count as `None`, which readers give for other missing values.
+    NaT count as `None`, which readers give for other missing values. A class's own `==` decides.
     """
     if isinstance(element, _SCALARS):
         return None if isinstance(element, _MAY_BE_MISSING) and element != element else element
     if isinstance(element, dict):
         return frozenset((key, identity(part)) for key, part in element.items())
-    if type(element) in (list, tuple):
+    kind: Any = type(element)
+    if kind is list or kind.__eq__ is tuple.__eq__:  # named tuples too
         parts = tuple(map(identity, element))
         return parts if _count_numbers(parts) < _PACKED_FROM else _pack_parts(parts) or parts
     if hasattr(element, "__array__"):  # a tensor's own hash is its address
@@ -38,7 +39,7 @@ def identity(element: Any) -> Any:
         return identity((element.indices, element.values, element.dense_shape))
     fields = children(element)
     if fields is not None and not _hashes_by_value(element):
-        return type(element), identity(fields)
+        return kind, identity(fields)
     return element
 
 

@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import json
 import tracemalloc
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -56,12 +57,14 @@ def test_arrays_with_nan_are_equal_when_the_rest_is(shape):
     assert len({identity(array), identity(array * 2), identity(np.roll(array, 1))}) == 3
 
 
+Pair = namedtuple("Pair", "name number")
 MISSING = {
     "float": lambda: float("nan"),
     "one object": lambda: np.nan,
     "float32": lambda: np.float32("nan"),
     "NaT": lambda: np.datetime64("NaT", "s"),
     "in a tuple": lambda: ("a", float("nan")),
+    "in a named tuple": lambda: Pair("a", float("nan")),
     "in a dict": lambda: {"a": np.float64("nan")},
 }
 

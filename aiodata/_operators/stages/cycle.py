@@ -244,7 +244,7 @@ def _after_run(
 
 
 def _in_lists(outer: Replay, place: PlaceInLists, _: int) -> State:
-    """The state that the open list would have as a dataset."""
+    """The state as if the open list were a dataset, whose own state is its index."""
     inside = {place.number: place.taken} if place.taken else {}
     return _save(outer, place.ledger, 1, inside, 0, place.taken)
 

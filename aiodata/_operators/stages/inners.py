@@ -93,9 +93,9 @@ class Inners:
         self._rotates = (
             node.inner_shards and ctx.scope.began_in >= 3 and node.input.cardinality() == INFINITE
         )
-        # Trails, traces and shards each need to see the inner datasets.
-        is_watched = ctx.replay.trail or ctx.scope.source is not None or node.inner_shards
-        self._joins_lists = node.kind == "flat_map" and not is_watched
+        # A trail counts each inner dataset, a trace checks it, and a shard cuts it.
+        needs_each = ctx.replay.trail or ctx.scope.source is not None or node.inner_shards
+        self._joins_lists = node.kind == "flat_map" and not needs_each
         self._vacancies = node.cycle_length + max(0, node.prefetch_input_elements or 0)
         self._vacated = Signal()
         self._gate = None
@@ -139,7 +139,7 @@ class Inners:
                         with self._ctx.meter.at_work() if self._ctx.concurrent else nullcontext():
                             holder.append(self._node.function(element))
                             if hasattr(type(holder[0]), "__await__"):
-                                for chunk in lists.take():
+                                for chunk in lists.flush():  # they must not wait for it
                                     yield chunk
                                 holder.append(await resolved(holder.pop()))
                             made = self._list_or_plan(unshared(holder.pop(), element))
@@ -147,9 +147,11 @@ class Inners:
                         made = error
                     finally:
                         discard(holder.pop() if holder else None)
-                    if isinstance(made, (list, tuple)) and lists.add(index, made):
-                        continue
-                    for chunk in lists.take():
+                    if isinstance(made, (list, tuple)):
+                        lists.add(index, made)
+                        if lists.may_grow():
+                            continue
+                    for chunk in lists.flush():
                         yield chunk
                     if isinstance(made, Node):
                         after = entry.chunk.state_after(index + 1)

@@ -12,7 +12,7 @@ from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.size import items_nbytes
 
-_LONGEST = 256
+_LONGEST = 256  # elements. Beside more, the cost of an opening is small.
 
 
 class PlaceInLists(NamedTuple):
@@ -43,8 +43,7 @@ class ShortLists:
     def suits(result: object) -> bool:
         return (type(result) is list or type(result) is tuple) and len(result) <= _LONGEST
 
-    def add(self, index: int, result: Sequence[Any]) -> bool:
-        """Whether the next element's list may follow before a `take`."""
+    def add(self, index: int, result: Sequence[Any]) -> None:
         if not self._ends:
             self._first, self._room = index, self._ctx.resources.memory.chunk_bytes()
         if (origin := origin_of_part(self._entry.chunk.origin(index))) is not None:
@@ -52,12 +51,16 @@ class ShortLists:
         self._items += result
         self._ends.append(len(self._items))
         self._room -= items_nbytes(result)
+
+    def may_grow(self) -> bool:
+        """Whether the next element's list may be added before a `flush`."""
         has_room = self._room > 0 and len(self._items) + _LONGEST <= CHUNK_ELEMENTS
         is_wanted = self._ctx.limit is None or len(self._items) < self._ctx.limit
+        has_next = self._first + len(self._ends) < self._entry.chunk.size
         has_time = perf_counter() < self._ctx.host.turn_ends
-        return has_room and is_wanted and has_time and index + 1 < self._entry.chunk.size
+        return has_room and is_wanted and has_time and has_next
 
-    def take(self) -> Iterator[Chunk]:
+    def flush(self) -> Iterator[Chunk]:
         """A chunk of the lists, if there are any. The ledger moves past their elements."""
         if not self._ends:
             return

@@ -124,6 +124,8 @@ class KeyGroup:
         logic.restore(decode(state))
         logic.timer = timer
         key: Hashable = identity(label)
+        if key in self.logics:  # a NaN that was stored as a key of its own, beside `None`
+            key = object()
         self.add(key, label, logic)
         if timer is not None:
             self.schedule(key, timer)

@@ -35,7 +35,8 @@ class Stored:
         names = self._names[group.part] = {}
         self._progress[group.part] = "{}"
         entries = self._checkpointer.take_keys(self._node, group.part)
-        for count, (name, text) in enumerate(entries.items(), 1):
+        nan_last = sorted(entries.items(), key=lambda entry: '"nan"' in entry[0])
+        for count, (name, text) in enumerate(nan_last, 1):
             saved, label = json.loads(text), name.removeprefix(self._prefix)
             if not label:
                 group.restore_progress(saved)

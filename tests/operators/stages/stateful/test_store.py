@@ -68,3 +68,16 @@ async def test_what_a_store_cannot_do_is_refused():
         await Dataset.range(2).open(store=MemorySink()).write(MemorySink())
     with pytest.raises(StateError, match="its store"):
         Dataset.range(2).open(store=MemorySink()).state()
+
+
+@pytest.mark.parametrize("nan_first", [False, True])
+async def test_a_stored_nan_key_does_not_replace_the_state_of_none(nan_first):
+    topic, sink = sent([None, None]), MemorySink()
+    counts = all_of(topic).scan(0, lambda n, _: (n + 1, n + 1), key=lambda x: x)
+    await counts.write(sink)
+    [(part, name)] = [(p, k) for p, keys in sink.parts.items() for k in keys if k.endswith("/null")]
+    nan, others = {name.replace("null", '["float","nan"]'): "[70,null]"}, sink.parts[part]
+    sink.parts[part] = nan | others if nan_first else others | nan
+    topic.send([None, float("nan")])
+    assert await counts.write(sink) == [1, 2, 3, 4]
+    assert nan.items() <= sink.parts[part].items()

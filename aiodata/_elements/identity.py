@@ -11,6 +11,7 @@ from aiodata._elements.nest import children
 from aiodata._elements.sparse import SparseTensor
 from aiodata._elements.tensors import to_numpy
 
+OWN_IDENTITY = frozenset({str, int, bytes, type(None)})  # the types that need no call
 _SCALARS = (str, bytes, int, float, np.generic)
 _MAY_BE_MISSING = (float, np.floating, np.datetime64, np.timedelta64)
 _PACKED_FROM = 64  # numbers; fewer are quicker to keep as tuples

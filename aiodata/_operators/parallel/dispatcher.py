@@ -73,7 +73,7 @@ class Dispatcher:
 
     def withdraw(self) -> list[Job]:
         """Take back the jobs that have not begun. Each first asks for its turn, while in order."""
-        jobs = self._threads.withdraw() + self._tasks.queue.withdraw()
+        jobs = self._empty_queues()
         return list(filter(self._keys.take_turn, jobs)) if self._keys else jobs
 
     def close(self) -> None:
@@ -81,7 +81,10 @@ class Dispatcher:
         self._closed = True
         if self._tuner:
             self._ctx.site.kept(_IdleTuners)[self.work.on_threads] = self._tuner
-        abandon(self._threads.withdraw() + self._tasks.queue.withdraw())
+        abandon(self._empty_queues())
+
+    def _empty_queues(self) -> list[Job]:
+        return self._threads.withdraw() + self._tasks.queue.withdraw()
 
     def _choose_workers(self, work: Work) -> None:
         self.work = self._tasks.work = work

@@ -3,12 +3,12 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 
+from aiodata._checks import awaits
 from aiodata._core.calls.failures import unless_cancelled
 from aiodata._core.calls.function import Outcome, UserFunction, resolved
-from aiodata._elements.identity import identity
+from aiodata._elements.identity import OWN_IDENTITY, identity
 from aiodata._operators.parallel.job import Job, Slots
 
-_OWN_IDENTITY = frozenset({str, int, bytes})
 _NO_KEY = object()  # of an element whose key failed
 
 
@@ -35,8 +35,8 @@ class KeyQueues:
         key_of, keys, started = self._key, slots.keys, 0
         for element in slots.items:
             try:
-                if type(key := key_of(element)) not in _OWN_IDENTITY:
-                    if hasattr(type(key), "__await__"):
+                if type(key := key_of(element)) not in OWN_IDENTITY:
+                    if awaits(type(key)):
                         self._start(jobs[started : len(keys)])
                         started = len(keys)
                         key = await resolved(key)

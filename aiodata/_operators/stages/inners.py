@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from types import CellType
 from typing import Any, ClassVar
 
-from aiodata._checks import AUTOTUNE, require
+from aiodata._checks import AUTOTUNE, awaits, require
 from aiodata._core.calls.failures import is_end
 from aiodata._core.calls.function import UserFunction, discard, resolved
 from aiodata._core.calls.reuse import unshared
@@ -138,7 +138,7 @@ class Inners:
                     try:
                         with self._ctx.meter.at_work() if self._ctx.concurrent else nullcontext():
                             holder.append(self._node.function(element))
-                            if hasattr(type(holder[0]), "__await__"):
+                            if awaits(type(holder[0])):
                                 for chunk in lists.flush():  # they must not wait for it
                                     yield chunk
                                 holder.append(await resolved(holder.pop()))

@@ -160,10 +160,12 @@ class Surveyor:
         settings, assignment = self._settings, self._assignment
         assert self._first_sizes is not None
         oldest = self._offsets(partitions, _EARLIEST)
-        # From here a new consumer gets the whole of each transaction that is still open.
-        newest = self._offsets(partitions, _LATEST, settings.isolation)
-        floors = self._offsets_at(partitions, settings.start)
-        stops = self._offsets_at(partitions, settings.stop)
+        usual = oldest  # for a partition that has no offset yet
+        if settings.latest:  # from there it gets the whole of each transaction that is still open
+            usual = self._offsets(partitions, _LATEST, settings.isolation)
+        ends = self._offsets(partitions, _LATEST)
+        floors = self._offsets_at(partitions, settings.start, ends)
+        stops = self._offsets_at(partitions, settings.stop, ends)
         for partition in partitions:
             topic, number = key = partition.key
             partition.is_new = number >= self._first_sizes.get(topic, 0)
@@ -171,9 +173,7 @@ class Surveyor:
             if key in floors and (start is None or start.offset < floors[key]):
                 start = Position(floors[key])
             elif start is None:  # all messages of a new partition came after the run began
-                start = Position(
-                    (newest if settings.latest and not partition.is_new else oldest)[key]
-                )
+                start = Position((oldest if partition.is_new else usual)[key])
             with assignment.changed:
                 partition.stop = stops.get(key)
                 partition.committed = partition.found.offset if partition.found else -1
@@ -193,11 +193,12 @@ class Surveyor:
             return committed
         return saved
 
-    def _offsets_at(self, partitions: list[Partition], moment: int | str | None) -> dict[Key, int]:
+    def _offsets_at(
+        self, partitions: list[Partition], moment: int | str | None, ends: dict[Key, int]
+    ) -> dict[Key, int]:
         """Of the first message at or after that time, or else the end."""
         if moment is None:
             return {}
-        ends = self._offsets(partitions, _LATEST)
         if moment == "end":
             return ends
         found = self._offsets(partitions, OffsetSpec.for_timestamp(int(moment)))

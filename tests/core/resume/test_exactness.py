@@ -48,9 +48,8 @@ async def test_a_store_may_reorder_keys_and_drop_a_fraction_of_zero():
 
 SHRINKING = {
     "inner dataset": lambda n: Dataset.range(1).flat_map(lambda _: Dataset.range(n)),
-    "outer dataset": lambda n: kept(n).flat_map(
-        lambda x: [x, x] if x else [x]
-    ),  # the cut is in a list
+    # The cut is inside a list, so a restore needs that list's element again.
+    "outer dataset": lambda n: kept(n).flat_map(lambda x: [x, x] if x else [x]),
     "unbatch": lambda n: Dataset.range(1).map(lambda _: list(range(n))).unbatch(),
     "shuffle": lambda n: kept(n).shuffle(50, seed=0),
     "unique": lambda n: kept(n).unique(),

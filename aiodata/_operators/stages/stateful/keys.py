@@ -17,7 +17,6 @@ from aiodata._elements.size import nbytes
 from aiodata._elements.snapshot import snapshot
 from aiodata.errors import InvalidArgumentError
 
-OWN_IDENTITY = frozenset({str, int, bytes, type(None)})
 _BYTES_PER_KEY = 250  # of a small object, and its entries in the tables here
 
 as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -17,9 +17,9 @@ from aiodata._core.plan.chunk import Origin
 from aiodata._core.protocols.logic import LATE, Logic
 from aiodata._core.resume.checkpointer import PIPELINE
 from aiodata._core.runtime.calls import GENERATORS, never_ran
-from aiodata._elements.identity import identity
+from aiodata._elements.identity import OWN_IDENTITY, identity
 from aiodata._elements.snapshot import PLAIN
-from aiodata._operators.stages.stateful.keys import OWN_IDENTITY, KeyGroup, plain_label
+from aiodata._operators.stages.stateful.keys import KeyGroup, plain_label
 from aiodata._operators.stages.stateful.options import WithLogic
 from aiodata._operators.stages.stateful.partitions import (
     WHOLE,

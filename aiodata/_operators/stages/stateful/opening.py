@@ -20,11 +20,11 @@ from aiodata._core.runtime.calls import calls
 from aiodata._core.runtime.channel import Channel, read_ahead
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
-from aiodata._elements.identity import identity
+from aiodata._elements.identity import OWN_IDENTITY, identity
 from aiodata._elements.snapshot import PLAIN
 from aiodata._operators.stages.stateful.figures import Figures
 from aiodata._operators.stages.stateful.history import Base, History, Mark
-from aiodata._operators.stages.stateful.keys import OWN_IDENTITY, KeyGroup
+from aiodata._operators.stages.stateful.keys import KeyGroup
 from aiodata._operators.stages.stateful.logics import Logics, Pending
 from aiodata._operators.stages.stateful.options import WithLogic
 from aiodata._operators.stages.stateful.parallel import in_parallel

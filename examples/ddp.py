@@ -10,6 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
+# The optimizer would import this later, and its default arguments would then keep the process group
+# alive after `destroy_process_group`. A thread of gloo's that runs on into the exit can abort it.
+import torch.distributed.nn
 from torch import distributed
 from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel

@@ -99,24 +99,32 @@ def concatenate(pieces: Sequence[Items]) -> Items:
     """The pieces end to end, and shared with nothing: as columns if all have one schema."""
     if len(pieces) == 1 and is_new(pieces[0]):
         return pieces[0]
-    columns = [piece for piece in pieces if isinstance(piece, Columns)]
-    if columns and len(columns) == len(pieces):
-        schema = columns[0].schema()
-        if all(piece.schema() == schema for piece in columns[1:]):
-            return Columns(_joined([piece.arrays for piece in columns]), sum(map(len, pieces)))
+    if nests := alike_columns(pieces):
+        return Columns(merged(join_arrays, nests), sum(map(len, pieces)))
     rows: list[Any] = []
     for piece in pieces:
         rows += piece
     return rows
 
 
-def _joined(nests: list[Any]) -> Any:
+def alike_columns(pieces: Sequence[Items]) -> list[Any] | None:
+    """The arrays of each piece, if all are columns with one schema."""
+    columns = [piece for piece in pieces if isinstance(piece, Columns)]
+    if not columns or len(columns) < len(pieces):
+        return None
+    schema = columns[0].schema()
+    are_alike = all(piece.schema() == schema for piece in columns[1:])
+    return [piece.arrays for piece in columns] if are_alike else None
+
+
+def merged(merge: Callable[[Sequence[Any]], Any], nests: list[Any]) -> Any:
+    """One nest, with `merge` of the arrays at each leaf."""
     if is_dict_of_arrays(nests[0]):
-        return {key: np.concatenate([nest[key] for nest in nests]) for key in nests[0]}
-    return zip_leaves(_join, nests)
+        return {key: merge([nest[key] for nest in nests]) for key in nests[0]}
+    return zip_leaves(lambda arrays, _: merge(arrays), nests)
 
 
-def _join(arrays: Sequence[Any], _: object) -> Any:
+def join_arrays(arrays: Sequence[Any]) -> Any:
     return torch().cat(list(arrays)) if is_tensor(arrays[0]) else np.concatenate(arrays)
 
 

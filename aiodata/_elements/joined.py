@@ -1,6 +1,6 @@
 """Many documents that are alike, cut into rows with no Python object for a segment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -8,27 +8,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aiodata import _kernel
 from aiodata._elements.columns import Columns
 from aiodata._elements.documents import ADDED_KEYS, Document
+from aiodata._elements.spare import lend_array
 
 Indices = NDArray[np.intp]
 _Parts = dict[Any, list[NDArray[Any]]]  # for each key, the array of each document
+_ADDED_DTYPES = [(key, np.dtype(np.int32)) for key in ADDED_KEYS]
 
 
 class JoinedDocuments:
     """Documents end to end, as far as they fill whole rows."""
 
     def __init__(self, parts: _Parts, sizes: list[int], length: int, begun: int) -> None:
-        self._parts, self._length = parts, length
+        self.parts, self.length = parts, length
+        self.dtypes = [(key, arrays[0].dtype) for key, arrays in parts.items()]
         self._begun = begun  # how many of the documents come before the elements
         self._starts = np.cumsum([0, *sizes])  # of each document, and then the end of the last
         self._row_starts = np.arange(0, self._starts[-1] + 1, length)
         self.row_count = len(self._row_starts) - 1
-        cuts = np.sort(np.concatenate([self._starts, self._row_starts]))
-        self._cuts = cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]  # where segments start
-        self._firsts = cuts.searchsorted(self._row_starts)  # each row's first segment
-        self._ids = (np.arange(1, len(cuts) + 1) - self._firsts[cuts // length]).astype(np.int32)
-        self._columns = (cuts % length).astype(np.int32)
+        # The document that each row starts in, and how far into it.
+        firsts = self._starts.searchsorted(self._row_starts, "right") - 1
+        self._firsts: list[int] = firsts.tolist()
+        self._offsets: list[int] = (self._row_starts - self._starts[firsts]).tolist()
 
     @staticmethod
     def of(begun: Sequence[Document], elements: list[Any], length: int) -> "JoinedDocuments | None":
@@ -52,34 +55,92 @@ class JoinedDocuments:
 
     def by_row(self, values: Sequence[Any]) -> list[list[Any]]:
         """Given a value for each document, those of each row's segments."""
-        documents = self._starts.searchsorted(self._cuts[: self._firsts[-1]], "right") - 1
+        cuts = np.union1d(self._starts, self._row_starts)  # where segments start
+        firsts = cuts.searchsorted(self._row_starts).tolist()
+        documents = self._starts.searchsorted(cuts[: firsts[-1]], "right") - 1
         segments = list(map(values.__getitem__, documents.tolist()))
-        return [segments[first:stop] for first, stop in pairwise(self._firsts.tolist())]
+        return [segments[first:stop] for first, stop in pairwise(firsts)]
 
     def sample(self) -> Document:
         """One token, with the keys and dtypes of all."""
-        return Document(self._tokens(0, 1), 1)
+        first = self._firsts[0]
+        return Document({key: arrays[first][:1] for key, arrays in self.parts.items()}, 1)
 
-    def rows(self, start: int, stop: int) -> Columns:
-        segments = slice(self._firsts[start], self._firsts[stop])
-        sizes = self._cuts[1:][segments] - self._cuts[segments]
-        arrays = self._tokens(start * self._length, stop * self._length)
-        arrays["segment_ids"] = self._ids[segments].repeat(sizes)
-        arrays["positions"] = self._columns[segments].repeat(sizes)
-        arrays = {key: array.reshape(-1, self._length) for key, array in arrays.items()}
-        positions = arrays["positions"]  # so far, the column at which each one's segment starts
-        np.subtract(np.arange(self._length, dtype=np.int32), positions, out=positions)
-        return Columns(arrays, stop - start)
+    def write(self, start: int, target: dict[Any, NDArray[Any]], places: Indices) -> None:
+        """Put the rows from number `start` on at these places of the target's arrays."""
+        fill = _kernel.records.fill_rows if _kernel.records else fill_rows
+        documents = slice(self._firsts[start], self._firsts[start + len(places)] + 1)
+        added: Any = tuple(map(target.__getitem__, ADDED_KEYS))
+        for key, arrays in self.parts.items():
+            fill(target[key], added, places, tuple(arrays[documents]), self._offsets[start])
+            added = None
 
-    def _tokens(self, start: int, stop: int) -> dict[Any, NDArray[Any]]:
-        first, last = (self._starts.searchsorted([start, stop - 1], "right") - 1).tolist()
-        joined = {}
-        for key, arrays in self._parts.items():
-            pieces = arrays[first : last + 1]
-            pieces[-1] = pieces[-1][: stop - self._starts[last]]
-            pieces[0] = pieces[0][start - self._starts[first] :]
-            joined[key] = np.concatenate(pieces)
-        return joined
+
+class UnwrittenRows(Sequence[Any]):
+    """Rows of joined documents, which a weave can write straight into its own arrays."""
+
+    __slots__ = ("documents", "numbers")
+
+    def __init__(self, documents: JoinedDocuments, numbers: range) -> None:
+        self.documents, self.numbers = documents, numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice) and index.step is None:
+            return UnwrittenRows(self.documents, self.numbers[index])
+        return self.columns()[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.columns())
+
+    def columns(self) -> Columns:
+        return written([self], np.arange(len(self)))
+
+    def is_like(self, other: "UnwrittenRows") -> bool:
+        own, theirs = self.documents, other.documents
+        return own.dtypes == theirs.dtypes and own.length == theirs.length
+
+    @property
+    def row_nbytes(self) -> int:
+        sizes = (dtype.itemsize for _, dtype in self.documents.dtypes + _ADDED_DTYPES)
+        return self.documents.length * sum(sizes)
+
+
+def written(pieces: Sequence[UnwrittenRows], places: Indices) -> Columns:
+    """The rows of pieces that are alike, counted end to end, each at its place."""
+    first, start = pieces[0].documents, 0
+    shape, places = (len(places), first.length), places.astype(np.int64, copy=False)
+    target = {key: lend_array(shape, dtype) for key, dtype in first.dtypes + _ADDED_DTYPES}
+    for piece in pieces:
+        piece.documents.write(piece.numbers.start, target, places[start : start + len(piece)])
+        start += len(piece)
+    return Columns(target, len(places), is_new=True)
+
+
+def fill_rows(
+    tokens: NDArray[Any],
+    added: tuple[NDArray[np.int32], NDArray[np.int32]] | None,
+    places: Indices,
+    documents: tuple[NDArray[Any], ...],
+    skip: int,
+) -> None:
+    """The plain counterpart of the kernel's function."""
+    length = tokens.shape[1]
+    pieces = [documents[0][skip:], *documents[1:]]
+    starts = np.cumsum([0, *map(len, pieces[:-1])])
+    size = len(places) * length
+    pieces[-1] = pieces[-1][: max(0, size - starts[-1])]
+    tokens[places] = np.concatenate(pieces)[:size].reshape(-1, length)
+    if added:
+        row_starts = np.arange(0, size + 1, length)
+        cuts = np.union1d(starts[starts < size], row_starts)  # where segments start
+        sizes, cuts = np.diff(cuts), cuts[:-1]
+        ids = np.arange(1, len(cuts) + 1) - cuts.searchsorted(row_starts)[cuts // length]
+        columns = (cuts % length).astype(np.int32).repeat(sizes).reshape(-1, length)
+        added[0][places] = ids.astype(np.int32).repeat(sizes).reshape(-1, length)
+        added[1][places] = np.arange(length, dtype=np.int32) - columns
 
 
 def _by_key(elements: list[Any]) -> _Parts | None:
@@ -95,4 +156,5 @@ def _are_alike(arrays: list[Any]) -> bool:
     if set(map(type, arrays)) != {np.ndarray} or set(map(attrgetter("ndim"), arrays)) != {1}:
         return False
     dtypes = list(map(attrgetter("dtype"), arrays))
-    return dtypes.count(dtypes[0]) == len(dtypes) and dtypes[0].kind in "biufc"
+    is_plain = dtypes[0].kind in "biufc" and dtypes[0].isnative
+    return is_plain and dtypes.count(dtypes[0]) == len(dtypes)

@@ -1,13 +1,15 @@
 """Memory for arrays that come and go quickly."""
 
+import math
 import weakref
 from collections import deque
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _MOST_SPARES, LARGEST_LOAN = 8, 4 << 20
-_HUGE_PAGE = 2 << 20
+_SMALLEST_ARRAY, _HUGE_PAGE = 128 << 10, 2 << 20
 # Only the buffers that are in use keep their spares alive, so none outlasts the reading.
 _SPARES: weakref.WeakValueDictionary[int, deque[NDArray[np.uint8]]] = weakref.WeakValueDictionary()
 
@@ -31,6 +33,14 @@ def lend_buffer(size: int) -> NDArray[np.uint8]:
     loan = np.frombuffer(memory.data, np.uint8, size)
     weakref.finalize(loan, spares.append, memory).atexit = False
     return loan
+
+
+def lend_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`np.empty`, in lent memory if it is large enough to gain by that."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALLEST_ARRAY or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, lend_buffer(size))
 
 
 def _in_huge_pages(size: int) -> NDArray[np.uint8]:

@@ -30,6 +30,6 @@ def load(name: str, job: str, needs: str) -> Any:
 if TYPE_CHECKING:
     import aiodata._kernel._records as records
 else:
-    records = load("_records", "reads TFRecords and Examples", "a C compiler and Python's headers")
+    records = load("_records", "reads records and packs rows", "a C compiler and Python's headers")
 
 __all__ = ["load", "notes", "records"]

@@ -7,6 +7,7 @@
 #include "crc32c.h"
 #include "example.h"
 #include "gather.h"
+#include "pack.h"
 #include "tfrecord.h"
 
 /* Taking the GIL back can cost more than a short job does, so it is kept for those. */
@@ -195,6 +196,54 @@ static PyObject *py_read_rows(PyObject *module, PyObject *args) {
     PyObject *result = read_rows(rows, paths);
     PyBuffer_Release(&target);
     return result;
+}
+
+/* The array, if it is one of numbers with these dimensions and this type. */
+static PyArrayObject *numbers_of(PyObject *object, int dimensions, int type) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    bool suits = PyArray_Check(object) && PyArray_NDIM(array) == dimensions &&
+                 PyArray_ISNUMBER(array) && PyArray_ISNOTSWAPPED(array);
+    if (suits && PyArray_TYPE(array) != type)
+        suits = PyArray_EquivTypenums(PyArray_TYPE(array), type);
+    return suits ? array : NULL;
+}
+
+/* The memory of an array that has the shape of `tokens`, and can be filled a row at a time. */
+static void *rows_like(PyArrayObject *tokens, PyObject *object, int type) {
+    PyArrayObject *array = numbers_of(object, 2, type);
+    bool suits = array && PyArray_ISCARRAY(array) && PyArray_SAMESHAPE(array, tokens);
+    return suits ? PyArray_DATA(array) : NULL;
+}
+
+static PyObject *py_fill_rows(PyObject *module, PyObject *args) {
+    PyArrayObject *tokens;
+    PyObject *added, *numbers, *documents;
+    Py_ssize_t skip;
+    if (!PyArg_ParseTuple(args, "O!OOO!n", &PyArray_Type, &tokens, &added, &numbers, &PyTuple_Type,
+                          &documents, &skip))
+        return NULL;
+    int type = PyArray_TYPE(tokens);
+    Packer packer = {rows_like(tokens, (PyObject *)tokens, type)};
+    if (PyTuple_Check(added) && PyTuple_GET_SIZE(added) == 2) {
+        packer.ids = rows_like(tokens, PyTuple_GET_ITEM(added, 0), NPY_INT32);
+        packer.positions = rows_like(tokens, PyTuple_GET_ITEM(added, 1), NPY_INT32);
+    }
+    PyArrayObject *places = numbers_of(numbers, 1, NPY_INT64);
+    if (!packer.tokens || (added != Py_None && !(packer.ids && packer.positions)) || !places ||
+        !PyArray_ISCARRAY_RO(places) || PyArray_DIM(tokens, 1) > INT32_MAX || skip < 0)
+        return PyErr_Format(PyExc_ValueError, "the rows cannot be filled in place");
+    packer.row_count = (size_t)PyArray_DIM(tokens, 0);
+    packer.length = (size_t)PyArray_DIM(tokens, 1);
+    packer.item_size = (size_t)PyArray_ITEMSIZE(tokens);
+    packer.place = PyArray_DATA(places), packer.end = packer.place + PyArray_DIM(places, 0);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(documents); i++, skip = 0) {
+        PyArrayObject *document = numbers_of(PyTuple_GET_ITEM(documents, i), 1, type);
+        if (!document) return PyErr_Format(PyExc_ValueError, "a document is not like the rows");
+        npy_intp size = PyArray_DIM(document, 0) - skip, stride = PyArray_STRIDE(document, 0);
+        if (size > 0) pack_document(&packer, PyArray_GETPTR1(document, skip), (size_t)size, stride);
+    }
+    if (packer.place == packer.end) Py_RETURN_NONE;
+    return PyErr_Format(PyExc_ValueError, "a row is out of range, or the documents are too short");
 }
 
 /* A new array that owns its memory. */
@@ -400,6 +449,7 @@ static PyMethodDef functions[] = {
     {"find_records", py_find_records, METH_VARARGS, NULL},
     {"read_records", py_read_records, METH_VARARGS, NULL},
     {"read_rows", py_read_rows, METH_VARARGS, NULL},
+    {"fill_rows", py_fill_rows, METH_VARARGS, NULL},
     {"parse_context", py_parse_context, METH_VARARGS, NULL},
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
     {"ends_in_new_row", (PyCFunction)(void (*)(void))py_ends_in_new_row, METH_FASTCALL, NULL},

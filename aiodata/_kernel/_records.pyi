@@ -38,6 +38,20 @@ def read_rows(
     file. Gives None if a row cannot be read.
     """
 
+def fill_rows(
+    tokens: NDArray[Any],
+    added: tuple[NDArray[np.int32], NDArray[np.int32]] | None,
+    places: NDArray[Any],
+    documents: tuple[NDArray[Any], ...],
+    skip: int,
+    /,
+) -> None:
+    """Cut documents, but for the first `skip` items, into the rows at int64 `places` of `tokens`.
+
+    `added` gets their segment ids and positions. Raises `ValueError` unless the documents have the
+    dtype of `tokens`, and fill all of those rows.
+    """
+
 def parse_context(
     records: _Records, features: _Features, /
 ) -> list[tuple[NDArray[Any], _Counts | int]] | None:

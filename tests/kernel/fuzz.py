@@ -23,7 +23,13 @@ from aiodata.image._orientation import read_orientation
 # The repository comes last, so that aiodata is the installed one, which has the sanitizers.
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.formats.example.examples import DTYPES, Writer
-from tests.kernel.oracle import check_examples, check_framing, check_reads, check_rows
+from tests.kernel.oracle import (
+    check_examples,
+    check_framing,
+    check_packing,
+    check_reads,
+    check_rows,
+)
 
 SCHEMA = {"": "int64", "f": "float32", "text": "bytes", "a name of three words": "int64"}
 FEATURES = [(name, ad.VarLenFeature(DTYPES[kind])) for name, kind in SCHEMA.items()]
@@ -53,6 +59,19 @@ def rows(numbers, data):
     _records.read_rows(target, (path,) * 2, data[numbers[0] :], data[: numbers[0]])
 
 
+def packing(numbers, data):
+    length, skip, dtype, stride = numbers[:4]
+    dtype, stride = "?bHiqfdD"[dtype % 8], (1, 2, -1)[stride % 3]
+    check_packing(
+        [0, *data[:40]][numbers[4] % 2 and len(data) > 0 :], length + 1, skip, dtype, stride
+    )
+    # Any places, and any number to skip, must do no harm.
+    places = np.frombuffer(data[: len(data) // 8 * 8], np.int64).copy()
+    tokens, ids = np.empty((3, length), dtype), np.empty((3, length), np.int32)
+    with suppress(ValueError):
+        _records.fill_rows(tokens, (ids, ids), places, (np.ones(numbers[5], dtype),), skip)
+
+
 def jpeg(numbers, data):
     flags, top, left, rows, columns, height, width = numbers
     box = top / 3, left / 3, (top + rows) / 3, (left + columns) / 3
@@ -64,7 +83,7 @@ def jpeg(numbers, data):
             _jpeg.decode(data, 1 << flags % 4, box, flags & 4, flags & 8, output)
 
 
-TARGETS = [examples, records, rows, jpeg]
+TARGETS = [examples, records, rows, packing, jpeg]
 
 
 def seeds():
@@ -74,6 +93,7 @@ def seeds():
         yield examples, bytes(7), SEPARATOR.join(batch)
     yield records, bytes([0, 99, 0, 21, 5, 4, 0]), SEPARATOR.join([b"first", b"", b"next"])
     yield rows, bytes([8, 9, 0, 30, 7, 1, 4]), np.array([1, 5, 0, 99, 2]).tobytes()
+    yield packing, bytes([4, 1, 3, 0, 1, 20, 0]), np.array([2, 0]).tobytes()
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     for mode in ("RGB", "L", "CMYK"):

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from aiodata import _kernel
+from aiodata._elements import joined
 from aiodata._elements.record_views import RecordViews
 from aiodata._formats import tfrecord
 from aiodata._formats.example import columns
@@ -101,3 +102,19 @@ def check_rows(path, data, parts, size, numbers):
     assert found == [(file, len(data), path.stat().st_mtime_ns) for file in files]
     assert target.tolist() == expected
     return True
+
+
+def check_packing(sizes, length, skip, dtype, stride):
+    """Fill as many rows as documents of these sizes can, at every other place and backwards."""
+    values = np.arange(sum(sizes) * abs(stride)).astype(dtype)[::stride]
+    documents = tuple(np.split(values, np.cumsum(sizes)[:-1]))
+    skip = min(skip, sizes[0])
+    count = (len(values) - skip) // length
+    places, results = np.arange(count)[::-1] * 2, []
+    for fill in (_kernel.records.fill_rows, joined.fill_rows):
+        tokens, *added = (np.zeros((2 * count, length), kind) for kind in (dtype, "i4", "i4"))
+        fill(tokens, tuple(added), places, documents, skip)
+        fill(alone := np.zeros_like(tokens), None, places, documents, skip)
+        results.append([array.tolist() for array in (tokens, alone, *added)])
+        assert tokens[places].ravel().tolist() == values[skip:][: count * length].tolist()
+    assert results[0] == results[1]

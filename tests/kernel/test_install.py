@@ -25,7 +25,7 @@ with ad.read_tfrecord("records*").open() as stream:
     for note in stream.stats().notes:
         print(note.partition(":")[0])
 """
-NO_RECORDS = "slower plain code reads TFRecords and Examples, since the kernel was not built"
+NO_RECORDS = "slower plain code reads records and packs rows, since the kernel was not built"
 NO_JPEG = "slower plain code decodes JPEGs, since the kernel was not built"
 
 

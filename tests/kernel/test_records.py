@@ -16,7 +16,14 @@ from aiodata._elements.size import nbytes
 from aiodata._elements.snapshot import PLAIN
 from aiodata._formats.tfrecord import TFRecord, frame
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
-from tests.kernel.oracle import check_examples, check_framing, check_reads, check_rows, plain_code
+from tests.kernel.oracle import (
+    check_examples,
+    check_framing,
+    check_packing,
+    check_reads,
+    check_rows,
+    plain_code,
+)
 
 PAYLOADS = [random.Random(size).randbytes(size) for size in (5, 0, 1, 7, 8, 9, 40)]
 CONTENT = b"".join(map(frame, PAYLOADS))
@@ -218,6 +225,41 @@ def test_a_row_has_one_size_with_and_without_the_kernel():
             size = nbytes(row)
         assert nbytes(row) == size
         assert _kernel.records.flat_row_size(row) == (size if len(row) == len(values) else 0)
+
+
+def test_documents_fill_the_same_rows_with_and_without_the_kernel():
+    rng = random.Random(0)
+    for _ in range(300):
+        sizes = rng.choices([0, 1, 2, 5, 8, 30], k=rng.randrange(1, 12))
+        dtype, stride = rng.choice("?bHiqfdD"), rng.choice([1, 1, 2, -1])
+        check_packing(sizes, rng.randrange(1, 10), rng.randrange(6), dtype, stride)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"tokens": np.zeros((2, 8), "i4")[:, ::2]},
+        {"tokens": np.zeros((2, 4), object), "documents": (np.ones(8, object),)},
+        {"tokens": np.broadcast_to(np.zeros((2, 4), "i4"), (2, 4))},
+        {"added": (np.zeros((1, 4), "i4"),) * 2},
+        {"added": (np.zeros((2, 4), "i2"),) * 2},
+        {"places": np.array([0, 2])},
+        {"places": np.array([-1])},
+        {"places": np.array([0], "i4")},
+        {"documents": (np.ones(7, "i4"),)},
+        {"documents": (np.ones(8, "i2"),)},
+        {"documents": (np.ones(8, ">i4"),)},
+        {"documents": ([1] * 8,)},
+        {"skip": -1},
+        {"skip": 9},
+    ],
+)
+def test_rows_that_cannot_be_filled_are_refused(wrong):
+    given = {"tokens": np.zeros((2, 4), "i4"), "added": None, "places": np.arange(2)}
+    given |= {"documents": (np.ones(8, "i4"),), "skip": 0}
+    _kernel.records.fill_rows(*given.values())
+    with pytest.raises(ValueError, match="row"):
+        _kernel.records.fill_rows(*(given | wrong).values())
 
 
 def test_checksums_of_every_length_and_alignment():

@@ -5,10 +5,9 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import partial
 from typing import Self
 
-import numpy as np
-
 from aiodata._core.plan.chunk import Chunk, LazyState, Position, State, constant
-from aiodata._elements.columns import Columns, Items, concatenate, take
+from aiodata._elements.columns import Items
+from aiodata._elements.weave import woven
 
 _Moves = list[tuple[int, LazyState | None]]
 
@@ -101,22 +100,10 @@ class Cursors:
                 n: self._cursors[n].take(size) for n, size in sorted(Counter(choices).items())
             }
         positions = {number: piece.position for number, piece in pieces.items()}
-        items = _in_turn({number: piece.items for number, piece in pieces.items()}, choices)
+        items = woven({number: piece.items for number, piece in pieces.items()}, choices)
         known = {number: piece.origins for number, piece in pieces.items() if piece.origins}
-        origins = _in_turn(known, choices) if len(known) == len(pieces) else None
+        origins = woven(known, choices) if len(known) == len(pieces) else None
         return Chunk(items, partial(_woven, *before, positions, choices), None, origins)
-
-
-def _in_turn(runs: dict[int, Items], choices: list[int]) -> Items:
-    """The next element of each chosen run. `runs` is in ascending order."""
-    if len(runs) == 1:
-        return runs[choices[0]]
-    if all(isinstance(run, Columns) for run in runs.values()):
-        places = np.empty(len(choices), np.intp)
-        places[np.argsort(choices, kind="stable")] = np.arange(len(choices))
-        return take(concatenate(list(runs.values())), places)  # type: ignore[arg-type]
-    nexts = {number: iter(run).__next__ for number, run in runs.items()}
-    return [nexts[number]() for number in choices]
 
 
 class _Log:

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from aiodata._core.plan.chunk import Chunk, LazyState, Origin, Origins, Position, State, shifted
+from aiodata._core.resume import ranks
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.documents import Document, Row, RowBuilder, are_alike
-from aiodata._elements.joined import JoinedDocuments
+from aiodata._elements.joined import JoinedDocuments, UnwrittenRows
 from aiodata.errors import InvalidArgumentError
 
-_GROUP_TOKENS = 1 << 15  # larger arrays leave the CPU's cache, and cost page faults
+_GROUP_TOKENS = 1 << 16  # larger arrays leave the CPU's cache, and cost page faults
 _FEWEST_TO_JOIN = 16  # documents; fewer are cut more quickly one at a time
 
 
@@ -26,10 +27,9 @@ class FinishedRows:
         self._excluded = ctx.scope.excluded if may_remove else None
         self._ctx, self._builder = ctx, RowBuilder(length, pad_value)
         self._length = length
-        tokens = _GROUP_TOKENS
-        if ctx.scope.partitions > 1:  # the end of each partition's chunk cuts a round short
-            tokens = max(tokens, ctx.resources.memory.chunk_bytes() // 8)
-        self._capacity = min(CHUNK_ELEMENTS, max(1, tokens // length))
+        self._capacity = min(CHUNK_ELEMENTS, max(1, _GROUP_TOKENS // length))
+        consumer = ctx.consumer and ctx.consumer.node
+        self._is_woven = getattr(consumer, "kind", None) == ranks.KIND and ctx.scope.partitions > 1
         self._rows: list[Row] = []
         self._states: list[LazyState] = []
 
@@ -68,13 +68,15 @@ class FinishedRows:
         self, joined: JoinedDocuments, origins: list[Origin], position: Position
     ) -> Iterator[Chunk]:
         by_row: Origins = joined.by_row(origins) if origins else None
-        for start in range(0, joined.row_count, self._capacity):
-            stop = min(start + self._capacity, joined.row_count)
+        rows = UnwrittenRows(joined, range(joined.row_count))
+        size = CHUNK_ELEMENTS if self._is_woven else self._capacity
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
             yield Chunk(
-                joined.rows(start, stop),
+                some if self._is_woven else some.columns(),
                 shifted(position, start),
                 None,
-                by_row and by_row[start:stop],
+                by_row and by_row[start : start + size],
             )
 
     def alone(self, row: Row, after: LazyState) -> Chunk:

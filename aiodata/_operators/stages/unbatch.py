@@ -13,13 +13,15 @@ from aiodata._core.resume.ledger import Entry, entries
 from aiodata._core.resume.replay import Replay
 from aiodata._core.resume.state import past_the_end
 from aiodata._core.runtime.context import Context
-from aiodata._core.runtime.pace import chunk_capacity
+from aiodata._core.runtime.pace import CHUNK_BYTES, chunk_capacity
 from aiodata._elements.collate import split
 from aiodata._elements.columns import Columns, Items
 from aiodata._elements.nest import Path, leaves, name_component, zip_leaves
 from aiodata._elements.size import row_nbytes
 from aiodata._elements.spec import reshaped
 from aiodata.errors import InvalidArgumentError
+
+_JOINED_BYTES = 4 << 20  # of a chunk for `batch` or `pack`, which cut their own output to size
 
 
 @frozen
@@ -37,6 +39,8 @@ class Unbatch(Stage):
     async def run(self, ctx: Context, state: State) -> Chunks:
         position, skip = (state["input"], state["offset"]) if state else (None, 0)
         source = ctx.open(self.input, position, rereads=True)
+        is_joined = ctx.consumer is not None and ctx.consumer.node.traits.joins
+        chunk_bytes = _JOINED_BYTES if is_joined else CHUNK_BYTES
         async for entry in ctx.own(entries(source, source.start)):
             skip = source.replay.to_skip(skip)
             if not entry.chunk.size:
@@ -57,7 +61,7 @@ class Unbatch(Stage):
                 if not rows:
                     yield Chunk.at(after)
                 within = partial(_within, source.replay, part.hollow(), len(rows))
-                most = chunk_capacity(row_nbytes(rows)) if len(rows) > 64 else 64
+                most = chunk_capacity(row_nbytes(rows), chunk_bytes) if len(rows) > 64 else 64
                 origins = self._origins(part.chunk.origins, len(rows) // part.chunk.size)
                 for start in range(skip, len(rows), most):
                     some = slice(start, start + most)

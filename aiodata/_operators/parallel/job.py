@@ -44,6 +44,11 @@ class Slots:
         else:
             self.results[start : start + len(results)] = results
 
+    def drop_inputs(self) -> None:
+        """Once all have their results, which may wait for long."""
+        self.entry = self.entry.hollow()
+        self.items = self.entry.chunk.items
+
     def take(self, start: int, stop: int, position: Position) -> Chunk:
         """A chunk of these results. The slots let go of them."""
         results = self.results

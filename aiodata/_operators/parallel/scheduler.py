@@ -118,6 +118,8 @@ class Scheduler(AsyncIterator[Chunk]):
         done = start + len(outcome.results)
         if outcome.results:
             slots.fill(start, outcome.results)
+            if len(outcome.results) == slots.size:
+                slots.drop_inputs()
             self._filled([(slots, start, done)])
             if self._keys:
                 self._keys.pass_turn(slots, start)

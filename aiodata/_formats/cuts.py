@@ -11,8 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from aiodata._formats.format import Block, Format, Place, defines
+from aiodata._formats.format import Block, Format, InMemory, Place, defines
 from aiodata._formats.indexed.index import IndexStore, default_folder
+from aiodata._formats.lines import Lines
 from aiodata._io.download import changed
 from aiodata._io.file import File
 from aiodata._io.known import Known, local_stamp
@@ -36,17 +37,13 @@ class Span:
 
     def read(self, format: Format, file: File, start: Place) -> Generator[Block, None, None]:
         """A `start` at offset 0 stands for that of the span. A rough one counts from there."""
-        if not is_url(file.location):
-            if local_stamp(file.location) != self.known.stamp:
-                raise changed(file.path)
-        elif file.download and self.known.stamp:
-            file.download.check(file.path, *self.known.stamp)
-        file = replace(file, known=self.known)
-        first, stop = self.start.offset, self.stop
-        if self.rough:
-            if (found := self._cut(format, file, first, stop)) is None:
-                return
-            first, stop = found, stop and self._cut(format, file, stop, None)
+        file = file if file.known is self.known else replace(file, known=self.known)
+        if loaded := None if start.offset else self._loaded(format, file):
+            file, first, stop = loaded, loaded.first, None
+        elif bounds := self._bounds(format, file):
+            first, stop = bounds
+        else:
+            return
         start = start if start.offset else Place(first, self.start.record)
         try:
             yield from format.read_until(file, start, stop) if stop else format.read(file, start)
@@ -54,6 +51,25 @@ class Span:
             if self.rough and first:
                 error.add_note(f"the file was cut, so its records are counted from byte {first}")
             raise
+
+    def _loaded(self, format: Format, file: File) -> InMemory | None:
+        """A shortcut, since the opening of a file takes longer than the parsing of a few lines."""
+        if self.rough and isinstance(format, Lines) and not is_url(file.location):
+            return format.load_span(file, self.start.offset, self.stop or self.known.size)
+        return None
+
+    def _bounds(self, format: Format, file: File) -> tuple[int, int | None] | None:
+        """Where its records start and stop, or `None` if it has none."""
+        if not is_url(file.location):
+            if local_stamp(file.location) != self.known.stamp:
+                raise changed(file.path)
+        elif file.download and self.known.stamp:
+            file.download.check(file.path, *self.known.stamp)
+        if not self.rough:
+            return self.start.offset, self.stop
+        if (first := self._cut(format, file, self.start.offset, self.stop)) is None:
+            return None
+        return first, self.stop and self._cut(format, file, self.stop, None)
 
     def _cut(self, format: Format, file: File, start: int, stop: int | None) -> int | None:
         cuts = self.known.cuts

@@ -155,7 +155,7 @@ class Format(ABC):
             data: The bytes from the record's offset to that of the next.
             path, offset: Where they are, for errors.
         """
-        alone = _InMemory(path, None, data=data + self.ending, first=offset)
+        alone = InMemory(path, None, data=data + self.ending, first=offset)
         with closing(self.read(alone, Place(offset))) as blocks:
             for block in blocks:
                 for record in records_of(block):
@@ -180,15 +180,18 @@ def settings_of(format: Format) -> dict[str, Any]:
     return {k: v for k, v in vars(format).items() if k not in free and not k.startswith("_")}
 
 
+def count_records(block: Block) -> int:
+    records = block.records
+    return len(next(iter(records.values()), ()) if isinstance(records, dict) else records)
+
+
 def records_of(block: Block) -> Sequence[Any]:
     records = block.records
-    if isinstance(records, dict):
-        return list(Columns(records, len(next(iter(records.values()), ()))))
-    return records
+    return list(Columns(records, count_records(block))) if isinstance(records, dict) else records
 
 
 @dataclass(frozen=True)
-class _InMemory(File):
+class InMemory(File):
     """A file of which only the bytes from offset `first` on are at hand."""
 
     data: bytes = field(kw_only=True, repr=False)

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from aiodata._checks import check_integer
 from aiodata._elements.nulls import is_null
 from aiodata._formats.blocks import OVERHEAD_BYTES
-from aiodata._formats.format import Block, Format, Misfit, Place
+from aiodata._formats.format import Block, Format, InMemory, Misfit, Place
 from aiodata._io.file import File
 from aiodata._io.text import check_encoding, excerpt, is_utf8, open_text, undecodable
 from aiodata.errors import DataLossError
@@ -34,7 +34,7 @@ class _Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Lines(Format):
+class Lines(Format):
     free = ("max_line_bytes", "block_bytes")
 
     encoding: str = "utf-8"
@@ -65,8 +65,29 @@ class _Lines(Format):
                 at += len(piece)
         return None
 
+    def load_span(self, file: File, start: int, stop: int) -> InMemory | None:
+        """The lines from the `cut` at `start` to that at `stop`, of a local file that is known.
+
+        `None` for a span that is large or first, or that has a long line at either end.
+        """
+        known, first, size = file.known, start - 1, stop - start
+        assert known is not None
+        if first < len(BOM_UTF8) or size > self.block_bytes or 2 * size > self.max_line_bytes:
+            return None
+        data = known.read(file.location, size + 1 + size // 16, first)
+        if not (begin := data.find(b"\n", 0, size) + 1):
+            return None
+        end = len(data) if stop == known.size else data.find(b"\n", size) + 1
+        if not end:
+            data += known.read(file.location, size // 2, first + len(data))
+            end = data.find(b"\n", size) + 1
+        return InMemory(file.location, data=data[begin:end], first=first + begin) if end else None
+
     def _runs(self, file: File, offset: int) -> Generator[_Run, None, None]:
         """Yield runs of whole lines. Raise `_BadLine` after the good ones."""
+        if type(file) is InMemory:
+            yield from self._decode(offset, file.data)
+            return
         with open_text(file, self.encoding, offset, self.block_bytes) as buffer:
             while buffer.data or not buffer.ended:
                 offset, size = buffer.offset, buffer.data.rfind(b"\n") + 1
@@ -109,7 +130,7 @@ class _BadLine(Exception):
 
 
 @dataclass(frozen=True)
-class TextLines(_Lines):
+class TextLines(Lines):
     """Each line as a `str`, without its ending. Blank lines are records too."""
 
     suffixes = ("txt", "text")
@@ -139,7 +160,7 @@ class TextLines(_Lines):
 
 
 @dataclass(frozen=True)
-class JsonLines(_Lines):
+class JsonLines(Lines):
     """The JSON value on each line. Blank lines are passed over."""
 
     block_bytes: int = 1 << 19  # Each is a trip to a thread, and documents are long.
@@ -191,6 +212,8 @@ def _parse_lines(lines: list[bytes], offset: int) -> tuple[list[Any], _BadLine |
     jiter gives the values of `json`, long integers and NaN included, in a third of the time. It
     refuses lone surrogates and more than 200 levels, so `json` has the last word on a line.
     """
+    with suppress(ValueError):
+        return list(map(jiter.from_json, lines)), None
     values = []
     for line in lines:
         try:

@@ -56,7 +56,8 @@ class File:
     known: Known | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "compression", check_compression(self.compression))
+        if self.compression != "auto":
+            object.__setattr__(self, "compression", check_compression(self.compression))
 
     @property
     def path(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aiodata._io.ahead import SharedPool
-from aiodata._io.download import Stamp
+from aiodata._io.download import Stamp, changed
 
 _MOST_NOTED_BYTES = 256 << 20
 
@@ -42,7 +42,18 @@ class Known:
     notes: Notes
     cuts: dict[int, int] = field(default_factory=dict)  # from an offset to the next record's
 
+    def read(self, path: str, size: int, offset: int) -> bytes:
+        """Some bytes of a local file, which must not have been written to."""
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, size, offset)
+            if local_stamp(descriptor) != self.stamp:
+                raise changed(path)
+            return data
+        finally:
+            os.close(descriptor)
 
-def local_stamp(path: str) -> Stamp:
+
+def local_stamp(path: str | int) -> Stamp:
     status = os.stat(path)
     return [status.st_size, status.st_mtime_ns]

@@ -16,7 +16,6 @@ T = TypeVar("T")
 Role = Literal["call", "batch", "other"]
 
 CLOSE_TIMEOUT = 1.0  # seconds that closing waits for code on a thread, which cannot be cancelled
-_MOST_SHARED = 32
 
 
 class WorkerThread:
@@ -77,9 +76,9 @@ class Threads:
         self._workers.append(worker)
         return worker
 
-    def shared(self) -> WorkerThread:
-        """One of a fixed number of workers, which others use too if all are in use."""
-        if all(self._shared.values()) and len(self._shared) < _MOST_SHARED:
+    def shared(self, most: int) -> WorkerThread:
+        """A worker that others use too, once `most` such workers are in use."""
+        if all(self._shared.values()) and len(self._shared) < most:
             self._shared[self.lease()] = 0
         worker = min(self._shared, key=self._shared.__getitem__)
         self._shared[worker] += 1

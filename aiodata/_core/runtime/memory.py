@@ -48,8 +48,12 @@ class MemoryBudget:
         return min(_LARGEST_CHUNK, self.share() // (2 * self.producers or 1))
 
     @contextmanager
-    def block(self, wanted: int) -> Iterator[int]:
-        """The block size for a file while it is open: a part of what other files have left."""
+    def block(self, wanted: int, copies: int = 1) -> Iterator[int]:
+        """The block size for a file while it is open: a part of what other files have left.
+
+        It leaves as much for each of the reader's other `copies`.
+        """
+        wanted = min(wanted, max(_SMALLEST_BLOCK, self.share() // (_BLOCKS_HELD * copies)))
         with self._lock:
             left = self.share() // _BLOCKS_HELD - self._block_bytes
             # A block of several MiB only saves time, and may be far larger once it is decoded.

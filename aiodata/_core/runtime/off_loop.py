@@ -14,6 +14,7 @@ from aiodata._elements.size import nbytes
 T = TypeVar("T")
 
 _WEIGHED_EVERY = 8  # items
+_MOST_SHARED = 32  # threads
 
 
 def off_loop(
@@ -22,15 +23,17 @@ def off_loop(
     wanted: Callable[[], int] = lambda: 1,
     ahead: bool = False,
     interrupt: Callable[[], None] = lambda: None,
+    is_local: bool = False,
 ) -> AsyncGenerator[list[T], None]:
     """Iterate `start()` on demand, with every step and the closing on one thread.
 
     Each job on the thread reads `wanted()` items, which come back in lists as they are ready.
     With `ahead`, the next job starts while the last one's items are in use. A drain drops
     what that job reads, so the iterator must be one that can be read again. Closing calls
-    `interrupt` first, which should end a step that is waiting.
+    `interrupt` first, which should end a step that is waiting. An iterator that `is_local` waits
+    for nothing but a disk, so the partitions of a rank need no more threads for it than CPUs.
     """
-    return ctx.own(_ThreadReader(ctx, start, interrupt).lists(wanted, ahead))
+    return ctx.own(_ThreadReader(ctx, start, interrupt).lists(wanted, ahead, is_local))
 
 
 class _ThreadReader(Generic[T]):
@@ -43,10 +46,13 @@ class _ThreadReader(Generic[T]):
         self._arrived = Signal()
         self._stopped = self._ended = False
 
-    async def lists(self, wanted: Callable[[], int], ahead: bool) -> AsyncGenerator[list[T], None]:
+    async def lists(
+        self, wanted: Callable[[], int], ahead: bool, is_local: bool
+    ) -> AsyncGenerator[list[T], None]:
         threads, ready = self._ctx.resources.threads, self._ready
         shares = self._ctx.scope.partitions > 1  # or a rank would need a thread for each
-        worker, job = threads.shared() if shares else threads.lease(), None
+        most = self._ctx.resources.cpus if is_local else _MOST_SHARED
+        worker, job = threads.shared(most) if shares else threads.lease(), None
 
         def start_job() -> asyncio.Future[bool]:
             job = worker.run(self._read, wanted())

@@ -14,7 +14,7 @@ import numpy as np
 from aiodata._checks import require
 from aiodata._core.plan.seeds import random_floats
 from aiodata._formats.cuts import Span, Way, spans_of, way_to_cut
-from aiodata._formats.format import Block, Format, Place, defines, records_of
+from aiodata._formats.format import Block, Format, Place, count_records, defines, records_of
 from aiodata._io.download import Download
 from aiodata._io.file import File
 from aiodata._io.known import Known, Notes, local_stamp
@@ -157,11 +157,8 @@ class OneRecord(NamedTuple):
             blocks = format.read(file, Place())
         with closing(blocks):
             for block in blocks:
-                records, index = block.records, self.place - block.start.record
-                size = len(
-                    next(iter(records.values()), ()) if isinstance(records, dict) else records
-                )
-                if 0 <= index < size:
+                index = self.place - block.start.record
+                if 0 <= index < count_records(block):
                     yield Block(Place(0, self.place), [records_of(block)[index]])
                     return
 

@@ -3,9 +3,10 @@
 import copy
 import hashlib
 import json
+import math
 import os
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, aclosing, closing, nullcontext
+from contextlib import aclosing, closing, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -18,13 +19,13 @@ from aiodata._core.plan.node import Node, frozen
 from aiodata._core.plan.records import Shelf
 from aiodata._core.plan.traits import REREADABLE
 from aiodata._core.runtime.context import Context
-from aiodata._core.runtime.memory import MemoryBudget
 from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
+from aiodata._core.runtime.resources import RunResources
 from aiodata._elements.columns import Columns, Items, objects
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.cuts import Span
-from aiodata._formats.format import Block, Format, Place
+from aiodata._formats.format import Block, Format, Place, count_records
 from aiodata._formats.tfrecord import TFRecord
 from aiodata._io.download import Download, Stamp
 from aiodata._io.file import File
@@ -35,6 +36,9 @@ from aiodata._operators.sources.parsing import records_reach_parser
 from aiodata._operators.sources.retried_file import RetriedFile
 from aiodata._operators.sources.retrying import retrying
 from aiodata.errors import StateError
+
+Stamped = tuple[Block, Stamp | None]  # with the stamp of its file
+START = {"offset": 0, "record": 0, "skip": 0, "stamp": None}
 
 
 @frozen
@@ -69,6 +73,11 @@ class Files(Elements):
         sizes = list(filter(None, self.sizes))
         return max(sizes) / sum(sizes) if sizes else 0
 
+    @cached_property
+    def are_local(self) -> bool:
+        """Whether all are regular files of this machine."""
+        return None not in self.sizes
+
     def spec(self) -> Any:
         return SCALAR_OBJECT
 
@@ -101,16 +110,17 @@ class ReadFile(Node):
     def run(self, ctx: Context, state: State) -> Chunks:
         ctx.meter.remedy = "read more files at once with num_parallel_reads"
         ctx.meter.idles = False
-        if ctx.scope.began_in < 3 and getattr(self.format, "former", None) is False:
-            csv: Any = self.format  # see `csv/format_2.py`
-            return replace(self, format=replace(csv, former=True)).run(ctx, state)
-        node = self
-        if type(self.format) is TFRecord and not self.with_keys and records_reach_parser(ctx):
-            node = replace(self, format=replace(self.format, as_views=True))
-        start = state or {"offset": 0, "record": 0, "skip": 0, "stamp": None}
         retry = None if self._retries_bytes else self.retry
-        chunks = node._chunks_unless_deleted if self.may_be_deleted else node._chunks
-        return retrying(ctx, retry, partial(chunks, ctx), start)
+        chunks = self._chunks_unless_deleted if self.may_be_deleted else self._chunks
+        return retrying(ctx, retry, partial(chunks, ctx), state or START)
+
+    def format_for(self, ctx: Context) -> Format:
+        format: Any = self.format
+        if ctx.scope.began_in < 3 and getattr(format, "former", None) is False:
+            format = replace(format, former=True)  # see `csv/format_2.py`
+        elif type(format) is TFRecord and not self.with_keys and records_reach_parser(ctx):
+            format = replace(format, as_views=True)
+        return format  # type: ignore[no-any-return]
 
     @property
     def _retries_bytes(self) -> bool:
@@ -131,66 +141,58 @@ class ReadFile(Node):
 
     async def _chunks(self, ctx: Context, state: State) -> Chunks:
         download = Download(state["stamp"])
-        file = replace(self.file, download=download)
+        file, format = replace(self.file, download=download), self.format_for(ctx)
         if self._retries_bytes:
             file = RetriedFile.of(file, self.retry, ctx.meter)
-        gate = nullcontext() if is_url(file.location) else ctx.resources.local_reads
         # A read from a pipe or a server may stall, and closing would have to wait for it.
-        span, skip = self.part if type(self.part) is Span else None, state["skip"]
-        ahead = not is_url(file.location) if span else os.path.isfile(file.location)
-        read = partial(self._read, file, download, state, gate, ctx.resources.memory)
+        is_span = type(self.part) is Span
+        ahead = not is_url(file.location) if is_span else os.path.isfile(file.location)
+        read = partial(self._read_within, ctx.resources, file, format, state)
         # Of a part that is one block, the trip that reads it also finds its end.
-        is_short = span is not None and span.nbytes < self.format.block_bytes
+        is_short = self.nbytes < format.block_bytes
         trips = off_loop(ctx, read, lambda: 1 + is_short, ahead, download.cancel)
-        blocks = ctx.own(block async for trip in trips for block in trip)
-        shelf = self._shelf(ctx)
-        async for block, stamp in blocks:
-            items = self._items(block)
-            ctx.resources.column_types.update(block.types or ())
-            place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
-            if not skip:
-                ctx.meter.skipped += block.skipped
-            for start in range(skip, len(items), CHUNK_ELEMENTS):
-                some, first = items[start : start + CHUNK_ELEMENTS], block.start.record + start
-                origins = shelf and shelf.origins(range(first, first + len(some)))
-                yield Chunk(some, partial(_state, place, start), None, origins)
-            skip = max(0, skip - len(items))
-        if skip and not ctx.replay.drained:
-            raise StateError(f"{self.file.path} has become shorter since it was read")
+        chunker = Chunker(self, ctx, state)
+        async for found in ctx.own(found async for trip in trips for found in trip):
+            for chunk in chunker.chunks(found):
+                yield chunk
+        if not ctx.replay.drained:
+            chunker.end()
 
-    def _shelf(self, ctx: Context) -> Shelf | None:
-        if ctx.scope.source is None:
-            return None
-        part = self.part
-        span = (part.start.offset, part.stop) if isinstance(part, Span) and part.rough else None
-        shelf = Shelf(ctx.scope.source, self.file.path, span)
-        if ctx.scope.excluded:
-            ctx.scope.excluded.check_cut(shelf)
-        return shelf
+    @property
+    def nbytes(self) -> float:
+        """Infinite unless it is a span."""
+        return self.part.nbytes if type(self.part) is Span else math.inf
 
-    def _read(
-        self,
-        file: File,
-        download: Download,
-        state: State,
-        gate: AbstractContextManager[Any],
-        memory: MemoryBudget,
-    ) -> Iterator[tuple[Block, Any]]:
-        if not is_url(file.location):  # A remote file is checked by each request for it.
-            download.stamp = self._stamp(file)
-            if state["stamp"] not in (None, download.stamp):
-                raise StateError(f"{file.path} has changed since the state was saved")
-        start = Place(state["offset"], state["record"])
+    def _read_within(
+        self, resources: RunResources, file: File, format: Format, state: State
+    ) -> Iterator[Stamped]:
+        """`read`, with the run's limits on memory and on local reads."""
+        gate = nullcontext() if is_url(file.location) else resources.local_reads
         with (
-            memory.block(self.format.block_bytes) as size,
-            closing(self._blocks(file, start, size)) as blocks,
+            resources.memory.block(format.block_bytes) as size,
+            closing(self.read(file, with_block_bytes(format, size), state)) as contents,
         ):
             while True:
                 with gate:
-                    block = next(blocks, None)
-                if block is None:
+                    found = next(contents, None)
+                if found is None:
                     return
-                yield block, download.stamp
+                yield found
+
+    def read(self, file: File, format: Format, state: State) -> Generator[Stamped, None, None]:
+        """It blocks. A remote file is checked by each request, which also gives its stamp."""
+        download = file.download if is_url(file.location) else None
+        stamp = None if download else self._stamp(file)
+        if not download and state["stamp"] not in (None, stamp):
+            raise StateError(f"{file.path} has changed since the state was saved")
+        start = Place(state["offset"], state["record"])
+        blocks = self.part.read(format, file, start) if self.part else format.read(file, start)
+        try:
+            for block in blocks:
+                yield block, download.stamp if download else stamp
+        finally:
+            if isinstance(blocks, Generator):  # a user's format may give any iterable
+                blocks.close()
 
     def _stamp(self, file: File) -> Stamp | None:
         """A file's spans share it, since each checks for itself that there has been no write."""
@@ -201,16 +203,51 @@ class ReadFile(Node):
             notes.keep(key, stamp := file.stamp(), len(file.location))
         return stamp  # type: ignore[no-any-return]
 
-    def _blocks(self, file: File, start: Place, block_bytes: int) -> Generator[Block, None, None]:
-        format = copy.copy(self.format)
-        object.__setattr__(format, "block_bytes", block_bytes)  # though it may be frozen
-        yield from self.part.read(format, file, start) if self.part else format.read(file, start)
+
+def with_block_bytes(format: Format, size: int) -> Format:
+    format = copy.copy(format)
+    object.__setattr__(format, "block_bytes", size)  # though it may be frozen
+    return format
+
+
+class Chunker:
+    """Makes chunks of what a `ReadFile` reads from a state on."""
+
+    def __init__(self, node: ReadFile, ctx: Context, state: State) -> None:
+        self._node, self._ctx, self._skip = node, ctx, state["skip"]
+        self._shelf = None if ctx.scope.source is None else self._shelf_in(ctx.scope.source)
+
+    def chunks(self, found: Stamped) -> Iterator[Chunk]:
+        (block, stamp), skip, shelf = found, self._skip, self._shelf
+        items = self._items(block)
+        self._skip = max(0, skip - len(items))
+        self._ctx.resources.column_types.update(block.types or ())
+        place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
+        if not skip:
+            self._ctx.meter.skipped += block.skipped
+        for start in range(skip, len(items), CHUNK_ELEMENTS):
+            some, first = items[start : start + CHUNK_ELEMENTS], block.start.record + start
+            origins = shelf and shelf.origins(range(first, first + len(some)))
+            yield Chunk(some, partial(_state, place, start), None, origins)
+
+    def end(self) -> None:
+        if self._skip:
+            raise StateError(f"{self._node.file.path} has become shorter since it was read")
+
+    def _shelf_in(self, source: str) -> Shelf:
+        part = self._node.part
+        span = (part.start.offset, part.stop) if isinstance(part, Span) and part.rough else None
+        shelf = Shelf(source, self._node.file.path, span)
+        if excluded := self._ctx.scope.excluded:
+            excluded.check_cut(shelf)
+        return shelf
 
     def _items(self, block: Block) -> Items:
-        records, first = block.records, block.start.record
-        size = len(next(iter(records.values()), ()) if isinstance(records, dict) else records)
-        path = self.file.path
-        keys = [f"{path}:{first + i}" for i in range(size)] if self.with_keys else None
+        records, first, size = block.records, block.start.record, count_records(block)
+        keys = None
+        if self._node.with_keys:
+            path = self._node.file.path
+            keys = [f"{path}:{first + i}" for i in range(size)]
         if isinstance(records, dict):
             return Columns(records if keys is None else (objects(keys), records), size)
         return records if keys is None else list(zip(keys, records, strict=True))

@@ -173,7 +173,8 @@ class Cycle:
         """`_weave`, where there is one slot."""
         taken_before, chunk = self._taken, cursor.take(cursor.available)
         self._taken += chunk.size
-        chunk = chunk.restate(_after_run, self._saver(), inner.number, taken_before)
+        outer, ledger = self._inners.outer.replay, self._inners.ledger.state()
+        chunk = chunk.restate(in_one_slot, outer, ledger, inner.number, taken_before)
         return chunk.from_origin(inner.origin) if self._ctx.scope.source is None else chunk
 
     def _weave(self) -> Chunk:
@@ -237,10 +238,15 @@ def _after_choices(
     return save(inside(k), *_turn_after(choices, taken_before, k))
 
 
-def _after_run(
-    save: Callable[..., State], key: int, taken_before: int, inside: State, k: int
+def in_one_slot(
+    outer: Replay, ledger: LazyState, number: int, taken_before: int, inside: State, k: int
 ) -> State:
-    return save({key: inside}, key, taken_before + k)
+    """The state after `k` more elements of the one open dataset, whose own state is `inside`."""
+    return _save(outer, ledger, 1, {number: inside}, 0, taken_before + k)
+
+
+def with_none_open(outer: Replay, ledger: LazyState) -> State:
+    return _save(outer, ledger, 1, {}, 0, 0)
 
 
 def _in_lists(outer: Replay, place: PlaceInLists, _: int) -> State:

@@ -15,11 +15,12 @@ from aiodata._core.plan.records import Shelf
 from aiodata._core.plan.seeds import Seed
 from aiodata._core.plan.traits import SHARDABLE
 from aiodata._core.runtime.context import Context
-from aiodata._formats.format import Format, settings_of
+from aiodata._formats.cuts import Span
+from aiodata._formats.format import Format, defines, settings_of
 from aiodata._io.file import File
 from aiodata._io.part import FilePart
 from aiodata._operators.sources.corpus import Corpus, OneRecord
-from aiodata._operators.sources.files import DealtFile, ReadFile, checked_path
+from aiodata._operators.sources.files import DealtFile, Files, ReadFile, checked_path
 from aiodata._operators.sources.follow import FollowFiles
 from aiodata._operators.sources.memory import Elements
 from aiodata._operators.sources.retried_file import RetriedFile
@@ -27,6 +28,7 @@ from aiodata._operators.stages.cycle import Cycle
 from aiodata._operators.stages.dealing import DealFiles, can_be_listed, go_round_evenly
 from aiodata._operators.stages.inners import Interleaving
 from aiodata._operators.stages.repeat import Repeat
+from aiodata._operators.stages.share import Share
 
 DEFAULT_CYCLE_LENGTH = 8
 
@@ -94,12 +96,30 @@ class Read(Interleave):
     record_spec: Any = None
     shares_reads: bool = False  # `cycle_length` is for all partitions of `data_parallel` together
 
-    def inner_plan(self, result: Any) -> Node:
+    def run(self, ctx: Context, state: State) -> Chunks:
+        scope = ctx.scope
+        # These are rare, and need what only the opening of an inner dataset does.
+        is_special = scope.began_in < 3 or scope.changed or scope.finishes
+        if self._reads_on and not is_special:
+            return Share(self, ctx, state, self.inner_plan).run()
+        return super().run(ctx, state)
+
+    @cached_property
+    def _reads_on(self) -> bool:
+        """Whether one thread reads all of a share. Otherwise each block is opened by itself."""
+        files = self._listed
+        are_local = isinstance(files, Files) and files.are_local
+        in_turn = isinstance(self.input, DealFiles) and self.cycle_length == 1
+        # Sections take long to decode, so the next is read at the same time.
+        return are_local and in_turn and not (self.retry or defines(self.codec, "sections"))
+
+    def inner_plan(self, result: Any) -> ReadFile:
         path, part = result if type(result) is DealtFile else (checked_path(result), None)
         reopens = part or (self.elastic and os.path.isfile(path) and self.codec.streams)
-        file = (FilePart if reopens else File)(path, self.compression, self.storage_options)
+        stored = path, self.compression, self.storage_options
+        known = part.known if type(part) is Span else None
         return ReadFile(
-            file,
+            FilePart(*stored, known=known) if reopens else File(*stored),
             self.codec,
             self.retry,
             self.with_keys,
@@ -121,10 +141,15 @@ class Read(Interleave):
     @cached_property
     def file_names(self) -> dict[str, str]:
         """Each with its location, which may have a password or a signature besides."""
+        paths = self._listed.elements if self._listed else ()
+        return {File(path).path: path for path in map(checked_path, paths)}
+
+    @cached_property
+    def _listed(self) -> Elements | None:
+        """The list that all its paths come from, if there is one."""
         source, *stages = self.input.walk()
         keeps_paths = all(n.traits.keeps_elements or isinstance(n, DealFiles) for n in stages)
-        paths = source.elements if isinstance(source, Elements) and keeps_paths else ()
-        return {File(path).path: path for path in map(checked_path, paths)}
+        return source if isinstance(source, Elements) and keeps_paths else None
 
     def dealt(self, shares: tuple[tuple[int, int], ...], seed: Seed | None) -> "Read":
         """This reader, of the blocks of its files."""

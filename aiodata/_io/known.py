@@ -1,5 +1,6 @@
 """What the readers of a file's blocks share, so that each need not ask the file again."""
 
+import io
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,15 +44,15 @@ class Known:
     cuts: dict[int, int] = field(default_factory=dict)  # from an offset to the next record's
 
     def read(self, path: str, size: int, offset: int) -> bytes:
-        """Some bytes of a local file, which must not have been written to."""
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            data = os.pread(descriptor, size, offset)
-            if local_stamp(descriptor) != self.stamp:
+        """Bytes of a local file, as far as it has them. It must not have been written to."""
+        data, size = b"", min(size, self.size - offset)
+        with io.FileIO(path) as stream:
+            stream.seek(offset)
+            while len(data) < size and (piece := stream.read(size - len(data))):
+                data += piece
+            if len(data) < size or local_stamp(stream.fileno()) != self.stamp:
                 raise changed(path)
-            return data
-        finally:
-            os.close(descriptor)
+        return data
 
 
 def local_stamp(path: str | int) -> Stamp:

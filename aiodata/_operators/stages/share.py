@@ -39,17 +39,20 @@ class Share:
         self._restored = state if state and state["open"] else None  # until its block comes
 
     async def run(self) -> Chunks:
-        ctx, outer = self._ctx, self._outer
+        ctx, outer, passed = self._ctx, self._outer, self._ledger.frontier
         async for entry in ctx.own(self._ledger.read(outer)):
+            passed = entry.after
             if entry.chunk.size:
                 async with aclosing(self._read(entry)) as chunks:
                     async for chunk in chunks:
                         yield chunk
-            if ctx.replay.drained:
-                return
-            if not self._restored:
-                yield Chunk.at(partial(with_none_open, outer.replay, entry.after))
-        if self._restored and not (outer.drained or outer.replay.diverged):
+                if ctx.replay.drained:
+                    return
+            elif not self._restored:
+                yield Chunk.at(partial(with_none_open, outer.replay, passed))
+        if not self._restored:
+            yield Chunk.at(partial(with_none_open, outer.replay, passed))
+        elif not (outer.drained or outer.replay.diverged):
             raise past_the_end(ctx.node)
 
     async def _read(self, entry: Entry) -> Chunks:

@@ -22,6 +22,7 @@ from aiodata._elements.tensors import is_plain_tensor, is_tensor, torch
 Items = Sequence[Any]  # usually a list, a range or Columns
 PLAIN_ARRAYS = (np.ndarray, np.memmap)  # a memmap differs only in where its data lies
 LARGE_ROW = 4096  # bytes; a larger row is cheaper to keep as a view than to copy twice
+_MOST_KEPT_BY_A_VIEW = 4 << 20  # bytes
 
 
 class Columns(Sequence[Any]):
@@ -89,6 +90,13 @@ def take(items: Items, indices: Sequence[int]) -> Items:
         return items.map(lambda array: array[chosen], len(chosen))
     rows = items if isinstance(items, list | range) else list(items)  # lazy ones are slow to index
     return [rows[index] for index in indices]
+
+
+def new_columns(arrays: Any, length: int) -> Columns:
+    """Columns that nothing else has. Large ones do not say so, or a small batch would keep all."""
+    columns = Columns(arrays, length)
+    columns.is_new = columns.nbytes() <= _MOST_KEPT_BY_A_VIEW
+    return columns
 
 
 def is_new(items: Items) -> bool:

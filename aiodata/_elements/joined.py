@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiodata import _kernel
-from aiodata._elements.columns import Columns
+from aiodata._elements.columns import Columns, new_columns
 from aiodata._elements.documents import ADDED_KEYS, Document
 from aiodata._elements.spare import lend_array
 
@@ -116,7 +116,7 @@ def written(pieces: Sequence[UnwrittenRows], places: Indices) -> Columns:
     for piece in pieces:
         piece.documents.write(piece.numbers.start, target, places[start : start + len(piece)])
         start += len(piece)
-    return Columns(target, len(places), is_new=True)
+    return new_columns(target, len(places))
 
 
 def fill_rows(

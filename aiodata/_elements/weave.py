@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from aiodata._elements.columns import LARGE_ROW, Columns, Items, alike_columns, join_arrays, merged
+from aiodata._elements.columns import (
+    LARGE_ROW,
+    Items,
+    alike_columns,
+    join_arrays,
+    merged,
+    new_columns,
+)
 from aiodata._elements.joined import Indices, UnwrittenRows, written
 from aiodata._elements.spare import lend_array
 
@@ -22,7 +29,7 @@ def woven(runs: dict[int, Items], choices: list[int]) -> Items:
         return pieces[0]
     if nests := alike_columns(pieces):
         arrays = merged(partial(_scatter, _places(choices)), nests)
-        return Columns(arrays, len(choices), is_new=True)
+        return new_columns(arrays, len(choices))
     nexts = {number: iter(piece).__next__ for number, piece in zip(runs, pieces, strict=True)}
     return [nexts[number]() for number in choices]
 

@@ -72,21 +72,23 @@ class Lines(Format):
         """
         known, first, size = file.known, start - 1, stop - start
         assert known is not None
-        if first < len(BOM_UTF8) or size > self.block_bytes or 2 * size > self.max_line_bytes:
+        usual, longest = size // 16 + 1, size // 2  # how far to read on for the last line's end
+        may_be_too_long = size + usual + longest > self.max_line_bytes
+        if first < len(BOM_UTF8) or size > self.block_bytes or may_be_too_long:
             return None
-        data = known.read(file.location, size + 1 + size // 16, first)
+        data = known.read(file.location, size + usual, first)
         if not (begin := data.find(b"\n", 0, size) + 1):
             return None
         end = len(data) if stop == known.size else data.find(b"\n", size) + 1
         if not end:
-            data += known.read(file.location, size // 2, first + len(data))
+            data += known.read(file.location, longest, first + len(data))
             end = data.find(b"\n", size) + 1
         return InMemory(file.location, data=data[begin:end], first=first + begin) if end else None
 
     def _runs(self, file: File, offset: int) -> Generator[_Run, None, None]:
         """Yield runs of whole lines. Raise `_BadLine` after the good ones."""
         if type(file) is InMemory:
-            yield from self._decode(offset, file.data)
+            yield from self._decode(offset, file.data[offset - file.first :])
             return
         with open_text(file, self.encoding, offset, self.block_bytes) as buffer:
             while buffer.data or not buffer.ended:
@@ -212,8 +214,6 @@ def _parse_lines(lines: list[bytes], offset: int) -> tuple[list[Any], _BadLine |
     jiter gives the values of `json`, long integers and NaN included, in a third of the time. It
     refuses lone surrogates and more than 200 levels, so `json` has the last word on a line.
     """
-    with suppress(ValueError):
-        return list(map(jiter.from_json, lines)), None
     values = []
     for line in lines:
         try:

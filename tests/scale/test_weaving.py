@@ -3,7 +3,7 @@
 import gc
 import random
 from contextlib import nullcontext
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 import numpy as np
 import pytest
@@ -96,3 +96,11 @@ def test_lent_memory_stays_with_the_last_view_of_its_array():
     later = lend_array((300, 500), np.dtype("i4"))
     assert not np.may_share_memory(later, view)
     assert not np.may_share_memory(later, other)
+
+
+def test_a_batch_does_not_keep_a_large_round_in_memory():
+    groups = [[np.ones(3000, np.int64)] * 16] * 64
+    rows = Dataset.from_iterable(groups).unbatch().pack(8192)
+    for batch in islice(rows.data_parallel(1, 0, num_partitions=64).batch(2), 40):
+        tokens = batch["input_ids"]
+        assert (tokens if tokens.base is None else tokens.base).nbytes <= tokens.nbytes

@@ -61,7 +61,8 @@ class Threads:
         self._report = report
         self._workers: list[WorkerThread] = []
         self._idle: dict[Role, list[WorkerThread]] = defaultdict(list)
-        self._shared: dict[WorkerThread, int] = {}  # with the count of each one's users
+        # For each pool of shared workers, the count of each one's users.
+        self._pools: dict[str, dict[WorkerThread, int]] = defaultdict(dict)
         self._exited = Signal()
         self._close_timeout = CLOSE_TIMEOUT
 
@@ -76,18 +77,19 @@ class Threads:
         self._workers.append(worker)
         return worker
 
-    def shared(self, most: int) -> WorkerThread:
-        """A worker that others use too, once `most` such workers are in use."""
-        if all(self._shared.values()) and len(self._shared) < most:
-            self._shared[self.lease()] = 0
-        worker = min(self._shared, key=self._shared.__getitem__)
-        self._shared[worker] += 1
+    def shared(self, pool: str, most: int) -> WorkerThread:
+        """A worker that others use too, once the pool has `most` and all are in use."""
+        users = self._pools[pool]
+        if all(users.values()) and len(users) < most:
+            users[self.lease()] = 0
+        worker = min(users, key=users.__getitem__)
+        users[worker] += 1
         return worker
 
     def release(self, worker: WorkerThread, is_idle: bool = False) -> None:
         """Take a worker back: at once if it `is_idle`, or else when it has done all its jobs."""
-        if worker in self._shared:
-            self._shared[worker] -= 1
+        if users := next((users for users in self._pools.values() if worker in users), None):
+            users[worker] -= 1
         elif is_idle:
             self._idle[worker.role].append(worker)
         else:

@@ -31,7 +31,7 @@ def off_loop(
     With `ahead`, the next job starts while the last one's items are in use. A drain drops
     what that job reads, so the iterator must be one that can be read again. Closing calls
     `interrupt` first, which should end a step that is waiting. An iterator that `is_local` waits
-    for nothing but a disk, so the partitions of a rank need no more threads for it than CPUs.
+    for nothing but a disk, so those of a rank's partitions share a thread for each CPU.
     """
     return ctx.own(_ThreadReader(ctx, start, interrupt).lists(wanted, ahead, is_local))
 
@@ -51,8 +51,8 @@ class _ThreadReader(Generic[T]):
     ) -> AsyncGenerator[list[T], None]:
         threads, ready = self._ctx.resources.threads, self._ready
         shares = self._ctx.scope.partitions > 1  # or a rank would need a thread for each
-        most = self._ctx.resources.cpus if is_local else _MOST_SHARED
-        worker, job = threads.shared(most) if shares else threads.lease(), None
+        pool = ("local", self._ctx.resources.cpus) if is_local else ("any", _MOST_SHARED)
+        worker, job = threads.shared(*pool) if shares else threads.lease(), None
 
         def start_job() -> asyncio.Future[bool]:
             job = worker.run(self._read, wanted())

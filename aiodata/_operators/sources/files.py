@@ -38,6 +38,7 @@ from aiodata._operators.sources.retrying import retrying
 from aiodata.errors import StateError
 
 Stamped = tuple[Block, Stamp | None]  # with the stamp of its file
+REMEDY = "read more files at once with num_parallel_reads"
 START = {"offset": 0, "record": 0, "skip": 0, "stamp": None}
 
 
@@ -108,7 +109,7 @@ class ReadFile(Node):
     may_be_deleted: bool = False  # as the old files of a followed folder are
 
     def run(self, ctx: Context, state: State) -> Chunks:
-        ctx.meter.remedy = "read more files at once with num_parallel_reads"
+        ctx.meter.remedy = REMEDY
         ctx.meter.idles = False
         retry = None if self._retries_bytes else self.retry
         chunks = self._chunks_unless_deleted if self.may_be_deleted else self._chunks
@@ -181,18 +182,17 @@ class ReadFile(Node):
 
     def read(self, file: File, format: Format, state: State) -> Generator[Stamped, None, None]:
         """It blocks. A remote file is checked by each request, which also gives its stamp."""
-        download = file.download if is_url(file.location) else None
-        stamp = None if download else self._stamp(file)
-        if not download and state["stamp"] not in (None, stamp):
-            raise StateError(f"{file.path} has changed since the state was saved")
-        start = Place(state["offset"], state["record"])
-        blocks = self.part.read(format, file, start) if self.part else format.read(file, start)
-        try:
+        download, stamp = file.download, None
+        if not is_url(file.location):
+            download, stamp = None, self._stamp(file)
+            if state["stamp"] not in (None, stamp):
+                raise StateError(f"{file.path} has changed since the state was saved")
+        with closing(self._blocks(file, format, Place(state["offset"], state["record"]))) as blocks:
             for block in blocks:
                 yield block, download.stamp if download else stamp
-        finally:
-            if isinstance(blocks, Generator):  # a user's format may give any iterable
-                blocks.close()
+
+    def _blocks(self, file: File, format: Format, start: Place) -> Generator[Block, None, None]:
+        yield from self.part.read(format, file, start) if self.part else format.read(file, start)
 
     def _stamp(self, file: File) -> Stamp | None:
         """A file's spans share it, since each checks for itself that there has been no write."""
@@ -205,6 +205,7 @@ class ReadFile(Node):
 
 
 def with_block_bytes(format: Format, size: int) -> Format:
+    """A copy for one block, so that what a user's format notes of one file stays with it."""
     format = copy.copy(format)
     object.__setattr__(format, "block_bytes", size)  # though it may be frozen
     return format

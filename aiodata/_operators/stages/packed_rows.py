@@ -28,6 +28,7 @@ class FinishedRows:
         self._ctx, self._builder = ctx, RowBuilder(length, pad_value)
         self._length = length
         self._capacity = min(CHUNK_ELEMENTS, max(1, _GROUP_TOKENS // length))
+        # `data_parallel` writes the rows of its partitions itself, as it weaves them.
         consumer = ctx.consumer and ctx.consumer.node
         self._is_woven = getattr(consumer, "kind", None) == ranks.KIND and ctx.scope.partitions > 1
         self._rows: list[Row] = []

@@ -18,12 +18,20 @@ from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.off_loop import off_loop
 from aiodata._formats.blocks import OVERHEAD_BYTES
 from aiodata._formats.format import count_records
-from aiodata._operators.sources.files import START, Chunker, ReadFile, Stamped, with_block_bytes
+from aiodata._operators.sources.files import (
+    REMEDY,
+    START,
+    Chunker,
+    ReadFile,
+    Stamped,
+    with_block_bytes,
+)
 from aiodata._operators.stages.cycle import in_one_slot, with_none_open
 from aiodata._operators.stages.inners import Interleaving
 
 # What one job of the thread reads. Each block's contents end with `None`.
 _Trip = list[tuple[ReadFile, Stamped | None]]
+_TRIP_BYTES_OF_A_RANK = 4 << 20  # Each of its partitions holds a trip, and reads another ahead.
 
 
 class Share:
@@ -33,6 +41,7 @@ class Share:
         self, node: Interleaving, ctx: Context, state: State, plan_for: Callable[[Any], ReadFile]
     ) -> None:
         self._ctx, self._plan_for = ctx, plan_for
+        ctx.meter.remedy = REMEDY
         saved = state and state["input"]
         self._outer = ctx.open(node.input, Ledger.input_state(saved), rereads=True, source=None)
         self._ledger = Ledger(self._outer.replay, saved)
@@ -90,23 +99,26 @@ class Share:
 
     def _trips(self, entry: Entry, start: State) -> Iterator[_Trip]:
         """On the thread. What was read before an error comes out first."""
-        ctx, dealt = self._ctx, entry.chunk.items
+        ctx, dealt, trip = self._ctx, entry.chunk.items, _Trip()
         format = self._plan_for(dealt[0]).format_for(ctx)
-        trip: _Trip = []
-        filled = 0.0
         with ctx.resources.memory.block(format.block_bytes, ctx.scope.partitions) as size:
-            format = with_block_bytes(format, size)
+            room = most = min(size, _TRIP_BYTES_OF_A_RANK // ctx.scope.partitions)
             try:
                 for plan in map(self._plan_for, dealt):
-                    with closing(plan.read(plan.file, format, start)) as contents:
-                        for found in contents:
+                    is_small = plan.nbytes < size
+                    contents = plan.read(plan.file, with_block_bytes(format, size), start)
+                    with closing(contents):
+                        for number, found in enumerate(contents):
                             trip.append((plan, found))
-                            filled += plan.nbytes + OVERHEAD_BYTES * count_records(found[0])
-                            if filled >= size:
+                            room -= OVERHEAD_BYTES * count_records(found[0])
+                            if number or not is_small:
                                 yield trip
-                                trip, filled = [], 0
+                                trip, room = [], most
                     trip.append((plan, None))
                     start = START
+                    if is_small and (room := room - int(plan.nbytes)) < plan.nbytes:
+                        yield trip  # since another like it would not fit
+                        trip, room = [], most
             except Exception:
                 yield trip
                 raise

@@ -2,6 +2,8 @@
 
 import json
 import random
+import threading
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -12,6 +14,7 @@ import aiodata as ad
 from aiodata._formats.lines import Lines
 from aiodata._operators.stages.cycle import Cycle
 from aiodata._operators.stages.interleave import Read
+from aiodata.abc import Block, Format
 from tests.kit import nothing_left, read, read_with_states
 from tests.readers.files import FORMATS, compress
 
@@ -138,3 +141,48 @@ def test_partitions_read_ahead_only_within_the_memory_limit(tmp_path, monkeypatc
     with dealt(ad.read_text_lines(path), 16).open(memory_limit=2 << 20) as stream:
         assert len(list(islice(stream, 16))) == 16
     assert sum(sizes) < 2 << 20
+
+
+def test_what_a_format_notes_of_one_file_does_not_reach_the_next(tmp_path):
+    class Titled(Format):
+        _title = None
+
+        def read(self, file, start):
+            with file.open() as stream:
+                self._title = self._title or stream.read().decode()
+            yield Block(start, [self._title])
+
+    for name in "abc":
+        (tmp_path / name).write_text(name)
+    assert list(dealt(ad.read_files(tmp_path / "*", Titled()), 1)) == list("abc")
+
+
+def test_local_files_do_not_wait_for_the_thread_of_another_source(tmp_path):
+    released = threading.Event()
+
+    def stalling():
+        yield from range(4)
+        assert released.wait(20)
+
+    stalled = ad.Dataset.from_generator(stalling).prefetch(9).flat_map(lambda _: [0] * 999)
+    rows = ad.read_text_lines(FORMATS["text"].shards(tmp_path, range(999)))
+    with pytest.warns(RuntimeWarning, match="every partition runs the whole"):
+        mixed = dealt(ad.Dataset.sample_from_datasets([stalled, rows], seed=1), 4)
+    with mixed.open(cpu_limit=1) as stream:
+        timer = threading.Timer(10, released.set)
+        timer.start()
+        assert len(list(islice(stream, 400))) == 400
+        assert not released.is_set()
+        released.set()
+        timer.cancel()
+
+
+def test_a_slow_reader_is_told_to_read_more_at_once(tmp_path):
+    class Slow(Format):
+        def read(self, file, start):
+            time.sleep(0.2)
+            yield Block(start, ["record"])
+
+    with dealt(ad.read_files(FORMATS["text"].shards(tmp_path, [1]), Slow()), 1).open() as stream:
+        assert list(stream) == ["record"]
+        assert str(stream.stats()).endswith("read more files at once with num_parallel_reads")

@@ -115,7 +115,7 @@ def _is_new(value: Any, given: Any) -> bool:
     """
     kind = type(value)
     if kind is np.ndarray:
-        return value.base is None
+        return value.base is None or type(value.base) is bytes  # as Pillow's images give
     if kind is not dict and kind is not tuple and kind is not list:
         return False
     parts = value.values() if kind is dict else value

@@ -57,7 +57,7 @@ class MemoryBudget:
         with self._lock:
             left = self.share() // _BLOCKS_HELD - self._block_bytes
             # A block of several MiB only saves time, and may be far larger once it is decoded.
-            size = min(wanted, max(_SMALLEST_BLOCK, min(left // 8, _LARGEST_CHUNK), left // 64))
+            size = min(wanted, max(_SMALLEST_BLOCK, min(left // 8, _LARGEST_CHUNK), left // 32))
             self._block_bytes += size
         try:
             yield size

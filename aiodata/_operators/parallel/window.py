@@ -14,7 +14,8 @@ from aiodata._operators.parallel.dispatcher import Dispatcher
 from aiodata._operators.parallel.job import Job
 from aiodata._operators.parallel.work_queue import JOBS_PER_WORKER
 
-_JOB_BYTES = 16 << 20  # or a quick function with large results would fill the memory limit
+# Without these, a quick function with large elements would fill the memory limit.
+_JOB_BYTES, _BYTES_PER_CPU = 4 << 20, 8 << 20
 # While its results leave at this pace, a map on tasks takes in a surplus from the chunk in hand.
 # Its own steps would be most of its work, and are then made for many elements at once.
 _BRISK_SECONDS, _MOST_SURPLUS = 50e-6, 1024
@@ -32,7 +33,7 @@ class Window:
 
     def __init__(self, ctx: Context, dispatcher: Dispatcher, capacity: int | None, keyed: bool):
         self._meter, self._memory = ctx.meter, ctx.resources.memory
-        self._dispatcher, self._keyed = dispatcher, keyed
+        self._dispatcher, self._keyed, self._cpus = dispatcher, keyed, ctx.resources.cpus
         self._job_bytes = job_bytes(ctx, dispatcher.work.width)
         self._assumed_bytes = self._memory.assumed_bytes  # until a result has been seen
         self.capacity = capacity
@@ -104,7 +105,8 @@ class Window:
         """
         width = self._dispatcher.width
         size = min(self.job_size(), chunk_capacity(self.input_bytes, self._job_bytes))
-        usual = JOBS_PER_WORKER * width * size
+        fitting = _BYTES_PER_CPU * min(width, self._cpus) // (self.element_bytes or 1)
+        usual = min(JOBS_PER_WORKER * width * size, max(JOBS_PER_WORKER * width, fitting))
         if self.input_messages:
             few = MESSAGES_AHEAD // self.input_messages
             usual = min(usual, max(JOBS_PER_WORKER * width, few))

@@ -34,7 +34,7 @@ LIBRARIES = {  # by the first word of a contestant's name
 
 def libraries(workload: Workload, name: str) -> tuple[str, ...]:
     """What to import ahead. A run that measures memory must load everything itself."""
-    if workload.once:
+    if workload.weighs_memory:
         return ()
     library = "aiodata" if workload.contestants[name].role == "aiodata" else name.split()[0]
     return (*LIBRARIES.get(library.rstrip(","), ("numpy",)), *workload.imports)

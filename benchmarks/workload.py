@@ -33,6 +33,7 @@ class Workload:
     imports: Sequence[str] = ()  # slow ones that every contestant needs, to import only once
     service: Callable[[float], AbstractContextManager] = nullcontext  # a server, given the scale
     once: bool = False  # too long to repeat, and steady enough not to need it
+    weighs_memory: bool = False  # so each run imports what it needs by itself
     free_threaded: bool = False  # runs only on a Python that has no GIL
     contestants: dict[str, Contestant] = field(default_factory=dict)
 

@@ -27,7 +27,7 @@ workload = Workload(
     [Target(f"{name} x10", [name], at_most=1.1) for name in LOADS],
     files=[records.FILES, csv.FILES, images.FILES],
     unit="MiB",
-    once=True,
+    weighs_memory=True,
 )
 
 

@@ -20,6 +20,7 @@ class Record(NamedTuple):
         topic: Where it goes, in place of the sink's topic.
         headers: A dict, or pairs of a name and a value.
         timestamp: In milliseconds since 1970. By default it is the time of the commit.
+            The topic's retention counts from it, so the broker may soon delete an old record.
 
     Examples:
         >>> Record(b"{", topic="events.dead", headers={"error": "not JSON"}).topic

@@ -37,7 +37,7 @@ def check_integer(name: str, value: object, minimum: int | None = None) -> None:
     Examples:
         >>> check_integer("attempts", 3, minimum=1)
     """
-    if not isinstance(value, int | numbers.Integral) or isinstance(value, bool):
+    if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool):
         raise InvalidArgumentError(f"{name} must be an integer, not {value!r}")
     if minimum is not None and int(value) < minimum:
         raise InvalidArgumentError(f"{name} must be at least {minimum}, not {value}")

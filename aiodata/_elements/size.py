@@ -49,6 +49,8 @@ def nbytes(element: Any, depth: int = _DEEPEST) -> int:
         if element.dtype.kind != "O":
             return element.nbytes
         return items_nbytes(np.asarray(element).flat, depth - 1)  # type: ignore[arg-type]
+    if isinstance(element, np.generic):
+        return element.nbytes
     if type(element) is RecordViews or isinstance(element, list):
         return items_nbytes(element, depth - 1)
     if isinstance(element, SparseTensor):

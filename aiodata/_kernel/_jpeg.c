@@ -94,8 +94,8 @@ static void read_box(Decoder *decoder, Request request) {
     }
     jpeg_crop_scanline(jpeg, &left, &width);
     JDIMENSION channels = (JDIMENSION)jpeg->output_components, height = (JDIMENSION)y.count;
-    JSAMPARRAY rows =
-        jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, width * channels + 1, height);
+    JDIMENSION row_bytes = 1 + width * channels + PADDING;
+    JSAMPARRAY rows = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, row_bytes, height);
     /* libjpeg-turbo writes to an aligned row past the cache, and resizing would wait for memory. */
     for (JDIMENSION i = 0; i < height; i++) rows[i]++;
 

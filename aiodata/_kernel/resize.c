@@ -17,12 +17,12 @@ typedef struct {
 
 static double step(Axis axis) { return (axis.end - axis.start) / axis.size; }
 static double centre(Axis axis, int pixel) { return axis.start + (pixel + 0.5) * step(axis); }
-static double radius(Axis axis) { return axis.antialias ? fmax(step(axis), 1) : 1; }
+static double radius(Axis axis) { return axis.antialias && step(axis) > 1 ? step(axis) : 1; }
 static int tap_count(Axis axis) { return (int)fmin(ceil(2 * radius(axis)), axis.input_size); }
 
-static int first_tap(Axis axis, int pixel) {
+static int first_tap(Axis axis, int taps, int pixel) {
     int first = (int)(centre(axis, pixel) - radius(axis) + 0.5);
-    int last_possible = axis.input_size - tap_count(axis);
+    int last_possible = axis.input_size - taps;
     return first < 0 ? 0 : first > last_possible ? last_possible : first;
 }
 
@@ -32,8 +32,8 @@ static bool is_copy(Axis axis) {
 
 Range needed_input(Axis axis) {
     if (is_copy(axis)) return (Range){(int)axis.start, axis.size};
-    int first = first_tap(axis, 0);
-    return (Range){first, first_tap(axis, axis.size - 1) + tap_count(axis) - first};
+    int taps = tap_count(axis), first = first_tap(axis, taps, 0);
+    return (Range){first, first_tap(axis, taps, axis.size - 1) + taps - first};
 }
 
 static double triangle(double distance) { return fabs(distance) < 1 ? 1 - fabs(distance) : 0; }
@@ -56,7 +56,7 @@ static Filter make_filter(Axis axis) {
                      calloc((size_t)axis.size, (size_t)taps * sizeof(uint16_t))};
     for (int i = 0; filter.first && filter.weights && i < axis.size; i++) {
         int pixel = axis.mirror ? axis.size - 1 - i : i;
-        int first = is_copy(axis) ? origin + pixel : first_tap(axis, pixel);
+        int first = is_copy(axis) ? origin + pixel : first_tap(axis, taps, pixel);
         filter.first[i] = first - origin;
         set_weights(filter.weights + (size_t)i * taps, taps, first + 0.5 - centre(axis, pixel),
                     radius(axis));
@@ -78,36 +78,61 @@ static inline void blend_rows(uint8_t *const *rows, const uint16_t *weights, int
     }
 }
 
-/* One 64-bit product weighs all three colours, of 16 bits each. The fourth value that comes along
- * is overwritten by the next pixel, and both rows have a spare one at the end. */
-static inline void blend_columns(const uint16_t *row, Filter filter, int taps, int width,
-                                 uint16_t *restrict sums) {
-#pragma GCC unroll 4
-    for (const int *first = filter.first; first < filter.first + width; first++, sums += RGB) {
-        const uint16_t *values = row + (ptrdiff_t)*first * RGB;
-        uint64_t sum = 0, pixel;
-        for (int tap = 0; tap < taps; tap++, values += RGB) {
-            memcpy(&pixel, values, sizeof pixel);
-            sum += pixel * *filter.weights++;
-        }
-        memcpy(sums, &sum, sizeof sum);
+/* In a band, BAND rows are interleaved value by value. A pixel of all the rows then lies in one
+ * vector of LANES values, and one product weighs it. The SPARE lanes reach into the next pixel,
+ * whose own result overwrites them. */
+enum { BAND = 4, BAND_PIXEL = BAND * RGB, LANES = 16, SPARE = LANES - BAND_PIXEL };
+typedef uint16_t Sums __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+typedef uint8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+
+static inline void blend_columns(const uint16_t *band, Filter filter, int taps, int width,
+                                 uint8_t *restrict blended) {
+#pragma GCC unroll 2
+    for (int i = 0; i < width; i++, blended += BAND_PIXEL) {
+        const uint16_t *values = band + (ptrdiff_t)filter.first[i] * BAND_PIXEL;
+        Sums sums = {0};
+        for (int tap = 0; tap < taps; tap++, values += BAND_PIXEL)
+            sums += *(const Sums *)values * *filter.weights++;
+        *(Bytes *)blended = __builtin_convertvector((sums + (uint16_t)HALF) / (uint16_t)ONE, Bytes);
     }
 }
 
+static inline void to_band(const uint16_t *rows, ptrdiff_t count, uint16_t *restrict band) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        for (int row = 0; row < BAND; row++) band[BAND * i + row] = rows[row * count + i];
+}
+
+static inline void to_rows(const uint8_t *band, ptrdiff_t count, uint8_t *restrict rows) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        for (int row = 0; row < BAND; row++) rows[row * count + i] = band[BAND * i + row];
+}
+
+/* The values of a row, rounded up so that no loop has to finish it a value at a time. */
+static size_t padded(int pixels) { return ((size_t)pixels * RGB + PADDING - 1) / PADDING * PADDING; }
+
+/* Each half of `scratch` fits a band of the input or the output. A step reads one and fills the
+ * other. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 __attribute__((target_clones("avx2", "default"))) /* the processor's own is chosen at load time */
 #endif
-static void blend(uint8_t *const *rows, Filter down, Filter across, Axis y, Axis x, uint16_t *row,
-                  uint16_t *sums, uint8_t *restrict output) {
-    ptrdiff_t input_values = RGB * needed_input(x).count, values = RGB * x.size;
-    for (int i = 0; i < y.size; i++, output += values, down.weights += down.taps) {
-        blend_rows(rows + down.first[i], down.weights, down.taps, input_values, row);
+static void blend(uint8_t *const *rows, Filter down, Filter across, Axis y, Axis x,
+                  uint16_t *scratch, size_t band_size, uint8_t *output) {
+    uint16_t *unbanded = scratch, *band = scratch + band_size;
+    uint8_t *resized = (uint8_t *)unbanded, *last_rows = (uint8_t *)band;
+    ptrdiff_t input_values = (ptrdiff_t)padded(needed_input(x).count), values = RGB * x.size;
+    for (int top = 0; top < y.size; top += BAND, output += BAND * values) {
+        int height = y.size - top < BAND ? y.size - top : BAND;
+        for (int i = 0; i < height; i++, down.weights += down.taps)
+            blend_rows(rows + down.first[top + i], down.weights, down.taps, input_values,
+                       unbanded + i * input_values);
+        to_band(unbanded, input_values, band);
         /* Given the usual numbers of taps as constants, the compiler unrolls the inner loop. */
-        if (across.taps == 2) blend_columns(row, across, 2, x.size, sums);
-        else if (across.taps == 3) blend_columns(row, across, 3, x.size, sums);
-        else if (across.taps == 4) blend_columns(row, across, 4, x.size, sums);
-        else blend_columns(row, across, across.taps, x.size, sums);
-        for (ptrdiff_t v = 0; v < values; v++) output[v] = (uint16_t)(sums[v] + HALF) / ONE;
+        if (across.taps == 2) blend_columns(band, across, 2, x.size, resized);
+        else if (across.taps == 3) blend_columns(band, across, 3, x.size, resized);
+        else if (across.taps == 4) blend_columns(band, across, 4, x.size, resized);
+        else blend_columns(band, across, across.taps, x.size, resized);
+        to_rows(resized, values, height == BAND ? output : last_rows);
+        if (height < BAND) memcpy(output, last_rows, (size_t)(height * values));
     }
 }
 
@@ -118,11 +143,11 @@ bool resize(uint8_t *const *rows, Axis y, Axis x, uint8_t *output) {
         return true;
     }
     Filter down = make_filter(y), across = make_filter(x);
-    uint16_t *row = calloc((size_t)needed_input(x).count * RGB + 1, sizeof *row);
-    uint16_t *sums = calloc(values + 1, sizeof *sums);
-    bool ready = down.first && down.weights && across.first && across.weights && row && sums;
-    if (ready) blend(rows, down, across, y, x, row, sums, output);
+    size_t band_size = padded((int)fmax(needed_input(x).count, x.size)) * BAND + SPARE;
+    uint16_t *scratch = calloc(2 * band_size, sizeof *scratch);
+    bool ready = down.first && down.weights && across.first && across.weights && scratch;
+    if (ready) blend(rows, down, across, y, x, scratch, band_size, output);
     free(down.first), free(down.weights), free(across.first), free(across.weights);
-    free(row), free(sums);
+    free(scratch);
     return ready;
 }

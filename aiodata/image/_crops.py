@@ -165,9 +165,9 @@ def _random_box(
     scale: tuple[float, float],
     ratio: tuple[float, float],
 ) -> Box:
+    draw = rng.random  # one number at a time, since numpy lets go of the GIL to fill an array
     for _ in range(_ATTEMPTS):
-        # One at a time, since numpy lets go of the GIL to fill an array.
-        for_area, for_aspect, for_top, for_left = [rng.random() for _ in range(4)]
+        for_area, for_aspect, for_top, for_left = draw(), draw(), draw(), draw()
         area = height * width * (scale[0] + for_area * (scale[1] - scale[0]))
         aspect = ratio[0] * (ratio[1] / ratio[0]) ** for_aspect
         rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
@@ -187,6 +187,8 @@ def _integer(name: str, value: int, minimum: int) -> int:
 
 
 def _size(size: int | Sequence[int]) -> Size:
+    if type(size) is int and size > 0:
+        return size, size
     sides = size if isinstance(size, Sequence | np.ndarray) else (size, size)
     if len(sides) != 2:
         raise InvalidArgumentError(f"size must be a number or (height, width), not {size!r}")
@@ -201,7 +203,7 @@ def _crop(crop: Sequence[int]) -> list[int]:
 
 
 def _check_bounds(name: str, bounds: tuple[float, float], most: float) -> None:
-    is_pair = isinstance(bounds, tuple | list) and len(bounds) == 2
+    is_pair = isinstance(bounds, (tuple, list)) and len(bounds) == 2
     if not (is_pair and 0 < bounds[0] <= bounds[1] <= most and math.isfinite(bounds[1])):
         raise InvalidArgumentError(
             f"{name} must be (low, high) with 0 < low <= high <= {most}, not {bounds!r}"

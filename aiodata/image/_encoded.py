@@ -14,11 +14,11 @@ Data = bytes | bytearray | memoryview | os.PathLike[str]
 class EncodedImage:
     def __init__(self, data: Data, apply_exif_orientation: bool, max_pixels: int) -> None:
         self._path = None
-        if isinstance(data, os.PathLike):
+        if not isinstance(data, (bytes, bytearray, memoryview)):
+            if not isinstance(data, os.PathLike):
+                found = type(data).__name__
+                raise InvalidArgumentError(f"data must be an image's bytes or a Path, not {found}")
             self._path, data = os.fspath(data), Path(data).read_bytes()
-        if not isinstance(data, bytes | bytearray | memoryview):
-            found = type(data).__name__
-            raise InvalidArgumentError(f"data must be an image's bytes or a Path, not {found}")
         check_integer("max_pixels", max_pixels, 1)
         self._max_pixels = max_pixels
         try:

@@ -4,7 +4,6 @@ The kernel does not say what is wrong with a batch. It gives up, and the plain c
 """
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 from numpy.typing import NDArray
@@ -23,7 +22,6 @@ from aiodata._formats.example.values import Indices, count_rows, join_rows
 from aiodata.errors import DataLossError, InvalidArgumentError
 
 Records = tuple[bytes, ...] | RecordViews
-_KIND = attrgetter("_kind")
 
 
 def read_context(
@@ -64,7 +62,7 @@ def _parts(records: Records) -> tuple[bytes | Run, ...]:
 
 
 def _wanted(features: Mapping[str, Feature]) -> tuple[tuple[bytes, int], ...]:
-    return tuple(zip(map(str.encode, features), map(_KIND, features.values()), strict=True))
+    return tuple([(name.encode(), feature._kind) for name, feature in features.items()])
 
 
 def _read(

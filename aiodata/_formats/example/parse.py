@@ -169,11 +169,8 @@ def _parse_sequences(records: Records, features: SequenceFeatures) -> tuple[Pars
 
 
 def _check_features(argument: str, features: object, allowed: UnionType) -> None:
-    if not isinstance(features, Mapping) or not features:
+    if not isinstance(features, (dict, Mapping)) or not features:
         raise InvalidArgumentError(f"{argument} must be a dict of features, not {features!r}")
-    names, kinds = set(map(type, features)), set(map(type, features.values()))
-    if names == {str} and kinds.issubset(get_args(allowed)):
-        return
     for name, feature in features.items():
         if not isinstance(name, str) or not isinstance(feature, allowed):
             listed = " or ".join(option.__name__ for option in get_args(allowed))

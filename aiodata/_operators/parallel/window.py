@@ -15,7 +15,7 @@ from aiodata._operators.parallel.job import Job
 from aiodata._operators.parallel.work_queue import JOBS_PER_WORKER
 
 # Without these, a quick function with large elements would fill the memory limit.
-_JOB_BYTES, _BYTES_PER_CPU = 4 << 20, 8 << 20
+_JOB_BYTES, _BYTES_PER_CPU = 8 << 20, 16 << 20
 # While its results leave at this pace, a map on tasks takes in a surplus from the chunk in hand.
 # Its own steps would be most of its work, and are then made for many elements at once.
 _BRISK_SECONDS, _MOST_SURPLUS = 50e-6, 1024

@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from aiodata._core.calls.function import UserFunction
+from aiodata._core.calls.function import Outcome, UserFunction
 from aiodata._core.plan.chunk import Chunks, State, resume_count
 from aiodata._core.plan.node import Node, Partition, Stage, frozen
 from aiodata._core.plan.seeds import Seed, derive_key, random_bits
-from aiodata._core.plan.traits import (
-    MAPS,
-)
+from aiodata._core.plan.traits import MAPS
 from aiodata._core.runtime.context import Context
+from aiodata._elements.columns import Items
 from aiodata._operators.stages.map import Map
+
+_AHEAD = 32  # generators
 
 
 @frozen
@@ -41,9 +43,29 @@ class Seeded(Stage):
         return replace(self, input=part.of(self.input), shard=self.shard * part.total + part.number)
 
 
+class _Drawing(UserFunction):
+    """Makes a group's generators a few ahead, in a row.
+
+    One takes a quarter as long then as after a costly call, which has emptied the CPU's caches.
+    """
+
+    def call_each(self, items: Items, seconds: float) -> Outcome:
+        if not self.parallel:
+            return super().call_each(items, seconds)
+        blocks = (items[start : start + _AHEAD] for start in range(0, len(items), _AHEAD))
+        pairs = ([(element, _generator(seed)) for element, seed in block] for block in blocks)
+        return super().call_each(chain.from_iterable(pairs), seconds)
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(seed))
+
+
 def _draw(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """The last argument is the seed."""
-    return fn(*arguments[:-1], np.random.Generator(np.random.PCG64(arguments[-1])))
+    """The last argument is the seed, or the generator that has been made of it."""
+    if type(arguments[-1]) is int:
+        return fn(*arguments[:-1], _generator(arguments[-1]))
+    return fn(*arguments)
 
 
 async def _draw_async(fn: Callable[..., Any], *arguments: Any) -> Any:
@@ -57,7 +79,7 @@ def with_generators(node: Node, name: str | None) -> Map:
     key = node.key
     return replace(
         node,
-        function=UserFunction(partial(draw, node.function.fn), "map_func"),
+        function=_Drawing(partial(draw, node.function.fn), "map_func"),
         on_error=handler and UserFunction(lambda pair, e: handler.fn(pair[0], e), "on_error"),
         key=key and UserFunction(lambda pair: key(pair[0]), "key"),
         name=name or "random_map",

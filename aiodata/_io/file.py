@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import secrets
+import stat
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -207,7 +208,8 @@ class _Appender(io.RawIOBase):
 
 @contextmanager
 def _create_local(path: str, temporary_name: str) -> Iterator[BinaryIO]:
-    require(os.path.isfile(path) or not os.path.exists(path), f"{path} is not a regular file")
+    with suppress(OSError):  # one look, since another writer may create it between two
+        require(stat.S_ISREG(os.stat(path).st_mode), f"{path} is not a regular file")
     folder = os.path.dirname(path)
     temporary = os.path.join(folder, temporary_name)
     os.makedirs(folder, exist_ok=True)

@@ -156,6 +156,21 @@ def test_full_disk_leaves_nothing(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_file_that_another_writer_creates_meanwhile_is_replaced(tmp_path, monkeypatch):
+    path, stat = tmp_path / "a", os.stat
+
+    def then_created(*arguments, **options):
+        try:
+            return stat(*arguments, **options)
+        finally:
+            path.write_bytes(b"theirs")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", then_created)
+        saved(path, b"ours")
+    assert path.read_bytes() == b"ours"
+
+
 def test_only_a_regular_file_is_replaced(tmp_path):
     with pytest.raises(InvalidArgumentError, match="not a regular file"):
         saved(tmp_path, b"data")

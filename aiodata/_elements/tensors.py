@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aiodata import _kernel
 from aiodata._elements.promotion import promoted
 from aiodata.errors import InvalidArgumentError
 
@@ -57,6 +58,10 @@ def stack(arrays: Sequence[Any]) -> Any:
         return np.ma.stack(promoted([to_numpy(a) if is_tensor(a) else a for a in arrays]))
     if any(map(is_tensor, samples)):
         return torch().stack(promoted_tensors(arrays))
+    if _kernel.records:
+        batch = np.empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+        if _kernel.records.stack_into(batch, tuple(arrays)):
+            return batch
     return np.stack(promoted(arrays))
 
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from aiodata import _kernel
 from aiodata._checks import check_choice, check_integer
 from aiodata._elements.record_views import RecordViews
-from aiodata._elements.spare import lend_buffer
+from aiodata._elements.spare import LARGEST_LOAN, lend_buffer
 from aiodata._formats.format import Block, Format, Misfit, Place
 from aiodata._io.file import File
 from aiodata.errors import DataLossError
@@ -63,7 +63,7 @@ class TFRecord(Format):
 
     on_corrupt: Literal["raise", "skip"] = "raise"
     max_record_bytes: int = 1 << 30
-    block_bytes: int = 2 << 20
+    block_bytes: int = LARGEST_LOAN  # which lies in huge pages
     as_views: bool = False  # blocks hold `RecordViews`, if the kernel is there to parse them
 
     def __post_init__(self) -> None:

@@ -246,6 +246,30 @@ static PyObject *py_fill_rows(PyObject *module, PyObject *args) {
     return PyErr_Format(PyExc_ValueError, "a row is out of range, or the documents are too short");
 }
 
+static PyObject *py_stack_into(PyObject *module, PyObject *args) {
+    PyArrayObject *batch;
+    PyObject *rows;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyArray_Type, &batch, &PyTuple_Type, &rows)) return NULL;
+    int type = PyArray_TYPE(batch), rank = PyArray_NDIM(batch) - 1;
+    Py_ssize_t count = PyTuple_GET_SIZE(rows);
+    if (rank < 0 || !numbers_of((PyObject *)batch, rank + 1, type) || !PyArray_ISCARRAY(batch) ||
+        !PyArray_SIZE(batch) || PyArray_DIM(batch, 0) != count)
+        Py_RETURN_FALSE;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyArrayObject *row = numbers_of(PyTuple_GET_ITEM(rows, i), rank, type);
+        if (!row || !PyArray_CheckExact(row) || !PyArray_IS_C_CONTIGUOUS(row) ||
+            !PyArray_CompareLists(PyArray_DIMS(row), PyArray_DIMS(batch) + 1, rank))
+            Py_RETURN_FALSE;
+    }
+    char *target = PyArray_DATA(batch);
+    size_t row_bytes = (size_t)(PyArray_NBYTES(batch) / count);
+    PyThreadState *released = release_gil_if(PyArray_NBYTES(batch) >= LONG_JOB_BYTES);
+    for (Py_ssize_t i = 0; i < count; i++, target += row_bytes)
+        memmove(target, PyArray_DATA((PyArrayObject *)PyTuple_GET_ITEM(rows, i)), row_bytes);
+    restore_gil(released);
+    Py_RETURN_TRUE;
+}
+
 /* A new array that owns its memory. */
 static PyObject *number_array(Buffer buffer, int type, size_t item_size) {
     npy_intp count = (npy_intp)(buffer.size / item_size);
@@ -450,6 +474,7 @@ static PyMethodDef functions[] = {
     {"read_records", py_read_records, METH_VARARGS, NULL},
     {"read_rows", py_read_rows, METH_VARARGS, NULL},
     {"fill_rows", py_fill_rows, METH_VARARGS, NULL},
+    {"stack_into", py_stack_into, METH_VARARGS, NULL},
     {"parse_context", py_parse_context, METH_VARARGS, NULL},
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
     {"ends_in_new_row", (PyCFunction)(void (*)(void))py_ends_in_new_row, METH_FASTCALL, NULL},

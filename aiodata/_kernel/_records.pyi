@@ -52,6 +52,12 @@ def fill_rows(
     dtype of `tokens`, and fill all of those rows.
     """
 
+def stack_into(batch: NDArray[Any], rows: tuple[Any, ...], /) -> bool:
+    """Copy each array into its row, if all are plain, contiguous numbers of that type and shape.
+
+    It lets go of the GIL once, where `np.stack` waits to get it back after each row.
+    """
+
 def parse_context(
     records: _Records, features: _Features, /
 ) -> list[tuple[NDArray[Any], _Counts | int]] | None:

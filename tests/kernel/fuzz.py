@@ -72,6 +72,16 @@ def packing(numbers, data):
         _records.fill_rows(tokens, (ids, ids), places, (np.ones(numbers[5], dtype),), skip)
 
 
+def stacking(numbers, data):
+    """Arrays of any shapes and types, which are mostly alike."""
+    shape, dtype = [size % 4 for size in numbers[2 : 2 + numbers[0] % 4]], "?bHqfDO"[numbers[1] % 7]
+    changes = [np.copy] * 9 + [np.ravel, np.transpose, np.flip, lambda row: row.astype(">i4")]
+    arrays = [changes[byte % 13](np.full(shape, byte % 100, dtype)) for byte in data[:20]]
+    batch = np.empty((len(arrays) + (numbers[6] > 250), *shape), dtype)
+    if _records.stack_into(batch, tuple(arrays)):
+        assert np.array_equal(batch, np.stack(arrays))
+
+
 def jpeg(numbers, data):
     flags, top, left, rows, columns, height, width = numbers
     box = top / 3, left / 3, (top + rows) / 3, (left + columns) / 3
@@ -83,7 +93,7 @@ def jpeg(numbers, data):
             _jpeg.decode(data, 1 << flags % 4, box, flags & 4, flags & 8, output)
 
 
-TARGETS = [examples, records, rows, packing, jpeg]
+TARGETS = [examples, records, rows, packing, stacking, jpeg]
 
 
 def seeds():

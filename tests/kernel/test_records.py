@@ -14,6 +14,7 @@ from aiodata._core.calls import reuse
 from aiodata._core.calls.reuse import ReuseGuard
 from aiodata._elements.size import nbytes
 from aiodata._elements.snapshot import PLAIN
+from aiodata._elements.tensors import stack
 from aiodata._formats.tfrecord import TFRecord, frame
 from tests.formats.example.examples import DTYPES, Writer, damage, random_schema
 from tests.kernel.oracle import (
@@ -260,6 +261,27 @@ def test_rows_that_cannot_be_filled_are_refused(wrong):
     _kernel.records.fill_rows(*given.values())
     with pytest.raises(ValueError, match="row"):
         _kernel.records.fill_rows(*(given | wrong).values())
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "i8", "c16", ">i4", "M8[s]", "U3", "O"])
+@pytest.mark.parametrize("shape", [(), (0, 3), (5,), (2, 3, 4), (300, 500)])
+def test_arrays_are_stacked_as_numpy_stacks_them(dtype, shape):
+    rows = [np.random.default_rng(n).integers(9, size=shape).astype(dtype) for n in range(3)]
+    for last in (rows[-1], np.asarray(rows[-1], order="F"), np.stack([rows[-1]] * 2, -1)[..., 0]):
+        found, expected = stack([*rows, last]), np.stack([*rows, last])
+        assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
+@pytest.mark.parametrize(
+    "odd", [np.ones(3, "i2"), np.ones(4, "i4"), np.ones((1, 3), "i4"), np.ones(3, ">i4"), [1] * 3]
+)
+def test_the_kernel_stacks_only_arrays_that_fit_the_batch(odd):
+    batch, row = np.zeros((2, 3), "i4"), np.ones(3, "i4")
+    assert not _kernel.records.stack_into(batch, (row, odd))
+    assert not _kernel.records.stack_into(batch, (row,) * 3)
+    assert not batch.any()
+    assert _kernel.records.stack_into(batch, (row, row))
+    assert batch.all()
 
 
 def test_checksums_of_every_length_and_alignment():

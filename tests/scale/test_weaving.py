@@ -37,7 +37,7 @@ async def test_packed_partitions_take_turns_and_resume(seed):
     dtypes = rng.choice([["i4"], ["i4"], ["u2", "i8"], [">i4"]])
     groups = [
         [
-            np.arange(1, rng.choice([1, 2, 9, 40]), dtype=dtypes[number % len(dtypes)]) + 0
+            np.arange(1, rng.choice([1, 2, 9, 40]), dtype=dtypes[number % len(dtypes)])
             for _ in range(rng.choice([3, 17, 40]))
         ]
         for number in range(2 * partitions + 1)

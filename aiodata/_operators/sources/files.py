@@ -23,7 +23,6 @@ from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._core.runtime.resources import RunResources
 from aiodata._elements.columns import Columns, Items, objects
-from aiodata._elements.spare import LARGEST_LOAN
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.cuts import Span
 from aiodata._formats.format import Block, Format, Place, count_records
@@ -121,7 +120,7 @@ class ReadFile(Node):
         if ctx.scope.began_in < 3 and getattr(format, "former", None) is False:
             format = replace(format, former=True)  # see `csv/format_2.py`
         elif type(format) is TFRecord and not self.with_keys and records_reach_parser(ctx):
-            format = replace(format, as_views=True, block_bytes=LARGEST_LOAN)  # in huge pages
+            format = replace(format, as_views=True)
         return format  # type: ignore[no-any-return]
 
     @property

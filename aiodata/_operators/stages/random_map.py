@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class _Drawing(UserFunction):
             return super().call_each(items, seconds)
         blocks = (items[start : start + _AHEAD] for start in range(0, len(items), _AHEAD))
         pairs = ([(element, _generator(seed)) for element, seed in block] for block in blocks)
-        return super().call_each(chain.from_iterable(pairs), seconds)
+        return super().call_each(cast(Items, chain.from_iterable(pairs)), seconds)  # it iterates
 
 
 def _generator(seed: int) -> np.random.Generator:

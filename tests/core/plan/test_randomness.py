@@ -3,12 +3,19 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from aiodata import Dataset, InvalidArgumentError, StateError
+from aiodata import Dataset, InvalidArgumentError, Retry, StateError
 from tests.kit import read
 
 
 def noise(x, rng):
     return x + rng.random()
+
+
+def noise_or_failure(x, rng):
+    drawn = noise(x, rng)
+    if x % 50 == 0:
+        raise ValueError(x)
+    return drawn
 
 
 async def test_one_seed_gives_the_same_at_any_parallelism_and_epochs_differ():
@@ -17,6 +24,15 @@ async def test_one_seed_gives_the_same_at_any_parallelism_and_epochs_differ():
     for calls, executor in [(1, None), (8, "thread"), (2, "process")]:
         assert await read(source.random_map(noise, 7, calls, executor=executor)) == expected
     assert not set(await read(source.random_map(noise, 7), epoch=1)) & set(expected)
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+@pytest.mark.parametrize("retry", [None, Retry(2, on=KeyError)])
+async def test_draws_stay_the_same_where_failures_cut_a_group_short(executor, retry):
+    source = Dataset.range(3_000)
+    expected = [x for n, x in enumerate(await read(source.random_map(noise, 7))) if n % 50]
+    ds = source.random_map(noise_or_failure, 7, 2, executor=executor, retry=retry)
+    assert await read(ds.ignore_errors()) == expected
 
 
 async def test_random_map_gives_whole_elements_to_its_functions():

@@ -183,6 +183,22 @@ def test_batches_are_the_rows_stacked(tmp_path, monkeypatch, calls, kernel):
         list(rows.batch(32).ignore_errors())
 
 
+def test_a_parallel_load_of_long_rows_keeps_to_whole_batches(tmp_path, monkeypatch):
+    """Otherwise batches would be copied together from two groups."""
+    np.save(tmp_path / "tokens.npy", np.zeros(2_048 * 8_192, np.uint16))
+    sizes, stacked = [], ad.TokenFiles._stacked
+
+    def counted(self, places, target):
+        sizes.append(len(places))
+        return stacked(self, places, target)
+
+    monkeypatch.setattr(ad.TokenFiles, "_stacked", counted)
+    monkeypatch.setattr("aiodata._operators.parallel.dispatcher._JOB_SECONDS", 60)
+    rows = ad.Dataset.from_indexable(ad.TokenFiles(tmp_path, 2_048), num_parallel_calls=2)
+    assert sum(map(len, rows.batch(32))) == 8_192
+    assert max(sizes) == 1_024
+
+
 def test_a_batch_that_is_kept_is_not_overwritten(tmp_path, monkeypatch):
     monkeypatch.setattr("aiodata._operators.stages.load.LARGEST_LOAN", 1_024)
     tokens = np.arange(40_000, dtype=np.uint16).reshape(-1, 8)

@@ -5,9 +5,9 @@ do not change, and it holds no element.
 """
 
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Callable, Sequence
-from functools import partial
-from itertools import accumulate
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import accumulate, chain
 from typing import Any
 
 from aiodata._core.plan.barrier import Barrier
@@ -154,6 +154,26 @@ class Selected(Chunk):
         return bytes(verdicts)
 
 
+class _JoinedOrigins(Sequence[Origin]):
+    """Those of several chunks, which stay lazy until one is looked at. A sink seldom does that."""
+
+    def __init__(self, pieces: list[Sequence[Origin]], count: int) -> None:
+        self._pieces, self._count = pieces, count
+
+    @cached_property
+    def _all(self) -> list[Origin]:
+        return list(self)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __iter__(self) -> Iterator[Origin]:
+        return chain.from_iterable(self._pieces)
+
+
 Chunks = AsyncGenerator[Chunk, None]
 
 
@@ -171,12 +191,11 @@ def concatenated(chunks: list[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
     items = concatenate([chunk.items for chunk in chunks])
-    origins: list[Origin] = []
-    for chunk in chunks:
-        origins += chunk.origins or ()
+    pieces = [chunk.origins for chunk in chunks if chunk.origins]
+    origins = _JoinedOrigins(pieces, len(items)) if len(pieces) == len(chunks) else None
     starts = list(accumulate([chunk.size for chunk in chunks], initial=0))
     position = partial(_within, [chunk.position for chunk in chunks], starts)
-    return Chunk(items, position, None, joined(origins, len(items)))
+    return Chunk(items, position, None, origins)
 
 
 def joined(origins: list[Origin], count: int) -> list[Origin] | None:

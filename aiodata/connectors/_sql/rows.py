@@ -1,6 +1,7 @@
 """The rows that wait for a table's next commit."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Self
 
 from aiodata.connectors._sql.values import all_are
@@ -40,17 +41,22 @@ class Rows(Sequence[Any]):
 
     def __iadd__(self, rows: Sequence[Any]) -> Self:
         rows = list(rows)
-        if self._others or not self._fit(rows):
+        if self._others or (columns := self._taken_apart(rows)) is None:
             self._others += rows
             return self
-        for name in rows[0]:
-            self._columns.setdefault(name, []).extend([row[name] for row in rows])
+        for name, values in columns.items():
+            self._columns.setdefault(name, []).extend(values)
         self._count += len(rows)
         return self
 
-    def _fit(self, rows: list[Any]) -> bool:
+    def _taken_apart(self, rows: list[Any]) -> dict[Any, list[Any]] | None:
+        """`None` unless all are dicts with the keys of the rows so far."""
         if not all_are(rows, dict):
-            return False
-        names = set(self._columns).union(*rows)
-        is_known = not self._count or len(names) == len(self._columns)
-        return is_known and set(map(len, rows)) == {len(names)}
+            return None
+        names = self._columns if self._count else rows[0]
+        if set(map(len, rows)) != {len(names)}:
+            return None
+        try:
+            return {name: list(map(itemgetter(name), rows)) for name in names}
+        except KeyError:
+            return None

@@ -24,6 +24,7 @@ _FOOTER = struct.Struct("<I")
 FRAMING = _HEADER.size + _FOOTER.size
 # Where a header may start: a length below 2**40, then a checksum that is not just more zeros.
 _LIKELY_HEADER = re.compile(rb".{5}\0{3}(?!\0{4}).{4}", re.DOTALL)
+_FIRST_BLOCK_BYTES = 2 << 20  # not in huge pages, all of which a small file would then take
 _BYTES_TO_TELL_COMPRESSION = 4096
 _MASK_DELTA = 0xA282EAD8
 
@@ -135,10 +136,11 @@ class _Scanner:
         return self._data_offset + self._at
 
     def fill(self, size: int) -> bool:
-        """Read until `size` bytes lie ahead, or the file ends. Only real bytes take memory."""
+        """Read until `size` bytes lie ahead, or the file ends. A false `size` takes no memory."""
         while (ahead := len(self._data) - self._at) < size:
             if len(self._data) == len(self._buffer):
-                self._buffer = lend_buffer(max(self._block_bytes, 2 * ahead))
+                most = self._block_bytes if len(self._buffer) else _FIRST_BLOCK_BYTES
+                self._buffer = lend_buffer(max(min(self._block_bytes, most), 2 * ahead))
                 self._buffer.data[:ahead] = self._data[self._at :]
                 self._data, self._data_offset, self._at = self._buffer.data[:ahead], self.offset, 0
             filled = len(self._data)

@@ -94,9 +94,10 @@ static void read_box(Decoder *decoder, Request request) {
     }
     jpeg_crop_scanline(jpeg, &left, &width);
     JDIMENSION channels = (JDIMENSION)jpeg->output_components, height = (JDIMENSION)y.count;
+    /* Each row starts a byte late, since libjpeg-turbo writes to an aligned one past the cache,
+     * and resizing would wait for memory. */
     JDIMENSION row_bytes = 1 + width * channels + PADDING;
     JSAMPARRAY rows = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, row_bytes, height);
-    /* libjpeg-turbo writes to an aligned row past the cache, and resizing would wait for memory. */
     for (JDIMENSION i = 0; i < height; i++) rows[i]++;
 
     jpeg_skip_scanlines(jpeg, (JDIMENSION)y.first);

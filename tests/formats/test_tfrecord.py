@@ -137,7 +137,7 @@ def test_each_damaged_stretch_is_counted(tmp_path):
 )
 def test_a_huge_length_allocates_nothing(tmp_path, header, limit, message):
     file = saved(tmp_path / "a", frame(b"good") + header + b"rest")
-    codec = TFRecord(max_record_bytes=limit, block_bytes=2 << 20)
+    codec = TFRecord(max_record_bytes=limit)
     tracemalloc.start()
     try:
         assert read_until_error(codec, file, DataLossError, message) == [b"good"]

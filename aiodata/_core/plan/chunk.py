@@ -168,7 +168,7 @@ class _JoinedOrigins(Sequence[Origin]):
         return self._count
 
     def __getitem__(self, index: Any) -> Any:
-        return self._all[index]
+        return self._pieces[0][0] if index == 0 else self._all[index]  # the first is a sample
 
     def __iter__(self) -> Iterator[Origin]:
         return chain.from_iterable(self._pieces)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import Any, cast
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
@@ -44,17 +44,18 @@ class Seeded(Stage):
 
 
 class _Drawing(UserFunction):
-    """Makes a group's generators a few ahead, in a row.
+    """Makes the generators for several calls in a row, before those calls.
 
-    One takes a quarter as long then as after a costly call, which has emptied the CPU's caches.
+    A costly call empties the CPU's caches, so making one between two calls would be much slower.
     """
 
     def call_each(self, items: Items, seconds: float) -> Outcome:
         if not self.parallel:
             return super().call_each(items, seconds)
-        blocks = (items[start : start + _AHEAD] for start in range(0, len(items), _AHEAD))
+        rest = iter(items)
+        blocks = iter(lambda: list(islice(rest, _AHEAD)), [])
         pairs = ([(element, _generator(seed)) for element, seed in block] for block in blocks)
-        return super().call_each(cast(Items, chain.from_iterable(pairs)), seconds)  # it iterates
+        return super().call_each(chain.from_iterable(pairs), seconds)  # type: ignore[arg-type]
 
 
 def _generator(seed: int) -> np.random.Generator:

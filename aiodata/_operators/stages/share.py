@@ -4,7 +4,7 @@ A small block takes less time to read than an inner dataset takes to open. So no
 the states are those that `Cycle` would give.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import aclosing, closing
 from functools import partial
 from itertools import chain
@@ -99,30 +99,38 @@ class Share:
 
     def _trips(self, entry: Entry, start: State) -> Iterator[_Trip]:
         """On the thread. What was read before an error comes out first."""
-        ctx, dealt, trip = self._ctx, entry.chunk.items, _Trip()
+        trip = _Trip()
+        try:
+            with closing(self._contents(entry.chunk.items, start)) as contents:
+                for plan, found, ends_trip in contents:
+                    trip.append((plan, found))
+                    if ends_trip:
+                        yield trip
+                        trip = []
+        except Exception:
+            yield trip
+            raise
+        yield trip
+
+    def _contents(
+        self, dealt: Sequence[Any], start: State
+    ) -> Generator[tuple[ReadFile, Stamped | None, bool], None, None]:
+        """Each part of a trip, and whether it is the last. Small blocks share a trip."""
+        ctx = self._ctx
         format = self._plan_for(dealt[0]).format_for(ctx)
         with ctx.resources.memory.block(format.block_bytes, ctx.scope.partitions) as size:
             room = most = min(size, _TRIP_BYTES_OF_A_RANK // ctx.scope.partitions)
-            try:
-                for plan in map(self._plan_for, dealt):
-                    is_small = plan.nbytes < size
-                    contents = plan.read(plan.file, with_block_bytes(format, size), start)
-                    with closing(contents):
-                        for number, found in enumerate(contents):
-                            trip.append((plan, found))
-                            room -= OVERHEAD_BYTES * count_records(found[0])
-                            if number or not is_small:
-                                yield trip
-                                trip, room = [], most
-                    trip.append((plan, None))
-                    start = START
-                    if is_small and (room := room - int(plan.nbytes)) < plan.nbytes:
-                        yield trip  # since another like it would not fit
-                        trip, room = [], most
-            except Exception:
-                yield trip
-                raise
-        yield trip
+            for plan in map(self._plan_for, dealt):
+                is_small = plan.nbytes < size
+                with closing(plan.read(plan.file, with_block_bytes(format, size), start)) as parts:
+                    for number, found in enumerate(parts):
+                        is_last = number > 0 or not is_small
+                        room = most if is_last else room - OVERHEAD_BYTES * count_records(found[0])
+                        yield plan, found, is_last
+                start, room = START, room - int(plan.nbytes) if is_small else room
+                is_last = is_small and room < plan.nbytes  # since another like it would not fit
+                room = most if is_last else room
+                yield plan, None, is_last
 
 
 class _OpenBlock:

@@ -11,7 +11,7 @@
 #include "tfrecord.h"
 
 /* Taking the GIL back can cost more than a short job does, so it is kept for those. */
-enum { LONG_JOB_BYTES = 1 << 18, LONG_JOB_RECORDS = 32 };
+enum { LONG_JOB_BYTES = 1 << 18, LONG_JOB_RECORDS = 32, LONG_RECORD_BYTES = 1 << 12 };
 
 static PyThreadState *release_gil_if(bool is_long) { return is_long ? PyEval_SaveThread() : NULL; }
 
@@ -41,13 +41,27 @@ static PyObject *py_crc32c(PyObject *module, PyObject *args) {
 /* The two forms in which the payloads of sound records are given. */
 typedef PyObject *Payloads(Span sound, size_t count);
 
+/* Copying is most of the work for long records, so those are filled without the GIL. */
 static PyObject *payload_list(Span sound, size_t count) {
+    bool are_long = span_size(sound) >= Py_MAX(LONG_JOB_BYTES, count * LONG_RECORD_BYTES);
     PyObject *records = PyList_New((Py_ssize_t)count);
+    Span rest = sound;
     for (size_t i = 0; records && i < count; i++) {
-        PyObject *record = bytes_of(take_payload(&sound));
+        Span payload = take_payload(&rest);
+        const char *content = are_long ? NULL : (const char *)payload.at;
+        PyObject *record = PyBytes_FromStringAndSize(content, (Py_ssize_t)span_size(payload));
         if (record) PyList_SET_ITEM(records, i, record);
         else Py_CLEAR(records);
     }
+    if (!records || !are_long) return records;
+    PyObject_GC_UnTrack(records); /* so that no other thread can come upon it meanwhile */
+    PyThreadState *released = PyEval_SaveThread();
+    for (size_t i = 0; i < count; i++) {
+        Span payload = take_payload(&sound);
+        memcpy(PyBytes_AS_STRING(PyList_GET_ITEM(records, i)), payload.at, span_size(payload));
+    }
+    PyEval_RestoreThread(released);
+    PyObject_GC_Track(records);
     return records;
 }
 
@@ -447,20 +461,32 @@ static Py_ssize_t flat_size(PyObject *value) {
     if (PyLong_CheckExact(value) || PyFloat_CheckExact(value)) return 8;
     if (PyUnicode_CheckExact(value)) return PyUnicode_GET_LENGTH(value);
     if (PyBytes_CheckExact(value)) return PyBytes_GET_SIZE(value);
+    if (Py_IS_TYPE(value, &PyInt64ArrType_Type)) return 8; /* as a label usually is */
     PyArrayObject *array = (PyArrayObject *)value;
     bool is_numbers = PyArray_CheckExact(value) && !PyDataType_REFCHK(PyArray_DESCR(array));
     return is_numbers ? PyArray_NBYTES(array) : -1;
 }
 
+/* False if the value has no flat size, or the total would overflow. */
+static bool add_size(Py_ssize_t *total, PyObject *value) {
+    Py_ssize_t size = flat_size(value);
+    return size >= 0 && !__builtin_add_overflow(*total, size, total);
+}
+
 static PyObject *py_flat_row_size(PyObject *module, PyObject *row) {
-    if (!PyDict_CheckExact(row) || PyDict_GET_SIZE(row) > MOST_FIELDS) return PyLong_FromLong(0);
-    Py_ssize_t total = 0, size = 0;
-    PyObject *value;
-    Py_BEGIN_CRITICAL_SECTION(row);
-    for (Py_ssize_t at = 0; size >= 0 && PyDict_Next(row, &at, NULL, &value);)
-        if ((size = flat_size(value)) >= 0 && __builtin_add_overflow(total, size, &total)) size = -1;
-    Py_END_CRITICAL_SECTION();
-    return PyLong_FromSsize_t(size < 0 ? 0 : total);
+    bool is_tuple = PyTuple_CheckExact(row);
+    bool is_flat = (is_tuple || PyDict_CheckExact(row)) && PyObject_Size(row) <= MOST_FIELDS;
+    Py_ssize_t total = 0, at = 0;
+    if (is_tuple) {
+        while (is_flat && at < PyTuple_GET_SIZE(row))
+            is_flat = add_size(&total, PyTuple_GET_ITEM(row, at++));
+    } else if (is_flat) {
+        PyObject *value;
+        Py_BEGIN_CRITICAL_SECTION(row);
+        while (is_flat && PyDict_Next(row, &at, NULL, &value)) is_flat = add_size(&total, value);
+        Py_END_CRITICAL_SECTION();
+    }
+    return PyLong_FromSsize_t(is_flat ? total : 0);
 }
 
 static int start_module(PyObject *module) {

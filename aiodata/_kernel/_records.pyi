@@ -75,4 +75,4 @@ def ends_in_new_row(rows: list[Any], kinds: frozenset[type], /) -> bool:
     """Whether the last is a dict that only this list holds, with values of these types alone."""
 
 def flat_row_size(row: object, /) -> int:
-    """`nbytes` of a dict of up to 256 numbers, strings and arrays with no objects, or else 0."""
+    """`nbytes` of a dict or tuple of up to 256 numbers, strings and plain arrays, or else 0."""

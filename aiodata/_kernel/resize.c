@@ -43,10 +43,12 @@ static void set_weights(uint16_t *weights, int taps, double offset, double radiu
     double total = 0, sum = 0;
     for (int tap = 0; tap < taps; tap++) total += triangle((offset + tap) / radius);
     /* Rounding the running sum, and not each weight, makes them add up to exactly ONE. */
-    for (int tap = 0, given = 0; tap < taps; given += weights[tap++]) {
+    int given = 0;
+    for (int tap = 0; tap < taps - 1; given += weights[tap++]) {
         sum += triangle((offset + tap) / radius);
         weights[tap] = (uint16_t)((int)(sum / total * ONE + 0.5) - given);
     }
+    weights[taps - 1] = (uint16_t)(ONE - given);
 }
 
 /* Either array is NULL if memory runs out. The caller frees both. */
@@ -87,7 +89,7 @@ typedef uint8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias))
 
 static inline void blend_columns(const uint16_t *band, Filter filter, int taps, int width,
                                  uint8_t *restrict blended) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int i = 0; i < width; i++, blended += BAND_PIXEL) {
         const uint16_t *values = band + (ptrdiff_t)filter.first[i] * BAND_PIXEL;
         Sums sums = {0};
@@ -108,7 +110,7 @@ static inline void to_rows(const uint8_t *band, ptrdiff_t count, uint8_t *restri
 }
 
 /* The values of a row, rounded up so that no loop has to finish it a value at a time. */
-static size_t padded(int pixels) { return ((size_t)pixels * RGB + PADDING - 1) / PADDING * PADDING; }
+static size_t padded(int width) { return ((size_t)width * RGB + PADDING - 1) / PADDING * PADDING; }
 
 /* Each half of `scratch` fits a band of the input or the output. A step reads one and fills the
  * other. */

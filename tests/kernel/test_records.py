@@ -215,13 +215,23 @@ def test_short_and_long_records_are_read_and_checked_alike(tmp_path, length):
     assert check_reads(tmp_path / "a", damaged, [0], [length])[0] is ad.DataLossError
 
 
+def test_long_records_among_empty_and_tiny_ones_are_split_whole():
+    rng = random.Random(0)
+    records = [rng.randbytes(size) for size in [0, 1, 300_000, 1, 0, 2, 50_000, 1]]
+    data = b"".join(map(frame, records))
+    assert _kernel.records.split_records(data, 0, len(data)) == (records, len(data))
+    assert [bytes([n])[0] for n in range(256)] == list(range(256))  # Python shares these objects
+
+
 def test_a_row_has_one_size_with_and_without_the_kernel():
     flat = [7, 2**80, 0.5, "", "héllo", b"abc", np.zeros((2, 3), np.int16), np.zeros(4, "i4,f8")]
+    flat.append(np.int64(3))
     others = [None, True, [1, 2], {"a": "bc"}, np.array(["text"], object), np.ma.zeros(3)]
     rng = random.Random(0)
     for _ in range(200):
         values = rng.choices(flat, k=rng.randrange(6))
         row = dict(enumerate([*values, *rng.choices(others, k=rng.randrange(2))]))
+        row = rng.choice([row, tuple(row.values())])
         with plain_code():
             size = nbytes(row)
         assert nbytes(row) == size

@@ -8,6 +8,7 @@
 #include "example.h"
 #include "gather.h"
 #include "pack.h"
+#include "seed.h"
 #include "tfrecord.h"
 
 /* Taking the GIL back can cost more than a short job does, so it is kept for those. */
@@ -489,6 +490,14 @@ static PyObject *py_flat_row_size(PyObject *module, PyObject *row) {
     return PyLong_FromSsize_t(is_flat ? total : 0);
 }
 
+static PyObject *py_expand_seed(PyObject *module, PyObject *number) {
+    uint64_t seed = PyLong_AsUnsignedLongLong(number);
+    if (PyErr_Occurred()) return NULL;
+    PyObject *words = PyArray_SimpleNew(1, (npy_intp[]){SEED_WORDS}, NPY_UINT64);
+    if (words) expand_seed(seed, PyArray_DATA((PyArrayObject *)words));
+    return words;
+}
+
 static int start_module(PyObject *module) {
     return PyArray_ImportNumPyAPI() < 0 ? -1 : add_source_digest(module);
 }
@@ -505,6 +514,7 @@ static PyMethodDef functions[] = {
     {"parse_sequences", py_parse_sequences, METH_VARARGS, NULL},
     {"ends_in_new_row", (PyCFunction)(void (*)(void))py_ends_in_new_row, METH_FASTCALL, NULL},
     {"flat_row_size", py_flat_row_size, METH_O, NULL},
+    {"expand_seed", py_expand_seed, METH_O, NULL},
     {NULL},
 };
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, start_module}, GIL_NOT_USED{0, NULL}};

@@ -76,3 +76,6 @@ def ends_in_new_row(rows: list[Any], kinds: frozenset[type], /) -> bool:
 
 def flat_row_size(row: object, /) -> int:
     """`nbytes` of a dict or tuple of up to 256 numbers, strings and plain arrays, or else 0."""
+
+def expand_seed(seed: int, /) -> NDArray[np.uint64]:
+    """`SeedSequence(seed).generate_state(4, np.uint64)`, for a seed of up to 64 bits."""

@@ -220,7 +220,6 @@ def test_long_records_among_empty_and_tiny_ones_are_split_whole():
     records = [rng.randbytes(size) for size in [0, 1, 300_000, 1, 0, 2, 50_000, 1]]
     data = b"".join(map(frame, records))
     assert _kernel.records.split_records(data, 0, len(data)) == (records, len(data))
-    assert [bytes([n])[0] for n in range(256)] == list(range(256))  # Python shares these objects
 
 
 def test_a_row_has_one_size_with_and_without_the_kernel():

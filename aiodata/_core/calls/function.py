@@ -107,10 +107,7 @@ class UserFunction:
         return await resolved(self(element))
 
     def call_each(self, items: Items, seconds: float) -> Outcome:
-        """Call on each element in turn, up to an error, an awaitable, `seconds` or `most_bytes`.
-
-        It only iterates over `items`, so a subclass may pass it an iterator.
-        """
+        """Call on each element in turn, up to an error, an awaitable, `seconds` or `most_bytes`."""
         results: list[Any] = []
         slow_calls: list[Timing] = []
         outcome, plain = Outcome(results, slow_calls=slow_calls), None

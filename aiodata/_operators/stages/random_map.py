@@ -3,21 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
 from typing import Any
 
-import numpy as np
-
-from aiodata._core.calls.function import Outcome, UserFunction
+from aiodata._core.calls.function import UserFunction
 from aiodata._core.plan.chunk import Chunks, State, resume_count
 from aiodata._core.plan.node import Node, Partition, Stage, frozen
 from aiodata._core.plan.seeds import Seed, derive_key, random_bits
 from aiodata._core.plan.traits import MAPS
 from aiodata._core.runtime.context import Context
-from aiodata._elements.columns import Items
+from aiodata._operators.stages.generators import generator
 from aiodata._operators.stages.map import Map
-
-_AHEAD = 32  # generators
 
 
 @frozen
@@ -43,30 +38,9 @@ class Seeded(Stage):
         return replace(self, input=part.of(self.input), shard=self.shard * part.total + part.number)
 
 
-class _Drawing(UserFunction):
-    """Makes the generators for several calls in a row, before those calls.
-
-    A costly call empties the CPU's caches, so making one between two calls would be much slower.
-    """
-
-    def call_each(self, items: Items, seconds: float) -> Outcome:
-        if not self.parallel:
-            return super().call_each(items, seconds)
-        rest = iter(items)
-        blocks = iter(lambda: list(islice(rest, _AHEAD)), [])
-        pairs = ([(element, _generator(seed)) for element, seed in block] for block in blocks)
-        return super().call_each(chain.from_iterable(pairs), seconds)  # type: ignore[arg-type]
-
-
-def _generator(seed: int) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(seed))
-
-
 def _draw(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """The last argument is the seed, or the generator that has been made of it."""
-    if type(arguments[-1]) is int:
-        return fn(*arguments[:-1], _generator(arguments[-1]))
-    return fn(*arguments)
+    """The last argument is the seed."""
+    return fn(*arguments[:-1], generator(arguments[-1]))
 
 
 async def _draw_async(fn: Callable[..., Any], *arguments: Any) -> Any:
@@ -80,7 +54,7 @@ def with_generators(node: Node, name: str | None) -> Map:
     key = node.key
     return replace(
         node,
-        function=_Drawing(partial(draw, node.function.fn), "map_func"),
+        function=UserFunction(partial(draw, node.function.fn), "map_func"),
         on_error=handler and UserFunction(lambda pair, e: handler.fn(pair[0], e), "on_error"),
         key=key and UserFunction(lambda pair: key(pair[0]), "key"),
         name=name or "random_map",

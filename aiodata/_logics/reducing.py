@@ -88,7 +88,8 @@ class _Aligned(_Windows):
         """An event that has missed some of its windows counts in the others, and is late too."""
         self._begin(element, time)
         size, step, number = self._size, self._step, int(time // self._step)
-        changed, missed = dict[float, list[Any]](), False
+        changed: dict[float, list[Any]] = {}
+        missed = False
         while not missed:
             end = (number + 1) * step if step == size else number * step + size
             if changed and (end <= time or step == size):

@@ -40,39 +40,33 @@ static PyObject *py_crc32c(PyObject *module, PyObject *args) {
 }
 
 /* The two forms in which the payloads of sound records are given. */
-typedef PyObject *Payloads(Span sound, size_t count);
+typedef PyObject *Payloads(Span sound, const Span *found, size_t count);
 
 /* Copying is most of the work for long records, so those are filled without the GIL. */
-static PyObject *payload_list(Span sound, size_t count) {
+static PyObject *payload_list(Span sound, const Span *found, size_t count) {
     bool are_long = span_size(sound) >= Py_MAX(LONG_JOB_BYTES, count * LONG_RECORD_BYTES);
     PyObject *records = PyList_New((Py_ssize_t)count);
-    Span rest = sound;
     for (size_t i = 0; records && i < count; i++) {
-        Span payload = take_payload(&rest);
-        const char *content = are_long ? NULL : (const char *)payload.at;
-        PyObject *record = PyBytes_FromStringAndSize(content, (Py_ssize_t)span_size(payload));
+        const char *content = are_long ? NULL : (const char *)found[i].at;
+        PyObject *record = PyBytes_FromStringAndSize(content, (Py_ssize_t)span_size(found[i]));
         if (record) PyList_SET_ITEM(records, i, record);
         else Py_CLEAR(records);
     }
     if (!records || !are_long) return records;
     PyObject_GC_UnTrack(records); /* so that no other thread can come upon it meanwhile */
     PyThreadState *released = PyEval_SaveThread();
-    for (size_t i = 0; i < count; i++) {
-        Span payload = take_payload(&sound);
-        memcpy(PyBytes_AS_STRING(PyList_GET_ITEM(records, i)), payload.at, span_size(payload));
-    }
+    for (size_t i = 0; i < count; i++)
+        memcpy(PyBytes_AS_STRING(PyList_GET_ITEM(records, i)), found[i].at, span_size(found[i]));
     PyEval_RestoreThread(released);
     PyObject_GC_Track(records);
     return records;
 }
 
-static PyObject *payload_bounds(Span sound, size_t count) {
-    const uint8_t *start = sound.at;
+static PyObject *payload_bounds(Span sound, const Span *found, size_t count) {
     PyObject *array = PyArray_SimpleNew(2, ((npy_intp[]){(npy_intp)count, 2}), NPY_INT64);
     for (size_t i = 0; array && i < count; i++) {
-        Span payload = take_payload(&sound);
         int64_t *bounds = PyArray_GETPTR2((PyArrayObject *)array, i, 0);
-        bounds[0] = payload.at - start, bounds[1] = payload.end - start;
+        bounds[0] = found[i].at - sound.at, bounds[1] = found[i].end - sound.at;
     }
     return array;
 }
@@ -82,13 +76,15 @@ static PyObject *split(Span data, Py_ssize_t start, Py_ssize_t limit, Payloads *
     if (start < 0 || limit < 0 || !take_span(&data, (uint64_t)start, &before))
         return PyErr_Format(PyExc_ValueError, "start or limit is out of range");
 
-    size_t count;
+    Buffer found = {0};
     PyThreadState *released = release_gil_if(span_size(data) >= LONG_JOB_BYTES);
-    Span sound = find_sound_records(data, (uint64_t)limit, &count);
+    bool has_memory = find_sound_records(&data, (uint64_t)limit, &found);
     restore_gil(released);
 
-    PyObject *records = payloads(sound, count);
-    return records ? Py_BuildValue("Nn", records, start + (Py_ssize_t)span_size(sound)) : NULL;
+    size_t count = found.size / sizeof(Span);
+    PyObject *records = has_memory ? payloads(data, (Span *)found.data, count) : PyErr_NoMemory();
+    free(found.data);
+    return records ? Py_BuildValue("Nn", records, start + (Py_ssize_t)span_size(data)) : NULL;
 }
 
 static PyObject *split_buffer(PyObject *args, Payloads *payloads) {
@@ -119,21 +115,15 @@ static const char *path_of(int64_t file, PyObject *paths) {
     return PyBytes_Check(path) ? PyBytes_AS_STRING(path) : NULL;
 }
 
-/* Prepare the read of a place, and put the bytes that it will fill in their slot of `records`.
- * Returns false, with an exception set, if the place is out of range or memory runs out. */
-static bool start_read(Read *read, Place place, PyObject *paths, PyObject *records) {
+/* Prepare the read of a place, and note it in its slot. False if the place is out of range. */
+static bool start_read(Read *read, Place place, PyObject *paths, Read **slots, Py_ssize_t count) {
     const char *path = path_of(place.file, paths);
-    bool has_slot = place.slot >= 0 && place.slot < PyList_GET_SIZE(records) &&
-                    !PyList_GET_ITEM(records, place.slot);
+    bool has_slot = place.slot >= 0 && place.slot < count && !slots[place.slot];
     if (!path || !has_slot || place.length < 0 || place.length > PY_SSIZE_T_MAX) {
         PyErr_SetString(PyExc_ValueError, "a place needs a path, a slot of its own and a length");
         return false;
     }
-    PyObject *record = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)place.length);
-    if (!record) return false;
-    PyList_SET_ITEM(records, place.slot, record);
-    *read = (Read){place.file, place.offset, place.length, path,
-                   .payload = (uint8_t *)PyBytes_AS_STRING(record)};
+    *(slots[place.slot] = read) = (Read){place.file, place.offset, place.length, path};
     return true;
 }
 
@@ -156,14 +146,22 @@ static PyObject *py_read_records(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!y#", &PyTuple_Type, &paths, &places, &size)) return NULL;
     Py_ssize_t count = size / (Py_ssize_t)sizeof(Place);
     Read *reads = PyMem_Calloc((size_t)count, sizeof(Read));
-    PyObject *records = reads ? PyList_New(count) : PyErr_NoMemory();
+    Read **slots = PyMem_Calloc((size_t)count, sizeof *slots);
+    PyObject *records = reads && slots ? PyList_New(count) : PyErr_NoMemory();
     if (!records) goto done;
 
     PyObject_GC_UnTrack(records); /* or another thread could find it while it is being filled */
     for (Py_ssize_t i = 0; i < count; i++) {
         Place place;
         memcpy(&place, places + i * sizeof place, sizeof place);
-        if (!start_read(&reads[i], place, paths, records)) goto done;
+        if (!start_read(&reads[i], place, paths, slots, count)) goto done;
+    }
+    /* They are made in the order in which they will be used and freed, and so lie in that order. */
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *record = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)slots[i]->length);
+        if (!record) goto done;
+        PyList_SET_ITEM(records, i, record);
+        slots[i]->payload = (uint8_t *)PyBytes_AS_STRING(record);
     }
     PyThreadState *released = release_gil_if(true);
     bool sound = gather_records(reads, (size_t)count);
@@ -174,6 +172,7 @@ static PyObject *py_read_records(PyObject *module, PyObject *args) {
 done:
     Py_XDECREF(records);
     PyMem_Free(reads);
+    PyMem_Free(slots);
     return result;
 }
 

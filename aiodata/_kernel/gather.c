@@ -16,12 +16,16 @@
 
 /* Up to this size, one plain read and a copy are quicker than a read into three parts. */
 enum { SHORT_RECORD = 1 << 12 };
+enum { CACHE_LINE = 64 };
 enum { MANY_READS = 16 }; /* of one file, which are worth a system call to make them quicker */
 
 static bool read_short_record(int descriptor, const Read *read) {
     uint8_t frame[HEADER_SIZE + SHORT_RECORD + FOOTER_SIZE];
     Span payload = {frame + HEADER_SIZE, frame + HEADER_SIZE + read->length};
     size_t size = HEADER_SIZE + span_size(payload) + FOOTER_SIZE;
+    /* The payload's memory comes into the cache during the system call. */
+    for (int64_t at = 0; at < read->length; at += CACHE_LINE)
+        __builtin_prefetch(read->payload + at, 1);
     if (pread(descriptor, frame, size, read->offset) != (ssize_t)size) return false;
     memcpy(read->payload, payload.at, span_size(payload));
     return is_sound_record(frame, payload, payload.end);

@@ -23,21 +23,15 @@ bool is_sound_record(const uint8_t *header, Span payload, const uint8_t *footer)
            passes(payload.at, span_size(payload), footer);
 }
 
-Span find_sound_records(Span data, uint64_t limit, size_t *count) {
-    Span sound = {data.at, data.at}, header, payload, footer;
-    *count = 0;
-    while (take_span(&data, HEADER_SIZE, &header) && stored_length(header.at) <= limit &&
-           take_span(&data, stored_length(header.at), &payload) &&
-           take_span(&data, FOOTER_SIZE, &footer) &&
+bool find_sound_records(Span *data, uint64_t limit, Buffer *payloads) {
+    Span rest = *data, header, payload, footer;
+    while (take_span(&rest, HEADER_SIZE, &header) && stored_length(header.at) <= limit &&
+           take_span(&rest, stored_length(header.at), &payload) &&
+           take_span(&rest, FOOTER_SIZE, &footer) &&
            is_sound_record(header.at, payload, footer.at)) {
-        sound.end = data.at;
-        ++*count;
+        if (!append(payloads, &payload, sizeof payload)) return false;
+        data->end = rest.at;
     }
-    return sound;
-}
-
-Span take_payload(Span *records) {
-    const uint8_t *start = records->at + HEADER_SIZE, *end = start + stored_length(records->at);
-    records->at = end + FOOTER_SIZE;
-    return (Span){start, end};
+    if (!payloads->size) data->end = data->at;
+    return true;
 }

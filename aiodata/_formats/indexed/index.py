@@ -32,6 +32,7 @@ _FORMAT = 1
 _HEAD_BYTES = 1 << 16
 _MOST_HEADER_BYTES = 1 << 12
 _LOOKUPS_AT_ONCE = 16
+_FEW_FILES = 32  # local ones, which take less time to look up than threads take to start
 _QUIET_SECONDS = 2  # before a progress bar appears
 EXTRA = 2  # how many of an index's numbers are not a record's offset
 
@@ -64,7 +65,8 @@ class IndexStore:
         from tqdm.auto import tqdm
 
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-            versions = list(pool.map(_version, files))
+            are_quick = len(files) <= _FEW_FILES and not any(is_url(f.location) for f in files)
+            versions = list((map if are_quick else pool.map)(_version, files))
         found = list(map(self._load, files, versions))
         missing = [number for number, index in enumerate(found) if index is None]
         # Ranks that start together go in different orders, so each finds most of the work done.

@@ -38,6 +38,7 @@ class Consumer:
         self._activity = Activity()
         self._worker: object = None  # the task or the thread that the activity is of
         self._loop_stopped: float | None = None  # since when the loop has not had a turn
+        self._had_to_wait = False  # in the last `wait`, for a chunk
         self._pinged = False  # the background loop has yet to answer `_is_stuck`
 
     def alone(self, pull: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
@@ -69,11 +70,14 @@ class Consumer:
         """Wait for an element, after `has_next`. False at the end, and before an error."""
         outlet, loop = self.run.outlet, asyncio._get_running_loop()
         self._start()
+        if self._had_to_wait and self._loop_stopped and outlet.current.taken >= outlet.current.size:
+            outlet.current.taken_within = perf_counter() - self._loop_stopped
         self._ask()
         try:
+            self._had_to_wait = loop is not None and not outlet.ready()
             if loop is None:
                 await anyio.lowlevel.checkpoint()
-            elif outlet.ready():
+            elif not self._had_to_wait:
                 await give_way()
             await outlet.filled.until(outlet.ready)
         finally:

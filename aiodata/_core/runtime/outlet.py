@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import inf
 from typing import Any
 
 from aiodata._core.concurrency.signals import Signal
@@ -16,7 +17,17 @@ from aiodata._core.runtime.pace import Streak
 class CurrentChunk:
     """The chunk that consumers are taking from, and how far they have come."""
 
-    __slots__ = ("before", "items", "next_wanted", "origins", "position", "rows", "size", "taken")
+    __slots__ = (
+        "before",
+        "items",
+        "next_wanted",
+        "origins",
+        "position",
+        "rows",
+        "size",
+        "taken",
+        "taken_within",
+    )
 
     def __init__(self, chunk: Chunk, before: LazyState) -> None:
         self.items = chunk.items  # the last ones, once `Outlet.read_now` has added to it
@@ -27,6 +38,7 @@ class CurrentChunk:
         self.origins = chunk.origins
         self.before = before if chunk.size else chunk.end
         self.next_wanted = not chunk.size  # a consumer is waiting for the chunk after this one
+        self.taken_within = inf  # seconds, if the consumer that waited for it took it in one step
 
     def state_after(self, count: int) -> LazyState:
         return partial(self.position, count) if count else self.before
@@ -149,7 +161,8 @@ class Outlet:
         while True:
             given = clock()
             await self._asked.until(lambda: self.current.next_wanted and not self.empty)
-            streak.note(self.current.size, clock() - given)
+            # On a busy loop, other tasks take most of the time since it was given.
+            streak.note(self.current.size, min(clock() - given, self.current.taken_within))
             count = demand()
             chunks.want(count, streak.ahead if count == 1 else 0)
             chunk = await anext(chunks, None)

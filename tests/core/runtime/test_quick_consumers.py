@@ -80,6 +80,24 @@ async def test_a_quick_consumer_gets_few_chunks(shape):
     assert len(chunks) < 200
 
 
+@pytest.mark.parametrize(("step", "is_quick"), [(0, True), (0.001, False)])
+@on_virtual_stopwatch
+async def test_a_consumer_is_judged_by_its_own_time_on_a_busy_loop(step, is_quick):
+    loop, numbers, ahead = asyncio.get_running_loop(), Numbers(), 0
+
+    async def other_work():
+        while True:
+            loop.block(0.005)
+            await asyncio.sleep(0)
+
+    other = asyncio.create_task(other_work())
+    async for number in Dataset.from_generator(numbers).take(500):
+        loop.block(step)
+        ahead = max(ahead, numbers.made - number - 1)
+    other.cancel()
+    assert (ahead > 0) == is_quick
+
+
 @on_virtual_stopwatch
 async def test_prefetch_joins_single_elements_and_keeps_their_positions():
     singles = Dataset.range(300).map(echo).prefetch(128).batch(100, collate=list).unbatch()

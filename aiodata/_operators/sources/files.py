@@ -23,6 +23,7 @@ from aiodata._core.runtime.off_loop import off_loop
 from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._core.runtime.resources import RunResources
 from aiodata._elements.columns import Columns, Items, objects
+from aiodata._elements.record_views import RecordViews
 from aiodata._elements.spec import SCALAR_OBJECT
 from aiodata._formats.cuts import Span
 from aiodata._formats.format import Block, Format, Place, count_records
@@ -226,8 +227,10 @@ class Chunker:
         place = {"offset": block.start.offset, "record": block.start.record, "stamp": stamp}
         if not skip:
             self._ctx.meter.skipped += block.skipped
-        for start in range(skip, len(items), CHUNK_ELEMENTS):
-            some, first = items[start : start + CHUNK_ELEMENTS], block.start.record + start
+        # Views become no objects, so more of them at once only spare the parser some trips.
+        most = 4 * CHUNK_ELEMENTS if type(items) is RecordViews else CHUNK_ELEMENTS
+        for start in range(skip, len(items), most):
+            some, first = items[start : start + most], block.start.record + start
             origins = shelf and shelf.origins(range(first, first + len(some)))
             yield Chunk(some, partial(_state, place, start), None, origins)
 

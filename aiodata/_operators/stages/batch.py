@@ -23,6 +23,7 @@ from aiodata._core.plan.traits import (
 from aiodata._core.resume.state import Inexact, carrying
 from aiodata._core.runtime.context import Context
 from aiodata._core.runtime.inputs import Input
+from aiodata._core.runtime.pace import CHUNK_ELEMENTS
 from aiodata._elements.collate import as_columns, collate
 from aiodata._elements.columns import Items, concatenate, is_new
 from aiodata._elements.nest import zip_leaves
@@ -73,7 +74,7 @@ class Batch(Stage):
     def _bulk_for(self, rows: Items) -> tuple[Callable[[list[Items], int], Items | None], int]:
         """How to make several batches of a chunk at once, and how many at most."""
         if type(self) is not Batch or (size := items_nbytes(rows)) <= _LARGE:
-            return self.several, len(rows)
+            return self.several, CHUNK_ELEMENTS
         return self._apart, _LARGE // 2 * len(rows) // size // self.batch_size
 
     def origin_of(self, rows: Sequence[Origin]) -> Origin:

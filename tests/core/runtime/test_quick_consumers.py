@@ -82,8 +82,9 @@ async def test_a_quick_consumer_gets_few_chunks(shape):
 
 @pytest.mark.parametrize(("step", "is_quick"), [(0, True), (0.001, False)])
 @on_virtual_stopwatch
-async def test_a_consumer_is_judged_by_its_own_time_on_a_busy_loop(step, is_quick):
-    loop, numbers, ahead = asyncio.get_running_loop(), Numbers(), 0
+async def test_a_consumer_is_judged_by_its_own_time_on_a_busy_loop(step, is_quick, monkeypatch):
+    loop, sizes, advance = asyncio.get_running_loop(), [], Outlet.advance
+    monkeypatch.setattr(Outlet, "advance", lambda *a: (sizes.append(a[1].size), advance(*a)))
 
     async def other_work():
         while True:
@@ -91,11 +92,11 @@ async def test_a_consumer_is_judged_by_its_own_time_on_a_busy_loop(step, is_quic
             await asyncio.sleep(0)
 
     other = asyncio.create_task(other_work())
-    async for number in Dataset.from_generator(numbers).take(500):
+    async for _ in Dataset.range(500).map(echo, 32):
         loop.block(step)
-        ahead = max(ahead, numbers.made - number - 1)
     other.cancel()
-    assert (ahead > 0) == is_quick
+    assert sum(sizes) == 500
+    assert len(sizes) < 100 if is_quick else max(sizes) == 1
 
 
 @on_virtual_stopwatch

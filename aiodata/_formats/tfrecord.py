@@ -139,8 +139,10 @@ class _Scanner:
         """Read until `size` bytes lie ahead, or the file ends. A false `size` takes no memory."""
         while (ahead := len(self._data) - self._at) < size:
             if len(self._data) == len(self._buffer):
-                most = self._block_bytes if len(self._buffer) else _FIRST_BLOCK_BYTES
-                self._buffer = lend_buffer(max(min(self._block_bytes, most), 2 * ahead))
+                usual = self._block_bytes
+                if not len(self._buffer):
+                    usual = min(usual, _FIRST_BLOCK_BYTES)
+                self._buffer = lend_buffer(max(usual, 2 * ahead))
                 self._buffer.data[:ahead] = self._data[self._at :]
                 self._data, self._data_offset, self._at = self._buffer.data[:ahead], self.offset, 0
             filled = len(self._data)

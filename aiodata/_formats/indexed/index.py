@@ -64,9 +64,11 @@ class IndexStore:
         """Load the index of each file, and build those that are missing."""
         from tqdm.auto import tqdm
 
-        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-            are_quick = len(files) <= _FEW_FILES and not any(is_url(f.location) for f in files)
-            versions = list((map if are_quick else pool.map)(_version, files))
+        if len(files) <= _FEW_FILES and not any(is_url(file.location) for file in files):
+            versions = list(map(_version, files))
+        else:
+            with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+                versions = list(pool.map(_version, files))
         found = list(map(self._load, files, versions))
         missing = [number for number, index in enumerate(found) if index is None]
         # Ranks that start together go in different orders, so each finds most of the work done.

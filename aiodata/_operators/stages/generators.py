@@ -10,7 +10,7 @@ from aiodata import _kernel
 
 
 def generator(seed: int) -> np.random.Generator:
-    """`np.random.default_rng(seed)`, in a fifth of the time if there is the kernel."""
+    """`np.random.default_rng(seed)`, but several times quicker if there is the kernel."""
     sequence: Any = _LazySeedSequence(seed) if _kernel.records else seed
     return np.random.Generator(np.random.PCG64(sequence))
 
@@ -26,7 +26,7 @@ class _LazySeedSequence(ISpawnableSeedSequence):
         return SeedSequence(self._seed)
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
-        if n_words == 4 and dtype is np.uint64 and _kernel.records:
+        if n_words == 4 and dtype is np.uint64:
             return _kernel.records.expand_seed(self._seed)
         return self._sequence.generate_state(n_words, dtype)
 
